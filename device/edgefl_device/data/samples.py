@@ -21,6 +21,8 @@ class Samples:
     columns: tuple[str, ...] = ()  # a table's feature names, in channel order
     groups: NDArray[np.intp] | None = None  # [n]: positions in `group_names`
     group_names: tuple[str, ...] = ()
+    timed: bool = False  # the samples come from a log, so a validation part must be cut by time
+    starts: NDArray[np.intp] | None = None  # [m]: each entry's first row in its log, where `values` is not that log
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -33,6 +35,12 @@ class Samples:
     @cached_property
     def _view(self) -> NDArray[Any]:
         return sliding_window_view(self.values, self.window, axis=0) if self.window else self.values
+
+    def spans(self) -> tuple[NDArray[np.intp], int]:
+        """Each sample's first row in its log, and how many rows a sample covers."""
+        if self.starts is None:
+            return self.rows, self.window or 1
+        return self.starts[self.rows], self.shape[1] if len(self.shape) == 2 else 1
 
     def stored(self, positions: NDArray[np.intp] | slice) -> NDArray[Any]:
         """Those samples, copied out in their stored type."""

@@ -1,0 +1,25 @@
+"""One reader for every kind of local data. docs/data.md describes the formats."""
+
+from edgefl_device.data.arrays import from_arrays
+from edgefl_device.data.classes import agree_classes, class_key, relabel
+from edgefl_device.data.columns import reorder_columns
+from edgefl_device.data.npz import write_npz
+from edgefl_device.data.reader import has_test_part, read_parts, read_samples
+from edgefl_device.data.samples import Samples
+from edgefl_device.data.settings import ReaderSettings
+from edgefl_device.data.validation import hold_out
+
+__all__ = [
+    "ReaderSettings",
+    "Samples",
+    "agree_classes",
+    "class_key",
+    "from_arrays",
+    "has_test_part",
+    "hold_out",
+    "read_parts",
+    "read_samples",
+    "relabel",
+    "reorder_columns",
+    "write_npz",
+]

@@ -1,0 +1,60 @@
+"""Class names, and how data sets that each know only some of them come to share one list."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgefl_device.data.names import tidy
+from edgefl_device.data.samples import Samples
+
+UNLABELLED = -1
+
+_INTEGER = re.compile(r"[+-]?[0-9]{1,100}(\.0*)?")
+_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]*)?")
+
+
+def class_name(name: str) -> str:
+    """The label as it is shown: without stray spaces, and "3" for "3.0" or "03"."""
+    name = tidy(name)
+    return str(int(name.partition(".")[0])) if _INTEGER.fullmatch(name) else name
+
+
+def class_key(name: str) -> str:
+    """Equal for labels that name the same class."""
+    return class_name(name).casefold()
+
+
+def agree_classes(names: Iterable[str]) -> tuple[str, ...]:
+    """Each class once, whatever the order of `names`: numbers by value, then the rest by alphabet."""
+    spellings: dict[str, str] = {}
+    for name in map(class_name, names):
+        key = name.casefold()
+        spellings[key] = max(name, spellings.get(key, name))  # lower case wins
+    return tuple(spellings[key] for key in sorted(spellings, key=_order))
+
+
+def _order(key: str) -> tuple[bool, Decimal, str]:
+    return (False, Decimal(key), key) if _NUMBER.fullmatch(key) else (True, Decimal(0), key)
+
+
+def recode(codes: NDArray[Any], names: Sequence[str], agreed: Sequence[str]) -> NDArray[np.intp]:
+    """Positions in `names` as positions in `agreed`; −1 for −1, and for a name that `agreed` lacks."""
+    position = {class_key(name): index for index, name in enumerate(agreed)}
+    table = np.array([*(position.get(class_key(name), UNLABELLED) for name in names), UNLABELLED], dtype=np.intp)
+    recoded: NDArray[np.intp] = table[codes]
+    return recoded
+
+
+def relabel(samples: Samples, classes: Sequence[str]) -> tuple[Samples, dict[str, int]]:
+    """The samples that belong to one of `classes`, labelled by that list, and a count of each other class."""
+    labels = recode(samples.labels, samples.classes, classes)
+    foreign = (labels == UNLABELLED) & (samples.labels != UNLABELLED)
+    counts = np.bincount(samples.labels[foreign])
+    others = {samples.classes[label]: int(counts[label]) for label in np.flatnonzero(counts)}
+    relabelled = replace(samples, labels=labels, classes=tuple(classes))
+    return (relabelled.subset(np.flatnonzero(~foreign)) if others else relabelled), others

@@ -1,0 +1,40 @@
+"""Names as people type them: of columns, classes and files."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Collection
+
+
+def tidy(name: str) -> str:
+    """The name without stray spaces, and with accents composed one way."""
+    return " ".join(unicodedata.normalize("NFC", name).replace("\ufeff", "").replace("\u200b", "").split())
+
+
+def name_key(name: str) -> str:
+    """Equal for names that differ only in case and spaces."""
+    return tidy(name).casefold()
+
+
+def natural_order(name: str) -> tuple[list[str | tuple[int, str]], str]:
+    """A sort key that puts "log-2" before "log-10"."""
+    pieces = re.split(r"([0-9]+)", name.casefold())
+    return [(len(p.lstrip("0")), p.lstrip("0")) if i % 2 else p for i, p in enumerate(pieces)], name
+
+
+def quoted(text: str) -> str:
+    """A user's text, short and printable enough for a message."""
+    shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text[:60])
+    return f'"{shown}…"' if len(text) > 60 else f'"{shown}"'
+
+
+def listed(names: Collection[str], limit: int = 12) -> str:
+    shown = ", ".join(map(quoted, list(names)[:limit]))
+    return f"{shown} and {len(names) - limit:,} more" if len(names) > limit else shown
+
+
+def suggestion(name: str, known: Collection[str]) -> str:
+    """A sentence to append that offers the nearest known name, if any is near."""
+    by_key = {name_key(other): other for other in known}
+    nearest = difflib.get_close_matches(name_key(name), by_key, n=1)
+    return f" Did you mean {quoted(by_key[nearest[0]])}?" if nearest else ""
