@@ -1,1 +1,57 @@
-"""Numba kernels."""
+"""Numba kernels for federated learning: NumPy in and out, usable without the rest of edgefl.
+
+Names load on first use, because importing Numba costs a small board much of its memory.
+`Quantized`, `quantize` and `dequantize` never import it.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from edgefl_kernels._aggregation import accumulate, accumulate_clipped, accumulate_many, update_norm
+    from edgefl_kernels._alignment import align_prototypes
+    from edgefl_kernels._divergence import weight_divergence
+    from edgefl_kernels._emd import histogram_emd, label_emd, pairwise_label_emd
+    from edgefl_kernels._herding import herding_order
+    from edgefl_kernels._quantization import Quantized, dequantize, quantize
+    from edgefl_kernels._robust import median, trimmed_mean
+
+__all__ = [
+    "Quantized",
+    "accumulate",
+    "accumulate_clipped",
+    "accumulate_many",
+    "align_prototypes",
+    "dequantize",
+    "herding_order",
+    "histogram_emd",
+    "label_emd",
+    "median",
+    "pairwise_label_emd",
+    "quantize",
+    "trimmed_mean",
+    "update_norm",
+    "weight_divergence",
+]
+
+_MODULES = {
+    "_aggregation": ("accumulate", "accumulate_clipped", "accumulate_many", "update_norm"),
+    "_alignment": ("align_prototypes",),
+    "_divergence": ("weight_divergence",),
+    "_emd": ("histogram_emd", "label_emd", "pairwise_label_emd"),
+    "_herding": ("herding_order",),
+    "_quantization": ("Quantized", "dequantize", "quantize"),
+    "_robust": ("median", "trimmed_mean"),
+}
+
+if not TYPE_CHECKING:  # hidden so that a misspelt name stays a type error
+
+    def __getattr__(name: str) -> object:
+        for module, names in _MODULES.items():
+            if name in names:
+                return getattr(import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
