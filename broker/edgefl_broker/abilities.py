@@ -1,0 +1,31 @@
+"""What a device says it can do when it joins."""
+
+from enum import IntFlag
+
+
+class Ability(IntFlag):
+    DESCRIBE = 1 << 0
+    TRAIN = 1 << 1
+    EVALUATE = 1 << 2
+    CLASS_STATISTICS = 1 << 3
+    READER_SETTINGS = 1 << 4  # wants the job's reader settings in its welcome
+    MODEL_FILE = 1 << 5  # takes the final model as an ONNX file, rather than as weights
+    MOMENTUM = 1 << 6
+    ADAM = 1 << 7
+    PROXIMAL_TERM = 1 << 8
+    CONTROL_VARIATE = 1 << 9
+    PROTOTYPES = 1 << 10
+    PERSONAL_MODEL = 1 << 11
+    HERDING = 1 << 12
+    SHARED_SAMPLES = 1 << 13
+    AUGMENTATION = 1 << 14
+    FEATURE_SCATTER = 1 << 15
+    VALUE_HISTOGRAMS = 1 << 16
+    CACHED_FEATURES = 1 << 17
+
+    def in_words(self) -> str:
+        return ", ".join(str(ability.name).lower().replace("_", " ") for ability in self)
+
+
+NOTHING = Ability(0)
+EVERYTHING = ~NOTHING

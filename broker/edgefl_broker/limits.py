@@ -1,0 +1,12 @@
+"""The protocol's caps. Each is checked before memory is allocated; docs/protocol.md lists them."""
+
+MIN_CHUNK = 256
+DEFAULT_CHUNK = 32 * 1024
+WEBSOCKET_CHUNK = 3900  # Mosquitto 2.0 slows to 41 kB/s on WebSocket messages over 4,000 bytes
+MAX_CHUNK = 64 * 1024
+WINDOW = 8  # chunks outstanding in one transfer
+FLEET_WINDOW = 256  # chunks outstanding across the coordinator, each way; Mosquitto drops what overflows 1,000
+MAX_BLOB = 256 * 1024 * 1024
+MAX_TEXT = 16 * 1024
+MAX_CLASSES = 10_000
+MAX_SAMPLE_VALUES = 4 * 1024 * 1024

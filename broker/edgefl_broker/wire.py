@@ -1,0 +1,74 @@
+"""The pieces that every message is made of: little-endian fields, text and digests."""
+
+import hashlib
+import struct
+from collections.abc import Iterable
+from typing import Any
+
+from edgefl_broker.errors import ProtocolError
+
+VERSION = 1
+DIGEST_SIZE = 16
+
+
+def digest_of(data: bytes | bytearray | memoryview) -> bytes:
+    """The name and checksum of a blob."""
+    return hashlib.sha256(data).digest()[:DIGEST_SIZE]
+
+
+def pack(layout: str, *fields: Any) -> bytes:
+    """The start of a message: the protocol version, then these fields."""
+    return struct.pack("<B" + layout, VERSION, *fields)
+
+
+def pack_text(text: str) -> bytes:
+    encoded = text.encode()
+    return struct.pack("<H", len(encoded)) + encoded
+
+
+def pack_names(names: Iterable[str]) -> bytes:
+    return b"".join(map(pack_text, names))
+
+
+def unpack_names(data: bytes | memoryview) -> tuple[str, ...]:
+    cursor, names = Cursor(data), []
+    while cursor.remaining:
+        names.append(cursor.text())
+    return tuple(names)
+
+
+def printable(text: str, limit: int = 500) -> str:
+    """A peer's text, safe to put in a log or on a terminal."""
+    return "".join(letter if letter.isprintable() else " " for letter in text[:limit])
+
+
+class Cursor:
+    """Reads fields in turn, and raises ProtocolError rather than run past the end."""
+
+    def __init__(self, data: bytes | memoryview) -> None:
+        self._rest = memoryview(data)
+
+    @classmethod
+    def after_version(cls, data: bytes | memoryview) -> "Cursor":
+        cursor = cls(data)
+        (version,) = cursor.fields("B")
+        if version != VERSION:
+            raise ProtocolError(f"the peer speaks protocol version {version} and this side {VERSION}; update the older")
+        return cursor
+
+    @property
+    def remaining(self) -> int:
+        return len(self._rest)
+
+    def take(self, size: int) -> memoryview:
+        if size > self.remaining:
+            raise ProtocolError("the message is cut short")
+        taken, self._rest = self._rest[:size], self._rest[size:]
+        return taken
+
+    def fields(self, layout: str) -> tuple[Any, ...]:
+        return struct.unpack("<" + layout, self.take(struct.calcsize("<" + layout)))
+
+    def text(self) -> str:
+        (size,) = self.fields("H")
+        return str(self.take(size), errors="replace")
