@@ -28,6 +28,7 @@ class DataTable(Table):
     features: tuple[str, ...] = _DEFAULT.features
     ignore: tuple[str, ...] = _DEFAULT.ignore
     time: str = _DEFAULT.time
+    time_format: str = _DEFAULT.time_format
     group: str = _DEFAULT.group
     window: int = _DEFAULT.window
     stride: int = _DEFAULT.stride

@@ -59,7 +59,7 @@ def encode(
     if entries.dtype.kind in "biuf":
         if len(distinct) and not 0 <= distinct[0] <= distinct[-1] < len(names):
             raise EdgeflError(
-                f"{what} runs from {found[0]} to {found[-1]}, but must index the {len(names)} names in classes, from 0. "
+                f"{what} runs from {found[0]} to {found[-1]}, but must index the {len(names)} classes from 0. "
                 "Mend one of them, or leave classes out."
             )
         return entries.astype(np.intp), names

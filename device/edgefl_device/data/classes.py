@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgefl_device.data.names import tidy
+from edgefl_device.data.names import name_key, tidy
 from edgefl_device.data.samples import Samples
 
 UNLABELLED = -1
@@ -26,15 +26,16 @@ def class_name(name: str) -> str:
 
 def class_key(name: str) -> str:
     """Equal for labels that name the same class."""
-    return class_name(name).casefold()
+    return class_name(name_key(name))
 
 
 def agree_classes(names: Iterable[str]) -> tuple[str, ...]:
-    """Each class once, whatever the order of `names`: numbers by value, then the rest by alphabet."""
-    spellings: dict[str, str] = {}
-    for name in map(class_name, names):
-        key = name.casefold()
-        spellings[key] = max(name, spellings.get(key, name))  # lower case wins
+    """Each class once, whatever the order of `names`: numbers by value, then the rest by alphabet.
+
+    Of several spellings, the one nearest to plain lower case is shown.
+    """
+    ranked = sorted(set(map(class_name, names)), key=lambda name: (name == class_key(name), name))
+    spellings = {class_key(name): name for name in ranked}
     return tuple(spellings[key] for key in sorted(spellings, key=_order))
 
 

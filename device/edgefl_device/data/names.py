@@ -13,7 +13,7 @@ def tidy(name: str) -> str:
 
 def name_key(name: str) -> str:
     """Equal for names that differ only in case and spaces."""
-    return tidy(name).casefold()
+    return unicodedata.normalize("NFKC", tidy(name)).casefold()
 
 
 def natural_order(name: str) -> tuple[list[str | tuple[int, str]], str]:

@@ -17,6 +17,7 @@ from edgefl_device.data.arrays import encode, from_arrays, per_sample, texts
 from edgefl_device.data.names import listed, name_key
 from edgefl_device.data.samples import Samples
 from edgefl_device.data.settings import ReaderSettings
+from edgefl_device.data.windows import window_starts
 
 
 def has_test_arrays(path: Path) -> bool:
@@ -38,9 +39,10 @@ def read_npz(path: Path, settings: ReaderSettings, *, part: str, labelled: bool)
         settings.check_size(path, sum(info.file_size for info in members))
         arrays = {role: _load(archive, key, path) for role, key in keys.items()}
     try:
-        return _samples(arrays)
+        samples = _samples(arrays)
     except EdgeflError as error:
         raise EdgeflError(f"{path}{f', {part} part' if suffix else ''}: {error}") from error
+    return _windowed(samples, settings, path) if settings.window else samples
 
 
 def write_npz(path: Path, samples: Samples) -> None:
@@ -90,3 +92,19 @@ def _samples(arrays: dict[str, NDArray[Any]]) -> Samples:
             raise EdgeflError("log_row must hold whole numbers: the row of its log at which each sample starts.")
         samples = replace(samples, timed=True, starts=starts.astype(np.intp))
     return samples
+
+
+def _windowed(samples: Samples, settings: ReaderSettings, path: Path) -> Samples:
+    """With `data.window`, x is either a log to cut, or windows that were cut from one in time order."""
+    if len(samples.shape) == 1:
+        constant = [column for column in (samples.labels, samples.groups) if column is not None]
+        starts = window_starts(np.zeros(len(samples) - 1, dtype=bool), constant, settings, path)
+        return replace(samples.subset(starts), window=settings.window, timed=True, starts=None)
+    if samples.shape[1:] != (settings.window,):
+        raise EdgeflError(
+            f"{path} has samples of the shape {list(samples.shape)}. With data.window = {settings.window}, they "
+            f"must be rows of a log, or windows of the shape [channels, {settings.window}]."
+        )
+    if samples.timed:
+        return samples
+    return replace(samples, timed=True, starts=np.arange(len(samples)) * (settings.stride or settings.window))

@@ -3,7 +3,7 @@
 import json
 import math
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -20,6 +20,7 @@ class ReaderSettings:
     features: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     time: str = ""
+    time_format: str = ""
     group: str = ""
     window: int = 0
     stride: int = 0
@@ -124,11 +125,12 @@ def _is_encoding(value: Any) -> bool:
     return True
 
 
-_RULES: dict[str, tuple[Any, str]] = {
+_RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "label": (lambda value: _is_names((value,)), "a column's name"),
     "features": (_is_names, "a list of column names"),
     "ignore": (_is_names, "a list of column names"),
     "time": (_is_text, "a column's name"),
+    "time_format": (_is_text, 'a format such as "%d/%m/%Y %H:%M"'),
     "group": (_is_text, "a column's name"),
     "window": (_is_count, "a number of rows"),
     "stride": (_is_count, "a number of rows"),
