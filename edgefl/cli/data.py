@@ -1,0 +1,40 @@
+"""`edgefl split` and `edgefl skew`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from edgefl.cli.options import JobArgument, SetOption
+from edgefl_broker.errors import EdgeflError
+
+app = typer.Typer()
+
+
+@app.command()
+def split(
+    job: JobArgument,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.", show_default=False)],
+    overrides: SetOption = None,
+) -> None:
+    """Write one data file for each device, ready for `edgefl join`, and test.npz."""
+    from edgefl.job import load_job
+    from edgefl.splits import write_split
+
+    write_split(load_job(job, overrides or ()), out)
+
+
+@app.command()
+def skew(
+    source: Annotated[Path, typer.Argument(metavar="JOB|RUN", help="A job file or a run folder.", show_default=False)],
+    everyone: Annotated[bool, typer.Option("--all", help="List every device.")] = False,
+    overrides: SetOption = None,
+) -> None:
+    """Show how the devices' data differ, and what to try."""
+    from edgefl.job import load_job
+    from edgefl.skew import measure_skew, read_skew, show_skew
+
+    if source.is_dir() and overrides:
+        raise EdgeflError(f"--set changes a job, but {source} is a folder. Name the job file, or leave --set out.")
+    measured = read_skew(source) if source.is_dir() else measure_skew(load_job(source, overrides or ()))
+    show_skew(measured, everyone=everyone)

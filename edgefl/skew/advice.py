@@ -1,0 +1,48 @@
+"""What to try, given the skew. docs/strategies.md describes each method."""
+
+import numpy as np
+
+from edgefl.skew.distances import LabelSkew, Skew, ValueSkew
+
+MILD, STRONG = 0.4, 1.2  # mean label EMD; with ten classes, two to a device is 1.6
+_DRIFTED = 0.2  # mean drift, in standard deviations
+_UNEQUAL = 10  # the most samples on a device over the fewest
+
+
+def suggestions(skew: Skew) -> list[str]:
+    """Sentences, the most pressing first."""
+    advice = []
+    labels_alike = skew.labels is not None and skew.labels.emd.mean() < MILD
+    if skew.values:
+        advice += _for_values(skew.values, labels_alike)
+    if skew.labels:
+        advice += _for_labels(skew.labels)
+    sizes = [size for size in skew.samples.values() if size]
+    if sizes and max(sizes) >= _UNEQUAL * min(sizes):
+        advice.append('Devices take very unequal numbers of steps, which strategy.name = "fednova" corrects for.')
+    return advice
+
+
+def _for_values(values: ValueSkew, labels_alike: bool) -> list[str]:
+    if values.outliers:
+        caveat = "" if labels_alike else " Different classes can also explain different values."
+        return [f"Check the calibration, units and mounting of the sensors that stand out.{caveat}"]
+    if labels_alike and np.mean(values.drift) > _DRIFTED:
+        return [
+            "Values differ although labels are alike. If one model serves some devices badly, try "
+            'strategy.name = "ifca" (a model for each cluster) or "fedproto" (a model for each device).'
+        ]
+    return []
+
+
+def _for_labels(labels: LabelSkew) -> list[str]:
+    if labels.emd.mean() < MILD:
+        return ['Labels are spread alike: start with strategy.name = "fedavg".']
+    closed_form = 'Set strategy.head = "closed-form": one more exchange fits the last layer as if the data were pooled.'
+    if labels.emd.mean() < STRONG:
+        return [closed_form, "Compare: edgefl compare JOB --strategies fedavg,fedprox,scaffold,fedadam --out DIR"]
+    return [
+        closed_form,
+        'For one shared model, try strategy.name = "fedconcat", or "sharing" if some balanced data may be shared.',
+        'If a device only has to recognise its own classes, try "protonorm".',
+    ]

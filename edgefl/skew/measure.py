@@ -1,0 +1,49 @@
+"""The skew of a job's split, or of a run's fleet."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from edgefl.datasets import load_source
+from edgefl.runfiles import read_record
+from edgefl.skew.distances import Skew
+from edgefl.splits import split_samples
+from edgefl_broker.errors import EdgeflError
+
+if TYPE_CHECKING:
+    from edgefl.job import Job
+
+
+def measure_skew(job: "Job") -> Skew:
+    """Split the job's data as a simulation would, and measure how the devices' parts differ."""
+    from edgefl_device.describe import channel_sums, value_histograms
+
+    samples, _ = load_source(job.data, parts=job.split.kind == "files")
+    split = split_samples(samples, job.split, job.seed)
+    mean, square = channel_sums(samples) / len(samples)
+    deviation = np.sqrt(np.maximum(square - mean**2, 0))
+    deviation[deviation <= 1e-6 * np.abs(mean)] = 1  # a constant channel
+    devices = {
+        device: {
+            "samples": len(own),
+            "label_counts": np.bincount(samples.labels[own], minlength=len(samples.classes)),
+            "histograms": value_histograms(samples.subset(own), mean, deviation),
+        }
+        for device, own in split.devices.items()
+    }
+    channels = samples.columns or [f"channel {number}" for number in range(len(mean))]
+    return Skew.of({"classes": samples.classes, "channels": channels, "devices": devices})
+
+
+def read_skew(run: Path) -> Skew:
+    """The skew of what a run's devices shared about their data."""
+    fleet = read_record(Path(run) / "fleet.json")
+    if not fleet.get("devices"):
+        raise EdgeflError(f"{run} has no fleet.json. Name a job file, or the folder of a run that has started.")
+    skew = Skew.of(fleet)
+    if not skew.labels and not skew.values:
+        raise EdgeflError(
+            f"The devices of {run} shared no label counts or value histograms. Let them in the job (docs/privacy.md)."
+        )
+    return skew
