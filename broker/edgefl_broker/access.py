@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import ssl
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -38,7 +39,7 @@ class Address:
             parts = urlsplit(url.strip())
             port = DEFAULT_PORTS[parts.scheme] if parts.port is None else parts.port
             host = (parts.hostname or "").encode("idna").decode()
-            if host and port:
+            if port and re.fullmatch(r"[\w.:%-]+", host):
                 return cls(parts.scheme, host, port, (parts.path or "/mqtt") + (parts.query and f"?{parts.query}"))
         except (KeyError, ValueError):
             pass

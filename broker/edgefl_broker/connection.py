@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from io import BytesIO
 
-from paho.mqtt.client import Client, ConnectFlags, MQTTMessage, MQTTv311
+from paho.mqtt.client import Client, ConnectFlags, MQTTMessage, MQTTv311, WebsocketConnectionError
 from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
 from paho.mqtt.reasoncodes import ReasonCode
 
@@ -25,7 +25,7 @@ _CERTIFICATE_ALERTS = ("CERTIFICATE", "UNKNOWN_CA", "ACCESS_DENIED")
 
 
 class _Client(Client):
-    """paho with three mends below its public interface, each held by a test in tests/broker/test_link.py."""
+    """paho, mended below its public interface. tests/broker/test_link.py fails if a release of paho undoes that."""
 
     error: OSError | None = None  # paho reports every socket error as "connection lost"
     _buffer = BytesIO()
@@ -86,7 +86,7 @@ class Connection:
         self._client.on_connect = self._logged_in
         self._client.on_subscribe = self._subscribed
         self._client.on_message = self._received
-        self._reason = "it closed the connection unanswered. Check the URL's scheme and port"
+        self._reason: str | None = None  # set once the broker has answered in MQTT
 
     def open(self, tls: ssl.SSLContext | None, keepalive: int) -> None:
         """Dial and ask to log in. Blocks, for a few seconds at most; on failure `is_open` stays false."""
@@ -121,9 +121,9 @@ class Connection:
 
     @property
     def has_input(self) -> bool:
-        """Whether bytes wait in a buffer above the socket, where polling does not see them."""
+        """Whether decrypted bytes wait in the TLS layer, where polling does not see them."""
         stream = self._client.socket()
-        return bool(self._client.unread or (self._address.encrypted and stream and stream.pending()))  # type: ignore[union-attr]
+        return stream is not None and hasattr(stream, "pending") and stream.pending() > 0
 
     def publish(self, topic: str, payload: bytes) -> None:
         self._client.publish(topic, payload)
@@ -148,6 +148,8 @@ class Connection:
             deadline = time.monotonic() + linger
             with suppress(OSError), self._tcp_socket() as tcp:
                 self._client.disconnect()
+                if self._address.websocket:  # there a broker waits for a closing frame, which paho never sends
+                    tcp.shutdown(socket.SHUT_WR)
                 while (left := deadline - time.monotonic()) > 0:
                     tcp.settimeout(left)
                     if not tcp.recv(_READ_SIZE):
@@ -170,9 +172,11 @@ class Connection:
                 f"The broker at {self._address} wants a client certificate that it trusts ({error.reason}). "
                 "Give one with --credentials, or with EDGEFL_CERTIFICATE and EDGEFL_KEY."
             )
-        if isinstance(error, ssl.SSLError) and error.reason:
-            return f"TLS failed ({error.reason})"
-        return self._reason if error is None else error.strerror or str(error)
+        if self._reason:
+            return self._reason
+        if error is None or isinstance(error, ssl.SSLError | ConnectionResetError | WebsocketConnectionError):
+            return "it did not answer the handshake. Check the URL's scheme and port"
+        return error.strerror or str(error)
 
     def _tcp_socket(self) -> socket.socket:
         """A second handle on the socket under the TLS and WebSocket layers."""
@@ -207,4 +211,4 @@ class Connection:
     def _received(self, _client: Client, _data: object, message: MQTTMessage) -> None:
         if not message.retain and len(message.payload) <= MAX_MESSAGE:
             with suppress(UnicodeDecodeError):  # of the topic
-                self._on_message(message.topic, message.payload)
+                self._on_message(message.topic, bytes(message.payload))

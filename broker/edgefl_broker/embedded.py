@@ -1,13 +1,9 @@
 """A broker for one machine: amqtt in a subprocess, on 127.0.0.1 only, with no login."""
 
-import asyncio
 import importlib.util
-import logging
-import os
 import socket
 import subprocess
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -37,7 +33,7 @@ def embedded_broker(port: int = 0, websocket_port: int | None = None) -> Iterato
             url.websocket = f"ws://{HOST}:{listeners[1].getsockname()[1]}"
         descriptors = [listener.fileno() for listener in listeners]
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, *map(str, descriptors)],
+            [sys.executable, "-P", "-m", "edgefl_broker.embedded_process", *map(str, descriptors)],
             stdin=subprocess.PIPE,
             pass_fds=descriptors,
             start_new_session=True,  # Ctrl-C goes to the parent, which may have last words to send
@@ -57,42 +53,3 @@ def _listen(port: int) -> socket.socket:
             f"The embedded broker cannot listen on {HOST}:{port} ({error}). "
             f"If a broker runs there already, give --broker mqtt://{HOST}:{port}."
         ) from error
-
-
-async def _serve(tcp: socket.socket, websocket: socket.socket | None = None) -> None:
-    from amqtt.broker import Broker
-    from websockets import Subprotocol
-    from websockets.asyncio.server import ServerConnection, serve
-
-    broker = Broker(
-        {
-            "listeners": {"default": {"type": "external", "bind": HOST}},
-            "plugins": {"amqtt.plugins.authentication.AnonymousAuthPlugin": {"allow_anonymous": True}},
-        }
-    )
-    await broker.start()
-
-    async def on_stream(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        await broker.stream_connected(reader, writer, "default")
-
-    async def on_websocket(connection: ServerConnection) -> None:
-        connection.transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        await broker.ws_connected(connection, "default")
-
-    if websocket:
-        await serve(on_websocket, sock=websocket, subprotocols=[Subprotocol("mqtt")], compression=None)
-    server = await asyncio.start_server(on_stream, sock=tcp, backlog=socket.SOMAXCONN)
-    await server.serve_forever()
-
-
-def _exit_with_parent() -> None:
-    """The parent holds the other end of standard input, which closes however it dies."""
-    sys.stdin.buffer.read()
-    os._exit(0)
-
-
-if __name__ == "__main__":
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-    logging.disable()  # amqtt logs a traceback for every client that vanishes
-    asyncio.run(_serve(*(socket.socket(fileno=int(descriptor)) for descriptor in sys.argv[1:])))

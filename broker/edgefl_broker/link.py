@@ -25,6 +25,7 @@ MAX_BACKLOG = 16 * 2**20
 _OVERHEAD = 256  # what a waiting message costs besides its payload, so that empty ones count too
 _RATED_BACKLOG_SECONDS = 10  # under `max_rate`, a message that would wait longer has been asked for again by then
 _FIRST_RETRY, _LONGEST_RETRY = 0.1, 3.0
+_BRIEF_COUNT, _BRIEF_SECONDS = 8, 0.5  # so many short connections in a row look like two clients evicting each other
 _FLUSH_SECONDS = 2.0
 
 # select() fails from descriptor 1024 on, and epoll would cost each link one descriptor more. Windows has no poll().
@@ -144,9 +145,17 @@ class Link:
 
     def _run(self) -> None:
         try:
-            delay = _FIRST_RETRY
+            delay, brief = _FIRST_RETRY, 0
             while not self._closing.is_set():
-                delay = _FIRST_RETRY if self._connect_once() else min(delay * 1.5, _LONGEST_RETRY)
+                started = time.monotonic()
+                was_ready = self._connect_once()
+                brief = brief + 1 if was_ready and time.monotonic() - started < _BRIEF_SECONDS else 0
+                if brief == _BRIEF_COUNT:
+                    log.warning(
+                        "The broker keeps dropping this connection. Is another process using the same id or login? "
+                        "Each device, and each coordinator, needs its own."
+                    )
+                delay = _FIRST_RETRY if was_ready else min(delay * 1.5, _LONGEST_RETRY)
                 self._closing.wait(random.uniform(delay / 2, delay))
         except EdgeflError as error:
             self._fail(error)

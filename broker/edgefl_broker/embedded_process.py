@@ -1,0 +1,66 @@
+"""The process behind `embedded_broker`. Its arguments are the descriptors of listening sockets: TCP, then WebSocket."""
+
+import asyncio
+import logging
+import os
+import socket
+import sys
+import threading
+
+from amqtt.broker import Broker
+from amqtt.mqtt.disconnect import DisconnectPacket
+from amqtt.mqtt.protocol.broker_handler import BrokerProtocolHandler
+from amqtt.session import Session
+from websockets import Subprotocol
+from websockets.asyncio.server import ServerConnection, serve
+
+
+class _Broker(Broker):  # type: ignore[misc]  # amqtt ships no types
+    """amqtt, except that it passes on what a client published just before it left."""
+
+    async def _client_message_loop(self, client_session: Session, handler: BrokerProtocolHandler) -> None:
+        wait_disconnect = handler.wait_disconnect
+
+        async def wait_disconnect_and_backlog() -> DisconnectPacket | None:
+            packet = await wait_disconnect()
+            while not client_session.delivered_message_queue.empty():
+                await asyncio.sleep(0.001)
+            return packet
+
+        handler.wait_disconnect = wait_disconnect_and_backlog
+        await super()._client_message_loop(client_session, handler)
+
+
+async def _serve(tcp: socket.socket, websocket: socket.socket | None = None) -> None:
+    broker = _Broker(
+        {
+            "listeners": {"default": {"type": "external", "bind": "127.0.0.1"}},
+            "plugins": {"amqtt.plugins.authentication.AnonymousAuthPlugin": {"allow_anonymous": True}},
+        }
+    )
+    await broker.start()
+
+    async def on_stream(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        await broker.stream_connected(reader, writer, "default")
+
+    async def on_websocket(connection: ServerConnection) -> None:
+        connection.transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        await broker.ws_connected(connection, "default")
+
+    if websocket:
+        await serve(on_websocket, sock=websocket, subprotocols=[Subprotocol("mqtt")], compression=None)
+    server = await asyncio.start_server(on_stream, sock=tcp, backlog=socket.SOMAXCONN)
+    await server.serve_forever()
+
+
+def _exit_with_parent() -> None:
+    """The parent holds the other end of standard input, which closes however it dies."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    logging.disable()  # amqtt logs a traceback for every client that vanishes
+    asyncio.run(_serve(*(socket.socket(fileno=int(descriptor)) for descriptor in sys.argv[1:])))
