@@ -2,8 +2,12 @@
 
 import difflib
 import logging
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from edgefl.datasets.named import NAMES, load_named
 from edgefl.datasets.official import read_official
@@ -39,9 +43,43 @@ def _read_source(data: DataTable, parts: bool) -> tuple[Samples, Samples | None]
     if published := read_official(path) if path.is_absolute() else load_named(_known(data.source)):
         if parts:
             raise EdgeflError(f'{data.source} has no file for each device. Choose a split.kind other than "files".')
-        return published
-    train = (read_parts if parts else read_samples)(path, data.reader())
-    return train, read_samples(path, data.reader(), part="test") if data.test is None and has_test_part(path) else None
+        return _in_shape(published[0], data), _in_shape(published[1], data)
+    if has_test_part(path):
+        test = read_samples(path, data.reader(), part="test") if data.test is None else None
+    elif inner := _test_inside(path, data, parts):
+        return _all_parts_but(inner, data), read_samples(inner, data.reader()) if data.test is None else None
+    else:
+        test = None
+    return (read_parts if parts else read_samples)(path, data.reader()), test
+
+
+def _test_inside(source: Path, data: DataTable, parts: bool) -> Path | None:
+    """Test data that lies among the devices' files, as `edgefl split` leaves it. It must not be trained on."""
+    test = data.test or source / "test.npz"
+    if not test.exists() or source.resolve() not in test.resolve().parents:
+        return None
+    if parts and test.resolve().parent == source.resolve():
+        return test
+    raise EdgeflError(
+        f"{test} lies inside data.source, so the model would train on its test data. "
+        'Move it out, or make each other file a device with split.kind = "files".'
+    )
+
+
+def _all_parts_but(test: Path, data: DataTable) -> Samples:
+    samples = read_parts(test.parent, data.reader())
+    groups = [group for group, name in enumerate(samples.group_names) if name in (test.name, test.stem)]
+    log.info("%s is the test data, so it is taken out again and is no device.", test)
+    return samples.subset(np.flatnonzero(~np.isin(np.asarray(samples.groups), groups)))
+
+
+def _in_shape(samples: Samples, data: DataTable) -> Samples:
+    """Published data may be flattened, or unflattened, but its axes are never swapped."""
+    shape = data.shape or samples.shape
+    have, want = ([size for size in sizes if size > 1] for sizes in (samples.shape, shape))
+    if have not in (want, [math.prod(want)]) and want != [math.prod(have)]:
+        raise EdgeflError(f"data.shape is {list(shape)}, but {data.source} has {list(samples.shape)}. Leave it out.")
+    return replace(samples, values=samples.values.reshape(-1, *shape))
 
 
 def _known(name: str) -> str:

@@ -69,7 +69,8 @@ def _region_map(run: Run) -> Chart:
     nearest = np.array([np.hypot(steps[:, None] - centres[:, 0], y - centres[:, 1]).argmin(axis=1) for y in steps])
     axes.imshow(colours[nearest], alpha=0.16, extent=(0, 1, 0, 1), origin="lower", aspect="auto", interpolation="none")
     axes.scatter(
-        *positions.T,
+        positions[:, 0],
+        positions[:, 1],
         c=colours[list(run.regions.values())],
         s=np.clip(3000 / len(positions), 1, 24),
         linewidths=0,

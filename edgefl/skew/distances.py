@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 import edgefl_kernels
 from edgefl.runfiles import Record
-
-_HISTOGRAM_SPAN = 8.0  # value histograms run from −4 to 4 of the fleet's standard deviations
+from edgefl_broker.replies import HISTOGRAM_REACH
 
 # To be named, a device's drift must exceed each of these.
 _LEAST_DRIFT = 0.25  # standard deviations: a histogram bin
@@ -86,7 +85,7 @@ def _value_skew(
         shares = counts / counts.sum(axis=1, keepdims=True)
         # The median of the cumulative shares: a faulty sensor would drag the pooled values toward itself.
         usual = np.diff(np.median(shares.cumsum(axis=1), axis=0), prepend=0)
-        width = _HISTOGRAM_SPAN / len(usual)
+        width = 2 * HISTOGRAM_REACH / len(usual)
         drift[:, c] = own = edgefl_kernels.histogram_emd(shares, usual) * width
         for d in np.flatnonzero(own > np.maximum(noise, max(_LEAST_DRIFT, _TIMES_USUAL * float(np.median(own))))):
             outliers.append(Outlier(devices[d], channel, float(own[d]), _reads(shares[d], usual, own[d] / width)))

@@ -10,6 +10,7 @@ from edgefl.runfiles import read_record
 from edgefl.skew.distances import Skew
 from edgefl.splits import split_samples
 from edgefl_broker.errors import EdgeflError
+from edgefl_device.describe import channel_sums, label_counts, value_histograms
 
 if TYPE_CHECKING:
     from edgefl.job import Job
@@ -17,8 +18,6 @@ if TYPE_CHECKING:
 
 def measure_skew(job: "Job") -> Skew:
     """Split the job's data as a simulation would, and measure how the devices' parts differ."""
-    from edgefl_device.describe import channel_sums, value_histograms
-
     samples, _ = load_source(job.data, parts=job.split.kind == "files")
     split = split_samples(samples, job.split, job.seed)
     mean, square = channel_sums(samples) / len(samples)
@@ -27,7 +26,7 @@ def measure_skew(job: "Job") -> Skew:
     devices = {
         device: {
             "samples": len(own),
-            "label_counts": np.bincount(samples.labels[own], minlength=len(samples.classes)),
+            "label_counts": label_counts(samples.subset(own)),
             "histograms": value_histograms(samples.subset(own), mean, deviation),
         }
         for device, own in split.devices.items()

@@ -5,7 +5,7 @@ Each returns an owner for every sample, so a split is disjoint and complete by c
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Indices = NDArray[np.intp]
 
@@ -22,10 +22,11 @@ def consecutive(items: int, groups: int) -> Indices:
     return np.repeat(np.arange(groups), size + (np.arange(groups) < longer))
 
 
-def apportion(total: int, shares: NDArray[np.floating] | NDArray[np.integer]) -> Indices:
+def apportion(total: int, shares: ArrayLike) -> Indices:
     """Whole numbers in proportion to the shares, which add up to the total."""
     running = np.cumsum(shares, dtype=np.float64)
-    return np.diff(np.rint(running / running[-1] * total).astype(np.intp), prepend=0)
+    cuts: Indices = np.rint(running / running[-1] * total).astype(np.intp)
+    return np.diff(cuts, prepend=0)
 
 
 def deal_counts(labels: Indices, counts: Indices, rng: Generator) -> Indices:
