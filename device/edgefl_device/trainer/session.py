@@ -1,0 +1,80 @@
+"""ONNX Runtime, set up for small graphs that run many times."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+from edgefl_broker.errors import EdgeflError
+
+CPU = "CPUExecutionProvider"
+
+Arrays = Mapping[str, NDArray[np.float32]]
+
+
+def find_provider(name: str | None) -> str:
+    """The full name of an installed execution provider, from that or a short one such as "cuda"."""
+    if name is None:
+        return CPU
+    short = {full.removesuffix("ExecutionProvider").lower(): full for full in onnxruntime.get_available_providers()}
+    if (wanted := name.lower().removesuffix("executionprovider")) not in short:
+        raise EdgeflError(
+            f'This ONNX Runtime has no execution provider "{name}", only {", ".join(short)}. '
+            "For CUDA or TensorRT, replace onnxruntime with onnxruntime-gpu."
+        )
+    return str(short[wanted])
+
+
+def session_options(threads: int) -> onnxruntime.SessionOptions:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4  # failures arrive as exceptions
+    # The higher levels rewrite around constant weights, which these graphs do not have.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return options
+
+
+@contextmanager
+def runtime_errors() -> Iterator[None]:
+    """ONNX Runtime's exceptions share no base class of their own."""
+    try:
+        yield
+    except Exception as error:
+        raise EdgeflError(f"ONNX Runtime could not run the program: {error}") from error
+
+
+def open_session(graph: bytes, threads: int, provider: str) -> onnxruntime.InferenceSession:
+    with runtime_errors():
+        session = onnxruntime.InferenceSession(graph, session_options(threads), [provider], enable_fallback=0)
+    if provider not in session.get_providers():
+        raise EdgeflError(f"{provider} is installed but did not start. Check its driver and libraries.")
+    return session
+
+
+class BoundRun:
+    """A session tied to arrays that it reads and fills in place, so that a run copies and allocates nothing."""
+
+    def __init__(self, session: onnxruntime.InferenceSession, inputs: Arrays, outputs: Arrays) -> None:
+        self._session, self._inputs, self._outputs = session, inputs, outputs  # the binding holds bare pointers
+        self._on_cpu = session.get_providers() == [CPU]
+        self._binding = session.io_binding()
+        with runtime_errors():
+            self._bind_inputs()
+            for name, array in outputs.items():
+                self._binding.bind_output(name, "cpu", 0, np.float32, array.shape, array.ctypes.data)
+
+    def _bind_inputs(self) -> None:
+        for name, array in self._inputs.items():
+            self._binding.bind_input(name, "cpu", 0, np.float32, array.shape, array.ctypes.data)
+
+    def __call__(self) -> None:
+        if not self._on_cpu:
+            self._bind_inputs()  # an accelerator takes its copy when an input is bound
+        try:
+            self._session.run_with_iobinding(self._binding)
+        except Exception:
+            with runtime_errors():  # entered only on failure: it costs a twentieth of a small step
+                raise

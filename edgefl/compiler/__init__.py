@@ -1,0 +1,7 @@
+"""Compiles torch modules to programs that train without torch. docs/programs.md tells how."""
+
+from edgefl.compiler.compile import compile_model
+from edgefl.compiler.standalone import standalone, standalone_layout
+from edgefl.compiler.values import read_values, state_dict
+
+__all__ = ["compile_model", "read_values", "standalone", "standalone_layout", "state_dict"]

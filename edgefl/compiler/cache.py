@@ -1,0 +1,48 @@
+"""Checked programs, kept on disk. Losing the cache, or any part of it, only costs time."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import platformdirs
+import torch
+
+from edgefl.compiler.tape import Tape
+from edgefl_broker.errors import EdgeflError
+from edgefl_device.program import FORMAT, Program
+
+
+def cache_path(tapes: Iterable[Tape], description: object) -> Path:
+    """Keyed on the operators that the model ran, so an edit to its code that changes nothing costs nothing."""
+    key = hashlib.sha256(_compiler_version() + repr(description).encode())
+    for tape in tapes:
+        key.update(repr((tape.inputs, tape.calls, tape.outputs)).encode())
+        for literal in tape.literals.values():
+            key.update(repr(literal.tolist()).encode())
+    folder = Path(os.environ.get("EDGEFL_CACHE") or platformdirs.user_cache_dir("edgefl"))
+    return folder / "programs" / key.hexdigest()[:32]
+
+
+def load(path: Path) -> Program | None:
+    """An entry is a program and then its digest, which exposes one that was cut short or is still being written."""
+    with suppress(OSError, EdgeflError):
+        entry = path.read_bytes()
+        program = Program.from_bytes(entry[:-16])
+        if program.digest == entry[-16:]:
+            return program
+    return None
+
+
+def store(path: Path, program: Program) -> None:
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(program.data + program.digest)
+
+
+@cache
+def _compiler_version() -> bytes:
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))]
+    return hashlib.sha256(b"".join([f"{FORMAT} {torch.__version__}".encode(), *sources])).digest()

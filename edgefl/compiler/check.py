@@ -1,0 +1,93 @@
+"""Runs each graph on ONNX Runtime and compares it with plain torch, before any device sees it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from edgefl.compiler.subject import Subject
+from edgefl.compiler.tape import EagerMode
+from edgefl.compiler.tracing import Tensors, forward, new_buffers, slot_inputs, training_forward, training_inputs
+from edgefl_broker.errors import EdgeflError
+from edgefl_device.program import Program
+from edgefl_device.trainer.session import CPU, open_session
+
+_BATCH = 5  # not a size that was traced
+_TOLERANCE = 1e-3
+_ATTEMPTS = 3  # rounding can tip a ReLU or a maximum the other way, but not for several batches in a row
+
+
+def check(program: Program, subject: Subject, mask_axes: Sequence[int]) -> None:
+    names = {f"gradient{index}": f'the gradient of "{slot.name}"' for index, slot in enumerate(program.weights)}
+    names |= {f"new_buffer{index}": f'"{slot.name}"' for index, slot in enumerate(program.buffers)}
+    for name, graph in program.graphs.items():
+        if name == "forward":
+            wrong = _mismatch(graph, lambda: _forward_case(subject))
+        else:
+            wrong = _mismatch(graph, lambda: _gradient_case(subject, program.prototypes, mask_axes))
+        if wrong:
+            raise EdgeflError(
+                f"The compiled model differs from torch in {names.get(wrong, f'its {wrong}')}. Does it leave torch for "
+                "NumPy, or keep state outside its buffers? If not, please report this model as a bug."
+            )
+
+
+def _mismatch(graph: bytes, case: Callable[[], tuple[Tensors, Tensors]]) -> str | None:
+    """The last output that is wrong: with gradients, the one nearest to the cause."""
+    session = open_session(graph, 1, CPU)
+    for _ in range(_ATTEMPTS):
+        inputs, expected = ({name: each.detach().float().numpy() for name, each in part.items()} for part in case())
+        actual = dict(zip(expected, session.run(list(expected), inputs), strict=True))
+        # Some gradients are zero but for rounding, such as that of a bias before a norm.
+        floor = 1e-2 * max((_norm(each) for name, each in expected.items() if name.startswith("gradient")), default=1)
+        wrong = [
+            name
+            for name, each in expected.items()
+            if not _norm(actual[name].ravel() - each.ravel()) <= _TOLERANCE * max(_norm(each), floor)
+        ]
+        if not wrong:
+            return None
+    return wrong[-1]
+
+
+def _norm(array: Any) -> float:
+    """Where torch gives NaN, as for the logarithm of a made-up negative sample, there is nothing to compare."""
+    return float(np.linalg.norm(np.nan_to_num(array)))
+
+
+def _forward_case(subject: Subject) -> tuple[Tensors, Tensors]:
+    subject.reset(training=False)
+    inputs = {"x": torch.randn(_BATCH, *subject.shape), **slot_inputs(subject)}
+    return inputs, forward(subject, inputs)
+
+
+def _gradient_case(subject: Subject, prototypes: bool, mask_axes: Sequence[int]) -> tuple[Tensors, Tensors]:
+    subject.reset(training=True)
+    inputs = training_inputs(subject, _BATCH, prototypes)
+    before = {name: tensor.clone() for name, tensor in inputs.items()}
+    with _Draws() as draws:
+        scores, features = training_forward(subject, inputs)
+    for index, (mask, axis) in enumerate(zip(draws.masks, mask_axes, strict=True)):
+        before[f"mask{index}"] = mask.reshape(mask.shape[:axis].numel(), _BATCH, -1).transpose(0, 1).flatten(1)
+    loss = nn.functional.cross_entropy(scores, inputs["targets"].argmax(1), reduction="sum")
+    if prototypes:
+        loss = loss + (inputs["pull"] * (features.reshape(_BATCH, -1) - inputs["prototypes"]) ** 2).sum()
+    weights = [inputs[f"weight{index}"] for index in range(len(subject.weights))]
+    gradients = {f"gradient{index}": each for index, each in enumerate(torch.autograd.grad(loss / _BATCH, weights))}
+    return before, {"loss": loss, **gradients, **new_buffers(subject)}
+
+
+class _Draws(EagerMode):
+    """Keeps the dropout masks that torch draws."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.masks: list[torch.Tensor] = []
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func in (torch.ops.aten.bernoulli_.float, torch.ops.aten.bernoulli.p):
+            self.masks.append(result.clone())
+        return result

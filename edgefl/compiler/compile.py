@@ -1,0 +1,76 @@
+"""From a torch module to a checked program."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import nn
+
+from edgefl.compiler import cache
+from edgefl.compiler.check import check
+from edgefl.compiler.lowering import lower
+from edgefl.compiler.rules import CPU_RULES, RULES
+from edgefl.compiler.subject import Subject, named_tensors, plain_torch
+from edgefl.compiler.tape import any_batch, functional
+from edgefl.compiler.tracing import trace_forward, trace_gradient
+from edgefl_broker.errors import EdgeflError
+from edgefl_device.program import MAX_BYTES, Program, lay_out
+
+_TRACED_BATCHES = (2, 3)
+
+
+def compile_model(
+    module: nn.Module, shape: Sequence[int], classes: int, *, prototypes: bool = False, cached_features: bool = False
+) -> Program:
+    """Compile a classifier of samples of this shape, and leave the module as it is.
+
+    `prototypes` adds the prototype term to the loss. `cached_features` trains the head alone, on features that were
+    worked out beforehand. The program depends on the architecture and these arguments, never on the weights.
+    """
+    with plain_torch():
+        subject = Subject(module, tuple(map(int, shape)), int(classes), cached_features)
+        header = _header(subject) | {"prototypes": prototypes}
+        forwards = {batch: trace_forward(subject, batch) for batch in _TRACED_BATCHES}
+        gradients = {batch: trace_gradient(subject, batch, prototypes) for batch in _TRACED_BATCHES}
+        path = cache.cache_path([*forwards.values(), *gradients.values()], header)
+        if program := cache.load(path):
+            return program
+
+        forward_tape, gradient_tape = (
+            any_batch({batch: functional(tape) for batch, tape in tapes.items()}) for tapes in (forwards, gradients)
+        )
+        forward = lower(forward_tape, RULES, training=False)
+        gradient = fastest = lower(gradient_tape, RULES, training=True)
+        graphs = {"forward": forward.onnx, "gradient": gradient.onnx}
+        if any(call.op.overloadpacket.__name__ == "convolution" for call in gradient_tape.calls) and CPU_RULES:
+            fastest = lower(gradient_tape, RULES | CPU_RULES, training=True)
+            graphs["gradient_cpu"] = fastest.onnx
+        sample_bytes = max(forward.sample_bytes, fastest.sample_bytes)
+        program = Program(**header, masks=gradient.masks, sample_bytes=sample_bytes, graphs=graphs)
+        if len(program.data) > MAX_BYTES:
+            raise EdgeflError(
+                f"The compiled model has {len(program.data):,} bytes, and the limit is {MAX_BYTES:,}. "
+                "Register large fixed tensors as buffers, or give a recurrent layer fewer time steps."
+            )
+        check(program, subject, gradient.mask_axes)
+    cache.store(path, program)
+    return program
+
+
+def _header(subject: Subject) -> dict[str, Any]:
+    tensors = named_tensors(subject.module)
+    weights, buffers, constants = (
+        [(name, tensors[name].shape) for name in names]
+        for names in (subject.weights, subject.buffers, subject.constants)
+    )
+    slots = {id(tensors[slot.name]): slot for slot in lay_out(weights)}
+    return {
+        "shape": subject.shape,
+        "classes": subject.classes,
+        "feature_width": subject.feature_width,
+        "weights": lay_out(weights),
+        "buffers": lay_out(buffers),
+        "constants": lay_out([("<mean>", subject.shape[:1]), ("<deviation>", subject.shape[:1]), *constants]),
+        "head": subject.head and (slots[id(subject.head.weight)], slots.get(id(subject.head.bias))),
+        "batch_statistics": subject.batch_statistics,
+        "cached_features": subject.cached_features,
+    }

@@ -1,0 +1,27 @@
+"""Matrix products."""
+
+from edgefl.compiler.rules.registry import Result, rule
+from edgefl.compiler.tensor import Tensor
+
+
+def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    """left @ right + bias. Gemm reads either matrix transposed, so neither is moved."""
+    orders = [(0, 1) if matrix.lies_in((0, 1)) else (1, 0) for matrix in (left, right)]
+    flags = {name: 1 for name, order in zip(("transA", "transB"), orders, strict=True) if order[0]}
+    inputs = [left.stored(orders[0]), right.stored(orders[1]), *([bias.stored()] if bias else [])]
+    return left.like(left.graph.add("Gemm", *inputs, shape=(left.shape[0], right.shape[1]), **flags))
+
+
+@rule("mm")
+def mm(_: Result, left: Tensor, right: Tensor) -> Tensor:
+    return product(left, right)
+
+
+@rule("addmm")
+def addmm(_: Result, bias: Tensor, left: Tensor, right: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
+    return product(left * alpha, right, bias * beta)
+
+
+@rule("bmm")
+def bmm(result: Result, left: Tensor, right: Tensor) -> Tensor:
+    return left.like(left.graph.add("MatMul", left.stored(), right.stored(), shape=result.shape))

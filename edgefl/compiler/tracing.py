@@ -1,0 +1,98 @@
+"""The two computations of a program, written in torch and recorded."""
+
+import torch
+from torch import nn
+
+from edgefl.compiler.refusal import describe, refusal
+from edgefl.compiler.subject import Subject, named_tensors
+from edgefl.compiler.tape import Recorder, Tape
+from edgefl_broker.errors import EdgeflError
+
+Tensors = dict[str, torch.Tensor]
+
+
+def slot_inputs(subject: Subject) -> Tensors:
+    """The subject's own tensors and a made-up mean and deviation, under their names in the graphs."""
+    tensors, channels = named_tensors(subject.module), subject.shape[0]
+    groups = {
+        "weight": [tensors[name] for name in subject.weights],
+        "buffer": [tensors[name] for name in subject.buffers],
+        "constant": [torch.rand(channels) - 0.5, torch.rand(channels) + 0.5, *(tensors[n] for n in subject.constants)],
+    }
+    return {f"{prefix}{index}": tensor for prefix, group in groups.items() for index, tensor in enumerate(group)}
+
+
+def training_inputs(subject: Subject, batch: int, prototypes: bool) -> Tensors:
+    shape = (subject.feature_width,) if subject.cached_features else subject.shape
+    inputs = {
+        "x": torch.randn(batch, *shape),
+        "targets": torch.eye(subject.classes)[torch.arange(batch) % subject.classes],
+    }
+    if prototypes:
+        inputs |= {"prototypes": torch.randn(batch, subject.feature_width), "pull": torch.rand(batch, 1)}
+    return inputs | {"scale": torch.tensor([1 / batch])} | slot_inputs(subject)
+
+
+def forward(subject: Subject, inputs: Tensors) -> Tensors:
+    shape = [-1] + [1] * (len(subject.shape) - 1)
+    scores, features = subject.run((inputs["x"] - inputs["constant0"].view(shape)) / inputs["constant1"].view(shape))
+    return {"scores": scores, "features": features}
+
+
+def training_forward(subject: Subject, inputs: Tensors) -> tuple[torch.Tensor, torch.Tensor]:
+    if subject.cached_features and subject.head:
+        return nn.functional.linear(inputs["x"], subject.head.weight, subject.head.bias), inputs["x"]
+    outputs = forward(subject, inputs)
+    return outputs["scores"], outputs["features"]
+
+
+def new_buffers(subject: Subject) -> Tensors:
+    tensors = named_tensors(subject.module)
+    return {f"new_buffer{index}": tensors[name] for index, name in enumerate(subject.buffers)}
+
+
+def trace_forward(subject: Subject, batch: int) -> Tape:
+    subject.reset(training=False)
+    inputs = {"x": torch.randn(batch, *subject.shape), **slot_inputs(subject)}
+    recorder = Recorder(inputs)
+    with recorder.watching(subject.module), recorder:
+        outputs = forward(subject, inputs)
+        outputs["features"] = outputs["features"].reshape(batch, -1)
+    return recorder.finish(outputs)
+
+
+def trace_gradient(subject: Subject, batch: int, prototypes: bool) -> Tape:
+    """Autograd's derivative of the loss is twice as long as need be, so it gets a linear surrogate with that slope."""
+    subject.reset(training=True)
+    inputs = training_inputs(subject, batch, prototypes)
+    weights = [inputs[f"weight{index}"] for index in range(len(subject.weights))]
+    recorder = Recorder(inputs)
+    with recorder.watching(subject.module), recorder:
+        scores, features = training_forward(subject, inputs)
+        log_shares = scores.detach().log_softmax(1)
+        loss = -(log_shares * inputs["targets"]).sum()
+        surrogate = (scores * ((log_shares.exp() - inputs["targets"]) * inputs["scale"])).sum()
+        if prototypes:
+            miss = features.detach().reshape(batch, -1) - inputs["prototypes"]
+            pulled = miss * inputs["pull"]
+            loss = loss + (pulled * miss).sum()
+            surrogate = surrogate + (features.reshape(batch, -1) * (pulled * (2 * inputs["scale"]))).sum()
+        gradients = _gradients(subject, surrogate, weights)
+        outputs = {"loss": loss.view(1), **gradients, **new_buffers(subject)}
+    return recorder.finish(outputs)
+
+
+def _gradients(subject: Subject, surrogate: torch.Tensor, weights: list[torch.Tensor]) -> Tensors:
+    try:
+        gradients = torch.autograd.grad(surrogate, weights, allow_unused=True) if surrogate.requires_grad else ()
+    except RuntimeError as error:
+        raise refusal("The model", f"has a step that torch cannot differentiate ({error})") from error
+    found = {f"gradient{index}": gradient for index, gradient in enumerate(gradients) if gradient is not None}
+    for index, name in enumerate(subject.weights):
+        if f"gradient{index}" not in found:
+            layer = name.rpartition(".")[0]
+            raise EdgeflError(
+                f'{describe(layer, subject.module.get_submodule(layer))} gets no gradient for "{name}": it is unused, '
+                "or comes before a detach() or a step without a derivative. Remove it, or freeze it with model.train."
+            )
+    return found

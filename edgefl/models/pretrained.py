@@ -1,0 +1,66 @@
+"""Starting from trained weights, and training only some layers."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import nn
+
+from edgefl_broker.errors import EdgeflError
+
+FROZEN = "edgefl_frozen"  # marks layers that have running statistics but no parameter to show that they are frozen
+
+
+def load_weights(module: nn.Module, path: Path) -> None:
+    """Load a safetensors file that holds exactly the module's tensors, tied ones under any of their names."""
+    try:
+        tensors = safetensors.torch.load(path.read_bytes())
+    except OSError as error:
+        raise EdgeflError(f"model.weights: cannot read {path}: {error.strerror}.") from error
+    except safetensors.SafetensorError as error:
+        raise EdgeflError(
+            f"model.weights: {path} is not a safetensors file ({error}). "
+            "Save one with safetensors.torch.save_model(model, path)."
+        ) from error
+    own = module.state_dict(keep_vars=True)
+    given = {id(own[name]) for name in tensors if name in own}
+    problems = [
+        f'"{name}" has the shape {list(tensor.shape)} in the file and {list(own[name].shape)} in the model'
+        for name, tensor in tensors.items()
+        if name in own and tensor.shape != own[name].shape
+    ]
+    problems += [
+        f'"{name}" is missing from the file'
+        for name, tensor in own.items()
+        if id(tensor) not in given and not name.endswith("num_batches_tracked")
+    ]
+    problems += [f'"{name}" is not in the model' for name in sorted(tensors) if name not in own]
+    problems += [f'"{name}" holds NaN' for name, tensor in tensors.items() if torch.isnan(tensor).any()]
+    if problems:
+        more = f"; and {len(problems) - 4} more" if len(problems) > 4 else ""
+        raise EdgeflError(
+            f"model.weights: {path} does not fit the model: {'; '.join(problems[:4])}{more}. "
+            "Check model.source, model.args and the number of classes."
+        )
+    module.load_state_dict(tensors, strict=False)
+
+
+def freeze_others(module: nn.Module, patterns: Sequence[str]) -> None:
+    """Train the layers and parameters that a pattern names, with all that is inside them, and freeze the rest."""
+    parameters = dict(module.named_parameters(remove_duplicate=False))
+    for pattern in patterns:
+        if not any(_matches(name, [pattern]) for name in parameters):
+            layers = dict.fromkeys(name.rpartition(".")[0] or name for name in parameters)
+            raise EdgeflError(f'model.train: "{pattern}" names no layer with weights. There are: {", ".join(layers)}.')
+    chosen = {id(parameter) for name, parameter in parameters.items() if _matches(name, patterns)}
+    for parameter in parameters.values():
+        parameter.requires_grad_(id(parameter) in chosen)
+    for name, layer in module.named_modules():
+        if getattr(layer, "track_running_stats", False) and not layer.affine and not _matches(name, patterns):
+            setattr(layer, FROZEN, True)
+
+
+def _matches(name: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*") for pattern in patterns)
