@@ -18,7 +18,8 @@ def show_skew(skew: Skew, *, everyone: bool = False, console: Console | None = N
     """Print a row for each device (in a large fleet, for the most unusual), what stands out, and what to try."""
     console = console or output_console()
     shown = list(skew.samples) if everyone else _most_unusual(skew)
-    labels = _label_cells(skew.labels, shown) if skew.labels else {}
+    crowded = skew.values is not None and 1 < len(skew.values.channels) <= _CHANNEL_COLUMNS
+    labels = _label_cells(skew.labels, shown, 0 if crowded else 2) if skew.labels else {}
     values = _value_cells(skew.values, shown) if skew.values else {}
     rows = [
         {"Device": device, "Samples": f"{skew.samples[device]:,}"} | labels.get(device, {}) | values.get(device, {})
@@ -32,10 +33,10 @@ def show_skew(skew: Skew, *, everyone: bool = False, console: Console | None = N
         console.print(text_table(_channel_rows(skew.values, everyone), words=_WORDS))
     console.line()
     for line in findings(skew):
-        console.print(Text(line))
+        console.print(Text(line), soft_wrap=True)
     console.print(Text("\nWhat to try", style="bold"))
     for line in suggestions(skew):
-        console.print(Text(f"- {line}"))
+        console.print(Text(f"- {line}"), soft_wrap=True)
 
 
 def findings(skew: Skew) -> list[str]:
@@ -65,7 +66,7 @@ def _standing_out(outliers: tuple[Outlier, ...]) -> list[str]:
     for outlier in outliers:
         by_device.setdefault(outlier.device, []).append(outlier)
     lines = [
-        f"{printable(device)} stands out: {printable(worst.channel)} reads {worst.reads}, by {worst.drift:.2f}"
+        f"Device {printable(device)} stands out: {printable(worst.channel)} reads {worst.reads}, by {worst.drift:.2f}"
         + (f"; also in {listed([other.channel for other in others])}." if others else ".")
         for device, (worst, *others) in list(by_device.items())[:_OUTLIERS]
     ]
@@ -82,13 +83,13 @@ def _most_unusual(skew: Skew) -> list[str]:
     return [device for device in skew.samples if device in chosen]
 
 
-def _label_cells(labels: LabelSkew, shown: list[str]) -> dict[str, dict[str, str]]:
+def _label_cells(labels: LabelSkew, shown: list[str], main_classes: int) -> dict[str, dict[str, str]]:
     def cells(d: int) -> dict[str, str]:
         shares = labels.counts[d] / labels.counts[d].sum()
-        main = [c for c in np.argsort(-shares, kind="stable")[:2] if shares[c]]
+        main = [c for c in np.argsort(-shares, kind="stable")[:main_classes] if shares[c]]
         return {
             "Label EMD": f"{labels.emd[d]:.2f}",
-            "Main classes": ", ".join(f"{printable(labels.classes[c], 18)} ({shares[c]:.0%})" for c in main),
+            "Main classes": ", ".join(f"{printable(labels.classes[c], 14)} ({shares[c]:.0%})" for c in main),
         }
 
     return {labels.devices[d]: cells(d) for d in np.flatnonzero(np.isin(labels.devices, shown)).tolist()}

@@ -11,9 +11,8 @@ import edgefl_kernels
 from edgefl.runfiles import Record
 from edgefl_broker.replies import HISTOGRAM_REACH
 
-# To be named, a device's drift must exceed each of these.
 _LEAST_DRIFT = 0.25  # standard deviations: a histogram bin
-_TIMES_USUAL = 4.0  # times the channel's median drift
+_TIMES_USUAL = 4.0  # times the median device's drift
 _SAMPLING_NOISE = 5.0  # over √samples; the drift of a sound sensor averages 1.3 over √samples
 
 
@@ -57,11 +56,8 @@ class Skew:
         devices = fleet["devices"]
         samples = {device: known["samples"] for device, known in devices.items()}
         counts, histograms = _shared(devices, "label_counts"), _shared(devices, "histograms")
-        return cls(
-            samples,
-            _label_skew(counts, fleet["classes"]) if counts else None,
-            _value_skew(histograms, fleet["channels"], samples) if histograms else None,
-        )
+        labels = _label_skew(counts, fleet["classes"]) if counts else None
+        return cls(samples, labels, _value_skew(histograms, fleet["channels"], samples, labels) if histograms else None)
 
 
 def _shared(devices: Mapping[str, Record], key: str) -> dict[str, NDArray[np.generic]]:
@@ -75,21 +71,35 @@ def _label_skew(shared: Mapping[str, NDArray[np.generic]], classes: Sequence[str
 
 
 def _value_skew(
-    shared: Mapping[str, NDArray[np.generic]], channels: Sequence[str], samples: Mapping[str, int]
+    shared: Mapping[str, NDArray[np.generic]],
+    channels: Sequence[str],
+    samples: Mapping[str, int],
+    labels: LabelSkew | None,
 ) -> ValueSkew:
-    devices, histograms = tuple(shared), np.stack(list(shared.values()), axis=1)
-    noise = _SAMPLING_NOISE / np.sqrt([max(1, samples[device]) for device in devices])
-    drift = np.empty((len(devices), len(channels)))
-    outliers = []
-    for c, (channel, counts) in enumerate(zip(channels, histograms, strict=True)):
-        shares = counts / counts.sum(axis=1, keepdims=True)
-        # The median of the cumulative shares: a faulty sensor would drag the pooled values toward itself.
-        usual = np.diff(np.median(shares.cumsum(axis=1), axis=0), prepend=0)
-        width = 2 * HISTOGRAM_REACH / len(usual)
-        drift[:, c] = own = edgefl_kernels.histogram_emd(shares, usual) * width
-        for d in np.flatnonzero(own > np.maximum(noise, max(_LEAST_DRIFT, _TIMES_USUAL * float(np.median(own))))):
-            outliers.append(Outlier(devices[d], channel, float(own[d]), _reads(shares[d], usual, own[d] / width)))
+    devices = tuple(shared)
+    shares = np.stack(list(shared.values()), axis=1, dtype=np.float64)  # [channels, devices, bins]
+    shares /= shares.sum(axis=2, keepdims=True)
+    # The median of the cumulative shares: a faulty sensor would drag the pooled values toward itself.
+    usual = [np.diff(np.median(channel.cumsum(axis=1), axis=0), prepend=0) for channel in shares]
+    bin_width = 2 * HISTOGRAM_REACH / shares.shape[2]
+    drift = bin_width * np.column_stack(list(map(edgefl_kernels.histogram_emd, shares, usual)))
+    label_emd = dict(zip(labels.devices, labels.emd.tolist(), strict=True)) if labels else {}
+    limit = _ordinary_drift(drift, [samples[d] for d in devices], [label_emd.get(d, 0.0) for d in devices])
+    outliers = [
+        Outlier(devices[d], channels[c], float(drift[d, c]), _reads(shares[c, d], usual[c], drift[d, c] / bin_width))
+        for d, c in np.argwhere(drift > limit)
+    ]
     return ValueSkew(devices, tuple(channels), drift, tuple(sorted(outliers, key=lambda outlier: -outlier.drift)))
+
+
+def _ordinary_drift(drift: NDArray[np.float64], samples: list[int], label_emd: list[float]) -> NDArray[np.float64]:
+    """The most drift, for each device and channel, that needs no fault to explain it."""
+    by_channel = np.maximum(_LEAST_DRIFT, _TIMES_USUAL * np.median(drift, axis=0))
+    by_chance = _SAMPLING_NOISE / np.sqrt(np.maximum(samples, 1))
+    # Other classes give other values, but only as far as the rest of the fleet shows that they do.
+    by_labels = np.minimum(label_emd, _TIMES_USUAL * np.median(drift.max(axis=1)))
+    limit: NDArray[np.float64] = np.maximum.outer(np.maximum(by_chance, by_labels), by_channel)
+    return limit
 
 
 def _reads(shares: NDArray[np.float64], usual: NDArray[np.float64], distance: float) -> str:

@@ -67,6 +67,12 @@ def test_sound_sensors_with_few_samples_do_not_stand_out():
     assert Skew.of({"channels": ["x"], "devices": devices}).values.outliers == ()
 
 
+def test_values_that_only_follow_the_labels_do_not_stand_out(tmp_path):
+    skew = measure_skew(job_with(tmp_path, 'data.source = "digits"\nsplit = { kind = "classes", devices = 5 }'))
+    assert skew.values.drift.max() > 1
+    assert skew.values.outliers == ()
+
+
 def test_thousand_devices_stay_readable_and_keep_the_outlier(tmp_path):
     fleet = fleet_record([f"d{d}" for d in range(1000)], faults={("d617", "x"): (1, 1)})
     text = shown(read_skew(write_run(tmp_path, fleet=fleet)))
