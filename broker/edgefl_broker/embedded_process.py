@@ -16,7 +16,7 @@ from websockets.asyncio.server import ServerConnection, serve
 
 
 class _Broker(Broker):  # type: ignore[misc]  # amqtt ships no types
-    """amqtt, except that it passes on what a client published just before it left."""
+    """amqtt, except that it passes on what a client published just before leaving, which it drops on newer Pythons."""
 
     async def _client_message_loop(self, client_session: Session, handler: BrokerProtocolHandler) -> None:
         wait_disconnect = handler.wait_disconnect
