@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data.classes import agree_classes, recode
@@ -30,7 +30,7 @@ def read_images(folder: Path, files: Sequence[Path], settings: ReaderSettings) -
     values = np.empty((len(files), *shape), dtype=np.uint8)
     names: list[str] = []
     for path in files:
-        with _guarded(path, drops), Image.open(path, formats=_FORMATS) as image:
+        with _guarded(path, drops), _opened(path) as image:
             values[len(names)] = _pixels(image, shape)
             names.append("" if path.parent == folder else path.relative_to(folder).parts[0])
     drops.report(kept=len(names))
@@ -41,9 +41,18 @@ def read_images(folder: Path, files: Sequence[Path], settings: ReaderSettings) -
 
 
 @contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    # Given a path, Pillow maps a turned TIFF into memory with its sides swapped, which scrambles it.
+    with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
+        yield image
+
+
+@contextmanager
 def _guarded(path: Path, drops: Drops) -> Iterator[None]:
     try:
         yield
+    except UnidentifiedImageError:
+        drops.add(f"{path} cannot be read as an image", "Remove it")
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         drops.add(f"{path} cannot be read as an image ({error})", "Remove it")
 
@@ -53,7 +62,7 @@ def _common_shape(files: Sequence[Path], drops: Drops) -> tuple[tuple[int, ...],
     sizes: dict[tuple[int, int], Path] = {}
     channels, readable = 1, []
     for path in files:
-        with _guarded(path, drops), Image.open(path, formats=_FORMATS) as image:
+        with _guarded(path, drops), _opened(path) as image:
             # Pillow has already turned a TIFF's size.
             turned = image.format != "TIFF" and _orientation(image) in _QUARTER_TURNS
             sizes.setdefault((image.height, image.width) if turned else image.size, path)

@@ -35,6 +35,7 @@ def read_npz(path: Path, settings: ReaderSettings, *, part: str, labelled: bool)
         if "x" not in keys or (labelled and "y" not in keys):
             wanted = f"x and y, or x_{part} and y_{part}" if labelled else f"x or x_{part}"
             raise EdgeflError(f"{path} must hold the arrays {wanted}, but holds {listed(archive.files) or 'none'}.")
+        assert archive.zip is not None
         members = [info for info in archive.zip.infolist() if info.filename.removesuffix(".npy") in keys.values()]
         settings.check_size(path, sum(info.file_size for info in members))
         arrays = {role: _load(archive, key, path) for role, key in keys.items()}

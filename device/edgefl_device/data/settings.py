@@ -65,17 +65,17 @@ class ReaderSettings:
 
     def overridden(self, overrides: Sequence[str]) -> Self:
         """These settings, with each `data.KEY=VALUE` applied."""
-        defaults = {f"data.{field.name}": field.default for field in fields(self)}
+        known = {f"data.{field.name}": field.name for field in fields(self)}
         changes = {}
         for override in overrides:
             key, equals, text = override.partition("=")
             key = key.strip()
             if not equals:
                 raise EdgeflError(f"--set {override} has no value. Write it as data.KEY=VALUE.")
-            if key not in defaults:
-                hint = suggestion(key, defaults) or f" Those are {', '.join(defaults)}."
+            if key not in known:
+                hint = suggestion(key, known) or f" Those are {', '.join(known)}."
                 raise EdgeflError(f"--set {key}: only the keys that say how to read data can be set here.{hint}")
-            changes[key.removeprefix("data.")] = _parse(text, like=defaults[key])
+            changes[known[key]] = _parse(known[key], text)
         return replace(self, **changes)
 
     def check_size(self, path: Path, size: int) -> None:
@@ -87,8 +87,9 @@ class ReaderSettings:
             )
 
 
-def _parse(text: str, *, like: object) -> Any:
+def _parse(key: str, text: str) -> Any:
     """A TOML value, whose quotes a shell may have removed."""
+    like = getattr(ReaderSettings, key)
     try:
         value = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
@@ -96,8 +97,8 @@ def _parse(text: str, *, like: object) -> Any:
     if isinstance(like, str) and not isinstance(value, str):
         return text
     if isinstance(like, tuple) and not isinstance(value, list):
-        items = str(value).strip("[] ").split(",")
-        return [int(item) if item.strip().isdecimal() else item.strip() for item in items if item.strip()]
+        items = [item.strip() for item in str(value).strip("[] ").split(",") if item.strip()]
+        return [int(item) if key == "shape" and item.isdecimal() else item for item in items]
     return value
 
 

@@ -22,7 +22,7 @@ _STEPS_FOR_MEDIAN = 100_000
 def time_breaks(steps: NDArray[np.float32], settings: ReaderSettings, path: Path) -> NDArray[np.bool_]:
     """Where a step in time is a gap, goes back, or is unknown (NaN)."""
     forward = steps > 0
-    if np.count_nonzero(steps < 0) > max(1, np.count_nonzero(forward)):
+    if np.count_nonzero(steps < 0) > np.count_nonzero(forward) + 1:
         raise EdgeflError(f"{path}: time mostly runs backwards, and so would windows. Sort the rows oldest first.")
     longest = settings.max_gap
     if not longest and forward.any():
