@@ -1,4 +1,4 @@
-"""Weighted sums and norms of updates, which are expanded no more than a block at a time."""
+"""Weighted sums and norms of updates, which are expanded only in registers."""
 
 import math
 from collections.abc import Sequence
@@ -9,9 +9,21 @@ from numpy.typing import ArrayLike, NDArray
 
 from edgefl_kernels._checks import finite_array
 from edgefl_kernels._jit import INT, kernel, reads, writes
+from edgefl_kernels._lanes import add_up, load, repeat, store
 from edgefl_kernels._quantization import BLOCK, block_count
 from edgefl_kernels._threads import in_parallel
-from edgefl_kernels._updates import BITS, TABLE, Table, Update, Updates, expand, int8_codes, scale_at
+from edgefl_kernels._updates import (
+    RUN,
+    TABLE,
+    Table,
+    Update,
+    Updates,
+    all_int8,
+    code_at,
+    codes_at,
+    int8_codes_at,
+    scale_at,
+)
 
 
 def accumulate(total: NDArray[np.float64], update: Update, weight: float) -> None:
@@ -48,29 +60,34 @@ def update_norm(update: Update) -> float:
 
 @kernel(writes("float64"), TABLE, reads("float64"), INT, INT, fastmath=("contract",))
 def add_blocks(total: NDArray[np.float64], table: Table, weights: NDArray[np.float64], first: int, last: int) -> None:
-    values = np.empty(BLOCK, np.float32)
-    for start in range(first * BLOCK, last * BLOCK, BLOCK):
-        part = total[start : start + BLOCK]
+    factors, only_int8 = np.empty(len(table)), all_int8(table)
+    for block in range(first * BLOCK, last * BLOCK, BLOCK):
+        end = min(block + BLOCK, total.size)
+        tail = end - end % RUN
         for row in range(len(table)):
-            if table[row, BITS] == 8:
-                codes = int8_codes(table, row, start, part.size)
-                factor = weights[row] * scale_at(table, row, start)
-                for i in range(part.size):
-                    part[i] += factor * codes[i]
+            factors[row] = weights[row] * scale_at(table, row, block)
+        for start in range(block, tail, RUN):
+            sums = load(total, start, RUN)
+            if only_int8:  # without a choice of codec inside the loop, the sums stay in registers
+                for row in range(len(table)):
+                    sums += repeat(factors[row], RUN) * int8_codes_at(table, row, start, np.float64)
             else:
-                expand(table, row, start, part.size, values)
-                factor = weights[row]
-                for i in range(part.size):
-                    part[i] += factor * values[i]
+                for row in range(len(table)):
+                    sums += repeat(factors[row], RUN) * codes_at(table, row, start, np.float64)
+            store(total, start, sums)
+        for index in range(tail, end):
+            for row in range(len(table)):
+                total[index] += factors[row] * code_at(table, row, index)
 
 
-@kernel(TABLE, INT, fastmath=("contract", "reassoc"))
+@kernel(TABLE, INT, fastmath=("contract",))
 def sum_squares(table: Table, size: int) -> float:
-    values = np.empty(BLOCK, np.float32)
-    total = 0.0
-    for start in range(0, size, BLOCK):
-        length = min(BLOCK, size - start)
-        expand(table, 0, start, length, values)
-        for i in range(length):
-            total += np.float64(values[i]) ** 2
+    tail = size - size % RUN
+    sums = repeat(0.0, RUN)
+    for start in range(0, tail, RUN):
+        values = repeat(np.float64(scale_at(table, 0, start)), RUN) * codes_at(table, 0, start, np.float64)
+        sums += values * values
+    total: float = add_up(sums)
+    for index in range(tail, size):
+        total += (np.float64(scale_at(table, 0, index)) * code_at(table, 0, index)) ** 2
     return total

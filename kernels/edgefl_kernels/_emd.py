@@ -7,19 +7,22 @@ from numpy.typing import ArrayLike, NDArray
 
 from edgefl_kernels._checks import finite_array
 from edgefl_kernels._jit import INT, kernel, reads, writes
+from edgefl_kernels._lanes import load, repeat, store
 from edgefl_kernels._threads import in_parallel
+
+_RUN = 32
 
 
 def label_emd(counts: ArrayLike, reference: ArrayLike) -> NDArray[np.float64]:
     """The L1 distance, 0 to 2, from each row of `counts` [n, c] to `reference` [c]. Both are counts or shares."""
     shares, target = _against(counts, reference)
-    return _distances(target, shares)[0]
+    return _distances(target, shares).ravel()
 
 
 def histogram_emd(counts: ArrayLike, reference: ArrayLike) -> NDArray[np.float64]:
     """The distance from each row of `counts` [n, bins] to `reference` [bins] for ordered bins, in bin widths."""
     shares, target = _against(counts, reference)
-    return _distances(target.cumsum(axis=1), shares.cumsum(axis=1))[0]
+    return _distances(target.cumsum(axis=1), shares.cumsum(axis=1)).ravel()
 
 
 def pairwise_label_emd(counts: ArrayLike) -> NDArray[np.float64]:
@@ -58,10 +61,16 @@ def l1_rows(
     out: NDArray[np.float64], left: NDArray[np.float64], columns: NDArray[np.float64], first: int, last: int
 ) -> None:
     # Vector lanes run across devices, of which there are many, and not across the few classes.
+    classes, count = columns.shape
+    tail = count - count % _RUN
     for row in range(first, last):
-        distances = out[row]
-        distances[:] = 0
-        for c in range(len(columns)):
-            share, column = left[row, c], columns[c]
-            for i in range(distances.size):
-                distances[i] += abs(share - column[i])
+        for start in range(0, tail, _RUN):
+            distances = repeat(0.0, _RUN)
+            for c in range(classes):
+                distances += abs(repeat(left[row, c], _RUN) - load(columns, c * count + start, _RUN))
+            store(out, row * count + start, distances)
+        for other in range(tail, count):
+            distance = 0.0
+            for c in range(classes):
+                distance += abs(left[row, c] - columns[c, other])
+            out[row, other] = distance

@@ -55,9 +55,10 @@ class Kernel(Generic[P, R]):
         try:
             return self._compile(cached=True)
         except Exception as error:  # unpickling a damaged file can raise anything
-            logging.getLogger("edgefl").info("Compiling %s without Numba's cache: %r", self._loop.__name__, error)
-        with suppress(OSError, RuntimeError):
-            self._dispatcher(cached=True).recompile()  # empties the cache's index, so that the next start refills it
+            logging.getLogger("edgefl").info("Numba's cache of %s is unusable: %r", self._loop.__name__, error)
+        with suppress(OSError, RuntimeError):  # the disk is full, or no folder is writable
+            self._dispatcher(cached=True).recompile()  # empties this loop's cache
+            return self._compile(cached=True)
         return self._compile(cached=False)
 
     def _compile(self, *, cached: bool) -> Any:

@@ -1,7 +1,8 @@
 """Block-wise int8 and int4 codes for a vector. Plain NumPy, so that a device need not load Numba."""
 
+import operator
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,7 +11,8 @@ from edgefl_kernels._checks import finite_array
 
 BLOCK = 256
 _LARGEST_CODE = {8: 127, 4: 7}
-_LARGEST_FLOAT = np.finfo(np.float32).max
+# No code overflows at this scale. Read as unsigned integers, NaN and all negative scales lie above it too.
+_LARGEST_USUAL_SCALE = (np.finfo(np.float32).max / np.float32(128)).view(np.uint32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,17 +30,18 @@ class Quantized:
 
     def __post_init__(self) -> None:
         blocks, code_bytes = _lengths(self.bits, self.size)
-        for name, dtype, length in (("scales", "float32", blocks), ("codes", "uint8", code_bytes)):
+        object.__setattr__(self, "size", int(self.size))
+        for name, dtype, length in (("scales", np.float32, blocks), ("codes", np.uint8, code_bytes)):
             array = np.asarray(getattr(self, name))
             if array.dtype != dtype or array.shape != (length,):
                 raise ValueError(
-                    f"{self.size} int{self.bits} values need {length} {dtype} {name}, "
+                    f"{self.size} int{self.bits} values need {length} {dtype.__name__} {name}, "
                     f"not {array.dtype} of shape {array.shape}"
                 )
             if not (array.flags.c_contiguous and array.flags.aligned):
                 array = array.copy()
             object.__setattr__(self, name, array)
-        if not (self.scales.min(initial=0) >= 0 and self.scales.max(initial=0) <= _LARGEST_FLOAT / 128):
+        if self.scales.view(np.uint32).max(initial=0) > _LARGEST_USUAL_SCALE:
             self._check_unusual_scales()
 
     def _check_unusual_scales(self) -> None:
@@ -87,7 +90,7 @@ def quantize(values: ArrayLike, bits: int) -> Quantized:
     # A denormal scale has so few digits that a quotient can pass the largest code.
     np.clip(np.rint(work, out=work), -largest, largest, out=work)
 
-    codes = work.astype(np.int8).reshape(-1).view(np.uint8)
+    codes: NDArray[Any] = work.astype(np.int8).reshape(-1).view(np.uint8)
     if bits == 4:
         codes = (codes[0::2] & 0x0F) | (codes[1::2] << 4)
     return Quantized(bits, vector.size, scales, codes[:code_bytes])
@@ -117,4 +120,5 @@ def _lengths(bits: int, size: int) -> tuple[int, int]:
         raise ValueError(f"bits must be 8 or 4, not {bits!r}")
     if size < 0:
         raise ValueError(f"size must not be negative, but is {size}")
+    bits, size = operator.index(bits), operator.index(size)  # a NumPy integer could wrap around
     return block_count(size), -(-size * bits // 8)

@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgefl_kernels._jit import INT, helper, kernel, writes
+from edgefl_kernels._lanes import load, repeat, store, widen
 from edgefl_kernels._threads import in_parallel
-from edgefl_kernels._updates import TABLE, Table, Update, Updates, expand
+from edgefl_kernels._updates import RUN, TABLE, Table, Update, Updates, code_at, codes_at, scale_at
 
-STRIP = 64
+_STRIP = 2 * RUN  # a cache line of int8 codes; the strips of 100 updates fit a first-level cache
 
 
 def median(updates: Sequence[Update]) -> NDArray[np.float32]:
@@ -36,7 +37,7 @@ def _middle_mean(updates: Updates, dropped: int) -> NDArray[np.float32]:
         raise ValueError("there are no updates to aggregate")
     out = np.empty(updates.size, np.float32)
     work = partial(average_strips, out, updates.table, dropped)
-    in_parallel(work, -(-updates.size // STRIP), updates.size * updates.count * updates.count.bit_length())
+    in_parallel(work, -(-updates.size // _STRIP), updates.size * updates.count * updates.count.bit_length())
     return out
 
 
@@ -51,27 +52,31 @@ def _sort_columns(rows: NDArray[np.float32]) -> None:
             for base in range(gap % run, count - gap, 2 * gap):
                 for low in range(base, min(base + gap, count - gap)):
                     if low ^ (low + gap) < 2 * run:  # both lie in the same pair of runs
-                        for i in range(STRIP):
-                            a, b = rows[low, i], rows[low + gap, i]
-                            rows[low, i] = a if a < b else b
-                            rows[low + gap, i] = b if a < b else a
+                        a, b = load(rows, low * _STRIP, _STRIP), load(rows, (low + gap) * _STRIP, _STRIP)
+                        store(rows, low * _STRIP, min(a, b))
+                        store(rows, (low + gap) * _STRIP, max(a, b))
             gap //= 2
         run *= 2
 
 
-@kernel(writes("float32"), TABLE, INT, INT, INT, fastmath=("nnan", "nsz"))
+@kernel(writes("float32"), TABLE, INT, INT, INT)
 def average_strips(out: NDArray[np.float32], table: Table, dropped: int, first: int, last: int) -> None:
     count = len(table)
-    rows = np.zeros((count, STRIP), np.float32)
-    sums = np.empty(STRIP)
-    for start in range(first * STRIP, last * STRIP, STRIP):
-        part = out[start : start + STRIP]
+    rows, sums = np.zeros((count, _STRIP), np.float32), np.empty(_STRIP)
+    for start in range(first * _STRIP, last * _STRIP, _STRIP):
+        width = min(_STRIP, out.size - start)
+        tail = width - width % RUN
         for row in range(count):
-            expand(table, row, start, part.size, rows[row])
+            scale = scale_at(table, row, start)
+            for i in range(0, tail, RUN):
+                store(rows, row * _STRIP + i, repeat(scale, RUN) * codes_at(table, row, start + i, np.float32))
+            for i in range(tail, width):
+                rows[row, i] = scale * code_at(table, row, start + i)
         _sort_columns(rows)
-        sums[:] = 0
-        for row in range(dropped, count - dropped):
-            for i in range(STRIP):
-                sums[i] += rows[row, i]
-        for i in range(part.size):
-            part[i] = sums[i] / (count - 2 * dropped)
+        for i in range(0, _STRIP, RUN):
+            kept = repeat(0.0, RUN)
+            for row in range(dropped, count - dropped):
+                kept += widen(load(rows, row * _STRIP + i, RUN), np.float64)
+            store(sums, i, kept)
+        for i in range(width):
+            out[start + i] = sums[i] / (count - 2 * dropped)

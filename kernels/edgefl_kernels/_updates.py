@@ -7,21 +7,27 @@ with a row of addresses for each update.
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
-import numba
 import numpy as np
 from numba.core import types
 from numba.extending import intrinsic
+from numba.np.numpy_support import carray
 from numpy.typing import NDArray
 
 from edgefl_kernels._checks import finite_array
 from edgefl_kernels._jit import helper, reads
+from edgefl_kernels._lanes import Lanes, load, nibbles, prefetch, widen
 from edgefl_kernels._quantization import BLOCK, Quantized
 
 Update: TypeAlias = Quantized | NDArray[np.float32]
 Table: TypeAlias = NDArray[np.uint64]
 
 TABLE = reads("uint64", 2)
-BITS, _VALUES, _SCALES = range(3)
+_BITS, _CODES, _SCALES = range(3)
+
+RUN = 32  # values read at a time
+_HALF_RUN = RUN // 2
+# Bytes fetched ahead of use: a processor follows only a few streams by itself, and each update is one.
+_AHEAD = 512
 
 
 class Updates:
@@ -43,7 +49,7 @@ def _row(update: Update) -> tuple[int, int, int]:
     return 32, update.ctypes.data, 0
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@intrinsic
 def _pointer(typing_context: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.inttoptr(arguments[0], context.get_value_type(types.voidptr))
@@ -52,39 +58,51 @@ def _pointer(typing_context: Any, address: Any) -> Any:
 
 
 @helper
-def _view(address: int, offset: int, length: int, dtype: Any) -> Any:
-    return numba.carray(_pointer(np.uint64(address) + np.uint64(offset)), length, dtype)
+def _view(table: Table, row: int, column: int, dtype: Any) -> Any:
+    # Any length will do: callers keep within the update's size.
+    return carray(_pointer(table[row, column]), 2**40, dtype)  # type: ignore[call-arg]
 
 
 @helper
-def scale_at(table: Table, row: int, start: int) -> np.float32:
-    scale: np.float32 = _view(table[row, _SCALES], 4 * (start // BLOCK), 1, np.float32)[0]
-    return scale
+def scale_at(table: Table, row: int, index: int) -> Any:
+    """What the codes around `index` are to be multiplied by. A plain vector is its own codes."""
+    if table[row, _BITS] == 32:
+        return np.float32(1)
+    return _view(table, row, _SCALES, np.float32)[np.uintp(index) // np.uintp(BLOCK)]
 
 
 @helper
-def int8_codes(table: Table, row: int, start: int, length: int) -> NDArray[np.int8]:
-    codes: NDArray[np.int8] = _view(table[row, _VALUES], start, length, np.int8)
-    return codes
+def code_at(table: Table, row: int, index: int) -> Any:
+    if table[row, _BITS] == 32:
+        return _view(table, row, _CODES, np.float32)[index]
+    codes = _view(table, row, _CODES, np.int8)
+    if table[row, _BITS] == 8:
+        return np.float32(codes[index])
+    return np.float32(np.int8(codes[index // 2] << (0 if index % 2 else 4)) >> 4)
 
 
 @helper
-def expand(table: Table, row: int, start: int, length: int, out: NDArray[np.float32]) -> None:
-    """Write `length` values of an update to `out`. They begin at an even `start` and lie within one block."""
-    if table[row, BITS] == 32:
-        values = _view(table[row, _VALUES], 4 * start, length, np.float32)
-        for i in range(length):
-            out[i] = values[i]
-        return
-    scale = scale_at(table, row, start)
-    if table[row, BITS] == 8:
-        codes = int8_codes(table, row, start, length)
-        for i in range(length):
-            out[i] = np.float32(codes[i]) * scale
-        return
-    pairs = int8_codes(table, row, start // 2, (length + 1) // 2)
-    for i in range(length // 2):
-        out[2 * i] = np.float32(np.int8(pairs[i] << 4) >> 4) * scale
-        out[2 * i + 1] = np.float32(pairs[i] >> 4) * scale
-    if length % 2:
-        out[length - 1] = np.float32(np.int8(pairs[length // 2] << 4) >> 4) * scale
+def all_int8(table: Table) -> bool:
+    found = True
+    for row in range(len(table)):
+        found &= table[row, _BITS] == 8
+    return found
+
+
+@helper
+def int8_codes_at(table: Table, row: int, start: int, dtype: Any) -> Lanes:
+    codes = _view(table, row, _CODES, np.int8)
+    prefetch(codes, start + _AHEAD)
+    return widen(load(codes, start, RUN), dtype)
+
+
+@helper
+def codes_at(table: Table, row: int, start: int, dtype: Any) -> Lanes:
+    """`RUN` codes as floats, from a multiple of `RUN`."""
+    if table[row, _BITS] == 8:
+        return int8_codes_at(table, row, start, dtype)
+    if table[row, _BITS] == 4:
+        codes = _view(table, row, _CODES, np.int8)
+        prefetch(codes, (start >> 1) + _AHEAD)
+        return widen(nibbles(load(codes, start >> 1, _HALF_RUN)), dtype)
+    return widen(load(_view(table, row, _CODES, np.float32), start, RUN), dtype)
