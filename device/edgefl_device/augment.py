@@ -28,10 +28,7 @@ def augmented(x: NDArray[np.float32], keys: NDArray[np.uint32], crop: int, flip:
     """Pictures padded with `crop` zeros and cut back at a random offset, then mirrored half of the time."""
     if x.ndim not in (3, 4):
         raise EdgeflError(f"data.crop and data.flip need pictures, but samples have the shape {list(x.shape[1:])}.")
-    if x.ndim == 3:
-        pictures = x[:, None]
-    else:
-        pictures = np.moveaxis(x, 3, 1) if channels_last(x.shape[1:]) else x
+    pictures = np.moveaxis(x, 3, 1) if channels_last(x.shape[1:]) else x.reshape(len(x), -1, *x.shape[-2:])
     top, left, mirror = _draws(keys, 0, 3).T
     padded = np.pad(pictures, [(0, 0), (0, 0), (crop, crop), (crop, crop)])
     windows = sliding_window_view(padded, pictures.shape[2:], axis=(2, 3))  # type: ignore[call-overload]

@@ -41,7 +41,7 @@ def compile_model(
         forward = lower(forward_tape, RULES, training=False)
         gradient = fastest = lower(gradient_tape, RULES, training=True)
         graphs = {"forward": forward.onnx, "gradient": gradient.onnx}
-        if any(call.op.overloadpacket.__name__ == "convolution" for call in gradient_tape.calls) and CPU_RULES:
+        if any(call.op.overloadpacket.__name__ == "convolution" for call in gradient_tape.calls):
             fastest = lower(gradient_tape, RULES | CPU_RULES, training=True)
             graphs["gradient_cpu"] = fastest.onnx
         sample_bytes = max(forward.sample_bytes, fastest.sample_bytes)

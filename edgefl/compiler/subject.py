@@ -20,7 +20,7 @@ _PROBE_BATCH = 3
 
 @contextmanager
 def plain_torch() -> Iterator[None]:
-    """Seeded, with gradients on, and without the fused kernels that hide their steps. The caller's state returns after."""
+    """Seeded, with gradients on, and without the fused kernels that hide their steps."""
     fast_path, mkldnn = torch.backends.mha.get_fastpath_enabled(), torch.backends.mkldnn.enabled
     torch.backends.mha.set_fastpath_enabled(False)
     torch.backends.mkldnn.enabled = False  # type: ignore[assignment]

@@ -148,7 +148,7 @@ def functional(tape: Tape) -> Tape:
                 recorder.layers = [call.layer]
                 args, kwargs = mapped(Ref, lambda ref: known[ref.index], (call.args, call.kwargs))
                 op = torch.ops.aten.reshape if call.op is torch.ops.aten._unsafe_view.default else call.op
-                known |= results(call, op(*args, **kwargs))
+                known.update(results(call, op(*args, **kwargs)))
         return {name: known[ref.index] for name, ref in tape.outputs.items()}
 
     sources = {ref.index: inputs[name] for name, ref in tape.inputs.items()} | tape.literals
@@ -158,7 +158,7 @@ def functional(tape: Tape) -> Tape:
 
 
 def any_batch(tapes: Mapping[int, Tape]) -> Tape:
-    """One tape for every batch size, from those of two: each number that grew with the batch becomes a BATCH multiple."""
+    """One tape for every batch size, from those of two: numbers that grew with the batch become BATCH multiples."""
     (small, first), (large, second) = tapes.items()
 
     def merged(one: Any, other: Any) -> Any:

@@ -77,9 +77,19 @@ class Tensor:
     def _arranged(self, order: Shape) -> Value:
         if self.lies_in(order):
             return self.value
+        have, want = ([axis for axis in each if self.held[axis] != 1] for each in (self.order, order))
+        # Turning a matrix and swapping runs of numbers are fast in ONNX Runtime, and both in one node is slow.
+        if have[0] == want[-1] and have[1:] != want[:-1]:
+            return self._moved([*have[1:], have[0]])._arranged(order)
+        if have[-1] == want[0] and have[:-1] != want[1:]:
+            return self._moved([*want[1:], want[0]])._arranged(order)
         value = self.graph.reshape(self.value, [self.held[axis] for axis in self.order])
         perm = [self.order.index(axis) for axis in order]
         return self.graph.add("Transpose", value, shape=[self.held[axis] for axis in order], perm=perm)
+
+    def _moved(self, held_axes: list[int]) -> "Tensor":
+        order = (*(axis for axis in self.order if axis not in held_axes), *held_axes)
+        return replace(self, value=self._arranged(order), order=order)
 
     def permute(self, *axes: int) -> "Tensor":
         shape, held = (tuple(sizes[axis] for axis in axes) for sizes in (self.shape, self.held))
@@ -101,7 +111,9 @@ class Tensor:
             if all(self.held[axis] == 1 for axis in old):
                 held = [1 if axis in new else size for axis, size in enumerate(held)]
             elif lying[start : start + len(old)] != old or any(self.held[axis] == 1 for axis in old):
-                return self.like(self.stored()).reshape(shape)
+                stays_last = lying[-1] == 0 and shape[0] == self.shape[0]
+                order = (*range(1, self.rank), 0) if stays_last else tuple(range(self.rank))
+                return self.like(self.stored(order), order).reshape(shape)
             places |= dict.fromkeys(new, start)
         for axis in range(len(shape)):
             places.setdefault(axis, places.get(axis - 1, -1))
@@ -144,14 +156,17 @@ class Tensor:
         inputs = self.stored(self.order), amounts, self.graph.constant(fill, self.dtype)
         return self.like(self.graph.add("Pad", *inputs, shape=shape), self.order)
 
-    def reduce(self, op: str, axes: Iterable[int]) -> "Tensor":
-        """The reduced axes stay, with size 1."""
+    def reduce(self, op: str, axes: Iterable[int], keepdims: bool = True) -> "Tensor":
+        """The reduced axes stay, with size 1. `keepdims` says whether they do so in ONNX too, which saves a Reshape."""
         places = sorted(self.order.index(axis % self.rank) for axis in axes if self.shape[axis] != 1)
         if not places:
             return self
         value = self.stored(self.order)
         shape = [1 if place in places else size for place, size in enumerate(value.shape)]
-        return self.like(self.graph.add(op, value, self.graph.constant(places), shape=shape), self.order)
+        reduced = self.like(replace(value, shape=tuple(shape)), self.order)
+        shape = [size for place, size in enumerate(shape) if keepdims or place not in places]
+        value = self.graph.add(op, value, self.graph.constant(places), shape=shape, keepdims=int(keepdims))
+        return replace(reduced, value=value)
 
     def __add__(self, other: "Tensor | float") -> "Tensor":
         return elementwise("Add", self, other)
@@ -170,8 +185,8 @@ def elementwise(op: str, *operands: Tensor | float, **attributes: Any) -> Tensor
     tensors = [each if isinstance(each, Tensor) else Tensor.scalar(graph, each, last.dtype) for each in operands]
     rank = max(tensor.rank for tensor in tensors)
     tensors = [tensor.expand((1,) * (rank - tensor.rank) + tensor.shape) for tensor in tensors]
-    order = max(reversed(tensors), key=lambda tensor: math.prod(tensor.held)).order
-    values = []
+    largest = max(reversed(tensors), key=lambda tensor: math.prod(tensor.held))
+    tensors, order, values = [_in_longer_runs(tensor, largest) for tensor in tensors], largest.order, []
     for tensor in tensors:
         value, wanted = tensor._arranged(order), tuple(tensor.held[axis] for axis in order)
         fits = (1,) * (rank - len(value.shape)) + value.shape == wanted
@@ -179,6 +194,19 @@ def elementwise(op: str, *operands: Tensor | float, **attributes: Any) -> Tensor
     dtype = np.bool_ if op in _COMPARISONS else last.dtype
     result = graph.add(op, *values, shape=_broadcast([value.shape for value in values]), dtype=dtype, **attributes)
     return Tensor(graph, result, _broadcast([t.shape for t in tensors]), _broadcast([t.held for t in tensors]), order)
+
+
+def _in_longer_runs(small: Tensor, large: Tensor) -> Tensor:
+    """A broadcast costs the runtime a call for each run. Where that is only a batch long, widen the small side first."""
+    axes = [axis for axis in large.order if large.held[axis] != 1]
+    if len(axes) < 3 or not batched(small.held[axes[-1]]) or small.held[axes[-2]] != 1:
+        return small
+    held = resized(small.held, axes[-2], large.held[axes[-2]])
+    if 4 * math.prod(held) > math.prod(large.held):
+        return small
+    return small.like(replace(small, shape=held).stored(large.order), large.order).expand(
+        _broadcast([small.shape, held])
+    )
 
 
 def concatenate(tensors: Sequence[Tensor], axis: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""Batch, group, layer and weight normalisation. Each backward pass repeats forward steps, which the graph then merges."""
+"""Batch, group, layer and weight normalisation. Backward passes repeat forward steps, which the graph merges."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -78,30 +78,34 @@ def layer_norm_backward(gradient: Tensor, x: Tensor, shape: Sequence[int], *save
     return _wanted([x_gradient, (gradient * normal).sum_to_size(shape), gradient.sum_to_size(shape)], mask)
 
 
+def _by_group(x: Tensor, groups: int) -> tuple[Tensor, list[int]]:
+    """x as [batch, groups, channels, …], and the shape that lines a vector up with its channels."""
+    x = x if x.ndim > 2 else x.unsqueeze(2)
+    return x.reshape(len(x), groups, -1, *x.shape[2:]), [groups, -1] + [1] * (x.ndim - 2)
+
+
 @decomposes("native_group_norm")
 def group_norm(x: Tensor, weight: Optional, bias: Optional, *sizes: Any) -> tuple[Tensor, ...]:
-    batch, channels, _, groups, eps = sizes
-    grouped = x.reshape(batch, groups, channels // groups, -1)
-    mean, variance = _statistics(grouped, [2, 3])
+    batch, _, _, groups, eps = sizes
+    grouped, shape = _by_group(x, groups)
+    mean, variance = _statistics(grouped, range(2, grouped.ndim))
     scale = (variance + eps).rsqrt()
-    gain = _affine(scale, weight, None, [groups, -1, 1])
-    y = _affine((grouped - mean) * gain, None, bias, [groups, -1, 1])
-    return y.view(x.shape), mean.view(batch, groups), scale.view(batch, groups)
+    y = _affine((grouped - mean) * _affine(scale, weight, None, shape), None, bias, shape)
+    return y.reshape(x.shape), mean.view(batch, groups), scale.view(batch, groups)
 
 
 @decomposes("native_group_norm_backward")
 def group_norm_backward(gradient: Tensor, x: Tensor, mean: Tensor, scale: Tensor, *saved: Any) -> tuple[Optional, ...]:
     """Sums over each channel first, so that most of the arithmetic is on small tensors."""
     weight, batch, channels, positions, groups, mask = saved
-    shape, count = [groups, -1, 1], channels // groups * positions
-    gradient, scale = gradient.reshape(batch, groups, -1, positions), scale.view(batch, groups, 1, 1)
-    centred = x.reshape(gradient.shape) - mean.view(scale.shape)
-    sums, products = gradient.sum(3, keepdim=True), (gradient * centred).sum(3, keepdim=True) * scale
-    shift, slope = (
-        _affine(each, weight, None, shape).sum(2, keepdim=True) * scale / count for each in (sums, products)
-    )
-    x_gradient = gradient * _affine(scale, weight, None, shape) - centred * (slope * scale) - shift
-    return _wanted([x_gradient.view(x.shape), products.sum(0).flatten(), sums.sum(0).flatten()], mask)
+    gradient, shape = _by_group(gradient, groups)
+    mean, scale = (each.view(batch, groups, *[1] * (len(shape) - 1)) for each in (mean, scale))
+    centred, spatial = x.reshape(gradient.shape) - mean, range(3, gradient.ndim)
+    sums, products = gradient.sum(spatial, keepdim=True), (gradient * centred).sum(spatial, keepdim=True) * scale
+    gain = _affine(scale, weight, None, shape)
+    shift, slope = ((each * gain).mean(2, keepdim=True) for each in (sums, products))
+    x_gradient = gradient * gain - centred * (slope * scale / positions) - shift / positions
+    return _wanted([x_gradient.reshape(x.shape), products.sum(0).view(channels), sums.sum(0).view(channels)], mask)
 
 
 @decomposes("_weight_norm_interface")

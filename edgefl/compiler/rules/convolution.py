@@ -78,7 +78,7 @@ def _weight_gradient(x: Tensor, gradient: Tensor, window: Window, groups: int) -
 
 
 def bias_gradient(gradient: Tensor) -> Tensor:
-    return gradient.reduce("ReduceSum", [0, *range(2, gradient.rank)]).reshape([gradient.shape[1]])
+    return gradient.reduce("ReduceSum", [0, *range(2, gradient.rank)], keepdims=False).reshape([gradient.shape[1]])
 
 
 @rule("convolution")

@@ -12,7 +12,12 @@ from edgefl.compiler.tensor import Tensor, resized
 
 def _reduce(op: str, result: Result, x: Tensor, axes: Sequence[int] | None = None, *_: Any, **__: Any) -> Tensor:
     axes = [axes] if isinstance(axes, int) else axes or range(x.rank)
-    return x.cast(np.float32).reduce(op, axes).reshape(result.shape).cast(result.dtype)
+    return (
+        x.cast(np.float32)
+        .reduce(op, axes, keepdims=len(result.shape) == x.rank)
+        .reshape(result.shape)
+        .cast(result.dtype)
+    )
 
 
 def _extreme(kind: str, result: Result, x: Tensor, axis: int | None = None, keepdim: bool = False) -> Any:

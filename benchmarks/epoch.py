@@ -1,0 +1,134 @@
+"""A local epoch on edgefl's trainer against PyTorch eager: `python -m benchmarks.epoch [MODEL ...]`.
+
+Both sides start from the same uint8 samples and weights, on one thread, and shuffle, convert, normalise and step SGD
+with momentum. PyTorch indexes a tensor that was converted and normalised beforehand, which is faster than a DataLoader,
+and gets the fastest of its optimiser implementations and memory formats. Epochs alternate, and medians are compared.
+"""
+
+import copy
+import itertools
+import statistics
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from edgefl.compiler import compile_model, read_values
+from edgefl.models import build_model
+from edgefl_broker.recipe import Optimizer, Recipe
+from edgefl_device.data.samples import Samples
+from edgefl_device.trainer import Trainer
+
+CLASSES, MEAN, DEVIATION = 10, 128.0, 64.0
+REPEATS = 7
+
+Epoch = Callable[[], object]
+
+
+@dataclass(frozen=True)
+class Case:
+    title: str
+    model: str
+    shape: tuple[int, ...]
+    samples: int
+    target: float
+    args: dict[str, Any] = field(default_factory=dict)
+
+
+SMALL_MLP = Case("MLP 64-32-10", "mlp", (64,), 6400, 6, {"hidden": [32]})
+MLP = Case("MLP 784-128-10", "mlp", (784,), 2560, 2)
+LENET = Case("`lenet`, 1×28×28", "lenet", (1, 28, 28), 640, 2)
+CASES = [
+    SMALL_MLP,
+    MLP,
+    LENET,
+    Case("`cnn`, 3×32×32", "cnn", (3, 32, 32), 192, 1.3),
+    Case("`ds-cnn`, 40×49", "ds-cnn", (40, 49), 320, 1.3),
+    Case("`cnn1d`, 6×128", "cnn1d", (6, 128), 1280, 1.3),
+]
+
+
+def edgefl_epoch(module: nn.Module, data: Samples, recipe: Recipe) -> Epoch:
+    program = compile_model(module, data.shape, CLASSES)
+    trainer, values = Trainer(program), read_values(program, module, MEAN, DEVIATION)
+    return lambda: trainer.train(values, data, recipe)
+
+
+def torch_epoch(module: nn.Module, data: Samples, recipe: Recipe, fused: bool, channels_last: bool) -> Epoch:
+    x, y = (torch.from_numpy(data.batch(slice(None))) - MEAN) / DEVIATION, torch.from_numpy(data.labels)
+    module, start = copy.deepcopy(module), module.state_dict()
+    if channels_last:
+        module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def epoch() -> None:
+        module.load_state_dict(start)
+        optimizer: torch.optim.Optimizer
+        if recipe.optimizer == Optimizer.ADAM:
+            optimizer = torch.optim.Adam(module.parameters(), recipe.learning_rate, fused=fused)
+        else:
+            optimizer = torch.optim.SGD(module.parameters(), recipe.learning_rate, recipe.momentum, fused=fused)
+        for positions in torch.randperm(len(y)).split(recipe.batch_size):  # type: ignore[no-untyped-call]
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(module(x[positions]), y[positions]).backward()  # type: ignore[no-untyped-call]
+            optimizer.step()
+
+    return epoch
+
+
+def median_seconds(epochs: Sequence[Epoch], repeats: int) -> list[float]:
+    """Processor time, which other programs disturb less than they do the clock."""
+    times: list[list[float]] = [[] for _ in epochs]
+    for _ in range(repeats):
+        for epoch, own in zip(epochs, times, strict=True):
+            start = time.process_time()
+            epoch()
+            own.append(time.process_time() - start)
+    return [statistics.median(own) for own in times]
+
+
+def row(case: Case, recipe: Recipe, *, samples: int, target: float | None) -> str:
+    random = np.random.default_rng(0)
+    values, labels = random.integers(0, 256, (samples, *case.shape), np.uint8), random.integers(0, CLASSES, samples)
+    data = Samples(values=values, rows=np.arange(samples), labels=labels, classes=())
+    module = build_model(case.model, case.shape, CLASSES, case.args, seed=0)
+
+    formats = {False, any(isinstance(layer, nn.Conv2d) for layer in module.modules())}
+    settings = list(itertools.product((False, True), formats))
+    trial = data.subset(np.arange(min(samples, case.samples // 2)))
+    trials = median_seconds([torch_epoch(module, trial, recipe, *each) for each in settings], 3)
+    fused, channels_last = settings[trials.index(min(trials))]
+
+    epochs = [edgefl_epoch(module, data, recipe), torch_epoch(module, data, recipe, fused, channels_last)]
+    ours, theirs = median_seconds(epochs, REPEATS if samples == case.samples else 3)
+    optimizer = "Adam" if recipe.optimizer == Optimizer.ADAM else "SGD"
+    choices = ", ".join(name for name, chosen in (("fused", fused), ("channels last", channels_last)) if chosen)
+    verdict = "" if target is None else f"{target:g}×" + ("" if theirs / ours >= target else ", missed")
+    cells = [case.title, optimizer, recipe.batch_size, f"{samples:,}", f"{1e3 * ours:.1f}", f"{1e3 * theirs:.1f}"]
+    return "| " + " | ".join(map(str, [*cells, choices or "default", f"{theirs / ours:.1f}×", verdict])) + " |"
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    cases = [case for case in CASES if case.model in sys.argv[1:]] or CASES
+    print(
+        "| Model | Optimiser | Batch | Samples | edgefl, ms | PyTorch, ms | PyTorch's best setting | Ratio | Target |"
+    )
+    print("|---|---|--:|--:|--:|--:|---|--:|---|")
+    for case, batch_size in itertools.product(cases, (10, 64)):
+        print(
+            row(case, Recipe(batch_size=batch_size, momentum=0.9), samples=case.samples, target=case.target), flush=True
+        )
+    if MLP in cases:
+        adam = Recipe(batch_size=32, optimizer=Optimizer.ADAM, learning_rate=1e-3)
+        print(row(MLP, adam, samples=MLP.samples, target=None), flush=True)
+    if LENET in cases:
+        print(row(LENET, Recipe(batch_size=64, momentum=0.9), samples=10 * LENET.samples, target=LENET.target))
+
+
+if __name__ == "__main__":
+    main()
