@@ -1,6 +1,6 @@
 """The samples of several files as one data set."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,28 +12,39 @@ from edgefl_device.data.columns import reorder_columns
 from edgefl_device.data.samples import Samples
 
 
-def combine(by_path: Mapping[Path, Samples]) -> Samples:
-    """One part after another, with the columns of the first. Groups are kept if every part has them."""
-    (first_path, first), *_ = by_path.items()
-    if len(by_path) == 1:
+def combine(by_path: dict[Path, Samples]) -> Samples:
+    """One part after another, with the columns of the first. Groups are kept if every part has them.
+
+    `by_path` is emptied, so that each part's memory is free as soon as it has been copied.
+    """
+    first_path, first = next(iter(by_path.items()))
+    parts = [_fitted(by_path.pop(path), path, first, first_path) for path in list(by_path)]
+    if len(parts) == 1:
         return first
-    parts = [_fitted(part, path, first, first_path) for path, part in by_path.items()]
-    labels, classes = _merged([(part.labels, part.classes) for part in parts])
-    grouped = [(part.groups, part.group_names) for part in parts if part.groups is not None]
-    groups, group_names = _merged(grouped) if len(grouped) == len(parts) else (None, ())
-    offsets = np.cumsum([0, *(len(part.values) for part in parts[:-1])])
-    return Samples(
-        values=np.concatenate([part.values for part in parts]),
-        rows=np.concatenate([part.rows + offset for part, offset in zip(parts, offsets, strict=True)]),
-        labels=labels,
-        classes=classes,
+    entries, count = sum(len(part.values) for part in parts), sum(map(len, parts))
+    grouped = all(part.groups is not None for part in parts)
+    whole = Samples(
+        values=np.empty((entries, *first.values.shape[1:]), np.result_type(*{part.values.dtype for part in parts})),
+        rows=np.empty(count, dtype=np.intp),
+        labels=np.empty(count, dtype=np.intp),
+        classes=agree_classes(name for part in parts for name in part.classes),
         window=first.window,
         columns=first.columns,
-        groups=groups,
-        group_names=group_names,
+        groups=np.empty(count, dtype=np.intp) if grouped else None,
+        group_names=agree_classes(name for part in parts for name in part.group_names) if grouped else (),
         timed=any(part.timed for part in parts),
         starts=_joined_starts(parts) if any(part.starts is not None for part in parts) else None,
     )
+    while parts:
+        part = parts.pop()
+        entries, count = entries - len(part.values), count - len(part)
+        own = slice(count, count + len(part))
+        whole.values[entries : entries + len(part.values)] = part.values
+        whole.rows[own] = part.rows + entries
+        whole.labels[own] = recode(part.labels, part.classes, whole.classes)
+        if whole.groups is not None and part.groups is not None:
+            whole.groups[own] = recode(part.groups, part.group_names, whole.group_names)
+    return whole
 
 
 def _fitted(part: Samples, path: Path, first: Samples, first_path: Path) -> Samples:
@@ -49,11 +60,6 @@ def _fitted(part: Samples, path: Path, first: Samples, first_path: Path) -> Samp
     if part.window != first.window:
         raise EdgeflError(f"Of {path} and {first_path}, one is a log and one holds cut windows. Keep them apart.")
     return part
-
-
-def _merged(coded: Sequence[tuple[NDArray[np.intp], tuple[str, ...]]]) -> tuple[NDArray[np.intp], tuple[str, ...]]:
-    agreed = agree_classes(name for _, names in coded for name in names)
-    return np.concatenate([recode(codes, names, agreed) for codes, names in coded]), agreed
 
 
 def _joined_starts(parts: Sequence[Samples]) -> NDArray[np.intp]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,9 @@ from edgefl_device.data.names import listed, name_key
 from edgefl_device.data.samples import Samples
 from edgefl_device.data.settings import ReaderSettings
 from edgefl_device.data.windows import window_starts
+
+# NumPy parses an array's header before zipfile has compared the checksum.
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError, SyntaxError, TokenError)
 
 
 def has_test_arrays(path: Path) -> bool:
@@ -64,14 +68,14 @@ def _opened(path: Path) -> Iterator[NpzFile]:
     try:
         with path.open("rb") as file, NpzFile(file, allow_pickle=False) as archive:
             yield archive
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+    except _DAMAGE as error:
         raise EdgeflError(f"{path} is cut short, damaged or no .npz file. Write it again with numpy.savez.") from error
 
 
 def _load(archive: NpzFile, key: str, path: Path) -> NDArray[Any]:
     try:
         return np.asarray(archive[key])
-    except (ValueError, MemoryError) as error:
+    except (ValueError, TypeError, MemoryError) as error:
         raise EdgeflError(
             f"{path}: cannot load {key} ({error}). Save it as a plain array of numbers, or of text with astype(str)."
         ) from error

@@ -104,6 +104,8 @@ def _read_folder(folder: Path, settings: ReaderSettings, part: Part, labelled: b
     if not data:
         raise NoSamplesError(f"{folder} holds no {'labelled ' if labelled else ''}data. {_FORMATS}")
     _report_strays(folder, files, data)
+    if len(data) > 1 and (test := [file for file in data if file.stem.casefold() == "test"]):
+        log.warning("%s is read with the rest of its folder. If it is a test set, move it out.", test[0])
     settings.check_size(folder, sum(file.stat().st_size for file in data))
     return combine(_read_each(folder, data, lambda file: _read_file(file, settings, part, labelled), settings))
 
@@ -125,8 +127,6 @@ def _read_each(
         raise empty[0] if empty else NoSamplesError(f"{folder} holds no data. {_FORMATS}")
     for reason in empty:
         log.warning("Left out: %s", reason)
-    if len(parts) > 1 and (test := [source for source in parts if source.stem.casefold() == "test"]):
-        log.warning("%s is read with the rest of its folder. If it is a test set, move it out.", test[0])
     return parts
 
 
@@ -135,7 +135,8 @@ def _shaped(samples: Samples, shape: tuple[int, ...], path: Path) -> Samples:
     if not shape or samples.shape == shape:
         return samples
     have, want = ([size for size in sizes if size > 1] for sizes in (samples.shape, shape))
-    if not samples.window and not samples.columns and have in (want, [math.prod(shape)]):
+    same_order = have == want or (math.prod(have) == math.prod(want) and 1 in (len(have), len(want)))
+    if same_order and not samples.window and not samples.columns:
         return replace(samples, values=samples.values.reshape(-1, *shape))
     columns = f" Its feature columns are {listed(samples.columns)}." if samples.columns else ""
     raise EdgeflError(

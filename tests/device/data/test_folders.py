@@ -39,6 +39,13 @@ def test_tables_join_by_column_name_and_windows_stay_in_their_file(tmp_path, cap
     assert "log-11.csv is empty" in caplog.text
 
 
+def test_groups_of_several_files_share_one_list(tmp_path, caplog):
+    fill(tmp_path, {"a.csv": "x,who,label\n1,zoe,on\n2,bo,on\n", "test.csv": "x,who,label\n3,Zoe,on\n"})
+    samples = read_samples(tmp_path, ReaderSettings(group="who"))
+    assert (samples.group_names, samples.groups.tolist()) == (("bo", "zoe"), [1, 0, 1])
+    assert "If it is a test set, move it out" in caplog.text
+
+
 def test_file_that_lacks_a_column_is_named(tmp_path):
     fill(tmp_path, {"a.csv": "x,y,label\n1,2,on\n", "b.csv": "x,label\n1,on\n"})
     with pytest.raises(EdgeflError, match=r'b\.csv differs from .*a\.csv.*"y".*data\.features'):

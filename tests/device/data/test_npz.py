@@ -66,6 +66,21 @@ def test_archive_cut_short_is_explained(path, kept_bytes):
         read_samples(path, ReaderSettings())
 
 
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_damaged_byte_gives_the_same_samples_or_a_clear_error(path, save):
+    x = np.ones((2000, 2), dtype=np.float32)
+    save(path, x=x, y=np.zeros(2000, dtype=np.uint8))
+    sound = path.read_bytes()
+    for position in (*range(0, 130, 3), *range(-130, 0)):
+        damaged = bytearray(sound)
+        damaged[position] ^= 0x61
+        path.write_bytes(damaged)
+        try:
+            assert np.array_equal(read_samples(path, ReaderSettings()).values, x)
+        except EdgeflError as error:
+            assert "data.npz" in str(error)
+
+
 def test_parts_have_their_own_arrays(path):
     np.savez(path, x_train=X, y_train=[0] * 4, group_train=[9, 10, 9, 9], day_train=[1] * 4, x_test=X[:1], y_test=[1])
     assert has_test_part(path)
@@ -87,6 +102,7 @@ def test_shape_folds_flat_samples_but_never_moves_an_axis(path):
     np.savez(path, x=np.zeros((1, 12)), y=[0])
     assert read_samples(path, ReaderSettings(shape=(3, 2, 2))).shape == (3, 2, 2)
     np.savez(path, x=np.zeros((1, 2, 2, 3)), y=[0])
+    assert read_samples(path, ReaderSettings(shape=(12,))).shape == (12,)
     with pytest.raises(EdgeflError, match=r"\[2, 2, 3\], but the model takes \[3, 2, 2\]"):
         read_samples(path, ReaderSettings(shape=(3, 2, 2)))
 
