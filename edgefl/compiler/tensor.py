@@ -197,7 +197,7 @@ def elementwise(op: str, *operands: Tensor | float, **attributes: Any) -> Tensor
 
 
 def _in_longer_runs(small: Tensor, large: Tensor) -> Tensor:
-    """A broadcast costs the runtime a call for each run. Where that is only a batch long, widen the small side first."""
+    """A broadcast costs the runtime a call for each run. Where that is only a batch long, widen the small side."""
     axes = [axis for axis in large.order if large.held[axis] != 1]
     if len(axes) < 3 or not batched(small.held[axes[-1]]) or small.held[axes[-2]] != 1:
         return small

@@ -65,7 +65,7 @@ def batch_norm_backward(gradient: Tensor, x: Tensor, weight: Optional, *saved: A
 
 @decomposes("native_layer_norm")
 def layer_norm(x: Tensor, shape: Sequence[int], weight: Optional, bias: Optional, eps: float) -> tuple[Tensor, ...]:
-    mean, variance = _statistics(x, range(-len(shape), 0))
+    mean, variance = _statistics(x, [*range(-len(shape), 0)])
     scale = (variance + eps).rsqrt()
     return _affine((x - mean) * scale, weight, bias, shape), mean, scale
 
@@ -74,7 +74,7 @@ def layer_norm(x: Tensor, shape: Sequence[int], weight: Optional, bias: Optional
 def layer_norm_backward(gradient: Tensor, x: Tensor, shape: Sequence[int], *saved: Any) -> tuple[Optional, ...]:
     mean, scale, weight, _, mask = saved
     normal = (x - mean) * scale
-    x_gradient = _input_gradient(_affine(gradient, weight, None, shape), normal, scale, range(-len(shape), 0))
+    x_gradient = _input_gradient(_affine(gradient, weight, None, shape), normal, scale, [*range(-len(shape), 0)])
     return _wanted([x_gradient, (gradient * normal).sum_to_size(shape), gradient.sum_to_size(shape)], mask)
 
 
@@ -88,7 +88,7 @@ def _by_group(x: Tensor, groups: int) -> tuple[Tensor, list[int]]:
 def group_norm(x: Tensor, weight: Optional, bias: Optional, *sizes: Any) -> tuple[Tensor, ...]:
     batch, _, _, groups, eps = sizes
     grouped, shape = _by_group(x, groups)
-    mean, variance = _statistics(grouped, range(2, grouped.ndim))
+    mean, variance = _statistics(grouped, [*range(2, grouped.ndim)])
     scale = (variance + eps).rsqrt()
     y = _affine((grouped - mean) * _affine(scale, weight, None, shape), None, bias, shape)
     return y.reshape(x.shape), mean.view(batch, groups), scale.view(batch, groups)
@@ -100,7 +100,7 @@ def group_norm_backward(gradient: Tensor, x: Tensor, mean: Tensor, scale: Tensor
     weight, batch, channels, positions, groups, mask = saved
     gradient, shape = _by_group(gradient, groups)
     mean, scale = (each.view(batch, groups, *[1] * (len(shape) - 1)) for each in (mean, scale))
-    centred, spatial = x.reshape(gradient.shape) - mean, range(3, gradient.ndim)
+    centred, spatial = x.reshape(gradient.shape) - mean, [*range(3, gradient.ndim)]
     sums, products = gradient.sum(spatial, keepdim=True), (gradient * centred).sum(spatial, keepdim=True) * scale
     gain = _affine(scale, weight, None, shape)
     shift, slope = ((each * gain).mean(2, keepdim=True) for each in (sums, products))
