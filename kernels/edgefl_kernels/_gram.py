@@ -14,6 +14,7 @@ from edgefl_kernels._threads import in_parallel
 
 _TILE = 512  # columns centred at a time
 _LANES = 8
+_RUN = 32
 _LINE = 16  # float32 values in a cache line
 _STRIDE = _TILE + _LINE  # so that rows fall into different cache sets
 _MOST_PARTS = 8
@@ -38,19 +39,24 @@ def centred_gram(vectors: NDArray[np.float32]) -> NDArray[np.float64]:
 
 @helper
 def _centre(vectors: NDArray[np.float32], start: int, length: int, tile: NDArray[np.float32]) -> None:
-    count = len(vectors)
-    mean = np.zeros(length, np.float32)
+    """Copy `length` columns into `tile`, less their means, and zeros after them to fill the last lanes."""
+    count, width = vectors.shape
+    share, tail = np.float32(1 / count), length - length % _RUN
+    for i in range(0, tail, _RUN):
+        sums = repeat(np.float32(0), _RUN)
+        for row in range(count):
+            sums += load(vectors, row * width + start + i, _RUN)
+        means = sums * repeat(share, _RUN)
+        for row in range(count):
+            store(tile, row * _STRIDE + i, load(vectors, row * width + start + i, _RUN) - means)
+    for i in range(tail, length):
+        mean = np.float32(0)
+        for row in range(count):
+            mean += share * vectors[row, start + i]
+        for row in range(count):
+            tile[row, i] = vectors[row, start + i] - mean
     for row in range(count):
-        values = vectors[row, start : start + length]
-        for i in range(length):
-            mean[i] += values[i]
-    for i in range(length):
-        mean[i] /= np.float32(count)
-    for row in range(count):
-        values, centred = vectors[row, start : start + length], tile[row]
-        for i in range(length):
-            centred[i] = values[i] - mean[i]
-        centred[length:] = 0
+        store(tile, row * _STRIDE + length, repeat(np.float32(0), _LANES))
 
 
 @helper

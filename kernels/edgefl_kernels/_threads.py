@@ -14,18 +14,30 @@ import numba
 
 # Less arithmetic than this is done before another thread has woken up.
 _OPERATIONS_PER_THREAD = 1_000_000
+_PIECES_PER_THREAD = 4
 
 
 def in_parallel(work: Callable[[int, int], None], count: int, operations: int) -> None:
     """Call `work(start, stop)` on ranges that cover `count` independent items, which cost `operations` in all."""
     threads = max(1, min(_thread_limit(), count, operations // _OPERATIONS_PER_THREAD))
-    own, *others = pairwise(count * thread // threads for thread in range(threads + 1))
-    futures = [_pool().submit(work, *span) for span in others]
+    if threads == 1:
+        work(0, count)
+        return
+    # Threads take ranges as they come free, so a core that is busy elsewhere holds up little.
+    pieces = min(count, _PIECES_PER_THREAD * threads)
+    spans = iter(list(pairwise(count * piece // pieces for piece in range(pieces + 1))))
+
+    def drain() -> None:
+        for span in spans:
+            work(*span)
+
+    futures = [_pool().submit(drain) for _ in range(threads - 1)]
     try:
-        work(*own)
+        drain()
     finally:
-        wait(futures)  # the caller's buffers must outlive every thread that reads them
-    for future in futures:
+        started = [future for future in futures if not future.cancel()]
+        wait(started)  # the caller's buffers must outlive every thread that reads them
+    for future in started:
         future.result()
 
 

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numba
@@ -31,8 +32,11 @@ def test_results_are_the_same_bytes_for_any_number_of_threads_and_callers(monkey
 
 
 def test_error_in_another_thread_reaches_the_caller(monkeypatch):
+    both_working = threading.Barrier(2, timeout=60)
+
     def work(start, stop):
-        if start:
+        both_working.wait()
+        if threading.current_thread().name.startswith("edgefl-kernel"):
             raise MemoryError
 
     monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 2)
