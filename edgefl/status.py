@@ -64,7 +64,7 @@ def _render(status: Record, rows: int) -> RenderableType:
 
 def _device_table(devices: dict[str, Record], awaited: set[str], rows: int) -> list[RenderableType]:
     def calm(device: str) -> tuple[bool, bool, bool, str]:
-        return not devices[device]["rejected"], device not in awaited, not devices[device]["throttled"], device
+        return not devices[device].get("rejected"), device not in awaited, not devices[device].get("throttled"), device
 
     shown = sorted(sorted(devices, key=calm)[:rows])  # those in trouble, in an order that holds still
     table = text_table([_cells(device, devices[device], device in awaited) for device in shown], words=_WORDS)
@@ -73,16 +73,16 @@ def _device_table(devices: dict[str, Record], awaited: set[str], rows: int) -> l
 
 
 def _cells(device: str, seen: Record, awaited: bool) -> dict[str, str]:
-    states = {"awaited": awaited, "rejected": seen["rejected"], "throttled": seen["throttled"]}
+    states = {"awaited": awaited, "rejected": seen.get("rejected"), "throttled": seen.get("throttled")}
     return {
         "Device": device,
         "State": ", ".join(state for state, holds in states.items() if holds),
-        "Last seen": "never" if seen["last_seen"] is None else _ago(time.time() - seen["last_seen"]),
-        "Time": "-" if seen["seconds"] is None else duration(seen["seconds"]),
-        "Memory": "-" if seen["memory"] is None else decimal(seen["memory"]),
-        "Temperature": "-" if seen["temperature"] is None else f"{seen['temperature']:.0f} °C",
-        "Power": "" if seen["power"] is None else f"{seen['power']:.1f} W",
-        "Rejected because": seen["rejected"] or "",
+        "Last seen": "never" if seen.get("last_seen") is None else _ago(time.time() - seen["last_seen"]),
+        "Time": "-" if seen.get("seconds") is None else duration(seen["seconds"]),
+        "Memory": "-" if seen.get("memory") is None else decimal(seen["memory"]),
+        "Temperature": "-" if seen.get("temperature") is None else f"{seen['temperature']:.0f} °C",
+        "Power": "" if seen.get("power") is None else f"{seen['power']:.1f} W",
+        "Rejected because": seen.get("rejected") or "",
     }
 
 

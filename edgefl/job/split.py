@@ -11,10 +11,10 @@ class SplitTable(Table):
     """A kind reads only its own keys, so that `--set split.kind=...` works on any job."""
 
     kind: Literal["iid", "classes", "shards", "dirichlet", "emd", "regions", "mixed", "group", "files"] = "iid"
-    devices: int = Field(default=10, ge=1)
-    classes_per_device: int = Field(default=2, ge=1)
-    shards_per_device: int = Field(default=2, ge=1)
+    devices: int = Field(default=10, ge=1, strict=True)
+    classes_per_device: int = Field(default=2, ge=1, strict=True)
+    shards_per_device: int = Field(default=2, ge=1, strict=True)
     alpha: float = Field(default=0.5, gt=0)
     emd: float = Field(default=1.0, ge=0, le=2)
-    regions: int = Field(default=5, ge=1)
+    regions: int = Field(default=5, ge=1, strict=True)
     skew: Literal["iid", "dirichlet", "hard"] = "hard"

@@ -1,33 +1,38 @@
 """The skew of a job's split, or of a run's fleet."""
 
+import logging
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from edgefl.datasets import load_source
+from edgefl.job import Job
 from edgefl.runfiles import read_record
 from edgefl.skew.distances import Skew
 from edgefl.splits import split_samples
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.describe import channel_sums, label_counts, value_histograms
 
-if TYPE_CHECKING:
-    from edgefl.job import Job
+log = logging.getLogger("edgefl")
+
+_MOST_HISTOGRAMS = 1_000_000  # devices × channels: half a gigabyte
 
 
-def measure_skew(job: "Job") -> Skew:
+def measure_skew(job: Job) -> Skew:
     """Split the job's data as a simulation would, and measure how the devices' parts differ."""
     samples, _ = load_source(job.data, parts=job.split.kind == "files")
     split = split_samples(samples, job.split, job.seed)
     mean, square = channel_sums(samples) / len(samples)
     deviation = np.sqrt(np.maximum(square - mean**2, 0))
     deviation[deviation <= 1e-6 * np.abs(mean)] = 1  # a constant channel
+    with_values = len(split.devices) * len(mean) <= _MOST_HISTOGRAMS
+    if not with_values:
+        log.warning("Measuring labels only: devices × channels is above %s.", f"{_MOST_HISTOGRAMS:,}")
     devices = {
         device: {
             "samples": len(own),
             "label_counts": label_counts(samples.subset(own)),
-            "histograms": value_histograms(samples.subset(own), mean, deviation),
+            "histograms": value_histograms(samples.subset(own), mean, deviation) if with_values else None,
         }
         for device, own in split.devices.items()
     }
@@ -43,6 +48,6 @@ def read_skew(run: Path) -> Skew:
     skew = Skew.of(fleet)
     if not skew.labels and not skew.values:
         raise EdgeflError(
-            f"The devices of {run} shared no label counts or value histograms. Let them in the job (docs/privacy.md)."
+            f"The devices of {run} shared no label counts or value histograms. Set fleet.share_histograms = true."
         )
     return skew

@@ -2,22 +2,19 @@
 
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from edgefl.datasets import load_source
+from edgefl.job import Job
 from edgefl.plaintext import counted, listed
 from edgefl.splits.ids import TEST_NAME
 from edgefl.splits.split import split_samples
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import write_npz
 
-if TYPE_CHECKING:
-    from edgefl.job import Job
-
 log = logging.getLogger("edgefl")
 
 
-def write_split(job: "Job", out: Path) -> dict[str, Path]:
+def write_split(job: Job, out: Path) -> dict[str, Path]:
     """Write <id>.npz for each device, and test.npz if there is test data. Returns the devices' files by id."""
     out = Path(out)
     train, test = load_source(job.data, parts=job.split.kind == "files")

@@ -25,7 +25,7 @@ def row_of(device, text):
 def test_shows_the_round_whom_it_awaits_and_each_device(tmp_path):
     devices = {
         "pi-1": device_record(last_seen=time.time() - 600, memory=91_200_000, temperature=81.2, throttled=True),
-        "pi-2": device_record(last_seen=None, seconds=None),
+        "pi-2": {"last_seen": None},
         "pi-3": device_record(last_seen=time.time() - 7200, seconds=12.34, rejected="its update is not finite"),
     }
     text = shown(write_run(tmp_path, status=status_record(devices=devices, awaiting=["pi-2"])))

@@ -44,4 +44,4 @@ def test_same_devices_are_replaced_but_two_splits_never_mix(job_file, tmp_path):
 def test_the_jobs_own_data_is_never_overwritten(job_file, tmp_path):
     write_split(load_job(job_file), tmp_path / "out")
     with pytest.raises(EdgeflError, match="reads its data from"):
-        write_split(load_job(job_file, ["data.source=out/test.npz", "split.devices=3"]), tmp_path / "out")
+        write_split(load_job(job_file, ["data.test=out/test.npz"]), tmp_path / "out")
