@@ -86,8 +86,6 @@ class Graph:
         fixed = self.constant([0 if batched(size) else size for size in sizes])
         if not any(map(batched, sizes)):
             return fixed
-        if any(batched(size // BATCH) for size in sizes):
-            raise UnsupportedError("compares the samples of a batch with each other (is batch_first=True missing?)")
         batch = self.add("Shape", self._inputs[0], shape=[1], dtype=np.int64, end=1)
         multiples = self.constant([size // BATCH if batched(size) else 0 for size in sizes])
         return self.add("Add", self.add("Mul", batch, multiples, shape=fixed.shape), fixed, shape=fixed.shape)
@@ -142,7 +140,7 @@ class Graph:
 
 def _sample_bytes(value: Value) -> int:
     size = math.prod(value.shape)
-    return (size // BATCH) % BATCH * value.dtype.itemsize if batched(size) else 0
+    return size // BATCH * value.dtype.itemsize if batched(size) else 0
 
 
 def _declare(name: str, shape: Shape) -> onnx.ValueInfoProto:

@@ -57,6 +57,8 @@ class _Lowering:
 
     def run(self, call: Call) -> None:
         name, first = call.op.overloadpacket.__name__, leaves(Ref, call.result)[0]
+        if batched(math.prod(first.shape) // BATCH):
+            raise UnsupportedError("compares the samples of a batch with each other (is batch_first=True missing?)")
         if call.op is torch.ops.aten.bernoulli.p:
             values = self._mask(first, call.args[1])
         elif torch.Tag.nondeterministic_seeded in call.op.tags:

@@ -27,7 +27,8 @@ def plain_torch() -> Iterator[None]:
     try:
         with torch.random.fork_rng(devices=[]), torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):
             torch.default_generator.manual_seed(0)
-            yield
+            with torch.autograd._force_original_view_tracking(True):  # or writes to a view are replayed by strides
+                yield
     finally:
         torch.backends.mha.set_fastpath_enabled(fast_path)
         torch.backends.mkldnn.enabled = mkldnn

@@ -181,5 +181,8 @@ def any_batch(tapes: Mapping[int, Tape]) -> Tape:
         try:
             calls.append(Call(*merged(list(vars(one).values()), list(vars(other).values()))))
         except (ValueError, TypeError, KeyError):
-            raise refusal(one.layer, "works differently for each batch size (is batch_first=True missing?)") from None
+            reason = (
+                "changes from batch to batch, as when it reads a tensor's values in Python or lacks batch_first=True"
+            )
+            raise refusal(one.layer, reason) from None
     return Tape(merged(first.inputs, second.inputs), first.literals, calls, merged(first.outputs, second.outputs))

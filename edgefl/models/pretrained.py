@@ -50,9 +50,10 @@ def load_weights(module: nn.Module, path: Path) -> None:
 def freeze_others(module: nn.Module, patterns: Sequence[str]) -> None:
     """Train the layers and parameters that a pattern names, with all that is inside them, and freeze the rest."""
     parameters = dict(module.named_parameters(remove_duplicate=False))
+    names = [*parameters, *dict(module.named_buffers())]
     for pattern in patterns:
-        if not any(_matches(name, [pattern]) for name in parameters):
-            layers = dict.fromkeys(name.rpartition(".")[0] or name for name in parameters)
+        if not any(_matches(name, [pattern]) for name in names):
+            layers = dict.fromkeys(name.rpartition(".")[0] or name for name in names)
             raise EdgeflError(f'model.train: "{pattern}" names no layer with weights. There are: {", ".join(layers)}.')
     chosen = {id(parameter) for name, parameter in parameters.items() if _matches(name, patterns)}
     for parameter in parameters.values():

@@ -36,5 +36,6 @@ def decomposition(op: Any) -> Decomposition | None:
         return OURS.get(f"prims.{name}") or op.prim_impl
     if ours := OURS.get(name):
         return ours
-    # torch writes its simplest operators as "prims" that call them again.
-    return None if hasattr(torch.ops.prims, name) else decomposition_table.get(op)
+    # torch writes its simplest operators, and those that make a tensor from nothing, as "prims" that call them again.
+    simplest = hasattr(torch.ops.prims, name) or not any("Tensor" in str(each.type) for each in op._schema.arguments)
+    return None if simplest else decomposition_table.get(op)

@@ -24,6 +24,7 @@ _DIRECT = {
     "neg": "Neg",
     "reciprocal": "Reciprocal",
     "relu": "Relu",
+    "round": "Round",
     "sgn": "Sign",
     "sigmoid": "Sigmoid",
     "sign": "Sign",
