@@ -47,6 +47,10 @@ class Exchange:
     def awaited(self) -> list[str]:
         return list(self._errands)
 
+    @property
+    def settled(self) -> bool:
+        return not self._errands
+
     def expects(self, device: str, task_id: int) -> bool:
         return device in self._errands and self._errands[device].order.task.id == task_id
 

@@ -19,6 +19,19 @@ class Holdings:
     def __contains__(self, digest: bytes) -> bool:
         return digest in self.lasting or digest in self.current or digest in self.previous
 
+    def to_text(self) -> str:
+        """A compact form, for a simulation's checkpoint."""
+        sets = (
+            ",".join(sorted(digest.hex() for digest in held)) for held in (self.lasting, self.current, self.previous)
+        )
+        return ";".join([*sets, str(self.round)])
+
+    @classmethod
+    def from_text(cls, text: str) -> "Holdings":
+        *sets, round_ = text.split(";")
+        lasting, current, previous = ({bytes.fromhex(name) for name in held.split(",") if name} for held in sets)
+        return cls(lasting, current, previous, int(round_))
+
     def add(self, role: Role, digest: bytes) -> None:
         (self.lasting if role in _FOR_THE_RUN else self.current).add(digest)
 

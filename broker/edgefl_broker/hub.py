@@ -36,6 +36,7 @@ class Hub:
     def __init__(
         self, *, session: int, run: int, settings: str, spool: Spool, heartbeat: int, max_devices: int, max_chunk: int
     ) -> None:
+        self.session = session
         self.outbox: list[tuple[str, str, bytes]] = []  # device, kind, payload
         self.peers: dict[str, Peer] = {}
         self.traffic = Traffic()
@@ -45,6 +46,8 @@ class Hub:
         self._max_devices, self._max_chunk = max_devices, max_chunk
         self._connected_since = math.inf
         self._began = self._next_sweep = 0.0
+        self._expected: Mapping[str, Ability] = {}
+        self._unheard: set[str] = set()
         self._complained: set[str] = set()
 
     def present(self) -> dict[str, Hello]:
@@ -54,16 +57,18 @@ class Hub:
             for device, peer in self.peers.items()
             if not peer.lost
             and not peer.refusal
-            and peer.hello.session == self._welcome.session
+            and peer.hello.session == self.session
             and Presence.READY in peer.hello.presence
         }
 
-    def connected(self, now: float, expected: Mapping[str, Ability]) -> None:
-        """Call on the devices of an earlier session, rather than wait for their heartbeats."""
+    def expect(self, devices: Mapping[str, Ability]) -> None:
+        """Name the devices of an earlier session, to be called on rather than waited for."""
+        self._expected, self._unheard = devices, set(devices)
+
+    def connected(self, now: float) -> None:
         self._connected_since = now
-        for device, abilities in expected.items():
-            if device not in self.peers:
-                self._greet(device, self._welcome, Hello(abilities=abilities))
+        for device in self._unheard:
+            self._greet(device, self._welcome, Hello(abilities=self._expected[device]))
 
     def disconnected(self) -> None:
         """Devices are not to blame for silence while our own link is down."""
@@ -88,13 +93,16 @@ class Hub:
             self.exchange.close()
             self.exchange = None
 
-    def announce(self, status: Status, reason: str = "") -> int:
-        """Tell the devices that the run is over. Returns how many of those present have yet to confirm."""
+    def announce(self, status: Status, reason: str) -> None:
+        """Tell the devices that have yet to confirm it, and any that come later, that the run is over."""
         self._welcome = replace(self._welcome, status=status, text=reason)
         unaware = [device for device, peer in self.peers.items() if not peer.knows_end and not peer.refusal]
-        for device in unaware:
+        for device in [*unaware, *self._unheard]:
             self._greet(device, self._welcome)
-        return sum(not self.peers[device].lost for device in unaware)
+
+    @property
+    def all_told(self) -> bool:
+        return not self._unheard and all(peer.knows_end or peer.refusal or peer.lost for peer in self.peers.values())
 
     def receive(self, device: str, kind: str, payload: bytes, now: float) -> None:
         if not is_name(device):
@@ -106,7 +114,10 @@ class Hub:
             return
         if isinstance(message, Hello):
             self.traffic.heartbeat += len(payload)
+            self._unheard.discard(device)
             self._on_hello(device, message, now)
+        elif message == Ack(0):
+            self._unheard.discard(device)
         if (peer := self.peers.get(device)) is None:
             return
         peer.last_seen, peer.lost = now, False

@@ -1,7 +1,7 @@
 """What a coordinator hands to whatever carries its tasks, and what it gets back."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 
 from edgefl_broker.tasks import Task
 
@@ -24,3 +24,12 @@ class Traffic:
     down: int = 0
     resent: int = 0
     heartbeat: int = 0
+
+    def __add__(self, other: "Traffic") -> "Traffic":
+        return Traffic(*(ours + theirs for ours, theirs in zip(astuple(self), astuple(other), strict=True)))
+
+    def take(self) -> "Traffic":
+        """The counts so far. This one starts again from zero."""
+        taken = replace(self)
+        self.up = self.down = self.resent = self.heartbeat = 0
+        return taken

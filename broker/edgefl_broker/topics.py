@@ -18,7 +18,8 @@ def checked_name(text: str, what: str) -> str:
     """The text, if it is safe as a topic level and a file name."""
     if not is_name(text):
         raise EdgeflError(
-            f"{text!r} cannot be {what}. Use up to 64 letters, digits, '_', '.' and '-', starting with a letter or digit."
+            f"{text!r} cannot be {what}. Use up to 64 letters, digits, '_', '.' and '-', "
+            "starting with a letter or digit."
         )
     return text
 
