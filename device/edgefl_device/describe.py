@@ -1,0 +1,61 @@
+"""The describe task: what a device says about its data."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgefl_broker.replies import HISTOGRAM_BINS, HISTOGRAM_REACH, Remark, Reply, Section
+from edgefl_broker.tasks import Option, Role, Task
+from edgefl_broker.wire import pack_names
+from edgefl_device.data import Samples
+from edgefl_device.payloads import Floats, to_array, to_bytes
+
+_VALUES_AT_ONCE = 1 << 17
+
+
+def describe(task: Task, blobs: Mapping[Role, bytes], samples: Samples) -> Reply:
+    sections = {Section.SHAPE: to_bytes(samples.shape, "<u4")}
+    if Role.CLASSES not in blobs:
+        sections |= {Section.CLASSES: pack_names(samples.classes), Section.COLUMNS: pack_names(samples.columns)}
+    if Option.LABEL_COUNTS in task.options:
+        sections[Section.LABEL_COUNTS] = to_bytes(label_counts(samples), "<u4")
+    if Option.CHANNEL_SUMS in task.options:
+        sections[Section.CHANNEL_SUMS] = to_bytes(channel_sums(samples), "<f8")
+    if Role.HISTOGRAM_SCALE in blobs:
+        mean, deviation = to_array(blobs[Role.HISTOGRAM_SCALE], (2, samples.shape[0]))
+        sections[Section.HISTOGRAMS] = to_bytes(value_histograms(samples, mean, deviation), "<u4")
+    remarks = Remark.PIXELS if samples.values.dtype == np.uint8 else Remark(0)
+    return Reply(remarks=remarks, samples=len(samples), sections=sections)
+
+
+def label_counts(samples: Samples) -> NDArray[np.intp]:
+    return np.bincount(samples.labels, minlength=len(samples.classes))
+
+
+def channel_sums(samples: Samples) -> NDArray[np.float64]:
+    """[2, channels]: the sums, over samples, of a sample's mean value and of its mean square."""
+    sums = np.zeros((2, samples.shape[0]))
+    for values in _by_channel(samples):
+        sums[0] += values.mean(axis=2).sum(axis=0)
+        sums[1] += np.square(values).mean(axis=2).sum(axis=0)
+    return sums
+
+
+def value_histograms(samples: Samples, mean: Floats, deviation: Floats) -> NDArray[np.intp]:
+    """[channels, bins]: counts of the normalised values. The end bins take all that lies beyond them."""
+    channels = samples.shape[0]
+    counts = np.zeros(channels * HISTOGRAM_BINS, dtype=np.intp)
+    first_bins = np.arange(channels)[:, None] * HISTOGRAM_BINS
+    for values in _by_channel(samples):
+        position = ((values - mean[:, None]) / deviation[:, None] + HISTOGRAM_REACH) / (2 * HISTOGRAM_REACH)
+        bins = np.clip(position * HISTOGRAM_BINS, 0, HISTOGRAM_BINS - 1).astype(np.intp)
+        counts += np.bincount((bins + first_bins).ravel(), minlength=len(counts))
+    return counts.reshape(channels, HISTOGRAM_BINS)
+
+
+def _by_channel(samples: Samples) -> Iterator[NDArray[np.float64]]:
+    step = max(1, _VALUES_AT_ONCE // int(np.prod(samples.shape)))
+    for start in range(0, len(samples), step):
+        batch = samples.batch(slice(start, start + step))
+        yield batch.reshape(len(batch), samples.shape[0], -1).astype(np.float64)

@@ -1,0 +1,72 @@
+"""A device's own data, fitted to the fleet's classes and columns."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from edgefl_broker.errors import EdgeflError, ProtocolError
+from edgefl_device.data import ReaderSettings, Samples, hold_out, relabel, reorder_columns
+from edgefl_device.payloads import Floats
+
+
+@dataclass(frozen=True)
+class Parts:
+    train: Samples
+    validation: Samples
+    strays: dict[str, int]  # samples left out because the fleet does not know their class
+
+
+class LocalData:
+    """`key` names these samples in caches: other samples need another."""
+
+    def __init__(self, samples: Samples, settings: ReaderSettings, key: Hashable) -> None:
+        self.samples, self.key = samples, key
+        self._settings = settings
+        self._fitted: tuple[tuple[tuple[str, ...], tuple[str, ...]], Parts] | None = None
+
+    def parts(self, classes: tuple[str, ...], columns: tuple[str, ...]) -> Parts:
+        if self._fitted is None or self._fitted[0] != (classes, columns):
+            known, strays = fit(self.samples, classes, columns)
+            if not len(known):
+                raise EdgeflError(f"none of its classes ({', '.join(list(strays)[:10])}) is one of the fleet's")
+            train, validation = hold_out(known, self._settings.validation, self._settings.seed)
+            self._fitted = (classes, columns), Parts(train, validation, strays)
+        return self._fitted[1]
+
+
+def fit(samples: Samples, classes: tuple[str, ...], columns: tuple[str, ...]) -> tuple[Samples, dict[str, int]]:
+    """The samples in the fleet's class and column order, and how many of other classes were left out."""
+    return relabel(reorder_columns(samples, columns), classes)
+
+
+def pack_shared(samples: Samples) -> bytes:
+    """A SHARED_SAMPLES blob. Bytes stay bytes; other values travel as float32."""
+    everything = slice(None)
+    x = samples.stored(everything) if samples.values.dtype == np.uint8 else samples.batch(everything)
+    return safetensors.numpy.save({"x": np.ascontiguousarray(x), "y": samples.labels.astype(np.uint32)})
+
+
+class WithShared:
+    """A device's samples followed by those that the coordinator shared with it."""
+
+    def __init__(self, own: Samples, blob: bytes) -> None:
+        try:
+            arrays = safetensors.numpy.load(blob)
+            x, y = arrays["x"], arrays["y"].astype(np.intp)
+        except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+            raise ProtocolError(f"the shared samples cannot be read: {error}") from error
+        if y.ndim != 1 or x.shape != (len(y), *own.shape) or not np.all((y >= 0) & (y < len(own.classes))):
+            raise ProtocolError("the shared samples have another shape, or other classes, than this device's")
+        self._own, self._x = own, x
+        self.labels: NDArray[np.intp] = np.concatenate([own.labels, y])
+
+    def batch(self, positions: NDArray[np.intp]) -> Floats:
+        own = positions < len(self._own)
+        batch = np.empty((len(positions), *self._own.shape), dtype=np.float32)
+        batch[own] = self._own.stored(positions[own])
+        batch[~own] = self._x[positions[~own] - len(self._own)]
+        return batch
