@@ -1,0 +1,6 @@
+"""The job file. docs/job.md lists its keys."""
+
+from edgefl.job.job import Job
+from edgefl.job.loading import JobSource, load_job
+
+__all__ = ["Job", "JobSource", "load_job"]

@@ -1,0 +1,104 @@
+"""Reading a job file and `--set`, with errors that name the key."""
+
+import copy
+import difflib
+import os
+import tomllib
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from edgefl.job.job import Job, ListedModel
+from edgefl_broker.errors import EdgeflError
+
+JobSource = str | os.PathLike[str] | Mapping[str, Any]
+
+_MAX_BYTES = 1_000_000
+
+
+def load_job(source: JobSource | Job, overrides: Sequence[str] = ()) -> Job:
+    """A job from a TOML file, or from a mapping of the same shape, with each "table.key=value" applied."""
+    if isinstance(source, Job):
+        keys, folder, where = source.model_dump(exclude_unset=True), source.folder, "The job"
+    elif isinstance(source, Mapping):
+        keys, folder, where = copy.deepcopy(dict(source)), Path.cwd(), "The job"
+    else:
+        keys, folder, where = _read(Path(source)), Path(source).absolute().parent, str(source)
+    for override in [overrides] if isinstance(overrides, str) else overrides:
+        _override(keys, override)
+    if "folder" in keys:
+        raise EdgeflError(f"{where}: folder is not a key. Paths are relative to the job file.")
+    try:
+        return Job.model_validate(keys | {"folder": folder}, context={"folder": folder})
+    except ValidationError as error:
+        raise EdgeflError(f"{where}: {_explain(error.errors()[0])}") from error
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """The cure for a misspelt name."""
+    choices = list(choices)
+    close = difflib.get_close_matches(word.strip().lower(), choices, n=1)
+    return f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(choices)}."
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > _MAX_BYTES:
+            raise EdgeflError(f"{path} is over {_MAX_BYTES:,} bytes, too large for a job file. Name the job.toml.")
+        keys = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise EdgeflError(
+            f"Cannot read the job file {path}: {error.strerror}. `edgefl init DIR` writes one."
+        ) from error
+    except UnicodeDecodeError as error:
+        raise EdgeflError(f"{path} is not UTF-8 text, as TOML must be. Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise EdgeflError(f"{path} is not valid TOML: {error}.") from error
+    if not keys:
+        raise EdgeflError(f"{path} holds no keys. `edgefl init DIR` writes a job file to start from.")
+    return keys
+
+
+def _override(keys: dict[str, Any], override: str) -> None:
+    name, equals, text = (part.strip() for part in override.partition("="))
+    if not equals or not name:
+        raise EdgeflError(f"--set {override}: write it as table.key=value, such as training.epochs=2.")
+    *tables, key = name.split(".")
+    for table in tables:
+        keys = keys.setdefault(table, {})
+        if not isinstance(keys, dict):
+            raise EdgeflError(f"--set {override}: {table} is a value, not a table.")
+    try:
+        keys[key] = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        keys[key] = text  # the shell has taken its quotes
+
+
+def _explain(error: ErrorDetails) -> str:
+    path = [part for part in error["loc"] if isinstance(part, str)]
+    if error["type"] == "extra_forbidden":
+        return f"{'.'.join(path)} is not a key. {_suggest(path)}"
+    key = ".".join(path[: 3 if path[:1] == ["models"] else 2])
+    message = error["msg"].removeprefix("Value error, ").rstrip(".")
+    if error["type"] == "value_error":
+        return f"{key}: {message}." if key else f"{message}."
+    for python, toml in (("tuple", "list"), ("dictionary", "table")):
+        message = message.replace(f"valid {python}", toml).partition(" or instance of")[0]
+    return f"{key} is {error['input']!r}. {message.replace('Input should', 'It should')}."
+
+
+def _suggest(path: list[str]) -> str:
+    tables = {
+        name: field.annotation
+        for name, field in Job.model_fields.items()
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel)
+    }
+    top = [name for name in Job.model_fields if name != "folder"]
+    if path[-1] in top:
+        return f"Move {path[-1]} above the first table."
+    if homes := [name for name, table in tables.items() if path[-1] in table.model_fields]:
+        return f"It belongs under [{homes[0]}]."
+    return nearest(path[-1], tables.get(path[0], ListedModel).model_fields if len(path) > 1 else top)
