@@ -1,0 +1,101 @@
+"""The describe task: first what a device holds, then figures about it in the fleet's terms."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgefl.fleet import results
+from edgefl.fleet.packing import Packer
+from edgefl.fleet.requests import Blobs, Request, flags, optional
+from edgefl.fleet.schema import Schema
+from edgefl_broker.errors import ProtocolError
+from edgefl_broker.limits import MAX_CLASSES, MAX_SAMPLE_VALUES
+from edgefl_broker.recipe import Recipe
+from edgefl_broker.replies import HISTOGRAM_BINS, Remark, Reply, Section
+from edgefl_broker.tasks import Kind, Task
+from edgefl_broker.wire import unpack_names
+from edgefl_device.payloads import Floats
+
+_MAX_AXES = 4
+_MAX_NAME = 200
+
+
+@dataclass(frozen=True)
+class Introduction:
+    device: str
+    shape: tuple[int, ...]
+    classes: tuple[str, ...]
+    columns: tuple[str, ...]
+    pixels: bool
+
+
+class Introduce(Request[Introduction]):
+    def pack(self, packer: Packer, recipe: Recipe) -> tuple[Task, Blobs]:
+        return Task(kind=Kind.DESCRIBE), {}
+
+    def read(self, device: str, reply: Reply) -> Introduction:
+        classes = unpack_names(results.section(reply, Section.CLASSES))
+        columns = unpack_names(reply.sections.get(Section.COLUMNS, b""))
+        if len(classes) > MAX_CLASSES:
+            raise ProtocolError(f"it has {len(classes):,} classes; the limit is {MAX_CLASSES:,}. Check data.label")
+        if not all(name.strip() and len(name) <= _MAX_NAME for name in classes + columns):
+            raise ProtocolError(f"one of its class or column names is empty, or over {_MAX_NAME} characters")
+        return Introduction(device, _shape(reply), classes, columns, Remark.PIXELS in reply.remarks)
+
+    @property
+    def reply_bytes(self) -> int:
+        return 1 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class Description:
+    device: str
+    samples: int
+    label_counts: NDArray[np.int64] | None
+    sums: NDArray[np.float64] | None
+    histograms: NDArray[np.int64] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Describe(Request[Description]):
+    """Report the size of the training part and, of the rest, only what is asked for."""
+
+    schema: Schema
+    _: KW_ONLY
+    label_counts: bool = False
+    sums: bool = False
+    histogram_scale: Floats | None = None  # [2, channels]: mean and deviation
+
+    def pack(self, packer: Packer, recipe: Recipe) -> tuple[Task, Blobs]:
+        task = Task(kind=Kind.DESCRIBE, options=flags(label_counts=self.label_counts, channel_sums=self.sums))
+        return task, packer.schema(self.schema) | optional(packer, histogram_scale=self.histogram_scale)
+
+    def read(self, device: str, reply: Reply) -> Description:
+        if (shape := _shape(reply)) != self.schema.shape:
+            raise ProtocolError(f"its samples have the shape {shape}, and the fleet's {self.schema.shape}")
+
+        def wanted(asked: bool, tag: Section, size: tuple[int, ...], dtype: str) -> NDArray[Any] | None:
+            return results.array(reply, tag, size, dtype) if asked else None
+
+        return Description(
+            device,
+            reply.samples,
+            results.label_counts(reply, len(self.schema.classes)) if self.label_counts else None,
+            wanted(self.sums, Section.CHANNEL_SUMS, (2, shape[0]), "<f8"),
+            wanted(self.histogram_scale is not None, Section.HISTOGRAMS, (shape[0], HISTOGRAM_BINS), "<u4"),
+        )
+
+    @property
+    def reply_bytes(self) -> int:
+        return 4 * len(self.schema.classes) + self.schema.shape[0] * (16 + 4 * HISTOGRAM_BINS)
+
+
+def _shape(reply: Reply) -> tuple[int, ...]:
+    axes = len(results.section(reply, Section.SHAPE)) // 4
+    shape: tuple[int, ...] = tuple(results.array(reply, Section.SHAPE, (axes,), "<u4")[: _MAX_AXES + 1].tolist())
+    if not 0 < axes <= _MAX_AXES or not 0 < math.prod(shape) <= MAX_SAMPLE_VALUES:
+        raise ProtocolError(f"its samples have the shape {shape}; 1 to {MAX_SAMPLE_VALUES:,} values are allowed")
+    return shape

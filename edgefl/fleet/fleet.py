@@ -1,0 +1,100 @@
+"""The fleet, as a strategy sees it."""
+
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgefl.fleet.carrier import Carrier
+from edgefl.fleet.catalogue import Catalogue
+from edgefl.fleet.descriptions import Describe
+from edgefl.fleet.dispatch import Dispatcher
+from edgefl.fleet.model import Model
+from edgefl.fleet.requests import Request, Result
+from edgefl.fleet.schema import Schema
+from edgefl.job import Job
+from edgefl_device.data import Samples
+
+
+@dataclass(frozen=True)
+class Member:
+    abilities: int
+    architecture: str
+
+
+class TooFewRepliesError(Exception):
+    """The round cannot count, and is to be repeated."""
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """Strategies may use `round`, `size`, `classes`, `devices` and the methods. The rest is internal."""
+
+    job: Job
+    schema: Schema
+    catalogue: Catalogue
+    members: dict[str, Member]
+    shared: Samples | None
+    _carrier: Carrier
+    _dispatcher: Dispatcher
+
+    @property
+    def round(self) -> int:
+        """The round in progress, from 1; 0 while the strategy starts."""
+        return self._dispatcher.round
+
+    @property
+    def size(self) -> int:
+        """How many devices have ever joined."""
+        return len(self.members)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.schema.classes
+
+    @property
+    def devices(self) -> list[str]:
+        """The devices that can take a task now, in order."""
+        return sorted(self.members.keys() & self._carrier.present().keys())
+
+    def sample(self) -> list[str]:
+        """This round's share of the devices."""
+        devices, table = self.devices, self.job.fleet
+        count = max(round(table.fraction * len(devices)), table.min_updates)
+        return [
+            devices[index] for index in np.sort(self.random("sample", self.round).permutation(len(devices))[:count])
+        ]
+
+    def random(self, *keys: str | int) -> np.random.Generator:
+        """A generator that depends on the job's seed and these keys alone, so that a resumed run repeats it."""
+        return np.random.default_rng([self.job.seed, *(zlib.crc32(str(key).encode()) for key in keys)])
+
+    def new_model(self, variant: int = 0) -> Model:
+        """The job's model at its starting weights. Each variant starts from other random ones."""
+        return self.catalogue.model(variant=variant)
+
+    def run(self, tasks: Mapping[str, Request[Result]]) -> Iterator[Result]:
+        """Give each device its task, and yield the checked results as they arrive, until the deadline.
+
+        Use the iterator up before the next call. If no device answers, or fewer than fleet.min_updates answer a
+        training task, the whole round is repeated from the state before it.
+        """
+        count = 0
+        for result in self._dispatcher.run(tasks):
+            count += 1
+            yield result
+        trained = bool(tasks) and self._dispatcher.receipts[-1].trained
+        if count < (min(self.job.fleet.min_updates, len(tasks)) if trained else 1):
+            raise TooFewRepliesError(f"{count} of {len(tasks)} devices sent a usable reply")
+
+    def ask(self, tasks: Mapping[str, Request[Result]]) -> Iterator[Result]:
+        """`run`, for answers that the round can do without."""
+        return self._dispatcher.run(tasks)
+
+    def label_counts(self, devices: list[str]) -> dict[str, NDArray[np.int64]]:
+        """How many samples of each class those devices hold, as far as they answer."""
+        request = Describe(self.schema, label_counts=True)
+        found = {answer.device: answer.label_counts for answer in self.ask(dict.fromkeys(devices, request))}
+        return {device: counts for device, counts in sorted(found.items()) if counts is not None}

@@ -1,0 +1,39 @@
+"""A model on the coordinator: a compiled program and its numbers."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgefl_device.payloads import Floats
+from edgefl_device.program import Program, Values
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    """What the updates of a round come to."""
+
+    weights: NDArray[Any]  # to add to the model's
+    buffers: Floats  # to replace the model's: running statistics never pass through an optimiser
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Never changed in place. Models that evolve apart need different names."""
+
+    name: str
+    program: Program
+    values: Values
+
+    @property
+    def weights(self) -> Floats:
+        """All trainable weights, as one vector."""
+        return self.values.weights
+
+    def with_weights(self, weights: NDArray[Any]) -> Self:
+        return replace(self, values=replace(self.values, weights=weights.astype(np.float32)))
+
+    def moved_by(self, change: Change) -> Self:
+        weights = (self.weights + change.weights).astype(np.float32)
+        return replace(self, values=replace(self.values, weights=weights, buffers=change.buffers))

@@ -1,0 +1,126 @@
+"""The carrier for real devices. A thread runs the protocol, so devices are answered while the coordinator computes."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from edgefl.fleet.carrier import Carrier, Glance
+from edgefl_broker.hub import Hub
+from edgefl_broker.link import Connected, Event, Link, Received
+from edgefl_broker.messages import Hello, Status
+from edgefl_broker.orders import Order, Traffic
+from edgefl_broker.topics import device_and_kind, topic
+
+log = logging.getLogger("edgefl")
+
+_POLL = 0.02
+_REPEAT_SECONDS = 0.5
+
+
+class MqttCarrier(Carrier):
+    """Call `close` before closing the link."""
+
+    live = True
+
+    def __init__(self, link: Link, hub: Hub, job: str) -> None:
+        self.session = hub.session
+        self.memory: dict[str, Any] = {}
+        self._link, self._hub, self._job = link, hub, job
+        self._changed = threading.Condition()  # guards the hub
+        self._failure: Exception | None = None
+        self._closed = False
+        self._thread = threading.Thread(target=self._run, name="edgefl hub", daemon=True)
+        self._thread.start()
+
+    def present(self) -> dict[str, Hello]:
+        with self._changed:
+            self._check()
+            return self._hub.present()
+
+    def exchange(self, orders: Iterable[Order], count: int, seconds: float) -> Iterator[tuple[str, bytes | str]]:
+        orders = list(orders)
+        deadline = time.monotonic() + seconds
+        with self._changed:
+            exchange = self._hub.begin(orders, time.monotonic(), deadline)
+        self._link.wake()
+        try:
+            while True:
+                with self._changed:
+                    self._changed.wait_for(
+                        lambda: exchange.arrivals or exchange.settled or self._failure, deadline - time.monotonic()
+                    )
+                    self._check()
+                    if time.monotonic() >= deadline:
+                        self._hub.end_exchange()
+                    if not exchange.arrivals:
+                        return
+                    device, arrival = exchange.arrivals.popleft()
+                yield device, arrival if isinstance(arrival, str) else arrival.read(0, arrival.length)
+        finally:
+            with self._changed:
+                self._hub.end_exchange()
+
+    def refuse(self, device: str, reason: str) -> None:
+        log.warning("Refused %s: %s", device, reason)
+        with self._changed:
+            self._hub.refuse(device, reason)
+
+    def take_traffic(self) -> Traffic:
+        with self._changed:
+            return self._hub.traffic.take()
+
+    def glance(self) -> Glance:
+        with self._changed:
+            hub, clock = self._hub, time.time() - time.monotonic()
+            elsewhere = sum(peer.hello.session not in (0, self.session) for peer in hub.peers.values())
+            loyal = f"{elsewhere} follow another coordinator under the same job name" if elsewhere else ""
+            return Glance(
+                hub.exchange.awaited if hub.exchange else [],
+                {device: peer.last_seen + clock for device, peer in hub.peers.items()},
+                {device: peer.refusal for device, peer in hub.peers.items() if peer.refusal},
+                self._link.problem or loyal,
+            )
+
+    def close(self, status: Status, reason: str, seconds: float) -> None:
+        """Tell the devices how the run ended, and wait that long at most for them to confirm."""
+        end = time.monotonic() + seconds
+        while not self._failure and time.monotonic() < end:
+            with self._changed:
+                self._hub.end_exchange()
+                self._hub.announce(status, reason)
+                if self._changed.wait_for(lambda: self._hub.all_told, _REPEAT_SECONDS):
+                    break
+        self._closed = True
+        self._link.wake()
+        self._thread.join()
+
+    def _check(self) -> None:
+        if self._failure:
+            raise self._failure
+
+    def _run(self) -> None:
+        try:
+            while not self._closed:
+                self._turn(self._link.poll(_POLL))
+        except Exception as error:  # handed to the main thread, so that it never waits on a dead one
+            with self._changed:
+                self._failure = error
+                self._changed.notify_all()
+
+    def _turn(self, events: list[Event]) -> None:
+        hub = self._hub
+        with self._changed:
+            for event in events:
+                if isinstance(event, Received):
+                    hub.receive(*device_and_kind(event.topic), event.payload, time.monotonic())
+                elif isinstance(event, Connected):
+                    hub.connected(time.monotonic())
+                else:
+                    hub.disconnected()
+            hub.tick(time.monotonic())
+            outbox, hub.outbox = hub.outbox, []
+            self._changed.notify_all()
+        for device, kind, payload in outbox:
+            self._link.publish(topic(self._job, "down", device, kind), payload)

@@ -1,0 +1,216 @@
+"""The tasks that a strategy can give. Each knows its wire form, and how to check its reply."""
+
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import ClassVar, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgefl.fleet import results
+from edgefl.fleet.model import Model
+from edgefl.fleet.packing import Blob, Packer, lineage
+from edgefl.fleet.results import Evaluation, Statistics, Update
+from edgefl_broker.errors import ProtocolError
+from edgefl_broker.recipe import Recipe
+from edgefl_broker.replies import Reply, Section
+from edgefl_broker.tasks import Kind, Option, Role, Selector, Task
+from edgefl_device.data import Samples
+from edgefl_device.local import pack_shared
+from edgefl_device.payloads import Floats
+from edgefl_device.program import Program
+
+Result = TypeVar("Result")
+Blobs = dict[Role, Blob]
+
+
+class Request(ABC, Generic[Result]):
+    NEEDS_SAMPLES: ClassVar[bool] = True
+
+    @abstractmethod
+    def pack(self, packer: Packer, recipe: Recipe) -> tuple[Task, Blobs]: ...
+
+    @abstractmethod
+    def read(self, device: str, reply: Reply) -> Result:
+        """Raises ProtocolError with the reason to reject the reply."""
+
+    @property
+    @abstractmethod
+    def reply_bytes(self) -> int:
+        """The most that the arrays of an honest reply can take."""
+
+
+def flags(**wanted: bool) -> Option:
+    return Option(sum(Option[name.upper()] for name, on in wanted.items() if on))
+
+
+def optional(packer: Packer, **arrays: NDArray[np.generic] | None) -> Blobs:
+    return {Role[name.upper()]: packer.blob(array) for name, array in arrays.items() if array is not None}
+
+
+def _statistics_bytes(program: Program) -> int:
+    return 4 * program.classes * (program.feature_width + 2)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Send only some of the local steps."""
+
+    selector: Selector
+    keep: float
+    memory: int
+
+
+@dataclass(frozen=True, eq=False)
+class Train(Request[Update]):
+    """Train the model on the device's data, with the job's [training] settings, and send the change."""
+
+    model: Model
+    _: KW_ONLY
+    proximal: float = 0.0
+    control: Floats | None = None  # SCAFFOLD's c: the device corrects each gradient by c − c_i
+    selection: Selection | None = None
+    shared: Callable[[], Samples] | None = None  # more samples to train on; they travel once
+    steps: int | None = None  # in place of the job's epochs
+    learning_rate: float | None = None
+
+    def pack(self, packer: Packer, recipe: Recipe) -> tuple[Task, Blobs]:
+        recipe = replace(recipe, proximal=self.proximal)
+        if self.steps is not None:
+            recipe = replace(recipe, epochs=self.steps, max_steps=self.steps)
+        if self.learning_rate is not None:
+            recipe = replace(recipe, learning_rate=self.learning_rate)
+        if self.model.program.cached_features:
+            recipe = replace(recipe, crop=0, flip=False)
+        task = Task(kind=Kind.TRAIN, recipe=recipe, lineage=zlib.crc32(lineage(self.model).encode()))
+        if chosen := self.selection:
+            task = replace(task, selector=chosen.selector, keep=chosen.keep, herding_kib=chosen.memory // 1024)
+        blobs = packer.model(self.model) | optional(packer, control=self.control)
+        if (shared := self.shared) is not None:
+            blobs[Role.SHARED_SAMPLES] = Blob.made_by(lambda: pack_shared(shared()))
+        return task, blobs
+
+    def read(self, device: str, reply: Reply) -> Update:
+        program = self.model.program
+        if not reply.steps:
+            raise ProtocolError("it claims to have taken no steps")
+        change = results.packed(reply, Section.UPDATE, program.weight_count)
+        control = None if self.control is None else results.packed(reply, Section.CONTROL_CHANGE, program.weight_count)
+        return Update(device, reply.samples, reply.steps, reply.loss, change, results.buffers(reply, program), control)
+
+    @property
+    def reply_bytes(self) -> int:
+        program = self.model.program
+        return 4 * program.weight_count * (1 if self.control is None else 2) + 4 * program.buffer_count
+
+
+@dataclass(frozen=True, eq=False)
+class TrainPersonal(Request[Statistics | None]):
+    """Train the device's own model, which starts as `model` and never leaves it.
+
+    With prototypes (a row of NaN where a class has none), features are pulled toward them, and the reply is each
+    class's mean feature.
+    """
+
+    model: Model
+    _: KW_ONLY
+    prototypes: Floats | None = None
+    prototype_weight: float = 0.0
+
+    def pack(self, packer: Packer, recipe: Recipe) -> tuple[Task, Blobs]:
+        options = flags(personal=True, class_means=self.prototypes is not None)
+        task = Task(kind=Kind.TRAIN, options=options, recipe=replace(recipe, prototype_weight=self.prototype_weight))
+        return task, packer.model(self.model) | optional(packer, prototypes=self.prototypes)
+
+    def read(self, device: str, reply: Reply) -> Statistics | None:
+        if self.prototypes is None:
+            return None
+        return results.statistics(device, reply, self.model.program, counts=False, scatter=False)
+
+    @property
+    def reply_bytes(self) -> int:
+        return _statistics_bytes(self.model.program)
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluate(Request[Evaluation]):
+    """Score a model on the device's validation part, or on its training part."""
+
+    NEEDS_SAMPLES = False
+
+    model: Model
+    _: KW_ONLY
+    on_training_part: bool = False
+    personal: bool = False
+    prototypes: Floats | None = None
+    by_class: bool = False
+
+    def pack(self, packer: Packer, recipe: Recipe) -> tuple[Task, Blobs]:
+        options = flags(on_training_part=self.on_training_part, personal=self.personal, label_counts=self.by_class)
+        blobs = packer.model(self.model) | optional(packer, prototypes=self.prototypes)
+        return Task(kind=Kind.EVALUATE, options=options), blobs
+
+    def read(self, device: str, reply: Reply) -> Evaluation:
+        classes = self.model.program.classes
+        seen = results.label_counts(reply, classes) if self.by_class else np.array([reply.samples])
+        correct = results.array(reply, Section.CORRECT, seen.shape, "<u4")
+        if (correct > seen).any():
+            raise ProtocolError("it claims more correct answers than samples")
+        by_class = (seen, correct) if self.by_class else (None, None)
+        return Evaluation(device, reply.samples, int(correct.sum()), reply.loss, *by_class)
+
+    @property
+    def reply_bytes(self) -> int:
+        return 8 * self.model.program.classes
+
+
+@dataclass(frozen=True, eq=False)
+class ClassStatistics(Request[Statistics]):
+    """Report each class's sample count and mean feature and, if asked, the features' scatter."""
+
+    model: Model
+    _: KW_ONLY
+    scatter: bool = False
+
+    def pack(self, packer: Packer, recipe: Recipe) -> tuple[Task, Blobs]:
+        options = flags(label_counts=True, feature_scatter=self.scatter)
+        return Task(kind=Kind.CLASS_STATISTICS, options=options), packer.model(self.model)
+
+    def read(self, device: str, reply: Reply) -> Statistics:
+        return results.statistics(device, reply, self.model.program, counts=True, scatter=self.scatter)
+
+    @property
+    def reply_bytes(self) -> int:
+        width = self.model.program.feature_width
+        return _statistics_bytes(self.model.program) + 2 * width * (width + 1) * self.scatter
+
+
+@dataclass(frozen=True, eq=False)
+class KeepModel(Request[str]):
+    """Keep the final model: as an ONNX file if one is given, else as weights for the firmware's own program."""
+
+    NEEDS_SAMPLES = False
+
+    model: Model
+    _: KW_ONLY
+    file: bytes | None
+    layout: NDArray[np.uint32] | None  # where a device writes its own weights into the file
+    prototypes: Floats | None
+
+    def pack(self, packer: Packer, recipe: Recipe) -> tuple[Task, Blobs]:
+        task = Task(kind=Kind.KEEP_MODEL, options=flags(personal=self.layout is not None))
+        if self.file is None:
+            return task, packer.model(self.model) | optional(packer, prototypes=self.prototypes)
+        blobs = {Role.MODEL_FILE: packer.blob(self.file, bytes)}
+        if self.layout is not None:
+            blobs[Role.MODEL_FILE_LAYOUT] = packer.blob(self.layout, lambda layout: layout.astype("<u4").tobytes())
+        return task, blobs
+
+    def read(self, device: str, reply: Reply) -> str:
+        return device
+
+    @property
+    def reply_bytes(self) -> int:
+        return 0

@@ -1,0 +1,30 @@
+"""What a whole fleet agrees on about its data."""
+
+from dataclasses import dataclass
+
+from edgefl_broker.errors import EdgeflError
+from edgefl_device.data import Samples
+from edgefl_device.local import fit
+from edgefl_device.payloads import Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    shape: tuple[int, ...]
+    classes: tuple[str, ...]
+    columns: tuple[str, ...]
+    pixels: bool  # every device stores its samples as bytes
+    mean: Floats  # one for each entry of a sample's first axis
+    deviation: Floats
+
+    def fitted(self, samples: Samples, what: str) -> Samples:
+        """Samples that the coordinator holds, in the fleet's class and column order."""
+        known, strays = fit(samples, self.classes, self.columns)
+        if known.shape != self.shape:
+            raise EdgeflError(f"{what} has samples of shape {known.shape}, but the devices' are {self.shape}.")
+        if strays:
+            raise EdgeflError(
+                f"{what} has the classes {', '.join(strays)}, which the run does not. "
+                "Name them in data.classes and start a new run, or remove those samples."
+            )
+        return known

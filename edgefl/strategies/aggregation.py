@@ -1,0 +1,101 @@
+"""Rules for combining updates. The mean and clipping fold them in as they arrive; the other two must hold them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+import edgefl_kernels as kernels
+from edgefl.fleet.model import Change
+from edgefl.fleet.results import Update
+from edgefl_device.payloads import Packed
+
+
+class Tally(Protocol):
+    def add(self, vector: Packed, weight: float) -> None: ...
+    def result(self) -> NDArray[Any]: ...
+
+
+class Mean:
+    """The weighted mean, in float64 so that the order of arrival does not show. `max_norm` clips each vector."""
+
+    def __init__(self, max_norm: float | None = None) -> None:
+        self._max_norm = max_norm
+        self._total = np.zeros(0)
+        self._weight = 0.0
+
+    def add(self, vector: Packed, weight: float) -> None:
+        if not self._weight:
+            self._total = np.zeros(vector.size)
+        if self._max_norm is None:
+            kernels.accumulate(self._total, vector, weight)
+        else:
+            kernels.accumulate_clipped(self._total, vector, weight, self._max_norm)
+        self._weight += weight
+
+    def result(self) -> NDArray[Any]:
+        return self._total / self._weight
+
+
+class Middle:
+    """The median of each value, or with `trim` its trimmed mean. Weights are ignored, since a liar chooses its own."""
+
+    def __init__(self, trim: float | None = None) -> None:
+        self._trim = trim
+        self._vectors: list[Packed] = []
+
+    def add(self, vector: Packed, weight: float) -> None:
+        self._vectors.append(vector)
+
+    def result(self) -> NDArray[Any]:
+        return kernels.median(self._vectors) if self._trim is None else kernels.trimmed_mean(self._vectors, self._trim)
+
+
+class Fold:
+    """One model's updates, while they arrive."""
+
+    def __init__(self, weights: Tally, buffers: Tally) -> None:
+        self._weights, self._buffers = weights, buffers
+        self._has_buffers = False
+
+    def add(self, update: Update) -> None:
+        self._weights.add(update.change, update.samples)
+        if update.buffers.size:
+            self._has_buffers = True
+            self._buffers.add(update.buffers.copy(), update.samples)  # a view would keep the whole reply alive
+
+    def change(self) -> Change:
+        buffers = self._buffers.result() if self._has_buffers else np.zeros(0)
+        return Change(self._weights.result(), buffers.astype(np.float32))
+
+
+@dataclass(frozen=True)
+class Aggregator:
+    """The job's `[strategy] aggregate`. Call it with updates; each counts by its sample count."""
+
+    changes: Callable[[], Tally] = Mean
+    values: Callable[[], Tally] = Mean  # for what is not a change, and so has no norm to clip: buffers, prototypes
+
+    def __call__(self, updates: Iterable[Update]) -> Change:
+        return self.by(lambda _: 0, updates)[0]
+
+    def by(self, group: Callable[[Update], int], updates: Iterable[Update]) -> dict[int, Change]:
+        """One change for each group that got an update."""
+        folds: dict[int, Fold] = {}
+        for update in updates:
+            folds.setdefault(group(update), Fold(self.changes(), self.values())).add(update)
+        return {key: fold.change() for key, fold in folds.items()}
+
+
+weighted_mean = Aggregator()
+
+
+def aggregator(rule: str, *, max_norm: float, trim: float) -> Aggregator:
+    return {
+        "mean": weighted_mean,
+        "clip": Aggregator(lambda: Mean(max_norm), Middle),
+        "median": Aggregator(Middle, Middle),
+        "trimmed-mean": Aggregator(lambda: Middle(trim), lambda: Middle(trim)),
+    }[rule]

@@ -1,0 +1,43 @@
+"""The control that any federated method should beat: no exchange at all."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from edgefl.fleet.requests import TrainPersonal
+from edgefl.strategies import Fleet, Model, Outcome, Strategy
+from edgefl_broker.abilities import Ability
+
+
+@dataclass(frozen=True)
+class Alone(Strategy):
+    """Each device trains its own model on its own data."""
+
+    personal = True
+    needs = Ability.PERSONAL_MODEL
+
+    def start(self, fleet: Fleet) -> tuple[Model, ...]:
+        return starting_models(fleet)
+
+    def step(self, state: tuple[Model, ...], fleet: Fleet) -> tuple[Model, ...]:
+        own = assignments(fleet)
+        list(fleet.run({device: TrainPersonal(state[own[device]]) for device in fleet.sample()}))
+        return state
+
+    def outcome(self, state: tuple[Model, ...], fleet: Fleet) -> Outcome:
+        return personal_outcome(state, fleet)
+
+
+def starting_models(fleet: Fleet) -> tuple[Model, ...]:
+    """One for each of the job's architectures."""
+    return tuple(map(fleet.catalogue.model, sorted(fleet.job.architectures)))
+
+
+def assignments(fleet: Fleet) -> dict[str, int]:
+    """Which of the starting models each device has."""
+    names = sorted(fleet.job.architectures)
+    return {device: names.index(member.architecture) for device, member in fleet.members.items()}
+
+
+def personal_outcome(models: tuple[Model, ...], fleet: Fleet, prototypes: Any = None, **details: Any) -> Outcome:
+    details["architectures"] = {device: member.architecture for device, member in fleet.members.items()}
+    return Outcome(models, assigned=assignments(fleet), own_weights=True, prototypes=prototypes, details=details)

@@ -1,0 +1,72 @@
+"""What every strategy is: a way to make state, and a way to advance it by a round."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, ClassVar
+
+from edgefl.fleet.fleet import Fleet
+from edgefl.fleet.model import Model
+from edgefl.strategies.aggregation import Aggregator, weighted_mean
+from edgefl_broker.abilities import NOTHING, Ability
+from edgefl_broker.errors import EdgeflError
+from edgefl_device.payloads import Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """What a state amounts to: the models to evaluate and, after the last round, to write out.
+
+    One model without `assigned` is the global model. Several without it are not a result yet; the coordinator's
+    test set scores them by the sum of their scores.
+    """
+
+    models: tuple[Model, ...]
+    _: KW_ONLY
+    assigned: Mapping[str, int] | None = None  # which of the models each device uses
+    own_weights: bool = False  # the models are only where devices started; each has weights of its own
+    prototypes: Floats | None = None  # predict by the nearest of these
+    module: Callable[[], Any] | None = None  # makes the torch module, where it is not the job's
+    phase: str = ""
+    details: Mapping[str, Any] = field(default_factory=dict)  # for summary.json
+
+    @property
+    def single(self) -> Model | None:
+        return self.models[0] if len(self.models) == 1 and self.assigned is None else None
+
+    def users(self, devices: list[str]) -> dict[str, int]:
+        """Which model each of those devices uses, as far as it has one."""
+        if self.assigned is None:
+            return dict.fromkeys(devices, 0)
+        return {device: self.assigned[device] for device in devices if device in self.assigned}
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """A frozen dataclass whose fields are its keys under [strategy].
+
+    State is models, arrays, plain values, and lists, tuples, dicts and dataclasses of those. It is never changed in
+    place. The defaults here suit a state that is one model, or has one as `state.model`.
+    """
+
+    personal: ClassVar[bool] = False  # devices end with different models, scored on their own validation parts
+    needs: ClassVar[Ability] = NOTHING  # beyond plain training
+
+    _: KW_ONLY
+    aggregate: Aggregator = weighted_mean
+
+    def start(self, fleet: Fleet) -> Any:
+        return fleet.new_model()
+
+    def step(self, state: Any, fleet: Fleet) -> Any:
+        raise EdgeflError(f"The strategy {type(self).__name__} must define step(self, state, fleet).")
+
+    def outcome(self, state: Any, fleet: Fleet) -> Outcome:
+        return Outcome((state if isinstance(state, Model) else state.model,))
+
+    def rounds_left(self, state: Any, fleet: Fleet) -> int:
+        """Asked between rounds."""
+        return fleet.job.rounds - fleet.round
+
+    def abilities(self) -> Ability:
+        """What every device must be able to do."""
+        return self.needs

@@ -1,0 +1,44 @@
+"""Luo et al., 2025: "BHerd: Accelerating Federated Learning by Selecting Beneficial Herd of Local Gradients"."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from edgefl.fleet.requests import Selection
+from edgefl.job.job import Size
+from edgefl.strategies import Fleet, Strategy
+from edgefl.strategies.fedavg import FedAvg
+from edgefl.strategies.fednova import FedNova
+from edgefl.strategies.scaffold import Scaffold
+from edgefl_broker.abilities import Ability
+from edgefl_broker.tasks import Selector
+
+
+@dataclass(frozen=True)
+class BHerd(Strategy):
+    """Each device sends only the local steps that best stand for the mean of them all."""
+
+    keep: Annotated[float, Field(ge=1e-6, le=1)] = 0.5
+    selector: Literal["herding", "grab", "random"] = "herding"
+    base: Literal["fedavg", "fednova", "scaffold"] = "fedavg"
+    memory: Annotated[Size, Field(lt=2**42)] = 128_000_000
+
+    def start(self, fleet: Fleet) -> Any:
+        return self._base.start(fleet)
+
+    def step(self, state: Any, fleet: Fleet) -> Any:
+        return self._base.step(state, fleet)
+
+    def abilities(self) -> Ability:
+        return Ability.HERDING | self._base.abilities()
+
+    @property
+    def _base(self) -> Strategy:
+        bases: dict[str, type[FedAvg | FedNova | Scaffold]] = {
+            "fedavg": FedAvg,
+            "fednova": FedNova,
+            "scaffold": Scaffold,
+        }
+        selection = Selection(Selector[self.selector.upper()], self.keep, self.memory)
+        return bases[self.base](selection, aggregate=self.aggregate)

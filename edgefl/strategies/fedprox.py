@@ -1,0 +1,21 @@
+"""Li et al., 2020: "Federated Optimization in Heterogeneous Networks"."""
+
+from dataclasses import dataclass
+
+from pydantic import NonNegativeFloat
+
+from edgefl.strategies import Fleet, Model, Strategy, Train
+from edgefl_broker.abilities import Ability
+
+
+@dataclass(frozen=True)
+class FedProx(Strategy):
+    """FedAvg with a pull toward the global model."""
+
+    needs = Ability.PROXIMAL_TERM
+
+    mu: NonNegativeFloat = 0.01
+
+    def step(self, state: Model, fleet: Fleet) -> Model:
+        task = Train(state, proximal=self.mu)
+        return state.moved_by(self.aggregate(fleet.run(dict.fromkeys(fleet.sample(), task))))

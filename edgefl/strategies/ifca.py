@@ -1,0 +1,58 @@
+"""Ghosh et al., 2020: "An Efficient Framework for Clustered Federated Learning"."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from pydantic import PositiveInt
+
+from edgefl.strategies import Evaluate, Fleet, Model, Outcome, Strategy, Train
+
+
+@dataclass(frozen=True)
+class Choices:
+    models: tuple[Model, ...]
+    chosen: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Ifca(Strategy):
+    """Several models. Each device trains the one with the least loss on its own data."""
+
+    personal = True
+
+    clusters: PositiveInt = 3
+
+    def start(self, fleet: Fleet) -> Choices:
+        return Choices(tuple(replace(fleet.new_model(k), name=f"cluster-{k}") for k in range(self.clusters)), {})
+
+    def step(self, state: Choices, fleet: Fleet) -> Choices:
+        losses: dict[str, list[float]] = {device: [] for device in fleet.sample()}
+        for model in state.models:
+            answers = fleet.run(dict.fromkeys(losses, Evaluate(model, on_training_part=True)))
+            losses = dict(sorted((answer.device, [*losses[answer.device], answer.loss]) for answer in answers))
+        chosen = {device: own.index(min(own)) for device, own in losses.items()}
+        chosen = _fill_unused(chosen, state.chosen, losses, len(state.models))
+
+        updates = fleet.run({device: Train(state.models[k]) for device, k in chosen.items()})
+        changes = self.aggregate.by(lambda update: chosen[update.device], updates)
+        models = tuple(model.moved_by(changes[k]) if k in changes else model for k, model in enumerate(state.models))
+        return Choices(models, state.chosen | chosen)
+
+    def outcome(self, state: Choices, fleet: Fleet) -> Outcome:
+        return Outcome(state.models, assigned=state.chosen, details={"clusters": state.chosen})
+
+
+def _fill_unused(
+    chosen: dict[str, int], earlier: dict[str, int], losses: dict[str, list[float]], clusters: int
+) -> dict[str, int]:
+    """Give each model that nobody uses to the worst-served device, as k-means does with an empty cluster.
+
+    The paper restarts instead. Without either, a model that loses the first round is never trained.
+    """
+    chosen, users = dict(chosen), Counter((earlier | chosen).values())
+    for unused in sorted(set(range(clusters)) - set(users)):
+        if movable := [device for device, k in chosen.items() if users[k] > 1]:
+            worst = max(movable, key=lambda device: min(losses[device]))
+            users[chosen[worst]] -= 1
+            chosen[worst] = unused
+    return chosen

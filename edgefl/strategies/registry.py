@@ -1,0 +1,108 @@
+"""From a job's [strategy] table to a strategy."""
+
+import dataclasses
+import logging
+import typing
+from typing import Any
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from edgefl.job import Job
+from edgefl.job.job import StrategyTable
+from edgefl.job.loading import nearest
+from edgefl.strategies import Strategy
+from edgefl.strategies.aggregation import aggregator
+from edgefl.strategies.alone import Alone
+from edgefl.strategies.bherd import BHerd
+from edgefl.strategies.fedadam import FedAdam
+from edgefl.strategies.fedavg import FedAvg
+from edgefl.strategies.fedconcat import FedConcat
+from edgefl.strategies.fednova import FedNova
+from edgefl.strategies.fedproto import FedProto
+from edgefl.strategies.fedprox import FedProx
+from edgefl.strategies.ifca import Ifca
+from edgefl.strategies.protonorm import ProtoNorm
+from edgefl.strategies.scaffold import Scaffold
+from edgefl.strategies.sharing import Sharing
+from edgefl.usercode import load_object
+from edgefl_broker.abilities import Ability
+from edgefl_broker.errors import EdgeflError
+from edgefl_broker.tasks import Kind, Task
+
+log = logging.getLogger("edgefl")
+
+BUILT_IN: dict[str, type[Strategy]] = {
+    kind.__name__.lower(): kind
+    for kind in (
+        FedAvg,
+        FedProx,
+        Scaffold,
+        FedNova,
+        FedAdam,
+        Ifca,
+        Sharing,
+        BHerd,
+        FedConcat,
+        FedProto,
+        ProtoNorm,
+        Alone,
+    )
+}
+_NOT_KEYS = {"aggregate", "selection"}
+
+
+def strategy_class(name: str) -> type[Strategy]:
+    if ":" not in name:
+        if name not in BUILT_IN:
+            raise EdgeflError(f'There is no strategy "{name}". {nearest(name, BUILT_IN)} Your own is "file.py:Class".')
+        return BUILT_IN[name]
+    kind = load_object(name)
+    if not (isinstance(kind, type) and issubclass(kind, Strategy)):
+        raise EdgeflError(f"{name} must be a subclass of edgefl.strategies.Strategy.")
+    return kind
+
+
+def keys_of(kind: type[Strategy]) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind) if field.name not in _NOT_KEYS]
+
+
+def build_strategy(job: Job) -> Strategy:
+    table = job.strategy
+    kind = strategy_class(table.name)
+    settings = {}
+    for key, value in (table.model_extra or {}).items():
+        if key in keys_of(kind):
+            settings[key] = _checked(kind, key, value, job)
+        elif any(key in keys_of(other) for other in BUILT_IN.values()):
+            log.warning("strategy.%s has no effect on %s", key, table.name)
+        else:
+            raise EdgeflError(
+                f"strategy.{key} is not a key. {nearest(key, [*keys_of(kind), *StrategyTable.model_fields])}"
+            )
+    try:
+        strategy = kind(aggregate=aggregator(table.aggregate, max_norm=table.max_norm, trim=table.trim), **settings)
+    except TypeError as error:
+        raise EdgeflError(f"The strategy {table.name} cannot be made from [strategy]: {error}.") from error
+    if strategy.personal and table.head == "closed-form":
+        raise EdgeflError(f'head = "closed-form" needs a strategy that ends in one model, which {table.name} does not.')
+    if len(job.architectures) > 1 and Ability.PERSONAL_MODEL not in strategy.abilities():
+        raise EdgeflError(f"{table.name} trains one architecture. Use [model], or fedproto, protonorm or alone.")
+    return strategy
+
+
+def abilities_needed(job: Job, strategy: Strategy, *, validation: bool) -> Ability:
+    """All that a device will be asked to do in this job."""
+    needed = Ability.DESCRIBE | Task(kind=Kind.TRAIN, recipe=job.recipe()).needs | strategy.abilities()
+    if job.strategy.head == "closed-form":
+        needed |= Ability.CLASS_STATISTICS | Ability.FEATURE_SCATTER
+    return needed | Ability.EVALUATE if validation else needed
+
+
+def _checked(kind: type[Strategy], key: str, value: Any, job: Job) -> Any:
+    annotation = typing.get_type_hints(kind, include_extras=True)[key]
+    try:
+        adapter: TypeAdapter[Any] = TypeAdapter(annotation, config=ConfigDict(allow_inf_nan=False))
+        return adapter.validate_python(value, context={"folder": job.folder})
+    except ValidationError as error:
+        wanted = ", or ".join(problem["msg"].removeprefix("Input should ") for problem in error.errors())
+        raise EdgeflError(f"strategy.{key} is {value!r}. It should {wanted}.") from error

@@ -1,0 +1,69 @@
+"""Zhao et al., 2018: "Federated Learning with Non-IID Data"."""
+
+import logging
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field, NonNegativeInt
+
+from edgefl.job.table import JobPath
+from edgefl.strategies import Fleet, Model, Strategy, Train
+from edgefl_broker.abilities import Ability
+from edgefl_broker.errors import EdgeflError
+from edgefl_device.data import Samples
+from edgefl_device.trainer import Trainer
+
+log = logging.getLogger("edgefl")
+
+Share = Annotated[float, Field(gt=0, le=1)]
+
+
+@dataclass(frozen=True)
+class Sharing(Strategy):
+    """The coordinator holds a small balanced set G. It warms the model up on G, and gives each device part of it."""
+
+    needs = Ability.SHARED_SAMPLES
+
+    shared: JobPath | None = None  # G as a file
+    shared_fraction: Share = 0.1  # β = |G| / |D|, when a simulation holds G out of its source
+    device_share: Share = 0.5  # α
+    warm_up_epochs: NonNegativeInt = 20
+
+    def start(self, fleet: Fleet) -> Model:
+        model, shared = fleet.new_model(), _shared_set(fleet)
+        if not self.warm_up_epochs:
+            return model
+        log.info("Warming up on %d shared samples", len(shared))
+        recipe = replace(fleet.job.recipe(), epochs=self.warm_up_epochs, seed=fleet.job.seed)
+        return replace(model, values=Trainer(model.program).train(model.values, shared, recipe).values)
+
+    def step(self, state: Model, fleet: Fleet) -> Model:
+        tasks = {device: Train(state, shared=partial(self.share, fleet, device)) for device in fleet.sample()}
+        return state.moved_by(self.aggregate(fleet.run(tasks)))
+
+    def share(self, fleet: Fleet, device: str) -> Samples:
+        """The same every round, so it travels once."""
+        shared = _shared_set(fleet)
+        count = max(1, round(self.device_share * len(shared)))
+        return shared.subset(np.sort(fleet.random("share", device).choice(len(shared), count, replace=False)))
+
+    def hold_out(self, source: Samples, seed: int) -> tuple[Samples, Samples]:
+        """D and a class-balanced G, with |G| = β·|D|."""
+        labels, counts = np.unique(source.labels, return_counts=True)
+        each = round(len(source) * self.shared_fraction / (1 + self.shared_fraction) / len(labels))
+        if not 0 < each < counts.min():
+            raise EdgeflError(
+                f"strategy.shared_fraction = {self.shared_fraction} asks for {each} samples of each class, and the "
+                f'smallest, "{source.classes[labels[counts.argmin()]]}", has {counts.min()}. Change the fraction.'
+            )
+        random, shared = np.random.default_rng(seed), np.zeros(len(source), dtype=bool)
+        for label in labels:
+            shared[random.choice(np.flatnonzero(source.labels == label), each, replace=False)] = True
+        return source.subset(np.flatnonzero(~shared)), source.subset(np.flatnonzero(shared))
+
+
+def _shared_set(fleet: Fleet) -> Samples:
+    assert fleet.shared is not None, "the coordinator loads it for this strategy before it starts"
+    return fleet.shared
