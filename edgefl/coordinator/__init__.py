@@ -1,0 +1,1 @@
+"""Running a job: enrolment, rounds, evaluation, checkpoints and the run folder."""

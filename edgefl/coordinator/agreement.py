@@ -1,0 +1,63 @@
+"""Working out one shape, class list and normalisation from what the devices say."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgefl.coordinator.plan import Plan
+from edgefl.fleet.descriptions import Introduction
+from edgefl.fleet.schema import Schema
+from edgefl_broker.errors import EdgeflError
+from edgefl_broker.limits import MAX_CLASSES
+from edgefl_device.data import agree_classes
+from edgefl_device.data.names import name_key
+
+_MOST_COLOURS = 4
+
+
+def agree(plan: Plan, introductions: Sequence[Introduction]) -> Schema:
+    """The job's word where it gives one, else the majority's. It does not normalise yet."""
+    data = plan.job.data
+    introductions = sorted(introductions, key=lambda one: (not one.columns, len(one.columns), one.device))
+    held = [samples for samples in (plan.test, plan.shared) if samples is not None]
+
+    def layout(one: Introduction) -> tuple[tuple[int, ...], frozenset[str]]:
+        return one.shape, frozenset(map(name_key, one.columns))
+
+    shapes, layouts = Counter(one.shape for one in introductions), Counter(map(layout, introductions))
+    tested = {samples.shape for samples in held}
+    usual = max(
+        introductions,
+        key=lambda one: (
+            one.shape == data.shape,
+            one.shape in tested,
+            shapes[one.shape],
+            bool(one.columns),
+            layouts[layout(one)],
+        ),
+    )
+    lists = [one.classes for one in introductions] + [samples.classes for samples in held]
+    classes = data.classes or agree_classes(name for names in lists for name in names)
+    if not 2 <= len(classes) <= MAX_CLASSES:
+        raise EdgeflError(
+            f"The fleet has {len(classes):,} classes ({', '.join(classes[:5])}), and a model needs 2 to "
+            f"{MAX_CLASSES:,}. Check data.label, raise fleet.min_devices, or list them all in data.classes."
+        )
+    shape = data.shape or usual.shape
+    pixels = all(one.pixels for one in introductions)
+    deviation = np.full(shape[0], 255 if pixels else 1, dtype=np.float32)
+    return Schema(shape, classes, data.features or usual.columns, pixels, np.zeros_like(deviation), deviation)
+
+
+def normalised(schema: Schema, sums: NDArray[np.float64], samples: int) -> Schema:
+    """With the fleet's mean and deviation. A picture whose first axis is not its colours gets one pair for all."""
+    mean, square = sums / samples
+    if schema.pixels and not (len(schema.shape) == 3 and schema.shape[0] <= _MOST_COLOURS):
+        mean, square = np.full_like(mean, mean.mean()), np.full_like(mean, square.mean())
+    deviation = np.sqrt(np.maximum(square - mean**2, 0))
+    constant = deviation <= np.maximum(5e-7 * np.abs(mean), 1e-30)  # what is left is rounding
+    deviation[constant] = np.maximum(np.abs(mean[constant]), 1)
+    return replace(schema, mean=mean.astype(np.float32), deviation=deviation.astype(np.float32))

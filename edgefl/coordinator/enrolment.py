@@ -1,0 +1,138 @@
+"""Admitting devices: the founders, from whom the fleet learns about its data, and those who come later."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from edgefl.coordinator.agreement import agree, normalised
+from edgefl.coordinator.plan import Plan
+from edgefl.fleet.carrier import Carrier
+from edgefl.fleet.catalogue import Catalogue, UnfitError
+from edgefl.fleet.descriptions import Describe, Description, Introduce
+from edgefl.fleet.dispatch import Dispatcher
+from edgefl.fleet.fleet import Fleet, Member
+from edgefl.fleet.requests import Request, Result
+from edgefl.fleet.schema import Schema
+from edgefl.plaintext import counted, listed
+from edgefl.strategies.registry import abilities_needed
+from edgefl_broker.abilities import Ability
+
+log = logging.getLogger("edgefl")
+
+_MOST_HISTOGRAMS = 128  # channels; beyond that they are pixels, not sensors
+_REMINDER_SECONDS = 30.0
+
+
+class Enrolment:
+    """`census` gets what each admitted device said, for fleet.json. `waiting` is told what holds the run up."""
+
+    def __init__(self, plan: Plan, carrier: Carrier, dispatcher: Dispatcher, waiting: Callable[[str], None]) -> None:
+        self.census: dict[str, dict[str, Any]] = {}
+        self._plan, self._carrier, self._dispatcher, self._waiting = plan, carrier, dispatcher, waiting
+        self._needed = abilities_needed(plan.job, plan.strategy, validation=plan.validation > 0)
+
+    def fleet(self, schema: Schema, members: dict[str, Member]) -> Fleet:
+        plan = self._plan
+        self._dispatcher.schema = schema
+        prototypes = Ability.PROTOTYPES in self._needed
+        catalogue = Catalogue(plan.job, schema, prototypes=prototypes, factory=plan.factory)
+        shared = None if plan.shared is None else schema.fitted(plan.shared, "The shared set")
+        return Fleet(plan.job, schema, catalogue, members, shared, self._carrier, self._dispatcher)
+
+    def found(self) -> Fleet:
+        """Wait for the first devices. If one drops out on the way, the rest agree again without it."""
+        job = self._plan.job
+        while True:
+            self.wait_for(job.fleet.min_devices, self._able)
+            devices = self._able()
+            if not devices or len(introductions := self._ask(devices, Introduce())) < len(devices):
+                continue
+            schema = agree(self._plan, introductions)
+            descriptions = self._ask(devices, Describe(schema, sums=job.data.normalize))
+            if len(descriptions) < len(devices):
+                continue
+            if job.data.normalize:
+                descriptions.sort(key=lambda one: one.device)
+                sums = np.sum([one.sums for one in descriptions if one.sums is not None], axis=0)
+                schema = normalised(schema, sums, sum(one.samples for one in descriptions))
+            fleet = self.fleet(schema, {})
+            if self._admit(fleet, descriptions) == len(devices):
+                return fleet
+
+    def admit_newcomers(self, fleet: Fleet) -> None:
+        if new := [device for device in self._able() if device not in fleet.members]:
+            self._admit(fleet, self._ask(new, Describe(fleet.schema)))
+
+    def wait_for(self, count: int, devices: Callable[[], list[str]], patience: float = float("inf")) -> None:
+        """Until there are that many, or for `patience` seconds. A simulation has all it will ever have."""
+        start, said, said_at = time.monotonic(), "", -_REMINDER_SECONDS
+        while self._carrier.live and len(here := devices()) < count and (now := time.monotonic()) < start + patience:
+            names = f" ({listed(here)})" if here else ""
+            problem = self._carrier.glance().problem if now > start + 3 else ""
+            message = f"Waiting for {counted(count, 'device')}: {len(here)} here{names}. {problem}".strip()
+            self._waiting(message)
+            if now - said_at > (1 if message != said else _REMINDER_SECONDS):
+                log.info("%s", message)
+                said, said_at = message, now
+            time.sleep(0.05)
+        self._waiting("")
+
+    def _able(self) -> list[str]:
+        """The devices that are present, after turning away those that cannot do this job."""
+        present = self._carrier.present()
+        for device, hello in list(present.items()):
+            if self._needed not in hello.abilities:
+                lacking = self._needed & ~hello.abilities
+                self._carrier.refuse(device, f"this job needs what it cannot do: {lacking.in_words()}")
+                del present[device]
+        return sorted(present)
+
+    def _ask(self, devices: Iterable[str], request: Request[Result]) -> list[Result]:
+        """The answers. A device that gives a bad one is turned away."""
+        receipts = self._dispatcher.receipts
+        earlier = len(receipts)
+        answers = list(self._dispatcher.run(dict.fromkeys(devices, request)))
+        for receipt in receipts[earlier:]:
+            if receipt.rejected:
+                self._carrier.refuse(receipt.device, receipt.rejected)
+        del receipts[earlier:]
+        return answers
+
+    def _admit(self, fleet: Fleet, descriptions: list[Description]) -> int:
+        present, admitted = self._carrier.present(), {}
+        for one in sorted(descriptions, key=lambda one: one.device):
+            if (hello := present.get(one.device)) is None:
+                continue
+            try:
+                architecture = fleet.catalogue.choose(one.device, hello, len(fleet.members))
+            except UnfitError as error:
+                self._carrier.refuse(one.device, str(error))
+                continue
+            fleet.members[one.device] = Member(int(hello.abilities), architecture)
+            admitted[one.device] = {"samples": one.samples, "label_counts": None, "histograms": None}
+        if admitted:
+            log.info("%s joined: %s", counted(len(admitted), "device"), listed(list(admitted)))
+        self.census |= admitted
+        self._survey(fleet.schema, {device: present[device].abilities for device in admitted})
+        return len(admitted)
+
+    def _survey(self, schema: Schema, devices: dict[str, Ability]) -> None:
+        """Label counts and value histograms. A simulation always has them, but counts their bytes only if shared."""
+        if self._plan.job.fleet.share_histograms:
+            self._take_census(schema, devices)
+        elif not self._carrier.live:
+            with self._carrier.uncounted():
+                self._take_census(schema, devices)
+
+    def _take_census(self, schema: Schema, devices: dict[str, Ability]) -> None:
+        plain = detailed = Describe(schema, label_counts=True)
+        if schema.shape[0] <= _MOST_HISTOGRAMS:
+            detailed = replace(plain, histogram_scale=np.stack([schema.mean, schema.deviation]))
+        requests = {device: detailed if Ability.VALUE_HISTOGRAMS in can else plain for device, can in devices.items()}
+        for one in self._dispatcher.run(requests):
+            for key, counts in (("label_counts", one.label_counts), ("histograms", one.histograms)):
+                self.census[one.device][key] = None if counts is None else counts.tolist()

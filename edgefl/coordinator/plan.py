@@ -1,0 +1,37 @@
+"""All that a run is given, whether its devices are real or simulated."""
+
+from dataclasses import dataclass
+
+from edgefl.fleet.catalogue import Factory
+from edgefl.job import Job
+from edgefl.splits import Split
+from edgefl.strategies import Strategy
+from edgefl_broker.errors import EdgeflError
+from edgefl_device.data import ReaderSettings, Samples
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    job: Job
+    strategy: Strategy
+    test: Samples | None
+    shared: Samples | None = None
+    factory: Factory | None = None  # in place of the job's model source
+    split: Split | None = None  # simulation only
+
+    def __post_init__(self) -> None:
+        if self.strategy.personal and not self.validation:
+            raise EdgeflError(
+                f"{self.job.strategy.name} is scored on each device's own validation part. Set data.validation above 0."
+            )
+
+    @property
+    def validation(self) -> float:
+        """The share of each device's samples that it holds out. By default, none where a test set does that job."""
+        if self.job.data.validation is not None:
+            return self.job.data.validation
+        return 0.25 if self.strategy.personal else 0.2 if self.test is None else 0.0
+
+    @property
+    def reader(self) -> ReaderSettings:
+        return self.job.data.reader(self.validation, self.job.seed)

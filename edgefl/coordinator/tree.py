@@ -1,0 +1,84 @@
+"""Storing a tree of arrays, plain values and dataclasses as safetensors and JSON, with no pickle."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from edgefl_broker.errors import EdgeflError
+from edgefl_device.program import Program
+
+_TREE = "tree"
+
+
+def dump_tree(tree: object, types: Mapping[str, type]) -> bytes:
+    """Only dataclasses in `types` can be stored, since only those can be made again."""
+    arrays: dict[str, NDArray[Any]] = {}
+    names: dict[int, str] = {}
+
+    def stored(owner: object, array: NDArray[Any]) -> str:
+        name = names.setdefault(id(owner), str(len(names)))
+        arrays[name] = np.asarray(array, order="C")
+        return name
+
+    def encode(value: Any) -> Any:
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        if isinstance(value, list):
+            return [encode(item) for item in value]
+        if isinstance(value, tuple):
+            return {"tuple": [encode(item) for item in value]}
+        if isinstance(value, dict):
+            return {"dict": [[encode(key), encode(item)] for key, item in value.items()]}
+        if isinstance(value, np.generic):
+            return value.item()
+        if isinstance(value, np.ndarray):
+            return {"array": stored(value, value)}
+        if isinstance(value, bytes):
+            return {"bytes": stored(value, np.frombuffer(value, np.uint8))}
+        if isinstance(value, Program):
+            return {"program": stored(value, np.frombuffer(value.data, np.uint8))}
+        name = type(value).__name__
+        if not dataclasses.is_dataclass(value) or types.get(name) is not type(value):
+            raise EdgeflError(
+                f"A strategy's state holds a {name}, which a checkpoint cannot store. Use models, arrays, plain "
+                "values, lists, tuples, dicts, and dataclasses that the strategy's own file defines or imports."
+            )
+        return {
+            "type": name,
+            "fields": {key.name: encode(getattr(value, key.name)) for key in dataclasses.fields(value)},
+        }
+
+    arrays[_TREE] = np.frombuffer(json.dumps(encode(tree), separators=(",", ":")).encode(), np.uint8)
+    return safetensors.numpy.save(arrays)
+
+
+def load_tree(data: bytes, types: Mapping[str, type]) -> Any:
+    arrays = safetensors.numpy.load(data)
+    programs: dict[str, Program] = {}
+
+    def decode(value: Any) -> Any:
+        match value:
+            case list():
+                return [decode(item) for item in value]
+            case {"tuple": items}:
+                return tuple(decode(items))
+            case {"dict": pairs}:
+                return dict(decode(pairs))
+            case {"array": name}:
+                return arrays[name]
+            case {"bytes": name}:
+                return arrays[name].tobytes()
+            case {"program": name}:
+                if name not in programs:
+                    programs[name] = Program.from_bytes(arrays[name].tobytes())
+                return programs[name]
+            case {"type": name, "fields": fields}:
+                return types[name](**{key: decode(item) for key, item in fields.items()})
+        return value
+
+    return decode(json.loads(arrays[_TREE].tobytes()))

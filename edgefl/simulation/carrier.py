@@ -1,0 +1,121 @@
+"""The carrier for simulated devices. It counts the bytes that a good link would carry."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from edgefl.fleet.carrier import Carrier, Glance, new_session
+from edgefl.simulation.pools import Pool
+from edgefl.simulation.site import Answer, Batch
+from edgefl_broker.errors import EdgeflError
+from edgefl_broker.holdings import Holdings
+from edgefl_broker.messages import Ack, Hello, Offer
+from edgefl_broker.orders import Order, Traffic
+from edgefl_broker.tasks import Kind, Option, Role
+from edgefl_broker.transfer import framing
+from edgefl_broker.wire import DIGEST_SIZE
+from edgefl_device.files import write_atomically
+from edgefl_device.state import State, StateFolder
+
+_ACK_SIZE, _OFFER_SIZE = len(Ack(0).encode()), len(Offer(0, 0, bytes(DIGEST_SIZE)).encode())
+_BATCH_DEVICES, _BATCH_BYTES = 32, 32 * 1024 * 1024
+
+
+class SimulatedCarrier(Carrier):
+    """Replies come in the order of the orders, so one seed gives one result whatever the workers."""
+
+    live = False
+
+    def __init__(self, pool: Pool, devices: Iterable[str], folder: Path) -> None:
+        self.session = new_session()
+        self._pool, self._folder = pool, folder
+        self._present = dict.fromkeys(devices, Hello())
+        self._holdings = {device: Holdings() for device in self._present}
+        self._traffic = Traffic()
+
+    @property
+    def memory(self) -> dict[str, Any]:
+        return {device: holdings.to_text() for device, holdings in self._holdings.items()}
+
+    @memory.setter
+    def memory(self, saved: dict[str, Any]) -> None:
+        self._holdings = {device: Holdings.from_text(text) for device, text in saved.items()}
+
+    def present(self) -> dict[str, Hello]:
+        return dict(self._present)
+
+    def exchange(self, orders: Iterable[Order], count: int, seconds: float) -> Iterator[tuple[str, bytes | str]]:
+        running: deque[tuple[list[Order], Callable[[], list[Answer]]]] = deque()
+        for batched, batch in self._batches(orders, count):
+            running.append((batched, self._pool.submit(batch)))
+            if len(running) > 2 * self._pool.workers:
+                yield from self._collect(*running.popleft())
+        while running:
+            yield from self._collect(*running.popleft())
+
+    def refuse(self, device: str, reason: str) -> None:
+        raise EdgeflError(f"The simulated device {device} cannot take part: {reason}.")
+
+    def take_traffic(self) -> Traffic:
+        return self._traffic.take()
+
+    @contextmanager
+    def uncounted(self) -> Iterator[None]:
+        counted = self._traffic.take()
+        yield
+        self._traffic = counted
+
+    def glance(self) -> Glance:
+        return Glance()
+
+    def _batches(self, orders: Iterable[Order], count: int) -> Iterator[tuple[list[Order], Batch]]:
+        """Batches shrink toward the end, so that the workers finish together."""
+        batched: list[Order] = []
+        tasks: list[tuple[str, bytes, State]] = []
+        blobs: dict[bytes, bytes] = {}
+        size = 0
+        for order in orders:
+            task, message = order.task, order.task.encode()
+            self._count_down(order, len(message))
+            stateful = task.kind is Kind.TRAIN or Option.PERSONAL in task.options
+            state = (self._states(order).load(task) if stateful else None) or State()
+            for digest in order.blobs.keys() - blobs.keys():
+                blobs[digest] = order.blobs[digest]()
+                size += len(blobs[digest])
+            batched.append(order)
+            tasks.append((order.device, message, state))
+            size += 3 * order.reply_limit
+            if len(batched) >= min(count // (4 * self._pool.workers), _BATCH_DEVICES) or size > _BATCH_BYTES:
+                yield batched, Batch(tasks, blobs)
+                count, batched, tasks, blobs, size = count - len(batched), [], [], {}, 0
+        if batched:
+            yield batched, Batch(tasks, blobs)
+
+    def _collect(self, orders: list[Order], wait: Callable[[], list[Answer]]) -> Iterator[tuple[str, bytes]]:
+        for order, answer in zip(orders, wait(), strict=True):
+            if answer.state is not None:
+                self._states(order).save(order.task, answer.state)
+            if answer.own_model is not None:
+                (self._folder / "models").mkdir(exist_ok=True)
+                write_atomically(self._folder / "models" / f"{order.device}.onnx", answer.own_model, durable=False)
+            pulls, heads = framing(len(answer.reply))
+            self._traffic.up += _ACK_SIZE + _OFFER_SIZE + heads + len(answer.reply)
+            self._traffic.down += pulls + _ACK_SIZE
+            yield order.device, answer.reply
+
+    def _count_down(self, order: Order, task_size: int) -> None:
+        holdings, task = self._holdings[order.device], order.task
+        holdings.begin(task)
+        self._traffic.down += task_size
+        for role, name in holdings.missing(task):
+            pulls, heads = framing(name.length)
+            self._traffic.up += pulls
+            self._traffic.down += heads + name.length
+            holdings.add(role, name.digest)
+            if role is Role.MODEL_DIFFERENCE:
+                holdings.add(Role.MODEL, task.blobs[Role.MODEL].digest)
+
+    def _states(self, order: Order) -> StateFolder:
+        return StateFolder(self._folder / "devices" / order.device, durable=False)

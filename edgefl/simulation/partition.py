@@ -1,0 +1,29 @@
+"""Dealing a job's data to simulated devices."""
+
+from dataclasses import dataclass
+
+from edgefl.datasets import load_source
+from edgefl.job import Job
+from edgefl.splits.split import Split, split_samples
+from edgefl.strategies import Strategy
+from edgefl.strategies.sharing import Sharing
+from edgefl_device.data import Samples, read_samples
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    train: Samples
+    split: Split
+    test: Samples | None
+    shared: Samples | None
+
+
+def partition(job: Job, strategy: Strategy, source: tuple[Samples, Samples | None] | None = None) -> Partition:
+    """`source` stands in for the job's training and test data."""
+    train, test = source or load_source(job.data, parts=job.split.kind == "files")
+    shared = None
+    if isinstance(strategy, Sharing) and strategy.shared is not None:
+        shared = read_samples(strategy.shared, job.data.reader())
+    elif isinstance(strategy, Sharing):
+        train, shared = strategy.hold_out(train, job.seed)
+    return Partition(train, split_samples(train, job.split, job.seed), test, shared)

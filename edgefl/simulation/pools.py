@@ -1,0 +1,81 @@
+"""Where simulated devices run: in this process, in local processes, or on a Dask cluster."""
+
+import signal
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import loky
+import numpy as np
+from numpy.typing import NDArray
+
+from edgefl.simulation.site import SITES, Answer, Batch, Site, perform
+from edgefl_broker.errors import EdgeflError
+from edgefl_device.data import ReaderSettings, Samples
+
+Devices = Mapping[str, NDArray[np.intp]]
+
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
+
+
+@dataclass(frozen=True)
+class Pool:
+    workers: int
+    submit: Callable[[Batch], Callable[[], list[Answer]]]  # gives a function that waits for the answers
+
+
+@contextmanager
+def local_pool(samples: Samples, devices: Devices, settings: ReaderSettings, workers: int) -> Iterator[Pool]:
+    """Worker processes map one copy of the data, and never import torch."""
+    if workers == 1:
+        site = Site(samples, devices, settings)
+        yield Pool(1, lambda batch: partial(site.perform, batch))
+        return
+    with tempfile.TemporaryDirectory(prefix="edgefl-") as scratch:
+        values = Path(scratch, "values.npy")
+        np.save(values, samples.values)
+        arguments = (replace(samples, values=np.empty(0)), values, devices, settings)
+        executor = loky.ProcessPoolExecutor(workers, initializer=_open_site, initargs=arguments, env=_ONE_THREAD)
+        try:
+            yield Pool(workers, lambda batch: executor.submit(perform, "", batch).result)
+        except loky.BrokenProcessPool as error:
+            raise EdgeflError(
+                "A worker process died, perhaps for lack of memory. The same command resumes; try fewer --workers."
+            ) from error
+        finally:
+            executor.shutdown(kill_workers=True)
+
+
+def _open_site(samples: Samples, values: Path, devices: Devices, settings: ReaderSettings) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    mapped = np.asarray(np.load(values, mmap_mode="r"))
+    SITES[""] = Site(replace(samples, values=mapped), devices, settings)
+
+
+@contextmanager
+def cluster_pool(samples: Samples, devices: Devices, settings: ReaderSettings, address: str) -> Iterator[Pool]:
+    """The scheduler gives the data to each worker once, also to those that join later, and repeats lost work."""
+    try:
+        from distributed import Client
+
+        from edgefl.simulation.plugin import SitePlugin
+    except ImportError as error:
+        raise EdgeflError(
+            "--cluster needs Dask. Install edgefl with its [cluster] extra, on the workers too."
+        ) from error
+    try:
+        client = Client(address, timeout=10, set_as_default=False)  # type: ignore[no-untyped-call]
+    except (OSError, ValueError) as error:
+        raise EdgeflError(f"No Dask scheduler answers at {address}. Start one with `dask scheduler`.") from error
+    key = f"edgefl-{uuid.uuid4().hex}"
+    with client:
+        client.register_plugin(SitePlugin(key, replace(samples), devices, settings), name=key)
+        try:
+            workers = max(sum(client.nthreads().values()), 1)  # type: ignore[no-untyped-call]
+            yield Pool(workers, lambda batch: client.submit(partial(perform, key, batch), pure=False).result)
+        finally:
+            client.unregister_worker_plugin(key)  # type: ignore[no-untyped-call]

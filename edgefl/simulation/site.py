@@ -1,0 +1,60 @@
+"""What a simulation worker runs. It holds no state of any device, so its work can be repeated anywhere."""
+
+import functools
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgefl_broker.messages import decode
+from edgefl_broker.tasks import Option, Task
+from edgefl_device.data import ReaderSettings, Samples
+from edgefl_device.inference import Runtime
+from edgefl_device.local import LocalData
+from edgefl_device.state import State
+from edgefl_device.work import Work
+
+_DEVICES_KEPT_READY = 256
+
+
+@dataclass(frozen=True)
+class Batch:
+    tasks: list[tuple[str, bytes, State]]  # device, its task as it would travel, and its state
+    blobs: Mapping[bytes, bytes]
+
+
+@dataclass(frozen=True)
+class Answer:
+    reply: bytes
+    state: State | None
+    own_model: bytes | None
+
+
+class Site:
+    def __init__(self, samples: Samples, devices: Mapping[str, NDArray[np.intp]], settings: ReaderSettings) -> None:
+        self._local = threading.local()  # a Dask worker may run several threads, and a Runtime serves one
+        self._data = functools.lru_cache(_DEVICES_KEPT_READY)(
+            lambda device: LocalData(samples.subset(devices[device]), settings, key=device)
+        )
+
+    def perform(self, batch: Batch) -> list[Answer]:
+        if not hasattr(self._local, "runtime"):
+            self._local.runtime = Runtime()
+        answers = []
+        for device, message, state in batch.tasks:
+            task = decode(Task.KIND, message)
+            assert isinstance(task, Task)
+            blobs = {role: batch.blobs[name.digest] for role, name in task.blobs.items() if name.digest in batch.blobs}
+            done = Work(task, blobs, state, self._data(device), self._local.runtime).perform()
+            own_model = done.model_file if Option.PERSONAL in task.options else None
+            answers.append(Answer(done.reply.encode(), done.state, own_model))
+        return answers
+
+
+SITES: dict[str, Site] = {}  # in a worker process, one for each simulation that it serves
+
+
+def perform(key: str, batch: Batch) -> list[Answer]:
+    return SITES[key].perform(batch)
