@@ -10,7 +10,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from edgefl.cli.predict import app
-from edgefl.predict import predict
+from edgefl.prediction import predict
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import ReaderSettings
 
@@ -97,7 +97,7 @@ def test_run_without_one_model_is_explained(tmp_path):
 def test_only_the_base_install_is_imported(run, tmp_path):
     (tmp_path / "new.csv").write_text("a,b\n1,2\n1,2\n")
     code = (
-        "import sys; from edgefl.predict import predict; print(predict(*sys.argv[1:]),"
+        "import sys; from edgefl.prediction import predict; print(predict(*sys.argv[1:]),"
         "{'torch', 'onnx', 'pydantic', 'sklearn', 'numba'} & set(sys.modules))"
     )
     output = subprocess.check_output([sys.executable, "-c", code, run, tmp_path / "new.csv"], text=True)
