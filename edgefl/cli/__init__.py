@@ -1,0 +1,43 @@
+"""The `edgefl` command. Each command imports what it needs when it runs, so that a device stays light."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from edgefl.cli import broker, data, device, predict, report, runs
+from edgefl.cli.terminal import progress_shown
+from edgefl.extras import explained_imports
+from edgefl_broker.errors import EdgeflError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for module in (runs, device, data, predict, report):
+    app.add_typer(module.app)
+app.add_typer(broker.app, name="broker")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(version("edgefl"))
+        raise typer.Exit
+
+
+@app.callback()
+def _edgefl(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    """Federated learning for fleets of small devices whose data differ."""
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as for Ctrl-C
+    try:
+        with progress_shown(), explained_imports():
+            app(prog_name="edgefl")
+    except EdgeflError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        sys.exit(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}")

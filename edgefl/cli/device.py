@@ -1,0 +1,51 @@
+"""`edgefl join`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import edgefl
+from edgefl.cli.options import BrokerOption, CredentialsOption, MaxRateOption
+
+app = typer.Typer()
+
+
+@app.command()
+def join(
+    job: Annotated[str, typer.Option(metavar="NAME", help="The name in the job file.", show_default=False)],
+    data: Annotated[Path, typer.Option(metavar="PATH", help="This device's file or folder.", show_default=False)],
+    broker: BrokerOption = None,
+    credentials: CredentialsOption = None,
+    device: Annotated[str | None, typer.Option("--id", metavar="ID", help="By default the login's name.")] = None,
+    state: Annotated[Path | None, typer.Option(metavar="DIR", help="Holds its state and the final model.")] = None,
+    stay: Annotated[bool, typer.Option("--stay", help="Wait for the next job, and never give up.")] = False,
+    patience: Annotated[float, typer.Option(metavar="SECONDS", min=0, help="Give up after this silence.")] = 600,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="Which of the job's models to train.")] = None,
+    memory: Annotated[str | None, typer.Option(metavar="SIZE", help="Stay within this, such as 256MB.")] = None,
+    threads: Annotated[int, typer.Option(min=1, help="Threads to train with.")] = 1,
+    provider: Annotated[str | None, typer.Option(metavar="NAME", help="An ONNX Runtime provider: cuda.")] = None,
+    max_chunk: Annotated[int | None, typer.Option(metavar="BYTES", help="The largest chunk to move.")] = None,
+    max_rate: MaxRateOption = None,
+    overrides: Annotated[
+        list[str] | None, typer.Option("--set", metavar="data.KEY=VALUE", help="Read this device's data otherwise.")
+    ] = None,
+) -> None:
+    """Train as one device of a job."""
+    edgefl.join(
+        job=job,
+        data=data,
+        id=device,
+        broker=broker,
+        credentials=credentials,
+        state=state,
+        overrides=overrides or (),
+        model=model,
+        memory=memory,
+        threads=threads,
+        provider=provider,
+        stay=stay,
+        patience=patience,
+        max_chunk=max_chunk,
+        max_rate=max_rate,
+    )

@@ -1,0 +1,65 @@
+"""`edgefl demo`, `init`, `serve` and `simulate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import edgefl
+from edgefl.cli.options import (
+    BrokerOption,
+    ClusterOption,
+    CredentialsOption,
+    JobArgument,
+    MaxRateOption,
+    OutOption,
+    SetOption,
+    WorkersOption,
+)
+
+app = typer.Typer()
+
+
+@app.command()
+def demo(
+    out: Annotated[Path | None, typer.Option(metavar="RUN", help="By default a new folder under ./runs.")] = None,
+    broker: BrokerOption = None,
+) -> None:
+    """Train with a broker, a coordinator and four device processes on this machine."""
+    typer.echo(edgefl.demo(out=out, broker=broker))
+
+
+@app.command()
+def init(folder: Annotated[Path, typer.Argument(metavar="DIR", show_default=False)]) -> None:
+    """Write a commented job.toml and a model.py to start from."""
+    job = edgefl.init(folder)
+    typer.echo(f"Wrote {job} and {folder / 'model.py'}. Try: edgefl simulate {job} --out {folder / 'run'}")
+
+
+@app.command()
+def serve(
+    job: JobArgument,
+    out: OutOption,
+    broker: BrokerOption = None,
+    credentials: CredentialsOption = None,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="Of the loopback broker, if no other is named.")] = 1883,
+    max_rate: MaxRateOption = None,
+    overrides: SetOption = None,
+) -> None:
+    """Coordinate a fleet. The same command again resumes."""
+    result = edgefl.serve(
+        job, out=out, broker=broker, credentials=credentials, overrides=overrides or (), port=port, max_rate=max_rate
+    )
+    typer.echo(result)
+
+
+@app.command()
+def simulate(
+    job: JobArgument,
+    out: OutOption,
+    workers: WorkersOption = None,
+    cluster: ClusterOption = None,
+    overrides: SetOption = None,
+) -> None:
+    """Run a job on simulated devices. The same command again resumes."""
+    typer.echo(edgefl.simulate(job, out=out, workers=workers, cluster=cluster, overrides=overrides or ()))

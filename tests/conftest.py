@@ -1,0 +1,36 @@
+import os
+import tempfile
+
+import pytest
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+for threads in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+    os.environ.setdefault(threads, "1")  # tests run side by side
+
+_skipped = []
+
+
+def pytest_configure(config):
+    """Keep the user's own caches and device state out of it. Parallel workers inherit the same folder."""
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        scratch = tempfile.TemporaryDirectory(prefix="edgefl-tests-")
+        config.add_cleanup(scratch.cleanup)
+        os.environ["EDGEFL_CACHE"] = f"{scratch.name}/cache"
+        os.environ["XDG_STATE_HOME"] = f"{scratch.name}/state"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail if any test is skipped")
+
+
+def pytest_runtest_logreport(report):
+    if report.skipped:
+        _skipped.append(report.nodeid)
+
+
+pytest_collectreport = pytest_runtest_logreport
+
+
+def pytest_sessionfinish(session):
+    if _skipped and session.config.getoption("--no-skips"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
