@@ -77,7 +77,7 @@ def _cells(device: str, seen: Record, awaited: bool) -> dict[str, str]:
     return {
         "Device": device,
         "State": ", ".join(state for state, holds in states.items() if holds),
-        "Last seen": "never" if seen.get("last_seen") is None else _ago(time.time() - seen["last_seen"]),
+        "Last seen": _last_seen(seen),
         "Time": "-" if seen.get("seconds") is None else duration(seen["seconds"]),
         "Memory": "-" if seen.get("memory") is None else decimal(seen["memory"]),
         "Temperature": "-" if seen.get("temperature") is None else f"{seen['temperature']:.0f} °C",
@@ -86,5 +86,8 @@ def _cells(device: str, seen: Record, awaited: bool) -> dict[str, str]:
     }
 
 
-def _ago(seconds: float) -> str:
-    return "now" if seconds < 1 else f"{duration(seconds)} ago"
+def _last_seen(seen: Record) -> str:
+    if seen.get("last_seen") is None:
+        return "never" if seen.get("seconds") is None else "-"  # a simulated device works without being seen
+    silence = time.time() - seen["last_seen"]
+    return "now" if silence < 1 else f"{duration(silence)} ago"

@@ -58,6 +58,8 @@ def rejection_section(run: Run) -> Section:
 def _gauge(log: DeviceLog, figure: str) -> Chart:
     title, label, unit, write = _GAUGES[figure]
     reported, peaks = log.by_round(figure), log.peaks(figure)
+    if figure == "seconds" and max(peaks.values()) < 1:
+        label, unit = "Time per round (ms)", 1e-3
     rounds = list(reported)
     least, median, most = (np.array([f(values) for values in reported.values()]) / unit for f in (min, np.median, max))
     axes = round_axes(label, rounds)

@@ -8,7 +8,7 @@ from edgefl.plaintext import counted, listed, output_console, printable, text_ta
 from edgefl.skew.advice import MILD, STRONG, suggestions
 from edgefl.skew.distances import LabelSkew, Outlier, Skew, ValueSkew
 
-_ROWS = 40
+_ROWS = 50
 _OUTLIERS = 10
 _CHANNEL_COLUMNS = 6  # past this many channels, a row gives only the furthest
 _WORDS = ("Device", "Main classes", "In channel", "Channel", "On device")

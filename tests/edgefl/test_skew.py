@@ -76,7 +76,7 @@ def test_values_that_only_follow_the_labels_do_not_stand_out(tmp_path):
 def test_thousand_devices_stay_readable_and_keep_the_outlier(tmp_path):
     fleet = fleet_record([f"d{d}" for d in range(1000)], faults={("d617", "x"): (1, 1)})
     text = shown(read_skew(write_run(tmp_path, fleet=fleet)))
-    assert len(text.splitlines()) < 60
+    assert len(text.splitlines()) < 70
     assert "\nd617 " in text
     assert "d617 stands out: x reads high" in text
 

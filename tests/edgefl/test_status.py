@@ -50,7 +50,7 @@ def test_names_stay_text(tmp_path):
 
 
 def test_large_fleet_shows_those_in_trouble_unless_all_are_asked_for(tmp_path):
-    devices = {f"pi-{number:03}": device_record(last_seen=None) for number in range(120)}
+    devices = {f"pi-{number:03}": {"last_seen": None} for number in range(120)}
     devices["pi-119"]["rejected"] = "too large"
     write_run(tmp_path, status=status_record(devices=devices, awaiting=["pi-100"]))
     text = shown(tmp_path)
