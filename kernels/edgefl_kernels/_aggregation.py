@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -41,7 +40,11 @@ def accumulate_many(total: NDArray[np.float64], updates: Sequence[Update], weigh
         raise ValueError("total must be a writable, contiguous float64 vector")
     if checked.count and checked.size != total.size:
         raise ValueError(f"the update has {checked.size} values, but the total has {total.size}")
-    in_parallel(partial(add_blocks, total, checked.table, factors), block_count(total.size), total.size * checked.count)
+
+    def work(first: int, last: int) -> None:
+        add_blocks(total, checked.table, factors, first, last)
+
+    in_parallel(work, block_count(total.size), total.size * checked.count)
 
 
 def accumulate_clipped(total: NDArray[np.float64], update: Update, weight: float, max_norm: float) -> None:

@@ -5,7 +5,6 @@ on the data, so each is a vector minimum and maximum across the strip, with no b
 """
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,7 +35,10 @@ def _middle_mean(updates: Updates, dropped: int) -> NDArray[np.float32]:
     if not updates.count:
         raise ValueError("there are no updates to aggregate")
     out = np.empty(updates.size, np.float32)
-    work = partial(average_strips, out, updates.table, dropped)
+
+    def work(first: int, last: int) -> None:
+        average_strips(out, updates.table, dropped, first, last)
+
     in_parallel(work, -(-updates.size // _STRIP), updates.size * updates.count * updates.count.bit_length())
     return out
 

@@ -36,7 +36,7 @@ def in_parallel(work: Callable[[int, int], None], count: int, operations: int) -
         drain()
     finally:
         started = [future for future in futures if not future.cancel()]
-        wait(started)  # the caller's buffers must outlive every thread that reads them
+        wait(started)
     for future in started:
         future.result()
 

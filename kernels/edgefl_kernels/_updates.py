@@ -31,7 +31,11 @@ _AHEAD = 512
 
 
 class Updates:
-    """Checked updates of one size. Their `table` is valid for as long as this object lives."""
+    """Checked updates of one size.
+
+    Their `table` is valid for as long as this object lives, so a thread that reads it must hold the object: its
+    caller may be interrupted.
+    """
 
     def __init__(self, updates: Iterable[Update]) -> None:
         self._held = [u if isinstance(u, Quantized) else finite_array("update", u, np.float32, 1) for u in updates]
