@@ -105,9 +105,11 @@ class Coordinator:
         if not last:
             due = fleet.round % job.fleet.evaluate_every == 0
             return outcome, evaluator.measure(outcome, {}, last=False) if due else Measure()
+        self._dispatcher.send_exact_models()
         if job.strategy.head == "closed-form" and outcome.single:
             model = with_closed_form_head(outcome.single, fleet, job.strategy.head_shrinkage)
             outcome = replace(outcome, models=(model,))
+            self._dispatcher.send_exact_models()
         said = self._census.get("devices", {})
         counts = {device: one["label_counts"] for device, one in said.items() if one["label_counts"]}
         measure = evaluator.measure(outcome, counts, last=True)

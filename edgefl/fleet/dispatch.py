@@ -66,6 +66,10 @@ class Dispatcher:
     def roll_back(self) -> None:
         self.ledger = self._saved.copy()
 
+    def send_exact_models(self) -> None:
+        """Send each model whole next time: a final figure must be of the model itself, not of a quantized copy."""
+        self.ledger.published.clear()
+
     def run(self, requests: Mapping[str, Request[Result]]) -> Iterator[Result]:
         """The results as they arrive. A bad reply is rejected alone, and a late one is left out."""
         given: dict[str, tuple[int, bool]] = {}

@@ -6,6 +6,7 @@ from typing import Any
 from edgefl.fleet.requests import TrainPersonal
 from edgefl.strategies import Fleet, Model, Outcome, Strategy
 from edgefl_broker.abilities import Ability
+from edgefl_device.payloads import Floats
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,6 @@ def assignments(fleet: Fleet) -> dict[str, int]:
     return {device: names.index(member.architecture) for device, member in fleet.members.items()}
 
 
-def personal_outcome(models: tuple[Model, ...], fleet: Fleet, prototypes: Any = None, **details: Any) -> Outcome:
+def personal_outcome(models: tuple[Model, ...], fleet: Fleet, targets: Floats | None = None, **details: Any) -> Outcome:
     details["architectures"] = {device: member.architecture for device, member in fleet.members.items()}
-    return Outcome(models, assigned=assignments(fleet), own_weights=True, prototypes=prototypes, details=details)
+    return Outcome(models, assigned=assignments(fleet), own_weights=True, prototypes=targets, details=details)
