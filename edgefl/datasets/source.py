@@ -55,8 +55,8 @@ def _read_source(data: DataTable, parts: bool) -> tuple[Samples, Samples | None]
 
 def _test_inside(source: Path, data: DataTable, parts: bool) -> Path | None:
     """Test data that lies among the devices' files, as `edgefl split` leaves it. It must not be trained on."""
-    test = data.test or source / "test.npz"
-    if not test.exists() or source.resolve() not in test.resolve().parents:
+    test = data.test if data.test and source.resolve() in data.test.resolve().parents else source / "test.npz"
+    if not test.exists():
         return None
     if parts and test.resolve().parent == source.resolve():
         return test
@@ -69,7 +69,7 @@ def _test_inside(source: Path, data: DataTable, parts: bool) -> Path | None:
 def _all_parts_but(test: Path, data: DataTable) -> Samples:
     samples = read_parts(test.parent, data.reader())
     groups = [group for group, name in enumerate(samples.group_names) if name in (test.name, test.stem)]
-    log.info("%s is the test data, so it is taken out again and is no device.", test)
+    log.info("%s is test data, not a device.", test)
     return samples.subset(np.flatnonzero(~np.isin(np.asarray(samples.groups), groups)))
 
 

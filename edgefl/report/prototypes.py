@@ -11,7 +11,7 @@ from edgefl.report.run import Run
 
 def prototype_section(run: Run) -> Section:
     raw, final = run.details.get("raw_prototypes"), run.details.get("prototypes")
-    if raw:
+    if raw and raw != final:
         charts = [*_cosines(raw, "Before alignment", run), *_cosines(final or [], "After alignment", run)]
     else:
         charts = [*_cosines(final or [], "Without alignment", run)]

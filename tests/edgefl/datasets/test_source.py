@@ -36,9 +36,10 @@ def test_sources_own_test_part_is_the_default_and_false_turns_it_off(tmp_path, l
         assert load(source=source, test=False)[1] is None
 
 
-@pytest.mark.parametrize("keys", [{}, {"test": "parts/test.npz"}])
+@pytest.mark.parametrize("keys", [{}, {"test": "parts/test.npz"}, {"test": "copy.npz"}])
 def test_test_file_among_the_devices_files_is_never_trained_on(tmp_path, load, keys):
     (tmp_path / "parts").mkdir()
+    np.savez(tmp_path / "copy", x=np.ones((2, 1)), y=[0, 1])
     for value, name in enumerate(["a", "test", "z"]):
         np.savez(tmp_path / "parts" / name, x=np.full((2, 1), value), y=[0, 1])
     train, test = load(source="parts", parts=True, **keys)

@@ -118,6 +118,13 @@ def test_personal_accuracy_is_labelled_and_kept_apart(tmp_path):
     assert page.within("dt")[0] == "Personal accuracy"
 
 
+def test_prototypes_that_were_not_aligned_are_drawn_once(tmp_path):
+    details = dict.fromkeys(["raw_prototypes", "prototypes"], ((1, 0), (1, 1)))
+    summary = {"format": 1, "rounds": 1, "strategy": "fedproto", "details": details}
+    write_run(tmp_path, metrics=[round_record(1, accuracy=None, loss=None)], summary=summary)
+    assert Page(write_report(tmp_path)).within("h3") == ["Without alignment"]
+
+
 def test_unfinished_run_of_one_round_leaves_out_what_it_lacks(tmp_path):
     write_run(tmp_path, metrics=[round_record(1, accuracy=None)])
     with (tmp_path / "metrics.jsonl").open("a") as file:
