@@ -69,7 +69,7 @@ def assert_same_state(program, module, values, expected, tolerance=1e-5):
 
 
 def assert_steps_like_torch(module, shape, batches=(7, 1)):
-    """One step at rate 1, so that the tolerance holds for the gradient itself, on each training graph; then the scores."""
+    """A step on each training graph, at rate 1 so that the tolerance holds for the gradient; then the scores."""
     whole = compile_model(module, shape, CLASSES)
     values = read_values(whole, module, 0, 1)
     for batch in batches:

@@ -17,7 +17,8 @@ from edgefl_device.trainer.gradients import Gradients
 from edgefl_device.trainer.optimizers import Penalty, make_optimizer
 from edgefl_device.trainer.session import CPU, find_provider, open_session, runtime_errors
 
-_PIECE_BYTES = 8 << 20
+# A batch runs in pieces whose activations stay in the processor's cache, but are not so few that calls dominate.
+_PIECE_BYTES, _LEAST_PIECE = 10 << 20, 24
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Trainer:
 
     @property
     def _cache_sized(self) -> int:
-        return max(16, self._threads * _PIECE_BYTES // self.program.sample_bytes)
+        return max(_LEAST_PIECE, self._threads * _PIECE_BYTES // self.program.sample_bytes)
 
     def train(
         self,

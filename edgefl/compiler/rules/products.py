@@ -12,6 +12,14 @@ def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     return left.like(left.graph.add("Gemm", *inputs, shape=(left.shape[0], right.shape[1]), **flags))
 
 
+def products(left: Tensor, right: Tensor) -> Tensor:
+    """left @ right for each index of their first axis."""
+    count, rows, _ = left.shape
+    if count == 1:
+        return product(left.reshape(left.shape[1:]), right.reshape(right.shape[1:])).reshape([1, rows, right.shape[2]])
+    return left.like(left.graph.add("MatMul", left.stored(), right.stored(), shape=[count, rows, right.shape[2]]))
+
+
 @rule("mm")
 def mm(_: Result, left: Tensor, right: Tensor) -> Tensor:
     return product(left, right)
@@ -23,5 +31,5 @@ def addmm(_: Result, bias: Tensor, left: Tensor, right: Tensor, beta: float = 1,
 
 
 @rule("bmm")
-def bmm(result: Result, left: Tensor, right: Tensor) -> Tensor:
-    return left.like(left.graph.add("MatMul", left.stored(), right.stored(), shape=result.shape))
+def bmm(_: Result, left: Tensor, right: Tensor) -> Tensor:
+    return products(left, right)

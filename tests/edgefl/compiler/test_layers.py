@@ -123,6 +123,12 @@ def test_function(name):
     assert_steps_like_torch(after_a_layer(SIGNAL, Net(lambda _, x: FUNCTIONS[name](x))), SIGNAL)
 
 
+@pytest.mark.parametrize("padding", [0, 1])
+def test_convolution_wide_enough_for_winograds_method(padding):
+    layers = nn.Conv2d(2, 32, 1), nn.Conv2d(32, 33, 3, padding=padding), nn.Tanh()
+    assert_steps_like_torch(with_head((2, 10, 12), *layers), (2, 10, 12))
+
+
 def test_batch_norm_over_vectors():
     assert_steps_like_torch(after_a_layer(VECTOR, scrambled(nn.BatchNorm1d(6))), VECTOR, batches=(7, 4))
 
