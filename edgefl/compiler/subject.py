@@ -138,7 +138,14 @@ class Subject:
 
 
 def _copy(module: nn.Module) -> nn.Module:
+    if any(isinstance(layer, torch.jit.ScriptModule) for layer in module.modules()):
+        raise EdgeflError("The model holds TorchScript. Give the plain module, without torch.jit.script or trace.")
     # torch refuses to copy computed tensors, such as the one that weight_norm leaves on its layer.
     attributes = [value for layer in module.modules() for value in vars(layer).values()]
     computed = {id(each): each.detach() for each in attributes if isinstance(each, torch.Tensor) and each.grad_fn}
-    return copy.deepcopy(module, computed).to("cpu", torch.float32)
+    try:
+        return copy.deepcopy(module, computed).to("cpu", torch.float32)
+    except (TypeError, RuntimeError) as error:
+        raise EdgeflError(
+            f"The model cannot be copied: {error}. Keep files and locks out of its attributes."
+        ) from error

@@ -42,7 +42,7 @@ def cnn(shape: Sequence[int], classes: int, *, widths: Sequence[int] = (32, 64),
 
 
 def ds_cnn(
-    shape: Sequence[int], classes: int, *, widths: Sequence[int] = (32, 64, 64), features: int | None = None
+    shape: Sequence[int], classes: int, *, widths: Sequence[int] = (16, 32, 64, 64), features: int | None = None
 ) -> nn.Module:
     """A strided convolution, then depthwise-separable blocks that each halve the picture (after Zhang et al., 2017)."""
     layers, channels, _ = _picture("ds-cnn", shape, least=8)
@@ -59,8 +59,8 @@ def cnn1d(
     shape: Sequence[int],
     classes: int,
     *,
-    widths: Sequence[int] = (16, 16, 24),
-    kernel: int = 5,
+    widths: Sequence[int] = (12, 16, 16),
+    kernel: int = 7,
     features: int | None = None,
 ) -> nn.Module:
     """Strided convolutions over time, then the mean over time. The default fits a microcontroller."""

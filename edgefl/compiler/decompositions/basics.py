@@ -10,8 +10,6 @@ from torch import Tensor
 
 from edgefl.compiler.decompositions.registry import OURS, decomposes
 
-aten = torch.ops.aten
-
 
 def _filled(fill: float, size: Sequence[int], *_: Any, dtype: torch.dtype | None = None, **__: Any) -> Tensor:
     return torch.full(size, fill, dtype=dtype or torch.float32)
@@ -74,63 +72,3 @@ def vector_norm(x: Tensor, order: float = 2, axes: Sequence[int] | None = None, 
     if not 0 < order < math.inf:
         return NotImplemented
     return x.abs().pow(order).sum(axes, keepdim=keepdim).pow(1 / order)
-
-
-@decomposes("embedding")
-def embedding(table: Tensor, indices: Tensor, *_: Any) -> Tensor:
-    return table.index_select(0, indices.flatten()).view(*indices.shape, -1)
-
-
-@decomposes("embedding_dense_backward")
-def embedding_backward(gradient: Tensor, indices: Tensor, rows: int, padding: int, by_frequency: bool) -> Any:
-    if by_frequency:
-        return NotImplemented
-    gradient = gradient * (indices != padding).unsqueeze(-1)
-    return index_add(gradient.new_zeros(rows, gradient.shape[-1]), 0, indices.flatten(), gradient.flatten(0, -2))
-
-
-@decomposes("index_add")
-def index_add(x: Tensor, axis: int, index: Tensor, source: Tensor, alpha: float = 1) -> Tensor:
-    spread = index.view([-1 if each == axis % x.ndim else 1 for each in range(x.ndim)]).expand_as(source)
-    return x.scatter_add(axis, spread, source if alpha == 1 else source * alpha)
-
-
-def _single_index(indices: Sequence[Tensor | None]) -> tuple[int, Tensor] | None:
-    given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
-    return given[0] if len(given) == 1 and given[0][1].dtype != torch.bool else None
-
-
-@decomposes("index", "_unsafe_index")
-def index(x: Tensor, indices: Sequence[Tensor | None]) -> Any:
-    if not (single := _single_index(indices)):
-        return NotImplemented
-    axis, chosen = single
-    chosen = torch.where(chosen < 0, chosen + x.shape[axis], chosen)
-    return x.index_select(axis, chosen.flatten()).view(*x.shape[:axis], *chosen.shape, *x.shape[axis + 1 :])
-
-
-@decomposes("index_put", "_index_put_impl", "_unsafe_index_put")
-def index_put(x: Tensor, indices: Sequence[Tensor | None], source: Tensor, accumulate: bool = False, *_: Any) -> Any:
-    if not (single := _single_index(indices)) or not accumulate:
-        return NotImplemented
-    axis, chosen = single
-    chosen = torch.where(chosen < 0, chosen + x.shape[axis], chosen)
-    return index_add(x, axis, chosen.flatten(), source.reshape(*x.shape[:axis], -1, *x.shape[axis + 1 :]))
-
-
-def _window_positions(length: int, size: int, step: int) -> Tensor:
-    return (torch.arange(0, length - size + 1, step).unsqueeze(1) + torch.arange(size)).flatten()
-
-
-@decomposes("unfold")
-def unfold(x: Tensor, axis: int, size: int, step: int) -> Tensor:
-    axis %= x.ndim
-    windows = x.index_select(axis, _window_positions(x.shape[axis], size, step))
-    return windows.unflatten(axis, (-1, size)).movedim(axis + 1, -1)  # type: ignore[no-any-return, no-untyped-call]
-
-
-@decomposes("unfold_backward")
-def unfold_backward(gradient: Tensor, shape: Sequence[int], axis: int, size: int, step: int) -> Tensor:
-    axis %= len(shape)
-    windows = gradient.movedim(-1, axis + 1).flatten(axis, axis + 1)
-    return index_add(gradient.new_zeros(shape), axis, _window_positions(shape[axis], size, step), windows)

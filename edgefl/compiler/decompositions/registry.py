@@ -1,7 +1,7 @@
 """Finds the way to write an operator in terms of simpler ones."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import torch
@@ -25,6 +25,7 @@ def decomposes(*operators: str) -> Callable[[D], D]:
     return register
 
 
+@cache
 def decomposition(op: Any) -> Decomposition | None:
     """For an operator with no rule: ours if there is one, or else torch's. It may return NotImplemented."""
     name = op.overloadpacket.__name__

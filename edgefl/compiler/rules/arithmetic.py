@@ -13,6 +13,7 @@ Operand = Tensor | float
 
 _DIRECT = {
     "abs": "Abs",
+    "atan": "Atan",
     "ceil": "Ceil",
     "cos": "Cos",
     "erf": "Erf",

@@ -43,6 +43,13 @@ def log_softmax(_: Result, x: Tensor, axis: int, half_to_float: bool) -> Tensor:
     return x.like(x.stored()).along("LogSoftmax", axis)
 
 
+@rule("topk")
+def topk(result: Result, x: Tensor, count: int, axis: int = -1, largest: bool = True, *_: Any) -> list[Tensor]:
+    kinds = [(result.shape, x.dtype), (result.shape, np.dtype(np.int64))]
+    inputs = x.stored(), x.graph.constant([count])
+    return [x.like(each) for each in x.graph.add_many("TopK", *inputs, outputs=kinds, axis=axis, largest=int(largest))]
+
+
 @rule("cumsum")
 def cumsum(result: Result, x: Tensor, axis: int, **_: Any) -> Tensor:
     return x.like(x.graph.add("CumSum", x.cast(result.dtype).stored(), x.graph.constant(axis), shape=x.shape))

@@ -5,6 +5,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from edgefl.compiler import compile_model
 from tests.support.training import CLASSES, Net, assert_steps_like_torch, with_head
 
 VECTOR, SIGNAL, PICTURE, SEQUENCE = (6,), (4, 13), (4, 9, 8), (5, 8)
@@ -52,7 +53,8 @@ LAYERS = {
     "max pool 2d, every setting": (PICTURE, lambda: nn.MaxPool2d(3, 2, 1, dilation=2, ceil_mode=True)),
     "max pool 2d, hanging over": (PICTURE, lambda: nn.MaxPool2d(2, ceil_mode=True)),
     "max pool over ties": (PICTURE, lambda: Net(lambda _, x: F.max_pool2d(x + (x.round() - x).detach(), 2))),
-    "adaptive max pool": (PICTURE, lambda: nn.AdaptiveMaxPool2d((3, 1))),
+    "adaptive max pool": (PICTURE, lambda: nn.AdaptiveMaxPool2d((4, 3))),
+    "global max pool": (SIGNAL, lambda: nn.AdaptiveMaxPool1d(1)),
     "average pool 1d": (SIGNAL, lambda: nn.AvgPool1d(2)),
     "average pool 2d": (PICTURE, lambda: nn.AvgPool2d(3, 2, 1)),
     "average pool 2d, edges": (PICTURE, lambda: nn.AvgPool2d(3, 2, 1, ceil_mode=True, count_include_pad=False)),
@@ -68,6 +70,8 @@ LAYERS = {
     "instance norm": (SIGNAL, lambda: scrambled(nn.InstanceNorm1d(4, affine=True))),
     "layer norm": (PICTURE, lambda: scrambled(nn.LayerNorm([9, 8]))),
     "layer norm, bare": (VECTOR, lambda: nn.LayerNorm(6, elementwise_affine=False)),
+    "local response norm": (PICTURE, lambda: nn.LocalResponseNorm(3, alpha=1)),
+    "patches": (PICTURE, lambda: nn.Unfold(3, stride=2)),
     "RMS norm": (SEQUENCE, lambda: scrambled(nn.RMSNorm(8))),
     "weight norm": (SIGNAL, lambda: nn.utils.parametrizations.weight_norm(nn.Conv1d(4, 3, 3))),
     "PReLU": (SIGNAL, lambda: nn.PReLU(4)),
@@ -85,6 +89,7 @@ def assigned(x):
     y = x.clone()
     y[:, 0] = x[:, 1] * 2
     y[:, :, 1::2] *= 3
+    y[x < -0.5] = 1
     return y
 
 
@@ -101,6 +106,7 @@ FUNCTIONS = {
     "windows": lambda x: x.unfold(2, 4, 3).mean(3).cumsum(2),
     "padding and repeats": lambda x: F.pad(x, (2, -1), value=1.0).repeat(1, 2, 1),
     "batch folded away": lambda x: x.permute(2, 0, 1).reshape(-1, 4).tanh().view(13, len(x), 4).transpose(0, 1),
+    "top values": lambda x: x.topk(3).values,
     "tanh GELU": lambda x: F.gelu(x, approximate="tanh"),
 }
 
@@ -141,6 +147,29 @@ def test_residual_block_that_works_in_place():
 
     layers = {"conv": nn.Conv2d(4, 4, 3, padding=1), "norm": nn.BatchNorm2d(4), "gate": nn.Linear(4, 4)}
     assert_steps_like_torch(after_a_layer(PICTURE, Net(block, **layers)), PICTURE)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_older_weight_norm_compiles():
+    module = nn.Sequential(nn.utils.weight_norm(nn.Linear(6, CLASSES)))
+    assert [slot.name for slot in compile_model(module, VECTOR, CLASSES).weights] == [
+        "0.bias",
+        "0.weight_g",
+        "0.weight_v",
+    ]
+
+
+def test_buffers_of_any_type_changing_or_not():
+    def run(net, x):
+        if net.training:
+            net.centre = 0.9 * net.centre + 0.1 * x.mean(0).detach()
+        return (x - net.centre).masked_fill(net.hidden, 0)[:, net.order]
+
+    net = Net(run)
+    net.register_buffer("centre", torch.randn(6))
+    net.register_buffer("hidden", torch.arange(6) == 1, persistent=False)
+    net.register_buffer("order", torch.randperm(6))
+    assert [slot.name for slot in assert_steps_like_torch(after_a_layer(VECTOR, net), VECTOR).buffers] == ["1.centre"]
 
 
 def test_tied_parameters_train_once():
