@@ -31,7 +31,7 @@ def augmented(x: NDArray[np.float32], keys: NDArray[np.uint32], crop: int, flip:
     pictures = np.moveaxis(x, 3, 1) if channels_last(x.shape[1:]) else x.reshape(len(x), -1, *x.shape[-2:])
     top, left, mirror = _draws(keys, 0, 3).T
     padded = np.pad(pictures, [(0, 0), (0, 0), (crop, crop), (crop, crop)])
-    windows = sliding_window_view(padded, pictures.shape[2:], axis=(2, 3))  # type: ignore[call-overload]
+    windows = sliding_window_view(padded, pictures.shape[2:], axis=(2, 3))
     result: NDArray[np.float32] = windows[np.arange(len(x)), :, top % (2 * crop + 1), left % (2 * crop + 1)]
     if flip:
         chosen = mirror >> 31 == 1

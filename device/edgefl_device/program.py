@@ -104,7 +104,7 @@ class Program:
 
     def inputs(self, values: Values) -> dict[str, NDArray[np.float32]]:
         """Each slot's view of the values, under its name in the graphs."""
-        views = {}
+        views: dict[str, NDArray[np.float32]] = {}
         for prefix, slots, vector in (
             ("weight", self.weights, values.weights),
             ("buffer", self.buffers, values.buffers),
@@ -179,7 +179,7 @@ def _read_header(header: dict[str, Any]) -> dict[str, Any]:
         if sum(slot.size for slot in fields[key]) > MAX_VALUES:
             raise ValueError(f"it has more than {MAX_VALUES:,} {key}")
     fields["shape"] = _sizes(header["shape"])
-    fields["masks"] = tuple(Mask(*_sizes([size]), float(keep)) for size, keep in header["masks"])
+    fields["masks"] = tuple(Mask(_sizes([size])[0], float(keep)) for size, keep in header["masks"])
     if not all(0 <= mask.keep <= 1 for mask in fields["masks"]):
         raise ValueError("a dropout rate is not between 0 and 1")
     fields["head"] = None

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import nn
 
+from edgefl.compiler.recorder import EagerMode
 from edgefl.compiler.subject import Subject
-from edgefl.compiler.tape import EagerMode
 from edgefl.compiler.tracing import Tensors, forward, new_buffers, slot_inputs, training_forward, training_inputs
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.program import Program
-from edgefl_device.trainer.session import CPU, open_session
+from edgefl_device.trainer.session import CPU, open_session, runtime_errors
 
 _BATCH = 5  # not a size that was traced
 _TOLERANCE = 1e-3
@@ -39,7 +39,10 @@ def _mismatch(graph: bytes, case: Callable[[], tuple[Tensors, Tensors]]) -> str 
     session = open_session(graph, 1, CPU)
     for _ in range(_ATTEMPTS):
         inputs, expected = ({name: each.detach().float().numpy() for name, each in part.items()} for part in case())
-        actual = dict(zip(expected, session.run(list(expected), inputs), strict=True))
+        if not all(np.isfinite(each).all() for each in expected.values()):
+            raise EdgeflError("The model gives NaN or infinity in torch itself, on random samples, so it cannot train.")
+        with runtime_errors():
+            actual = dict(zip(expected, session.run(list(expected), inputs), strict=True))
         # Some gradients are zero but for rounding, such as that of a bias before a norm.
         floor = 1e-2 * max((_norm(each) for name, each in expected.items() if name.startswith("gradient")), default=1)
         wrong = [
@@ -53,13 +56,12 @@ def _mismatch(graph: bytes, case: Callable[[], tuple[Tensors, Tensors]]) -> str 
 
 
 def _norm(array: Any) -> float:
-    """Where torch gives NaN, as for the logarithm of a made-up negative sample, there is nothing to compare."""
-    return float(np.linalg.norm(np.nan_to_num(array)))
+    return float(np.linalg.norm(array))
 
 
 def _forward_case(subject: Subject) -> tuple[Tensors, Tensors]:
     subject.reset(training=False)
-    inputs = {"x": torch.randn(_BATCH, *subject.shape), **slot_inputs(subject)}
+    inputs = {"x": subject.samples(_BATCH), **slot_inputs(subject)}
     return inputs, forward(subject, inputs)
 
 

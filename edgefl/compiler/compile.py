@@ -8,9 +8,10 @@ from torch import nn
 from edgefl.compiler import cache
 from edgefl.compiler.check import check
 from edgefl.compiler.lowering import lower
+from edgefl.compiler.recorder import functional
 from edgefl.compiler.rules import CPU_RULES, RULES
 from edgefl.compiler.subject import Subject, named_tensors, plain_torch
-from edgefl.compiler.tape import any_batch, functional
+from edgefl.compiler.tape import any_batch
 from edgefl.compiler.tracing import trace_forward, trace_gradient
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.program import MAX_BYTES, Program, lay_out
@@ -28,7 +29,7 @@ def compile_model(
     """
     with plain_torch():
         subject = Subject(module, tuple(map(int, shape)), int(classes), cached_features)
-        header = _header(subject) | {"prototypes": prototypes}
+        header = _header(subject, prototypes)
         forwards = {batch: trace_forward(subject, batch) for batch in _TRACED_BATCHES}
         gradients = {batch: trace_gradient(subject, batch, prototypes) for batch in _TRACED_BATCHES}
         path = cache.cache_path([*forwards.values(), *gradients.values()], header)
@@ -56,7 +57,7 @@ def compile_model(
     return program
 
 
-def _header(subject: Subject) -> dict[str, Any]:
+def _header(subject: Subject, prototypes: bool) -> dict[str, Any]:
     tensors = named_tensors(subject.module)
     weights, buffers, constants = (
         [(name, tensors[name].shape) for name in names]
@@ -73,4 +74,5 @@ def _header(subject: Subject) -> dict[str, Any]:
         "head": subject.head and (slots[id(subject.head.weight)], slots.get(id(subject.head.bias))),
         "batch_statistics": subject.batch_statistics,
         "cached_features": subject.cached_features,
+        "prototypes": prototypes,
     }

@@ -40,12 +40,14 @@ class _Node:
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
     attributes: Mapping[str, Any]
+    layer: str = ""
 
 
 class Graph:
     """All inputs and outputs are float32, and the first input has the batch as its first axis."""
 
     def __init__(self) -> None:
+        self.layer = ""  # names the nodes that are added next
         self._inputs: list[Value] = []
         self._nodes: dict[object, _Node] = {}
         self._constants: dict[object, tuple[Value, NDArray[Any]]] = {}
@@ -71,7 +73,7 @@ class Graph:
         key = op, inputs, len(outputs), repr(attributes)
         if key not in self._nodes:
             values = tuple(Value("", tuple(shape), np.dtype(dtype)) for shape, dtype in outputs)
-            self._nodes[key] = _Node(op, inputs, values, attributes)
+            self._nodes[key] = _Node(op, inputs, values, attributes, self.layer)
         return self._nodes[key].outputs
 
     def reshape(self, value: Value, shape: Sequence[int]) -> Value:
@@ -102,8 +104,12 @@ class Graph:
         def named(values: Sequence[Value]) -> list[str]:
             return [names.setdefault(value, np.base_repr(len(names), 36)) for value in values]
 
+        def made(number: int, node: _Node) -> onnx.NodeProto:
+            name = node.layer and f"{node.layer}:{number}"
+            return helper.make_node(node.op, named(node.inputs), named(node.outputs), name, **node.attributes)
+
         graph = helper.make_graph(
-            [helper.make_node(node.op, named(node.inputs), named(node.outputs), **node.attributes) for node in nodes],
+            [made(number, node) for number, node in enumerate(nodes)],
             "edgefl",
             [_declare(value.name, value.shape) for value in self._inputs],
             [_declare(name, value.shape) for name, value in outputs.items()],

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from edgefl.compiler.graph import BATCH, Graph, UnsupportedError, batched
-from edgefl.compiler.refusal import refusal
 from edgefl.compiler.rules import Result, Rule
 from edgefl.compiler.tape import Call, Ref, Tape, leaves, mapped, results
 from edgefl.compiler.tensor import Tensor
@@ -30,8 +29,11 @@ def lower(tape: Tape, rules: Mapping[str, Rule], *, training: bool) -> Lowered:
         try:
             lowering.run(call)
         except UnsupportedError as error:
-            raise refusal(call.layer, str(error)) from None
+            raise call.layer.refusal(str(error)) from None
+        except (TypeError, ValueError, IndexError) as error:  # a form of the operator that its rule does not know
+            raise call.layer.refusal(f"uses the operator {call.op} in an unusual way") from error
     graph = lowering.graph
+    graph.layer = ""
     outputs = {name: lowering.tensor(ref).cast(np.float32).stored() for name, ref in tape.outputs.items()}
     masks, axes = tuple(lowering.masks), tuple(lowering.mask_axes)
     return Lowered(graph.serialize(outputs), graph.sample_bytes(outputs), masks, axes)
@@ -57,6 +59,7 @@ class _Lowering:
 
     def run(self, call: Call) -> None:
         name, first = call.op.overloadpacket.__name__, leaves(Ref, call.result)[0]
+        self.graph.layer = call.layer.name
         if batched(math.prod(first.shape) // BATCH):
             raise UnsupportedError("compares the samples of a batch with each other (is batch_first=True missing?)")
         if call.op is torch.ops.aten.bernoulli.p:

@@ -8,10 +8,11 @@ from itertools import chain
 
 import torch
 from torch import nn
+from torch.autograd.grad_mode import _force_original_view_tracking
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from edgefl.compiler.graph import Shape
-from edgefl.compiler.refusal import describe
+from edgefl.compiler.layers import running_layers
 from edgefl.models.pretrained import FROZEN
 from edgefl_broker.errors import EdgeflError
 
@@ -27,7 +28,7 @@ def plain_torch() -> Iterator[None]:
     try:
         with torch.random.fork_rng(devices=[]), torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):
             torch.default_generator.manual_seed(0)
-            with torch.autograd._force_original_view_tracking(True):  # or writes to a view are replayed by strides
+            with _force_original_view_tracking(True):  # or autograd undoes writes to a view by their strides
                 yield
     finally:
         torch.backends.mha.set_fastpath_enabled(fast_path)
@@ -46,8 +47,11 @@ class Subject:
         self.module, self.shape, self.classes, self.cached_features = _copy(module), shape, classes, cached_features
         with torch.no_grad():
             for parameter in self.module.parameters():  # a layer that starts at zero would hide what comes before it
-                parameter += 0.01 * torch.randn_like(parameter)
+                parameter.add_(torch.randn_like(parameter), alpha=0.01)
         self._start = {name: buffer.clone() for name, buffer in self.module.named_buffers()}
+        self._signed = True
+        self.reset(training=False)
+        self._signed = bool(self.run(self.samples(_PROBE_BATCH))[0].isfinite().all())
         head = self._find_head()
         if cached_features:
             if head is None:
@@ -60,6 +64,10 @@ class Subject:
             raise EdgeflError("The model has nothing to train: it has no parameters, or all are frozen.")
         self.buffers, self.batch_statistics = ([], False) if cached_features else self._watch_training()
         self.constants = [name for name in named_tensors(self.module) if name not in {*self.weights, *self.buffers}]
+
+    def samples(self, count: int) -> torch.Tensor:
+        """Random samples: positive ones for a model that needs them, such as one that takes logarithms."""
+        return torch.randn(count, *self.shape) if self._signed else 1 + torch.rand(count, *self.shape)
 
     def reset(self, *, training: bool) -> None:
         """Set the mode, with frozen normalisation layers always evaluating, and undo what running changed."""
@@ -78,23 +86,21 @@ class Subject:
         return scores, calls[-1][1] if calls else scores
 
     def _run(self, x: torch.Tensor) -> tuple[torch.Tensor, list[tuple[nn.Linear, torch.Tensor, torch.Tensor]]]:
-        calls, running = [], [describe("", self.module)]
-        names = {layer: describe(name, layer) for name, layer in self.module.named_modules()}
+        calls = []
 
-        def leave(layer: nn.Module, args: tuple[torch.Tensor, ...], output: torch.Tensor) -> None:
-            running.pop()
-            if isinstance(layer, nn.Linear) and args and args[0].shape[:-1].numel() == len(x):
+        def note(layer: nn.Linear, args: tuple[torch.Tensor, ...], output: torch.Tensor) -> None:
+            if args and args[0].shape[:-1].numel() == len(x):
                 calls.append((layer, args[0], output))
 
-        hooks = [layer.register_forward_pre_hook(lambda each, _: running.append(names[each])) for layer in names]
-        hooks += [layer.register_forward_hook(leave) for layer in names]
+        hooks = [layer.register_forward_hook(note) for layer in self.module.modules() if isinstance(layer, nn.Linear)]
         try:
-            scores = self.module(x)
+            with running_layers(self.module) as layers:
+                scores = self.module(x)
         except EdgeflError:
             raise
         except Exception as error:
             raise EdgeflError(
-                f"{running[-1]} failed on a batch of {len(x)} samples of shape {list(self.shape)}: "
+                f"{layers[-1]} failed on a batch of {len(x)} samples of shape {list(self.shape)}: "
                 f"{type(error).__name__}: {error}"
             ) from error
         finally:
@@ -112,7 +118,7 @@ class Subject:
 
     def _find_head(self) -> nn.Linear | None:
         self.reset(training=False)
-        scores, calls = self._run(torch.randn(_PROBE_BATCH, *self.shape))
+        scores, calls = self._run(self.samples(_PROBE_BATCH))
         self.feature_width = calls[-1][0].in_features if calls else self.classes
         if self.classes > 1 and scores.min() >= 0 and torch.allclose(scores.sum(1), torch.ones(())):
             logging.getLogger("edgefl").warning("The model ends in softmax. It will learn much faster without it.")
@@ -128,13 +134,13 @@ class Subject:
 
     def _watch_training(self) -> tuple[list[str], bool]:
         """The buffers that training changes, and whether a step depends on which samples share a batch."""
-        x, outcomes = torch.randn(_PROBE_BATCH, *self.shape), []
+        x, outcomes = self.samples(_PROBE_BATCH), []
         for batch in (x, torch.cat([x[:1], 3 * x[1:] + 1])):
             self.reset(training=True)
             torch.default_generator.manual_seed(0)  # the same dropout both times
             outcomes.append(self.run(batch.clone())[0][0])
         changed = [name for name, buffer in self.module.named_buffers() if not torch.equal(buffer, self._start[name])]
-        return changed, bool(changed) or not torch.allclose(outcomes[0], outcomes[1], equal_nan=True)
+        return changed, bool(changed) or not torch.allclose(outcomes[0], outcomes[1])
 
 
 def _copy(module: nn.Module) -> nn.Module:

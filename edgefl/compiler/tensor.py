@@ -104,7 +104,8 @@ class Tensor:
         shape = tuple(shape)
         if shape == self.shape:
             return self
-        held, places = list(shape), {}
+        held = list(shape)
+        places: dict[int, int] = {}  # where in memory each new axis lies
         lying = [axis for axis in self.order if self.shape[axis] != 1]
         for old, new in _matching_axes(self.shape, shape):
             start = lying.index(old[0])

@@ -3,9 +3,10 @@
 import torch
 from torch import nn
 
-from edgefl.compiler.refusal import describe, refusal
+from edgefl.compiler.layers import Layer, running_layers
+from edgefl.compiler.recorder import Recorder
 from edgefl.compiler.subject import Subject, named_tensors
-from edgefl.compiler.tape import Recorder, Tape
+from edgefl.compiler.tape import Tape
 from edgefl_broker.errors import EdgeflError
 
 Tensors = dict[str, torch.Tensor]
@@ -23,9 +24,8 @@ def slot_inputs(subject: Subject) -> Tensors:
 
 
 def training_inputs(subject: Subject, batch: int, prototypes: bool) -> Tensors:
-    shape = (subject.feature_width,) if subject.cached_features else subject.shape
     inputs = {
-        "x": torch.randn(batch, *shape),
+        "x": torch.randn(batch, subject.feature_width) if subject.cached_features else subject.samples(batch),
         "targets": torch.eye(subject.classes)[torch.arange(batch) % subject.classes],
     }
     if prototypes:
@@ -53,9 +53,8 @@ def new_buffers(subject: Subject) -> Tensors:
 
 def trace_forward(subject: Subject, batch: int) -> Tape:
     subject.reset(training=False)
-    inputs = {"x": torch.randn(batch, *subject.shape), **slot_inputs(subject)}
-    recorder = Recorder(inputs)
-    with recorder.watching(subject.module), recorder:
+    inputs = {"x": subject.samples(batch), **slot_inputs(subject)}
+    with running_layers(subject.module) as layers, (recorder := Recorder(inputs, layers)):
         outputs = forward(subject, inputs)
         outputs["features"] = outputs["features"].reshape(batch, -1)
     return recorder.finish(outputs)
@@ -66,8 +65,7 @@ def trace_gradient(subject: Subject, batch: int, prototypes: bool) -> Tape:
     subject.reset(training=True)
     inputs = training_inputs(subject, batch, prototypes)
     weights = [inputs[f"weight{index}"] for index in range(len(subject.weights))]
-    recorder = Recorder(inputs)
-    with recorder.watching(subject.module), recorder:
+    with running_layers(subject.module) as layers, (recorder := Recorder(inputs, layers)):
         scores, features = training_forward(subject, inputs)
         log_shares = scores.detach().log_softmax(1)
         loss = -(log_shares * inputs["targets"]).sum()
@@ -86,13 +84,14 @@ def _gradients(subject: Subject, surrogate: torch.Tensor, weights: list[torch.Te
     try:
         gradients = torch.autograd.grad(surrogate, weights, allow_unused=True) if surrogate.requires_grad else ()
     except RuntimeError as error:
-        raise refusal("The model", f"has a step that torch cannot differentiate ({error})") from error
+        raise Layer().refusal(f"has a step that torch cannot differentiate ({error})") from error
     found = {f"gradient{index}": gradient for index, gradient in enumerate(gradients) if gradient is not None}
     for index, name in enumerate(subject.weights):
         if f"gradient{index}" not in found:
-            layer = name.rpartition(".")[0]
+            path = name.rpartition(".")[0]
+            layer = Layer(path, type(subject.module.get_submodule(path)).__name__)
             raise EdgeflError(
-                f'{describe(layer, subject.module.get_submodule(layer))} gets no gradient for "{name}": it is unused, '
+                f'{layer} gets no gradient for "{name}": it is unused, '
                 "or comes before a detach() or a step without a derivative. Remove it, or freeze it with model.train."
             )
     return found

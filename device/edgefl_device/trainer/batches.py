@@ -48,7 +48,7 @@ class Batches:
                 raise EdgeflError(f"The model needs {program.classes} prototypes of width {width}, not {table.shape}.")
             known = ~np.isnan(table).any(axis=1, keepdims=True)
             self._by_class["prototypes"] = np.where(known, table, 0).astype(np.float32)
-            self._by_class["pull"] = known * np.float32(recipe.prototype_weight / width)
+            self._by_class["pull"] = np.where(known, recipe.prototype_weight / width, 0).astype(np.float32)
         elif prototypes is not None and recipe.prototype_weight:
             raise EdgeflError("This program was compiled without the prototype loss, and cannot train towards them.")
         self._chunk = max(1, _CHUNK_VALUES // sum(math.prod(shape) for shape in sample_inputs(program).values()))

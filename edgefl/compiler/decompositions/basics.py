@@ -54,7 +54,7 @@ def select_backward(gradient: Tensor, size: Sequence[int], axis: int, index: int
 
 @decomposes("var")
 def variance(
-    x: Tensor, axes: Sequence[int] | None = None, *, correction: float | None = None, keepdim: bool = False
+    x: Tensor, axes: list[int] | None = None, *, correction: float | None = None, keepdim: bool = False
 ) -> Tensor:
     squares = (x - x.mean(axes, keepdim=True)).square().sum(axes, keepdim=keepdim)
     return squares / (x.numel() // squares.numel() - (1 if correction is None else correction))
@@ -68,7 +68,7 @@ OURS["var_mean"] = lambda x, axes=None, **options: (
 
 
 @decomposes("linalg_vector_norm")
-def vector_norm(x: Tensor, order: float = 2, axes: Sequence[int] | None = None, keepdim: bool = False, **_: Any) -> Any:
+def vector_norm(x: Tensor, order: float = 2, axes: list[int] | None = None, keepdim: bool = False, **_: Any) -> Any:
     if not 0 < order < math.inf:
         return NotImplemented
     return x.abs().pow(order).sum(axes, keepdim=keepdim).pow(1 / order)

@@ -11,7 +11,7 @@ from edgefl.compiler.decompositions.registry import decomposes
 Optional = Tensor | None
 
 
-def _statistics(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
+def _statistics(x: Tensor, axes: list[int]) -> tuple[Tensor, Tensor]:
     mean = x.mean(axes, keepdim=True)
     centred = x - mean
     return mean, (centred * centred).mean(axes, keepdim=True)
@@ -22,7 +22,7 @@ def _affine(x: Tensor, weight: Optional, bias: Optional, shape: Sequence[int]) -
     return x if bias is None else x + bias.view(shape)
 
 
-def _input_gradient(gradient: Tensor, normal: Tensor, scale: Tensor, axes: Sequence[int]) -> Tensor:
+def _input_gradient(gradient: Tensor, normal: Tensor, scale: Tensor, axes: list[int]) -> Tensor:
     """The gradient of x, from that of normal = (x − mean)·scale."""
     return (
         gradient - gradient.mean(axes, keepdim=True) - normal * (gradient * normal).mean(axes, keepdim=True)

@@ -107,7 +107,7 @@ def adaptive_max_pool(x: Tensor, size: Sequence[int]) -> Any:
 
 
 @decomposes("adaptive_max_pool2d_backward")
-def adaptive_max_pool_backward(gradient: Tensor, x: Tensor, positions: Tensor) -> Tensor:
+def adaptive_max_pool_backward(gradient: Tensor, x: Tensor, positions: Tensor) -> Any:
     windows, kernel, sources = _side_by_side(x, gradient.shape[-2:])
     gradient = aten.max_pool2d_with_indices_backward(gradient, windows, kernel, kernel, [0], [1], False, positions)
     for axis, source in sources.items():

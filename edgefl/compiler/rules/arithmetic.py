@@ -113,10 +113,15 @@ def power(result: Result, base: Operand, exponent: Operand) -> Tensor:
     return _direct("Pow", result, x, exponent)
 
 
-@rule("clamp", "clamp_min", "hardtanh")
+@rule("clamp", "clamp_min")
 def clamp(result: Result, x: Tensor, low: Operand | None = None, high: Operand | None = None) -> Tensor:
     x = x if low is None else _direct("Max", result, x, low)
     return x if high is None else _direct("Min", result, x, high)
+
+
+@rule("hardtanh")
+def hardtanh(result: Result, x: Tensor, low: float = -1, high: float = 1) -> Tensor:
+    return clamp(result, x, low, high)
 
 
 @rule("where")

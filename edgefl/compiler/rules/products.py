@@ -1,5 +1,7 @@
 """Matrix products."""
 
+from typing import Any
+
 from edgefl.compiler.rules.registry import Result, rule
 from edgefl.compiler.tensor import Tensor
 
@@ -7,7 +9,7 @@ from edgefl.compiler.tensor import Tensor
 def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     """left @ right + bias. Gemm reads either matrix transposed, so neither is moved."""
     orders = [(0, 1) if matrix.lies_in((0, 1)) else (1, 0) for matrix in (left, right)]
-    flags = {name: 1 for name, order in zip(("transA", "transB"), orders, strict=True) if order[0]}
+    flags: dict[str, Any] = {name: 1 for name, order in zip(("transA", "transB"), orders, strict=True) if order[0]}
     inputs = [left.stored(orders[0]), right.stored(orders[1]), *([bias.stored()] if bias else [])]
     return left.like(left.graph.add("Gemm", *inputs, shape=(left.shape[0], right.shape[1]), **flags))
 

@@ -174,3 +174,17 @@ def test_damaged_cache_entry_is_replaced(cache, damage):
 def test_cache_that_cannot_be_written_is_done_without(cache):
     cache.write_text("a file where the folder should be")
     assert compile_model(small(), SHAPE, CLASSES).classes == CLASSES
+
+
+def test_model_that_takes_logarithms_is_checked_on_positive_samples():
+    module = nn.Sequential(Net(lambda _, x: x.log()), nn.Flatten(), nn.Linear(24, CLASSES))
+    assert compile_model(module, SHAPE, CLASSES).head
+    module[0] = Net(lambda _, x: (x - 5).log())
+    with pytest.raises(EdgeflError, match="NaN or infinity in torch itself"):
+        compile_model(module, SHAPE, CLASSES)
+
+
+def test_nodes_name_their_layers_in_both_directions():
+    graph = onnx.load_from_string(compile_model(small(), SHAPE, CLASSES).graphs["gradient"]).graph
+    products = [(node.name.partition(":")[0], node.op_type) for node in graph.node if node.op_type in ("Conv", "Gemm")]
+    assert products == [("0", "Conv"), ("5", "Gemm"), ("5", "Gemm"), ("5", "Gemm"), ("0", "Conv")]

@@ -13,7 +13,7 @@ from edgefl.compiler.tensor import Tensor
 
 # The paper's Bᵀ, G and Aᵀ, each applied along both axes.
 _INPUT, _KERNEL, _OUTPUT = (
-    np.kron(matrix, matrix)
+    np.kron(np.array(matrix), np.array(matrix))
     for matrix in (
         [[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]],
         [[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]],

@@ -1,0 +1,37 @@
+"""Knows which layer is running, so that errors and graph nodes can name it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from torch import nn
+
+from edgefl_broker.errors import EdgeflError
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str = ""
+    kind: str = ""
+
+    def __str__(self) -> str:
+        return f'Layer "{self.name}" ({self.kind})' if self.name else "The model's own forward code"
+
+    def refusal(self, reason: str) -> EdgeflError:
+        return EdgeflError(f"{self} {reason}, which devices cannot do. docs/models.md lists what they can.")
+
+
+@contextmanager
+def running_layers(module: nn.Module) -> Iterator[list[Layer]]:
+    """A stack that follows the module's calls. After an exception, its last layer is the one that failed."""
+    stack = [Layer()]
+    layers = {child: Layer(name, type(child).__name__) for name, child in module.named_modules()}
+    hooks = [
+        child.register_forward_pre_hook(lambda each, _: stack.append(layers[each]), prepend=True) for child in layers
+    ]
+    hooks += [child.register_forward_hook(lambda *_: stack.__delitem__(-1)) for child in layers]
+    try:
+        yield stack
+    finally:
+        for hook in hooks:
+            hook.remove()
