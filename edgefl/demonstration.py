@@ -16,7 +16,7 @@ from edgefl.job import load_job
 from edgefl.result import Result
 from edgefl.runfiles import read_record
 from edgefl.serving import serve
-from edgefl.splits import write_split
+from edgefl.simulation.files import write_split
 from edgefl_broker.embedded import embedded_broker
 from edgefl_broker.errors import EdgeflError
 

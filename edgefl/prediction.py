@@ -42,7 +42,7 @@ def predict(run_or_onnx: Path | str, data: Path | str, overrides: Sequence[str] 
 
 def classify(run_or_onnx: Path | str, data: Path | str, overrides: Sequence[str] = ()) -> Predictions:
     """As `predict`, and how the result compares with any labels in the data."""
-    model = _Model.load(_model_file(Path(run_or_onnx)))
+    model = StoredModel.load(_model_file(Path(run_or_onnx)))
     settings = model.reader
     if len(settings.shape) == 2 and Path(data).suffix.lower() != ".npz":
         settings = replace(settings, window=settings.shape[1])  # a model trained on cut windows takes a log too
@@ -78,7 +78,7 @@ def _model_file(path: Path) -> Path:
 
 
 @dataclass(frozen=True)
-class _Model:
+class StoredModel:
     session: onnxruntime.InferenceSession
     classes: tuple[str, ...]
     reader: ReaderSettings  # reads data into the model's own columns, window and shape

@@ -67,7 +67,7 @@ class Pace:
 
     @property
     def chunk(self) -> int:
-        return min(max(self._burst // WINDOW, _LEAST_CHUNK), self.max_chunk)
+        return min(max(self._burst // 4, _LEAST_CHUNK), self.max_chunk)
 
     @property
     def burst(self) -> int:

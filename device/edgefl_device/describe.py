@@ -42,6 +42,14 @@ def channel_sums(samples: Samples) -> NDArray[np.float64]:
     return sums
 
 
+def mean_and_deviation(sums: NDArray[np.float64], samples: int) -> Floats:
+    """[2, channels], from channel sums. A constant channel gets a deviation that does no harm."""
+    mean, square = sums / samples
+    deviation = np.sqrt(np.maximum(square - mean**2, 0))
+    constant = deviation <= np.maximum(5e-7 * np.abs(mean), 1e-30)  # what is left is rounding
+    return np.stack([mean, np.where(constant, np.maximum(np.abs(mean), 1), deviation)]).astype(np.float32)
+
+
 def value_histograms(samples: Samples, mean: Floats, deviation: Floats) -> NDArray[np.intp]:
     """[channels, bins]: counts of the normalised values. The end bins take all that lies beyond them."""
     channels = samples.shape[0]

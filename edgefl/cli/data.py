@@ -18,10 +18,9 @@ def split(
     overrides: SetOption = None,
 ) -> None:
     """Write one data file for each device, ready for `edgefl join`, and test.npz."""
-    from edgefl.job import load_job
-    from edgefl.splits import write_split
+    from edgefl.simulation.files import write_split
 
-    write_split(load_job(job, overrides or ()), out)
+    write_split(job, out, overrides or ())
 
 
 @app.command()

@@ -14,6 +14,7 @@ from edgefl_broker.errors import EdgeflError
 from edgefl_broker.limits import MAX_CLASSES
 from edgefl_device.data import agree_classes
 from edgefl_device.data.names import name_key
+from edgefl_device.describe import mean_and_deviation
 
 _MOST_COLOURS = 4
 
@@ -52,12 +53,13 @@ def agree(plan: Plan, introductions: Sequence[Introduction]) -> Schema:
     return Schema(shape, classes, data.features or usual.columns, pixels, np.zeros_like(deviation), deviation)
 
 
-def normalised(schema: Schema, sums: NDArray[np.float64], samples: int) -> Schema:
+def measured(schema: Schema, sums: NDArray[np.float64], samples: int, *, normalise: bool) -> Schema:
     """With the fleet's mean and deviation. A picture whose first axis is not its colours gets one pair for all."""
-    mean, square = sums / samples
     if schema.pixels and not (len(schema.shape) == 3 and schema.shape[0] <= _MOST_COLOURS):
-        mean, square = np.full_like(mean, mean.mean()), np.full_like(mean, square.mean())
-    deviation = np.sqrt(np.maximum(square - mean**2, 0))
-    constant = deviation <= np.maximum(5e-7 * np.abs(mean), 1e-30)  # what is left is rounding
-    deviation[constant] = np.maximum(np.abs(mean[constant]), 1)
-    return replace(schema, mean=mean.astype(np.float32), deviation=deviation.astype(np.float32))
+        sums = np.broadcast_to(sums.mean(axis=1, keepdims=True), sums.shape)
+    scale = mean_and_deviation(sums, samples)
+    return (
+        replace(schema, measured=scale, mean=scale[0], deviation=scale[1])
+        if normalise
+        else replace(schema, measured=scale)
+    )

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from edgefl.coordinator.agreement import agree, normalised
+from edgefl.coordinator.agreement import agree, measured
 from edgefl.coordinator.plan import Plan
 from edgefl.fleet.carrier import Carrier
 from edgefl.fleet.catalogue import Catalogue, UnfitError
@@ -46,19 +46,20 @@ class Enrolment:
     def found(self) -> Fleet:
         """Wait for the first devices. If one drops out on the way, the rest agree again without it."""
         job = self._plan.job
+        wants_sums = job.data.normalize or job.fleet.share_histograms or not self._carrier.live
         while True:
             self.wait_for(job.fleet.min_devices, self._able)
             devices = self._able()
             if not devices or len(introductions := self._ask(devices, Introduce())) < len(devices):
                 continue
             schema = agree(self._plan, introductions)
-            descriptions = self._ask(devices, Describe(schema, sums=job.data.normalize))
+            descriptions = self._ask(devices, Describe(schema, sums=wants_sums))
             if len(descriptions) < len(devices):
                 continue
-            if job.data.normalize:
+            if wants_sums:
                 descriptions.sort(key=lambda one: one.device)
                 sums = np.sum([one.sums for one in descriptions if one.sums is not None], axis=0)
-                schema = normalised(schema, sums, sum(one.samples for one in descriptions))
+                schema = measured(schema, sums, sum(one.samples for one in descriptions), normalise=job.data.normalize)
             fleet = self.fleet(schema, {})
             if self._admit(fleet, descriptions) == len(devices):
                 return fleet
@@ -131,7 +132,7 @@ class Enrolment:
     def _take_census(self, schema: Schema, devices: dict[str, Ability]) -> None:
         plain = detailed = Describe(schema, label_counts=True)
         if schema.shape[0] <= _MOST_HISTOGRAMS:
-            detailed = replace(plain, histogram_scale=np.stack([schema.mean, schema.deviation]))
+            detailed = replace(plain, histogram_scale=schema.measured)
         requests = {device: detailed if Ability.VALUE_HISTOGRAMS in can else plain for device, can in devices.items()}
         for one in self._dispatcher.run(requests):
             for key, counts in (("label_counts", one.label_counts), ("histograms", one.histograms)):

@@ -65,12 +65,13 @@ def summary_after(earlier: Record, line: Record, plan: Plan, measure: Measure, d
 
 def fleet_record(earlier: Record, schema: Schema, census: dict[str, Record], plan: Plan) -> Record:
     regions, positions = (plan.split.regions, plan.split.positions) if plan.split else ({}, {})
+    mean, deviation = (schema.mean, schema.deviation) if schema.measured is None else schema.measured
     placed = {key: said | {"region": regions.get(key), "position": positions.get(key)} for key, said in census.items()}
     return {
         "classes": schema.classes,
         "channels": schema.columns or [f"channel {number}" for number in range(schema.shape[0])],
-        "mean": schema.mean.tolist(),
-        "deviation": schema.deviation.tolist(),
+        "mean": mean.tolist(),
+        "deviation": deviation.tolist(),
         "region_centres": plan.split.region_centres if plan.split else [],
         "devices": earlier.get("devices", {}) | placed,
     }

@@ -16,6 +16,7 @@ class Schema:
     pixels: bool  # every device stores its samples as bytes
     mean: Floats  # one for each entry of a sample's first axis
     deviation: Floats
+    measured: Floats | None = None  # [2, channels]: the data's own mean and deviation, where they were asked for
 
     def fitted(self, samples: Samples, what: str) -> Samples:
         """Samples that the coordinator holds, in the fleet's class and column order."""

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, ValidationInfo, field_validator, model_validator
 
-from edgefl.job.table import JobPath, Table, job_folder
+from edgefl.job.table import JobPath, Table, resolve
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import ReaderSettings, class_key
 from edgefl_device.data.classes import class_name
@@ -52,7 +52,7 @@ class DataTable(Table):
             return source
         if not str(source).strip():
             raise ValueError("must name a data set, a file or a folder")
-        path = job_folder(info) / Path(source).expanduser()
+        path = resolve(source, info)
         is_name = isinstance(source, str) and not set(source) & set("/\\.") and not path.exists()
         return source if is_name else str(path)
 

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, Validat
 
 from edgefl.job.data import DataTable
 from edgefl.job.split import SplitTable
-from edgefl.job.table import JobPath, Table, job_folder
+from edgefl.job.table import JobPath, Table, resolve
 from edgefl_broker.recipe import Optimizer, Recipe
 from edgefl_broker.topics import checked_name
 from edgefl_device.sizes import parse_size
@@ -19,7 +19,7 @@ BITS: dict[Codec, int] = {"float32": 32, "int8": 8, "int4": 4}
 def _resolve_code(source: str, info: ValidationInfo) -> str:
     """Make the file in "file.py:name" absolute, and leave a built-in name alone."""
     file, colon, name = source.rpartition(":")
-    return f"{job_folder(info) / Path(file).expanduser()}:{name}" if colon else source
+    return f"{resolve(file, info)}:{name}" if colon else source
 
 
 Code = Annotated[str, AfterValidator(_resolve_code)]

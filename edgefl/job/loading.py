@@ -17,6 +17,11 @@ from edgefl_broker.errors import EdgeflError
 JobSource = str | os.PathLike[str] | Mapping[str, Any]
 
 _MAX_BYTES = 1_000_000
+_TABLES = {
+    name: field.annotation
+    for name, field in Job.model_fields.items()
+    if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel)
+}
 
 
 def load_job(source: JobSource | Job, overrides: Sequence[str] = ()) -> Job:
@@ -72,9 +77,11 @@ def _override(keys: dict[str, Any], override: str) -> None:
         if not isinstance(keys, dict):
             raise EdgeflError(f"--set {override}: {table} is a value, not a table.")
     try:
-        keys[key] = tomllib.loads(f"value = {text}")["value"]
+        value = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
-        keys[key] = text  # the shell has taken its quotes
+        value = text  # the shell has taken its quotes
+    field = (_TABLES.get(tables[0], ListedModel) if tables else Job).model_fields.get(key)
+    keys[key] = text if field and field.annotation is str and not isinstance(value, str) else value
 
 
 def _explain(error: ErrorDetails) -> str:
@@ -91,14 +98,9 @@ def _explain(error: ErrorDetails) -> str:
 
 
 def _suggest(path: list[str]) -> str:
-    tables = {
-        name: field.annotation
-        for name, field in Job.model_fields.items()
-        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel)
-    }
     top = [name for name in Job.model_fields if name != "folder"]
     if path[-1] in top:
         return f"Move {path[-1]} above the first table."
-    if homes := [name for name, table in tables.items() if path[-1] in table.model_fields]:
+    if homes := [name for name, table in _TABLES.items() if path[-1] in table.model_fields]:
         return f"It belongs under [{homes[0]}]."
-    return nearest(path[-1], tables.get(path[0], ListedModel).model_fields if len(path) > 1 else top)
+    return nearest(path[-1], _TABLES.get(path[0], ListedModel).model_fields if len(path) > 1 else top)

@@ -1,5 +1,6 @@
 """What every table of a job file has in common."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -10,9 +11,9 @@ class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-def job_folder(info: ValidationInfo) -> Path:
-    """The folder of the job file that is being read."""
-    return Path((info.context or {}).get("folder", ".")).absolute()
+def resolve(path: str | Path, info: ValidationInfo) -> Path:
+    """A path of the job file that is being read, made absolute."""
+    return Path((info.context or {}).get("folder", ".")).absolute() / os.path.expanduser(path)  # noqa: PTH111
 
 
-JobPath = Annotated[Path, AfterValidator(lambda path, info: job_folder(info) / path.expanduser())]
+JobPath = Annotated[Path, AfterValidator(resolve)]

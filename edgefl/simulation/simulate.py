@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import loky
@@ -13,9 +14,11 @@ from edgefl.coordinator.rounds import Coordinator
 from edgefl.fleet.catalogue import Factory
 from edgefl.job import Job, JobSource, load_job
 from edgefl.result import Result
+from edgefl.runfiles import Record
 from edgefl.simulation.carrier import SimulatedCarrier
 from edgefl.simulation.partition import Partition, partition
 from edgefl.simulation.pools import cluster_pool, local_pool
+from edgefl.strategies import Strategy
 from edgefl.strategies.registry import build_strategy
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.wire import digest_of
@@ -42,11 +45,31 @@ def simulate(
     """
     job = load_job({} if job is None else job, overrides)
     strategy = build_strategy(job)
-    if workers is not None and (workers < 1 or cluster):
-        raise EdgeflError("Give --workers a number from 1, or --cluster an address, but not both.")
     if test is not None and data is None:
         raise EdgeflError("test= goes with data=. With the job's own data, name a test file in data.test.")
     dealt = partition(job, strategy, None if data is None else _given(job, data, test))
+    folder = Path(out).absolute()
+    summary = simulate_partition(job, strategy, dealt, folder, model=model, workers=workers, cluster=cluster)
+    if report:
+        from edgefl.report import write_report
+
+        write_report(folder)
+    return Result._of(folder, summary)
+
+
+def simulate_partition(
+    job: Job,
+    strategy: Strategy,
+    dealt: Partition,
+    out: Path,
+    *,
+    model: Factory | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+) -> Record:
+    """Run on data that has been dealt already, and return the summary."""
+    if workers is not None and (workers < 1 or cluster):
+        raise EdgeflError("Give --workers a number from 1, or --cluster an address, but not both.")
     plan = Plan(job, strategy, dealt.test, dealt.shared, model, dealt.split)
     devices = dealt.split.devices
     count = min(workers or loky.cpu_count(), len(devices))
@@ -57,12 +80,7 @@ def simulate(
     ):
         carrier = SimulatedCarrier(pool, devices, folder.path)
         with Board(folder, carrier, job.name) as board:
-            summary = Coordinator(plan, folder, carrier, board).run()
-    if report:
-        from edgefl.report import write_report
-
-        write_report(folder.path)
-    return Result._of(folder.path, summary)
+            return Coordinator(plan, folder, carrier, board).run()
 
 
 def _given(job: Job, data: Sequence[Any], test: Sequence[Any] | None) -> tuple[Samples, Samples | None]:

@@ -3,15 +3,13 @@
 import logging
 from pathlib import Path
 
-import numpy as np
-
-from edgefl.datasets import load_source
 from edgefl.job import Job
 from edgefl.runfiles import read_record
+from edgefl.simulation.partition import partition
 from edgefl.skew.distances import Skew
-from edgefl.splits import split_samples
+from edgefl.strategies.registry import build_strategy
 from edgefl_broker.errors import EdgeflError
-from edgefl_device.describe import channel_sums, label_counts, value_histograms
+from edgefl_device.describe import channel_sums, label_counts, mean_and_deviation, value_histograms
 
 log = logging.getLogger("edgefl")
 
@@ -20,11 +18,9 @@ _MOST_HISTOGRAMS = 1_000_000  # devices × channels: half a gigabyte
 
 def measure_skew(job: Job) -> Skew:
     """Split the job's data as a simulation would, and measure how the devices' parts differ."""
-    samples, _ = load_source(job.data, parts=job.split.kind == "files")
-    split = split_samples(samples, job.split, job.seed)
-    mean, square = channel_sums(samples) / len(samples)
-    deviation = np.sqrt(np.maximum(square - mean**2, 0))
-    deviation[deviation <= 1e-6 * np.abs(mean)] = 1  # a constant channel
+    dealt = partition(job, build_strategy(job))
+    samples, split = dealt.train, dealt.split
+    mean, deviation = mean_and_deviation(channel_sums(samples), len(samples))
     with_values = len(split.devices) * len(mean) <= _MOST_HISTOGRAMS
     if not with_values:
         log.warning("Measuring labels only: devices × channels is above %s.", f"{_MOST_HISTOGRAMS:,}")

@@ -1,6 +1,5 @@
 """Ways to deal one data set to the devices of a simulated fleet."""
 
-from edgefl.splits.files import write_split
 from edgefl.splits.split import Split, split_samples
 
-__all__ = ["Split", "split_samples", "write_split"]
+__all__ = ["Split", "split_samples"]

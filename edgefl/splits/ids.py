@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-TEST_NAME = "test"  # `edgefl split` writes test.npz beside the devices' files
+TEST_NAME, SHARED_NAME = "test", "shared"  # `edgefl split` writes these beside the devices' files
 _LONGEST = 56  # of the 64 characters that an id may have, the rest tell equal names apart
 
 
@@ -15,7 +15,7 @@ def numbered_ids(count: int) -> list[str]:
 
 def ids_from_names(names: Iterable[str]) -> list[str]:
     """Ids as close to the names as may be, and distinct even on a file system that ignores case."""
-    taken = {TEST_NAME}
+    taken = {TEST_NAME, SHARED_NAME}
     ids = []
     for number, name in enumerate(names):
         unaccented = "".join(c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))

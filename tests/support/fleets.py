@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import Future
 
 import numpy as np
@@ -11,7 +12,26 @@ import safetensors.numpy
 
 import edgefl
 from edgefl.job import load_job
-from edgefl.splits import write_split
+from edgefl.simulation.files import write_split
+
+STRATEGIES = {
+    name: [f"strategy.{key}" for key in f"name={name.partition('/')[0]} {keys}".split()]
+    for name, keys in {
+        "fedavg": "head=closed-form",
+        "fedprox": "mu=0.1",
+        "scaffold": "",
+        "fednova": "aggregate=trimmed-mean trim=0.25",
+        "fedadam": "",
+        "ifca": "clusters=2",
+        "sharing": "warm_up_epochs=2",
+        "bherd": "base=scaffold",
+        "fedconcat": "clusters=2 head_rounds=2",
+        "fedconcat/id": "clusters=2 infer_labels=true head=closed-form",
+        "fedproto": "prototype_weight=0.1",
+        "protonorm": "prototype_weight=0.1",
+        "alone": "",
+    }.items()
+}
 
 
 def small_job(*overrides, **tables):
@@ -84,3 +104,30 @@ def weights(run, name="weights.safetensors"):
     """All of a run's final tensors as one vector."""
     tensors = safetensors.numpy.load_file(run / name)
     return np.concatenate([tensors[key].ravel() for key in sorted(tensors)])
+
+
+def results(run):
+    """The bytes of each model that a run left."""
+    models = {path.name: path.read_bytes() for path in run.rglob("*.onnx")}
+    assert models
+    return models
+
+
+def until(condition, seconds=200):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+
+
+def write_job(job, path):
+    """The job as a file. For these values, JSON is TOML."""
+
+    def lines(table, prefix):
+        for key, value in table.items():
+            yield from (
+                lines(value, f"{prefix}{key}.") if isinstance(value, dict) else [f"{prefix}{key} = {json.dumps(value)}"]
+            )
+
+    path.write_text("\n".join(lines(job.model_dump(mode="json", exclude_unset=True), "")))
+    return path

@@ -1,25 +1,29 @@
 """`edgefl split`: a split as files, one for each device."""
 
 import logging
+import os
+from collections.abc import Sequence
 from pathlib import Path
 
-from edgefl.datasets import load_source
-from edgefl.job import Job
+from edgefl.job import Job, JobSource, load_job
 from edgefl.plaintext import counted, listed
-from edgefl.splits.ids import TEST_NAME
-from edgefl.splits.split import split_samples
+from edgefl.simulation.partition import partition
+from edgefl.splits.ids import SHARED_NAME, TEST_NAME
+from edgefl.strategies.registry import build_strategy
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import write_npz
 
 log = logging.getLogger("edgefl")
 
 
-def write_split(job: Job, out: Path) -> dict[str, Path]:
-    """Write <id>.npz for each device, and test.npz if there is test data. Returns the devices' files by id."""
+def write_split(job: JobSource | Job, out: str | os.PathLike[str], overrides: Sequence[str] = ()) -> dict[str, Path]:
+    """Write <id>.npz for each device, and any test.npz and shared.npz. Returns the devices' files by id."""
     out = Path(out)
-    train, test = load_source(job.data, parts=job.split.kind == "files")
-    devices = split_samples(train, job.split, job.seed).devices
-    parts = {device: train.subset(own) for device, own in devices.items()} | ({TEST_NAME: test} if test else {})
+    job = load_job(job, overrides)
+    dealt = partition(job, build_strategy(job))
+    devices = dealt.split.devices
+    held = {name: samples for name, samples in ((TEST_NAME, dealt.test), (SHARED_NAME, dealt.shared)) if samples}
+    parts = {device: dealt.train.subset(own) for device, own in devices.items()} | held
     paths = {name: out / f"{name}.npz" for name in parts}
     _check_free(out, set(paths.values()), inputs=[Path(path) for path in (job.data.source, job.data.test) if path])
     try:
@@ -28,7 +32,9 @@ def write_split(job: Job, out: Path) -> dict[str, Path]:
             write_npz(paths[name], samples)
     except OSError as error:
         raise EdgeflError(f"Cannot write the split to {out}: {error.strerror}. Choose another --out.") from error
-    log.info("Wrote %s%s to %s.", counted(len(devices), "device file"), " and test.npz" if test else "", out)
+    log.info(
+        "Wrote %s%s to %s.", counted(len(devices), "device file"), "".join(f" and {name}.npz" for name in held), out
+    )
     return {device: paths[device] for device in devices}
 
 

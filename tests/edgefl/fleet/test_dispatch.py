@@ -1,0 +1,144 @@
+"""Field faults 5 and 6: a bad update is rejected alone, with its device and the reason."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+
+from edgefl.compiler import compile_model, read_values
+from edgefl.fleet.descriptions import Describe, Introduce
+from edgefl.fleet.dispatch import Dispatcher, Ledger
+from edgefl.fleet.model import Model
+from edgefl.fleet.packing import Packer
+from edgefl.fleet.requests import ClassStatistics, Evaluate, Train
+from edgefl.fleet.schema import Schema
+from edgefl.job import load_job
+from edgefl.strategies import weighted_mean
+from edgefl_broker.abilities import EVERYTHING, Ability
+from edgefl_broker.messages import Hello
+from edgefl_broker.replies import Reply, Section
+from edgefl_broker.tasks import Role
+from edgefl_device.payloads import apply_difference, pack, to_bytes
+
+
+@pytest.fixture(scope="module")
+def model():
+    module = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Linear(4, 2))
+    program = compile_model(module, (3,), 2)
+    return Model("model", program, read_values(program, module, np.zeros(3, np.float32), np.ones(3, np.float32)))
+
+
+class Scripted:
+    """A carrier whose devices give set answers."""
+
+    live, session = True, 1
+
+    def __init__(self, answers, abilities=EVERYTHING):
+        self.answers, self.abilities, self.tasks = answers, abilities, {}
+
+    def present(self):
+        return dict.fromkeys(self.answers, Hello(abilities=self.abilities))
+
+    def exchange(self, orders, count, seconds):
+        for order in orders:
+            self.tasks[order.device] = order.task
+            if (answer := self.answers[order.device]) is not None:
+                yield order.device, replace(answer, task=answer.task or order.task.id).encode()
+
+
+def honest(model, value=1.0, bits=8, **changes):
+    update = pack(np.full(model.weights.size, value, np.float32), bits)[0]
+    sections = {Section.UPDATE: update, Section.BUFFERS: to_bytes(model.values.buffers)}
+    return Reply(**{"bits": bits, "samples": 10, "steps": 1, "sections": sections} | changes)
+
+
+def with_section(reply, tag, data):
+    sections = {key: value for key, value in (dict(reply.sections) | {tag: data}).items() if value is not None}
+    return replace(reply, sections=sections)
+
+
+BAD = {
+    "NaN": lambda m: honest(m, np.nan, 32),
+    "infinity": lambda m: honest(m, -np.inf, 32),
+    "too large": lambda m: honest(m, 1e30),
+    "scale": lambda m: with_section(honest(m), Section.UPDATE, to_bytes([np.nan]) + bytes(m.weights.size)),
+    "4 bytes where": lambda m: with_section(honest(m, bits=32), Section.UPDATE, to_bytes([1.0])),  # would broadcast
+    "claims 0 samples": lambda m: honest(m, samples=0),
+    "claims -5 samples": lambda m: honest(m, samples=-5),
+    "fleet.max_samples": lambda m: honest(m, samples=2**31 - 1),
+    "no steps": lambda m: honest(m, steps=0),
+    "lacks the update": lambda m: with_section(honest(m), Section.UPDATE, None),
+    "lacks the buffers": lambda m: with_section(honest(m), Section.BUFFERS, None),
+    "running_var is negative": lambda m: with_section(honest(m), Section.BUFFERS, to_bytes(-m.values.buffers)),
+    "loss is NaN": lambda m: honest(m, loss=np.nan),
+    "bits": lambda m: replace(honest(m), bits=3),
+    "another task": lambda m: honest(m, task=12345),
+    "sensor  [2J broke": lambda m: Reply(sections={Section.ERROR: b"sensor \x1b[2J broke"}),
+}
+
+
+@pytest.mark.parametrize("reason", BAD)
+def test_a_bad_update_is_rejected_alone(model, reason):
+    answers = {"a": honest(model, 1.0), "bad": BAD[reason](model), "c": honest(model, 4.0, 4, samples=20)}
+    dispatcher = Dispatcher(load_job({}), Scripted(answers), Ledger())
+    change = weighted_mean(dispatcher.run(dict.fromkeys(answers, Train(model))))
+    np.testing.assert_allclose(change.weights, 3.0, rtol=1e-6)
+    [rejected] = [receipt for receipt in dispatcher.receipts if receipt.rejected]
+    assert rejected.device == "bad"
+    assert reason in rejected.rejected
+    assert sorted(dispatcher.ledger.counted) == ["a", "c"]
+
+
+def test_a_task_names_the_last_counted_one_and_a_repeated_round_goes_back(model):
+    carrier = Scripted({"a": honest(model)})
+    dispatcher = Dispatcher(load_job({}), carrier, Ledger())
+
+    def train():
+        list(dispatcher.run({"a": Train(model)}))
+        return carrier.tasks["a"]
+
+    first = train()
+    dispatcher.commit()
+    second = train()
+    assert (train().after, carrier.tasks["a"].saved) == (second.id, first.id)
+    dispatcher.roll_back()
+    carrier.answers["a"] = None
+    assert [train().after, train().after] == [first.id, first.id]
+
+
+def test_a_task_that_a_device_cannot_do_is_named_and_not_sent(model):
+    carrier = Scripted({"a": honest(model)}, EVERYTHING & ~Ability.PROXIMAL_TERM)
+    dispatcher = Dispatcher(load_job({}), carrier, Ledger())
+    assert not list(dispatcher.run({"a": Train(model, proximal=0.1)}))
+    assert not carrier.tasks
+    assert dispatcher.receipts[0].rejected == "it cannot do: proximal term"
+
+
+words = st.lists(st.sampled_from([0, 1, 2, 3, 10, 0x7FC00000, 0xFFFFFFFF]), max_size=9).map(
+    lambda w: to_bytes(w, "<u4")
+)
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(st.dictionaries(st.sampled_from([tag for tag in Section if tag is not Section.ERROR]), words, min_size=6))
+def test_any_reply_gives_a_result_or_a_reason(model, sections):
+    schema = Schema((3,), ("a", "b"), (), False, np.zeros(3), np.ones(3))
+    describe = Describe(schema, label_counts=True, sums=True)
+    for request in (Introduce(), describe, Train(model), Evaluate(model, by_class=True), ClassStatistics(model)):
+        dispatcher = Dispatcher(load_job({}), Scripted({"a": honest(model, sections=sections)}), Ledger())
+        results = list(dispatcher.run({"a": request}))
+        assert bool(results) != bool(dispatcher.receipts[0].rejected)
+
+
+def test_a_model_sent_as_differences_does_not_drift(model):
+    random, published, held, errors = np.random.default_rng(0), {}, None, []
+    for _ in range(200):
+        model = model.with_weights(model.weights + random.normal(0, 0.01, model.weights.size))
+        blobs = Packer(published, 4).model(model)
+        held = apply_difference(held, blobs[Role.MODEL_DIFFERENCE].load()) if held else blobs[Role.MODEL].load()
+        assert held == blobs[Role.MODEL].load()
+        errors.append(np.abs(np.frombuffer(held, "<f4")[: model.weights.size] - model.weights).max())
+    assert 0 < max(errors) < 0.06 / 7 / 2  # half a step of one round's largest change
