@@ -18,6 +18,7 @@ from edgefl_broker.topics import checked_name, topic
 from edgefl_device.agent import Agent
 from edgefl_device.data import ReaderSettings, Samples, from_arrays, read_samples
 from edgefl_device.inference import Runtime
+from edgefl_device.memory import installed_memory
 from edgefl_device.shelf import DiskShelf
 from edgefl_device.sizes import parse_size
 from edgefl_device.worker import Worker
@@ -49,6 +50,7 @@ def join(
     """Train as one device of a job until it is over, and return the final model's file, if it arrived.
 
     `data` is a file or folder, arrays `(x, y)`, or a function that returns either, called before each round.
+    `memory`, such as "256MB", limits the resident memory of the whole process.
     """
     access = resolve_access(broker, None if credentials is None else Path(credentials))
     if not (device := id or access.username):
@@ -61,8 +63,10 @@ def join(
     chunk = max_chunk or (WEBSOCKET_CHUNK if access.address.websocket else DEFAULT_CHUNK)
     if not MIN_CHUNK <= chunk <= MAX_CHUNK:
         raise EdgeflError(f"--max-chunk is {chunk}, but must be from {MIN_CHUNK} to {MAX_CHUNK} bytes.")
+    if threads < 1:
+        raise EdgeflError(f"--threads is {threads}, but must be 1 or more.")
     limit = None if memory is None else parse_size(memory)
-    hello = Hello(boot=secrets.randbits(32), max_chunk=chunk, memory=limit or _installed_memory(), model=model or "")
+    hello = Hello(boot=secrets.randbits(32), max_chunk=chunk, memory=limit or installed_memory(), model=model or "")
     runtime = Runtime(threads=threads, provider=provider)
 
     def read(settings: ReaderSettings) -> Samples:
@@ -71,7 +75,7 @@ def join(
 
     with ExitStack() as stack:
         folder = Path(state) if state is not None else _default_state(job, device, stack)
-        worker = Worker(read, fresh=callable(data), overrides=overrides, folder=folder, runtime=runtime)
+        worker = Worker(read, fresh=callable(data), overrides=overrides, folder=folder, runtime=runtime, memory=limit)
         try:
             shelf = DiskShelf(folder / "blobs")
             subscription = topic(job, "down", device, "+")
@@ -93,7 +97,3 @@ def _default_state(job: str, device: str, stack: ExitStack) -> Path:
         log.warning("There is no writable home folder, so state and the final model will not be kept. Give --state.")
         return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="edgefl-")))
     return folder
-
-
-def _installed_memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 0

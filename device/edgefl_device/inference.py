@@ -1,7 +1,7 @@
 """Running a model over samples: scores, features, and the statistics of each class's features."""
 
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,32 +12,32 @@ from edgefl_device.data import Samples
 from edgefl_device.payloads import Floats
 from edgefl_device.program import Program, Values
 from edgefl_device.trainer import Trainer
+from edgefl_device.trainer.session import find_provider
 
 _VALUES_AT_ONCE = 50_000  # of input; keeps the activations no larger than training's
 _TRAINERS = 8
 _FEATURE_CACHE_BYTES = 256 * 1024 * 1024
+
+Outputs = Iterator[tuple[NDArray[np.intp], Floats, Floats]]  # labels, scores and features, a batch at a time
 
 
 @dataclass(frozen=True)
 class Features:
     """What a program with a frozen encoder trains on."""
 
-    values: Floats
     labels: NDArray[np.intp]
-
-    def batch(self, positions: NDArray[np.intp]) -> Floats:
-        return self.values[positions]
+    batch: Callable[[NDArray[np.intp]], Floats]
 
 
 class Runtime:
     """The trainers and frozen features that outlive a task. One serves any number of simulated devices."""
 
     def __init__(self, *, threads: int = 1, provider: str | None = None, batch: int | None = None) -> None:
-        self._threads, self._provider, self._batch = threads, provider, batch
+        self._threads, self._provider, self._batch = threads, find_provider(provider), batch
         self._programs: OrderedDict[bytes, Program] = OrderedDict()
         self._trainers: OrderedDict[bytes, Trainer] = OrderedDict()
-        self._features: OrderedDict[Hashable, Features] = OrderedDict()
-        self._feature_bytes = 0
+        self._features: OrderedDict[Hashable, Floats] = OrderedDict()
+        self._feature_limit: int | None = None
 
     def program(self, digest: bytes, data: bytes) -> Program:
         if digest not in self._programs:
@@ -53,33 +53,56 @@ class Runtime:
                 self._trainers.popitem(last=False)
         return self._trainers[program.digest]
 
+    def confine(self, batch: int | None, feature_bytes: int | None) -> None:
+        """Evaluate at most `batch` samples at a time from now on, and keep at most that many bytes of features."""
+        self._batch, self._feature_limit = batch, feature_bytes
+        self._make_room(0)
+
+    def close_sessions(self) -> None:
+        """A session holds on to the most memory that it ever used."""
+        self._trainers.clear()
+
+    def forget_features(self) -> None:
+        self._features.clear()
+
     def features(self, program: Program, values: Values, samples: Samples, key: Hashable) -> Features:
-        """A frozen encoder's features of the samples that `key` names, computed once."""
+        """A frozen encoder's features of the samples that `key` names, computed once if there is room for them."""
         key = (key, program.digest, _fingerprint(values.constants))
         if key not in self._features:
-            rows = np.concatenate([features for _, _, features in self._forward(program, values, samples)])
-            self._feature_bytes += rows.nbytes
-            while self._features and self._feature_bytes > _FEATURE_CACHE_BYTES:
-                self._feature_bytes -= self._features.popitem(last=False)[1].values.nbytes
-            self._features[key] = Features(rows, samples.labels)
-        return self._features[key]
+            size = 4 * len(samples) * program.feature_width
+            if self._feature_limit is not None and size > self._feature_limit:
+                return Features(samples.labels, lambda some: self._encode(program, values, samples.subset(some)))
+            self._make_room(size)
+            self._features[key] = self._encode(program, values, samples)
+        return Features(samples.labels, self._features[key].__getitem__)
 
-    def outputs(
-        self, program: Program, values: Values, samples: Samples, key: Hashable
-    ) -> Iterator[tuple[NDArray[np.intp], Floats, Floats]]:
-        """Labels, scores and features, a batch at a time."""
-        if not (program.cached_features and program.head and len(samples)):
+    def outputs(self, program: Program, values: Values, samples: Samples, key: Hashable) -> Outputs:
+        if not (program.cached_features and program.head):
             yield from self._forward(program, values, samples)
             return
-        features = self.features(program, values, samples, key).values
-        weight, bias = program.head
-        scores = features @ weight.view(values.weights).T
-        yield samples.labels, scores + bias.view(values.weights) if bias else scores, features
+        source, (weight, bias) = self.features(program, values, samples, key), program.head
+        step = max(1, _VALUES_AT_ONCE // program.feature_width)
+        for start in range(0, len(samples), step):
+            positions = np.arange(start, min(start + step, len(samples)))
+            features = source.batch(positions)
+            scores = features @ weight.view(values.weights).T
+            yield samples.labels[positions], scores + bias.view(values.weights) if bias else scores, features
 
-    def _forward(
-        self, program: Program, values: Values, samples: Samples
-    ) -> Iterator[tuple[NDArray[np.intp], Floats, Floats]]:
-        step = self._batch or min(1024, max(1, _VALUES_AT_ONCE // int(np.prod(program.shape))))
+    def _make_room(self, size: int) -> None:
+        limit = _FEATURE_CACHE_BYTES if self._feature_limit is None else self._feature_limit
+        size += sum(rows.nbytes for rows in self._features.values())
+        while self._features and size > limit:
+            size -= self._features.popitem(last=False)[1].nbytes
+
+    def _encode(self, program: Program, values: Values, samples: Samples) -> Floats:
+        rows, done = np.empty((len(samples), program.feature_width), np.float32), 0
+        for _, _, features in self._forward(program, values, samples):
+            rows[done : done + len(features)] = features
+            done += len(features)
+        return rows
+
+    def _forward(self, program: Program, values: Values, samples: Samples) -> Outputs:
+        step = min(self._batch or 1024, 1024, max(1, _VALUES_AT_ONCE // int(np.prod(program.shape))))
         for start in range(0, len(samples), step):
             batch = slice(start, start + step)
             yield samples.labels[batch], *self.trainer(program).forward(values, samples.batch(batch))
@@ -96,9 +119,7 @@ class Score:
     loss: float
 
 
-def score(
-    outputs: Iterator[tuple[NDArray[np.intp], Floats, Floats]], classes: int, prototypes: Floats | None = None
-) -> Score:
+def score(outputs: Outputs, classes: int, prototypes: Floats | None = None) -> Score:
     """How well the model predicts: by its scores, or by the nearest prototype."""
     seen, correct = np.zeros((2, classes), dtype=np.intp)
     loss = 0.0
@@ -120,9 +141,7 @@ class ClassStatistics:
     scatter: NDArray[np.float64] | None  # Σ (f − class mean)(f − class mean)ᵀ
 
 
-def class_statistics(
-    outputs: Iterator[tuple[NDArray[np.intp], Floats, Floats]], classes: int, width: int, *, scatter: bool
-) -> ClassStatistics:
+def class_statistics(outputs: Outputs, classes: int, width: int, *, scatter: bool) -> ClassStatistics:
     counts, sums = np.zeros(classes, dtype=np.intp), np.zeros((classes, width))
     products = np.zeros((width, width)) if scatter else None
     for labels, _, features in outputs:

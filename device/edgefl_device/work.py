@@ -8,18 +8,19 @@ from functools import cached_property
 import numpy as np
 
 from edgefl_broker.errors import EdgeflError, ProtocolError
-from edgefl_broker.recipe import Recipe
 from edgefl_broker.replies import Remark, Reply, Section
 from edgefl_broker.tasks import Kind, Option, Role, Selector, Task
 from edgefl_broker.wire import unpack_names
 from edgefl_device.data import Samples
 from edgefl_device.describe import describe
-from edgefl_device.inference import Features, Runtime, class_statistics, score
+from edgefl_device.inference import Runtime, class_statistics, score
 from edgefl_device.local import LocalData, Parts, WithShared
+from edgefl_device.memory import Budget, Needs, Plan
 from edgefl_device.payloads import Floats, pack, to_array, to_bytes
 from edgefl_device.program import Program, Values
 from edgefl_device.selection import selection
 from edgefl_device.state import State
+from edgefl_device.trainer import Data, Trained
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Done:
     reply: Reply
     state: State | None = None  # after training
     model_file: bytes | None = None  # after KEEP_MODEL
+    fitted: tuple[Needs, Plan] | None = None  # after running a program
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Work:
     data: LocalData
     runtime: Runtime
     stop: Callable[[], bool] | None = None
+    budget: Budget | None = None
 
     def perform(self) -> Done:
         """Do the task. What the user can mend comes back as a reply that names it."""
@@ -48,80 +51,98 @@ class Work:
         return replace(done, reply=replace(done.reply, task=self.task.id, seconds=time.monotonic() - start))
 
     def _dispatch(self) -> Done:
-        match self.task.kind:
-            case Kind.DESCRIBE:
-                samples = self._parts.train if Role.CLASSES in self.blobs else self.data.samples
-                return Done(describe(self.task, self.blobs, samples))
-            case Kind.TRAIN:
-                return self._train()
-            case Kind.EVALUATE:
-                return Done(self._evaluate())
-            case Kind.CLASS_STATISTICS:
-                return Done(Reply(samples=len(self._parts.train), sections=self._statistics(self._values)))
-            case Kind.KEEP_MODEL:
-                return Done(Reply(), model_file=self._model_file())
+        if self.task.kind is Kind.DESCRIBE:
+            samples = self._parts.train if Role.CLASSES in self.blobs else self.data.samples
+            return Done(describe(self.task, self.blobs, samples))
+        if self.task.kind is Kind.KEEP_MODEL:
+            return Done(Reply(), model_file=self._model_file())
+        if self.budget:
+            self.runtime.confine(self._plan.at_once, self._plan.feature_bytes)
+        if self.task.kind is Kind.TRAIN:
+            done = self._train()
+        elif self.task.kind is Kind.EVALUATE:
+            done = Done(self._evaluate())
+        else:
+            done = Done(Reply(samples=len(self._parts.train), sections=self._statistics(self._values)))
+        return replace(done, fitted=(self._needs, self._plan))
 
     def _train(self) -> Done:
-        task, start, size = self.task, self._values, self._program.weight_count
-        data = self._training_data()
-        planned = planned_steps(len(data.labels), task.recipe)
-        correction = None
-        if Role.CONTROL in self.blobs:
-            own_control = self.state.control if self.state.control.size == size else np.zeros(size, dtype=np.float32)
-            correction = self._array(Role.CONTROL, size) - own_control
-        chosen = None
-        if task.selector is not Selector.ALL:
-            memory = task.herding_kib * 1024
-            chosen = selection(
-                task.selector, size=size, steps=planned, keep=task.keep, memory=memory, seed=task.recipe.seed
-            )
-
-        trained = self.runtime.trainer(self._program).train(
-            start,
-            data,
-            task.recipe,
-            correction=correction,
-            prototypes=self._prototypes,
-            on_step=chosen.add if chosen else None,
-            stop=self.stop,
-        )
+        task, state, sections = self.task, self.state, self._note()
+        trained, selected = self._take_steps()
         end = trained.values
         if not (np.isfinite(end.weights).all() and np.isfinite(end.buffers).all()):
             raise EdgeflError("training diverged: the weights are no longer finite. Lower training.learning_rate")
-
-        state, sections = self.state, self._note()
-        if Option.PERSONAL in task.options:
-            state = replace(state, personal=np.concatenate([end.weights, end.buffers]))
-        else:
-            update = chosen.update() if chosen else end.weights - start.weights
-            if state.lineage == task.lineage and state.residual.size == size:
-                update = update + state.residual
-            sections[Section.UPDATE], sent = pack(update, task.bits)
-            sections[Section.BUFFERS] = to_bytes(end.buffers)
-            state = replace(state, lineage=task.lineage, residual=(update - sent)[: size if task.bits < 32 else 0])
-        if correction is not None:
-            distance = task.recipe.learning_rate * effective_steps(trained.steps, task.recipe.momentum)
-            change = (start.weights - end.weights) / np.float32(distance) - correction - own_control
-            # Move by what was sent rather than what was meant, so that the fleet's control stays our mean.
-            sections[Section.CONTROL_CHANGE], sent = pack(change, task.bits)
-            state = replace(state, control=own_control + sent)
         if Option.CLASS_MEANS in task.options:
             sections |= self._statistics(end)
+        if Option.PERSONAL in task.options:
+            state = replace(state, personal=np.concatenate([end.weights, end.buffers]))
+
+        # From here on vectors are overwritten once they have served, since each is as large as the model.
+        moved = np.subtract(end.weights, self._values.weights, out=end.weights)
+        if Role.CONTROL in self.blobs:
+            sections[Section.CONTROL_CHANGE], control = self._control_change(moved, trained.steps)
+            state = replace(state, control=control)
+        if Option.PERSONAL not in task.options:
+            sections[Section.UPDATE], residual = self._update(moved if selected is None else selected)
+            sections[Section.BUFFERS] = to_bytes(end.buffers)
+            state = replace(state, lineage=task.lineage, residual=residual)
         reply = Reply(
-            remarks=Remark.CUT_SHORT if trained.steps < planned else Remark(0),
+            remarks=Remark.CUT_SHORT if trained.steps < self._needs.steps else Remark(0),
             bits=task.bits,
-            samples=len(data.labels),
+            samples=self._needs.trained,
             steps=trained.steps,
             loss=trained.loss,
             sections=sections,
         )
         return Done(reply, state)
 
-    def _training_data(self) -> Samples | WithShared | Features:
-        own = self._parts.train
-        if self._program.cached_features:
-            return self.runtime.features(self._program, self._values, own, (self.data.key, "train"))
-        return WithShared(own, self.blobs[Role.SHARED_SAMPLES]) if Role.SHARED_SAMPLES in self.blobs else own
+    def _take_steps(self) -> tuple[Trained, Floats | None]:
+        """The trained values and, where the task selects among the steps, the update that they make."""
+        task, program, plan = self.task, self._program, self._plan
+        data: Data = self._training_samples
+        if program.cached_features:
+            data = self.runtime.features(program, self._values, self._parts.train, (self.data.key, "train"))
+        chosen = None
+        if task.selector is not Selector.ALL:
+            chosen = selection(
+                task.selector,
+                size=program.weight_count,
+                steps=self._needs.steps,
+                keep=task.keep,
+                window=plan.window,
+                seed=task.recipe.seed,
+                numba=plan.numba,
+            )
+        trained = self.runtime.trainer(program).train(
+            self._values,
+            data,
+            task.recipe,
+            correction=self._control - self._own_control if Role.CONTROL in self.blobs else None,
+            prototypes=self._prototypes,
+            on_step=chosen.add if chosen else None,
+            micro_batch=None if program.batch_statistics else plan.at_once,
+            stop=self.stop,
+        )
+        if self.budget:
+            self.runtime.close_sessions()
+        with np.errstate(all="ignore"):
+            return trained, chosen.update() if chosen else None
+
+    def _update(self, change: Floats) -> tuple[bytes, Floats]:
+        """The change with what quantization dropped before, and what it drops now."""
+        state = self.state
+        if state.lineage == self.task.lineage and state.residual.size == change.size:
+            change += state.residual
+        packed, sent = pack(change, self.task.bits)
+        return packed, np.subtract(change, sent, out=change) if self.task.bits < 32 else State().residual
+
+    def _control_change(self, moved: Floats, steps: int) -> tuple[bytes, Floats]:
+        """It moves c_i by what was sent rather than what was meant, so that the fleet's control stays our mean."""
+        recipe = self.task.recipe
+        change = moved / np.float32(-recipe.learning_rate * effective_steps(steps, recipe.momentum))
+        change -= self._control
+        packed, sent = pack(change, self.task.bits)
+        return packed, np.add(self._own_control, sent, out=change)
 
     def _evaluate(self) -> Reply:
         part = "train" if Option.ON_TRAINING_PART in self.task.options else "validation"
@@ -162,11 +183,28 @@ class Work:
         return bytes(filled)
 
     def _note(self) -> dict[Section, bytes]:
-        if not (strays := self._parts.strays):
-            return {}
-        listed = ", ".join(f'"{name}" ({count})' for name, count in list(strays.items())[:10])
-        note = f"left out samples of classes that are new since the start: {listed}. Start a new run to learn them"
-        return {Section.NOTE: note.encode()[:1000]}
+        notes = []
+        if strays := self._parts.strays:
+            listed = ", ".join(f'"{name}" ({count})' for name, count in list(strays.items())[:10])
+            notes.append(
+                f"left out samples of classes that are new since the start: {listed}. Start a new run to learn them"
+            )
+        if self._plan.window < self._needs.window:
+            notes.append(f"chose among {self._plan.window} steps at a time, to stay within its --memory")
+        return {Section.NOTE: "; ".join(notes).encode()[:1000]} if notes else {}
+
+    @cached_property
+    def _training_samples(self) -> Samples | WithShared:
+        own = self._parts.train
+        return WithShared(own, self.blobs[Role.SHARED_SAMPLES]) if Role.SHARED_SAMPLES in self.blobs else own
+
+    @cached_property
+    def _needs(self) -> Needs:
+        return Needs(self.task, self._program, len(self.data.samples), len(self._training_samples.labels))
+
+    @cached_property
+    def _plan(self) -> Plan:
+        return self.budget.plan(self._needs) if self.budget else Plan(window=self._needs.window)
 
     @cached_property
     def _parts(self) -> Parts:
@@ -192,6 +230,15 @@ class Work:
         return Values(model[: program.weight_count], model[program.weight_count :], constants)
 
     @property
+    def _control(self) -> Floats:
+        return self._array(Role.CONTROL, self._program.weight_count)
+
+    @property
+    def _own_control(self) -> Floats:
+        own = self.state.control
+        return own if own.size == self._program.weight_count else np.zeros(1, dtype=np.float32)
+
+    @property
     def _prototypes(self) -> Floats | None:
         shape = (self._program.classes, self._program.feature_width)
         return self._array(Role.PROTOTYPES, *shape) if Role.PROTOTYPES in self.blobs else None
@@ -207,11 +254,6 @@ class Work:
 
 def failure(reason: str) -> Reply:
     return Reply(sections={Section.ERROR: reason.encode()[:1000]})
-
-
-def planned_steps(samples: int, recipe: Recipe) -> int:
-    steps = recipe.epochs * -(-samples // recipe.batch_size)
-    return min(steps, recipe.max_steps or steps)
 
 
 def effective_steps(steps: int, momentum: float) -> float:
