@@ -154,6 +154,9 @@ class Plan:
     numba: bool = True  # herding may load it
     feature_bytes: int | None = None  # room for a frozen encoder's features
 
+    def micro_batch(self, needs: Needs) -> int | None:
+        return None if needs.whole_batches else self.at_once
+
     def adaptations(self, needs: Needs) -> list[str]:
         """What a device does otherwise than it would without a limit."""
         changes = {

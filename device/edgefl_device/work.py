@@ -120,7 +120,7 @@ class Work:
             correction=self._control - self._own_control if Role.CONTROL in self.blobs else None,
             prototypes=self._prototypes,
             on_step=chosen.add if chosen else None,
-            micro_batch=None if program.batch_statistics else plan.at_once,
+            micro_batch=plan.micro_batch(self._needs),
             stop=self.stop,
         )
         if self.budget:

@@ -1,0 +1,1 @@
+"""Measuring a compiled job on the board itself, with the base install."""

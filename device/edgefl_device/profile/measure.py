@@ -1,0 +1,216 @@
+"""From a compiled job to its profile. It needs a process of its own, since it reads that process's peak memory."""
+
+import os
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from edgefl_broker.errors import EdgeflError
+from edgefl_broker.tasks import Kind, Role, Selector
+from edgefl_device.inference import Runtime
+from edgefl_device.memory import NUMBA, Budget, Needs, Plan, installed_memory
+from edgefl_device.payloads import to_array
+from edgefl_device.profile.figures import Bytes, Fit, Layer, Memory, Profile, Setting, Time, Traffic
+from edgefl_device.profile.rehearsal import Rehearsal, Scene
+from edgefl_device.profile.script import (
+    ROUNDS,
+    USUAL_HEAD_ROUND,
+    USUAL_ROUND,
+    Script,
+    blob_members,
+    named_graph_member,
+    read_member,
+)
+from edgefl_device.profile.timing import layer_shares, step_seconds
+from edgefl_device.program import Values
+from edgefl_device.sensors import read_sensors
+from edgefl_device.trainer import Trainer
+from edgefl_device.trainer.session import find_provider
+
+FORMAT = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    program: str
+    data: str | None
+    samples: int | None
+    overrides: list[str]
+    memory: int | None
+    refusal: str | None  # why the job does not fit in `memory`, which is then not enforced
+    threads: int
+    provider: str | None
+    sweep: bool
+
+
+class Measurement:
+    def __init__(self, request: Request) -> None:
+        self._request, self._path = request, Path(request.program)
+        self._provider = find_provider(request.provider)
+        self._script = script = Script.read(self._path)
+        data = None if request.data is None else Path(request.data)
+        self._rehearsal = Rehearsal(
+            self._path, script, data, request.samples or script.outline.samples, request.overrides
+        )
+        self._scenes = self._rehearsal.run(
+            Runtime(threads=request.threads, provider=self._provider), None if request.refusal else request.memory
+        )
+        self._trainings = [(one, *one.fitted) for one in self._scenes if one.fitted and one.task.kind is Kind.TRAIN]
+        if not self._trainings:
+            raise EdgeflError(f"The strategy {script.strategy} gave the device nothing to train.")
+        _, self._needs, self._plan = self._trainings[0]
+
+    def profile(self) -> Profile:
+        request, script, needs = self._request, self._script, self._needs
+        seconds, sensors = self._seconds(), read_sensors()
+        return {
+            "format": FORMAT,
+            "job": script.job,
+            "model": script.model,
+            "strategy": script.strategy,
+            "rounds": script.rounds,
+            "head_rounds": script.head_rounds,
+            "weights": needs.program.weight_count,
+            "samples": self._rehearsal.samples,
+            "data": request.data,
+            "batch_size": needs.task.recipe.batch_size,
+            "batch_statistics": needs.program.batch_statistics,
+            "threads": request.threads,
+            "provider": self._provider,
+            "seconds": seconds,
+            "layers": self._layers(),
+            "memory": self._memory,
+            "fit": self._fit(),
+            "bytes": [self._for_held_classes(traffic) for traffic in script.traffic],
+            "sweep": self._sweep() if request.sweep else [],
+            "sensors": {"temperature": sensors.temperature, "power": sensors.power, "throttled": sensors.throttled},
+        }
+
+    def _seconds(self) -> Time:
+        step = self._step(self._needs, self._plan, self._request.threads)
+
+        def spent(round_: int) -> float:
+            return sum(scene.seconds for scene in self._scenes if scene.task.round == round_)
+
+        skipped = sum(needs.steps - one.steps for one, needs, _ in self._trainings if one.task.round == USUAL_ROUND)
+        return {
+            "step": step,
+            "steps": self._needs.steps,
+            "round": spent(USUAL_ROUND) + skipped * step,
+            "head_round": spent(USUAL_HEAD_ROUND) if self._script.head_rounds else None,
+        }
+
+    def _step(self, needs: Needs, plan: Plan, threads: int) -> float:
+        recipe = replace(needs.task.recipe, batch_size=needs.batch)
+        trainer = Trainer(needs.program, threads=threads, provider=self._provider)
+        return step_seconds(trainer, self._values, self._script.outline, recipe, plan.micro_batch(needs))
+
+    def _layers(self) -> list[Layer]:
+        program, threads = self._needs.program, self._request.threads
+        used = Trainer(program, provider=self._provider).training_graph
+        name = next(name for name, graph in program.graphs.items() if graph is used)
+        return layer_shares(
+            read_member(self._path, named_graph_member(name)),
+            self._script.layers,
+            program,
+            self._values,
+            batch=self._piece(self._needs, self._plan, threads),
+            threads=threads,
+            provider=self._provider,
+        )
+
+    @cached_property
+    def _memory(self) -> Memory:
+        """The peak is measured. The parts are worked out for the training that came nearest, and leave the runtime."""
+        peak, highest = self._scenes[-1].peak, self._trainings[-1][0].peak
+        _, needs, plan = next(one for one in self._trainings if one[0].peak > 0.95 * highest - 1)
+        parts = self._parts(needs, plan, self._request.threads)
+        data = parts.pop("data")
+        scale = min(1, max(peak - self._rehearsal.idle - data, 0) / sum(parts.values()))
+        weights, activations, optimiser, herding = (int(scale * size) for size in parts.values())
+        return {
+            "peak": peak,
+            "runtime": peak - weights - activations - optimiser - herding - data,
+            "weights": weights,
+            "activations": activations,
+            "optimiser": optimiser,
+            "herding": herding,
+            "data": data,
+        }
+
+    def _parts(self, needs: Needs, plan: Plan, threads: int) -> dict[str, int]:
+        piece = self._piece(needs, plan, threads)
+        numba = NUMBA if plan.numba and needs.task.selector is Selector.HERDING else 0
+        features = needs.features if plan.feature_bytes is None else plan.feature_bytes
+        return {
+            "weights": needs.weights(piece),
+            "activations": needs.activations(piece),
+            "optimiser": needs.optimiser(piece),
+            "herding": needs.herding(plan.window) + numba,
+            "data": self._rehearsal.data_bytes + needs.shared + features,
+        }
+
+    def _piece(self, needs: Needs, plan: Plan, threads: int) -> int:
+        trainer = Trainer(needs.program, threads=threads, provider=self._provider)
+        return trainer.piece_size(needs.batch, plan.micro_batch(needs))
+
+    def _fit(self) -> Fit | None:
+        if (limit := self._request.memory) is None:
+            return None
+        adaptations = {change: None for _, needs, plan in self._trainings for change in plan.adaptations(needs)}
+        reason = self._request.refusal
+        if reason is None and self._memory["peak"] > limit:
+            reason = "its peak is over the limit, with nothing left to adapt. Reading the data may take that much"
+        return {
+            "limit": limit,
+            "fits": reason is None,
+            "reason": reason,
+            "largest_batch": self._budget(limit).largest_batch(self._needs),
+            "adaptations": list(adaptations),
+        }
+
+    def _budget(self, limit: int) -> Budget:
+        return Budget(limit, self._rehearsal.idle, self._rehearsal.data_bytes)
+
+    def _sweep(self) -> list[Setting]:
+        own, cores = self._needs.batch, os.cpu_count() or 1
+        batches = {min(max(1, own * quarters // 4), self._needs.trained) for quarters in (1, 2, 4, 8, 16)}
+        threads = {min(count, cores) for count in (1, 2, 4, 8)} | {self._request.threads}
+        return [self._setting(batch, count) for batch in sorted(batches) for count in sorted(threads)]
+
+    def _setting(self, batch: int, threads: int) -> Setting:
+        task = self._needs.task
+        needs = replace(self._needs, task=replace(task, recipe=replace(task.recipe, batch_size=batch)))
+        try:
+            plan = self._budget(self._request.memory or installed_memory() or 1 << 62).plan(needs)
+        except EdgeflError:
+            return {"batch_size": batch, "threads": threads, "step": None, "samples_per_second": None, "peak": None}
+        step = self._step(needs, plan, threads)
+        now, then = self._parts(self._needs, self._plan, self._request.threads), self._parts(needs, plan, threads)
+        peak = self._memory["peak"] + sum(then.values()) - sum(now.values())
+        return {"batch_size": batch, "threads": threads, "step": step, "samples_per_second": batch / step, "peak": peak}
+
+    def _for_held_classes(self, traffic: Traffic) -> Traffic:
+        """A device sends the means only of the classes that it holds."""
+
+        def saved(scene: Scene) -> int:
+            return 4 * scene.unheld_classes * (1 + scene.fitted[0].program.feature_width) if scene.fitted else 0
+
+        def less(counts: Bytes, saving: int) -> Bytes:
+            return {"up": counts["up"] - saving, "down": counts["down"]}
+
+        usual = sum(saved(scene) for scene in self._scenes if scene.task.round == USUAL_ROUND)
+        once = sum(map(saved, self._scenes)) - ROUNDS * usual
+        return {
+            **traffic,
+            "round": less(traffic["round"], usual),
+            "once": less(traffic["once"], once),
+            "total": less(traffic["total"], once + self._script.rounds * usual),
+        }
+
+    @cached_property
+    def _values(self) -> Values:
+        program, members = self._needs.program, blob_members(self._needs.task)
+        model = to_array(read_member(self._path, members[Role.MODEL]), (program.weight_count + program.buffer_count,))
+        constants = to_array(read_member(self._path, members[Role.CONSTANTS]), (program.constant_count,))
+        return Values(model[: program.weight_count], model[program.weight_count :], constants)

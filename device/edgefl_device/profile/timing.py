@@ -1,0 +1,69 @@
+"""How long a training step takes, and which layers take it."""
+
+import json
+import re
+import tempfile
+import time
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+from edgefl_broker.recipe import Recipe
+from edgefl_device.profile.figures import Layer
+from edgefl_device.profile.script import Outline
+from edgefl_device.program import Program, Values
+from edgefl_device.trainer import Trainer
+from edgefl_device.trainer.batches import sample_inputs
+from edgefl_device.trainer.session import runtime_errors, session_options
+
+_SECONDS = 0.15  # for each figure
+_WARM_UP, _LEAST_STEPS = 2, 2
+_MOST_PROFILED_RUNS = 20
+_EPOCH_SAMPLES = 2048
+
+
+def step_seconds(trainer: Trainer, values: Values, outline: Outline, recipe: Recipe, micro_batch: int | None) -> float:
+    """The mean time of a full batch, with its preparation and the optimiser."""
+    data = outline.made_up(recipe.batch_size * -(-_EPOCH_SAMPLES // recipe.batch_size), distinct=64)
+    ends: list[float] = []
+    trainer.train(
+        values,
+        data,
+        replace(recipe, epochs=1 << 20, max_steps=0, learning_rate=1e-5),
+        on_step=lambda _: ends.append(time.perf_counter()),
+        micro_batch=micro_batch,
+        stop=lambda: len(ends) >= _WARM_UP + _LEAST_STEPS and ends[-1] - ends[_WARM_UP - 1] > _SECONDS,
+    )
+    return (ends[-1] - ends[_WARM_UP - 1]) / (len(ends) - _WARM_UP)
+
+
+def layer_shares(
+    graph: bytes, names: list[str], program: Program, values: Values, *, batch: int, threads: int, provider: str
+) -> list[Layer]:
+    """Each layer's share of the time in a graph with named nodes, by ONNX Runtime's profiler; the slowest first."""
+    random = np.random.default_rng(0)
+    inputs = {name: random.random((batch, *shape), np.float32) for name, shape in sample_inputs(program).items()}
+    inputs |= program.inputs(values) | {"scale": np.ones(1, np.float32)}
+    with tempfile.TemporaryDirectory(prefix="edgefl-") as folder, runtime_errors():
+        options = session_options(threads)
+        options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
+        session = onnxruntime.InferenceSession(graph, options, [provider], enable_fallback=0)
+        end = time.perf_counter() + _SECONDS
+        for run in range(_MOST_PROFILED_RUNS):
+            session.run(None, inputs)
+            if run >= _WARM_UP and time.perf_counter() > end:
+                break
+        events = json.loads(Path(session.end_profiling()).read_bytes())
+
+    quickest: dict[str, int] = {}  # of each node's runs, the one that was disturbed least
+    for event in events:
+        if event["name"].endswith("_kernel_time"):
+            quickest[event["name"]] = min(event["dur"], quickest.get(event["name"], event["dur"]))
+    spent: Counter[str] = Counter()
+    for node, microseconds in quickest.items():
+        found = re.search(r"layer(\d+)_", node)
+        spent[names[int(found[1])] if found else "(other)"] += microseconds
+    return [{"name": name, "share": own / spent.total()} for name, own in spent.most_common() if own]
