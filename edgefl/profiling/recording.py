@@ -23,7 +23,6 @@ from edgefl.job import Job
 from edgefl.job.job import BITS
 from edgefl.job.loading import nearest
 from edgefl.offline import job_schema
-from edgefl.profiling.layers import name_nodes
 from edgefl.simulation.carrier import SimulatedCarrier
 from edgefl.simulation.partition import partition
 from edgefl.simulation.pools import Pool, local_pool
@@ -33,7 +32,7 @@ from edgefl.strategies.registry import build_strategy
 from edgefl.strategies.sharing import Sharing
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.orders import Order
-from edgefl_broker.tasks import Kind, Role, Task
+from edgefl_broker.tasks import Role, Task
 from edgefl_device.data import Samples, read_samples
 from edgefl_device.profile.figures import Bytes, Traffic
 from edgefl_device.profile.script import (
@@ -43,9 +42,7 @@ from edgefl_device.profile.script import (
     Outline,
     Script,
     blob_members,
-    named_graph_member,
 )
-from edgefl_device.program import Program
 
 log = logging.getLogger("edgefl")
 
@@ -80,10 +77,6 @@ def write_script(job: Job, model: str | None, path: Path) -> None:
             counts = unevaluated + (counts - unevaluated) / every
         traffic.append(_traffic(counts, job.rounds, head_rounds, *codecs))
 
-    first = next((task for task in take.tasks if task.kind is Kind.TRAIN), None)
-    if first is None:
-        raise EdgeflError(f"The strategy {job.strategy.name} gives a device nothing to train in {ROUNDS} rounds.")
-    layers, graphs = name_nodes(Program.from_bytes(take.members[blob_members(first)[Role.PROGRAM]]))
     script = Script(
         job=job.name,
         model=name if job.models else Path(table.source).name,
@@ -93,11 +86,10 @@ def write_script(job: Job, model: str | None, path: Path) -> None:
         outline=outline,
         reader=plan.reader.to_json(),
         normalize=job.data.normalize,
-        layers=layers,
         traffic=traffic,
         tasks=take.tasks,
     )
-    script.write(path, take.members | {named_graph_member(key): graph for key, graph in graphs.items()})
+    script.write(path, take.members)
 
 
 def _with_one_model(job: Job, model: str | None) -> Job:

@@ -18,7 +18,6 @@ from edgefl_device.profile.script import (
     USUAL_ROUND,
     Script,
     blob_members,
-    named_graph_member,
     read_member,
 )
 from edgefl_device.profile.timing import layer_shares, step_seconds
@@ -106,18 +105,9 @@ class Measurement:
         return step_seconds(trainer, self._values, self._script.outline, recipe, plan.micro_batch(needs))
 
     def _layers(self) -> list[Layer]:
-        program, threads = self._needs.program, self._request.threads
-        used = Trainer(program, provider=self._provider).training_graph
-        name = next(name for name, graph in program.graphs.items() if graph is used)
-        return layer_shares(
-            read_member(self._path, named_graph_member(name)),
-            self._script.layers,
-            program,
-            self._values,
-            batch=self._piece(self._needs, self._plan, threads),
-            threads=threads,
-            provider=self._provider,
-        )
+        trainer, threads = Trainer(self._needs.program, provider=self._provider), self._request.threads
+        batch = self._piece(self._needs, self._plan, threads)
+        return layer_shares(trainer, self._values, batch=batch, threads=threads, provider=self._provider)
 
     @cached_property
     def _memory(self) -> Memory:

@@ -56,7 +56,6 @@ class Script:
     outline: Outline
     reader: str  # the settings, as a welcome carries them
     normalize: bool
-    layers: list[str]
     traffic: list[Traffic]  # of a device that holds every class
     tasks: list[Task]
 
@@ -83,11 +82,6 @@ class Script:
 def blob_members(task: Task) -> dict[Role, str]:
     """The member that stands for each blob. Those of one role and length cost the same, so only the first is stored."""
     return {role: _member(role, name) for role, name in task.blobs.items() if role not in _NEVER_LOADED}
-
-
-def named_graph_member(graph: str) -> str:
-    """A training graph whose nodes are named `layer<position in Script.layers>_<number>`."""
-    return f"{graph}.onnx"
 
 
 def read_member(path: Path, name: str) -> bytes:

@@ -14,7 +14,7 @@ import onnxruntime
 from edgefl_broker.recipe import Recipe
 from edgefl_device.profile.figures import Layer
 from edgefl_device.profile.script import Outline
-from edgefl_device.program import Program, Values
+from edgefl_device.program import Values
 from edgefl_device.trainer import Trainer
 from edgefl_device.trainer.batches import sample_inputs
 from edgefl_device.trainer.session import runtime_errors, session_options
@@ -23,6 +23,9 @@ _SECONDS = 0.15  # for each figure
 _WARM_UP, _LEAST_STEPS = 2, 2
 _MOST_PROFILED_RUNS = 20
 _EPOCH_SAMPLES = 2048
+
+_NODE_NAME = re.compile(r"(?:fused )?(.+?):\d")  # the compiler's "<layer>:<number>", to which fusions add words
+_NO_LAYER = "(outside named layers)"
 
 
 def step_seconds(trainer: Trainer, values: Values, outline: Outline, recipe: Recipe, micro_batch: int | None) -> float:
@@ -40,10 +43,9 @@ def step_seconds(trainer: Trainer, values: Values, outline: Outline, recipe: Rec
     return (ends[-1] - ends[_WARM_UP - 1]) / (len(ends) - _WARM_UP)
 
 
-def layer_shares(
-    graph: bytes, names: list[str], program: Program, values: Values, *, batch: int, threads: int, provider: str
-) -> list[Layer]:
-    """Each layer's share of the time in a graph with named nodes, by ONNX Runtime's profiler; the slowest first."""
+def layer_shares(trainer: Trainer, values: Values, *, batch: int, threads: int, provider: str) -> list[Layer]:
+    """Each layer's share of the training graph's time, by ONNX Runtime's profiler; the slowest first."""
+    program, graph = trainer.program, trainer.training_graph
     random = np.random.default_rng(0)
     inputs = {name: random.random((batch, *shape), np.float32) for name, shape in sample_inputs(program).items()}
     inputs |= program.inputs(values) | {"scale": np.ones(1, np.float32)}
@@ -64,6 +66,6 @@ def layer_shares(
             quickest[event["name"]] = min(event["dur"], quickest.get(event["name"], event["dur"]))
     spent: Counter[str] = Counter()
     for node, microseconds in quickest.items():
-        found = re.search(r"layer(\d+)_", node)
-        spent[names[int(found[1])] if found else "(other)"] += microseconds
+        found = _NODE_NAME.match(node)
+        spent[found[1] if found else _NO_LAYER] += microseconds
     return [{"name": name, "share": own / spent.total()} for name, own in spent.most_common() if own]
