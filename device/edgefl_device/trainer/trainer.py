@@ -19,6 +19,7 @@ from edgefl_device.trainer.session import CPU, find_provider, open_session, runt
 
 # A batch runs in pieces whose activations stay in the processor's cache, but are not so few that calls dominate.
 _PIECE_BYTES, _LEAST_PIECE = 10 << 20, 24
+_SMALL_SAMPLE = 8 << 10
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,9 @@ class Trainer:
 
     @cached_property
     def _training(self) -> onnxruntime.InferenceSession:
-        return open_session(self.training_graph, self._threads, self._provider)
+        return open_session(
+            self.training_graph, self._threads, self._provider, small=self.program.sample_bytes <= _SMALL_SAMPLE
+        )
 
     @cached_property
     def _forward(self) -> onnxruntime.InferenceSession:

@@ -13,6 +13,8 @@ from edgefl.compiler.tensor import Tensor
 
 Sizes = Sequence[int]
 
+_LOWEST = float(np.finfo(np.float32).min)
+
 
 @dataclass(frozen=True)
 class Window:
@@ -104,22 +106,27 @@ def pooling_window(kernel: Sizes, stride: Sizes = (), padding: Sizes = (0,), dil
     return Window.of(2, kernel, stride or kernel, padding, dilation)
 
 
-def _pool(x: Tensor, window: Window, shape: Shape, outputs: int) -> tuple[Value, ...]:
-    """The maxima and, as a second output, their positions in the flattened input."""
+def _pool(x: Tensor, window: Window, shape: Shape, outputs: int) -> tuple[Tensor, tuple[Value, ...]]:
+    """The input as pooled, the maxima and, as a second output, their positions in that input, flattened.
+
+    Windows that hang over the edge get padding, since runtimes disagree about ceil_mode.
+    """
     x, shape = x.reshape([1] * (4 - x.rank) + list(x.shape)), (1,) * (4 - len(shape)) + shape
-    ceil_mode = int(min(window.unused(x.shape[2:], shape[2:])) < 0)
+    x = x.pad([(0, max(0, -unused)) for unused in window.unused(x.shape[2:], shape[2:])], _LOWEST)
     kinds = [(shape, x.dtype), (shape, np.dtype(np.int64))][:outputs]
-    return x.graph.add_many("MaxPool", x.stored(), outputs=kinds, ceil_mode=ceil_mode, **window.attributes())
+    return x, x.graph.add_many("MaxPool", x.stored(), outputs=kinds, **window.attributes())
 
 
 @rule("max_pool2d_with_indices")
 def max_pool(result: Result, x: Tensor, *settings: Any) -> list[Tensor | None]:
-    return [x.like(_pool(x, pooling_window(*settings), result.shape, 1)[0]).reshape(result.shape), None]
+    _, (maxima,) = _pool(x, pooling_window(*settings), result.shape, 1)
+    return [x.like(maxima).reshape(result.shape), None]
 
 
 @rule("max_pool2d_with_indices_backward")
 def max_pool_backward(_: Result, gradient: Tensor, x: Tensor, *settings: Any) -> Tensor:
-    positions = x.like(_pool(x, pooling_window(*settings), gradient.shape, 2)[1])
-    zeros = Tensor.scalar(x.graph, 0).expand([math.prod(x.shape)])
-    inputs = [tensor.reshape([math.prod(tensor.shape)]).stored() for tensor in (zeros, positions, gradient)]
-    return x.like(x.graph.add("ScatterElements", *inputs, shape=zeros.shape, reduction="add")).reshape(x.shape)
+    padded, outputs = _pool(x, pooling_window(*settings), gradient.shape, 2)
+    zeros = Tensor.scalar(x.graph, 0).expand([math.prod(padded.shape)])
+    inputs = [each.reshape([math.prod(each.shape)]).stored() for each in (zeros, x.like(outputs[1]), gradient)]
+    spread = x.like(x.graph.add("ScatterElements", *inputs, shape=zeros.shape, reduction="add")).reshape(padded.shape)
+    return spread.slice(2, 0, x.shape[-2]).slice(3, 0, x.shape[-1]).reshape(x.shape)

@@ -52,6 +52,7 @@ LAYERS = {
     "max pool 2d, uneven": (PICTURE, lambda: nn.MaxPool2d((3, 2))),
     "max pool 2d, every setting": (PICTURE, lambda: nn.MaxPool2d(3, 2, 1, dilation=2, ceil_mode=True)),
     "max pool 2d, hanging over": (PICTURE, lambda: nn.MaxPool2d(2, ceil_mode=True)),
+    "max pool 2d, hanging over one way": (PICTURE, lambda: nn.MaxPool2d((2, 3), (2, 2), 1, ceil_mode=True)),
     "max pool over ties": (PICTURE, lambda: Net(lambda _, x: F.max_pool2d(x + (x.round() - x).detach(), 2))),
     "adaptive max pool": (PICTURE, lambda: nn.AdaptiveMaxPool2d((4, 3))),
     "global max pool": (SIGNAL, lambda: nn.AdaptiveMaxPool1d(1)),
