@@ -12,6 +12,8 @@ from edgefl.fleet.model import Change
 from edgefl.fleet.results import Update
 from edgefl_device.payloads import Packed
 
+_VECTORS_AT_ONCE, _VALUES_AT_ONCE = 8, 4_000_000  # one pass over the total serves that many
+
 
 class Tally(Protocol):
     def add(self, vector: Packed, weight: float) -> None: ...
@@ -25,18 +27,28 @@ class Mean:
         self._max_norm = max_norm
         self._total = np.zeros(0)
         self._weight = 0.0
+        self._waiting: list[tuple[Packed, float]] = []
 
     def add(self, vector: Packed, weight: float) -> None:
         if not self._weight:
             self._total = np.zeros(vector.size)
-        if self._max_norm is None:
-            kernels.accumulate(self._total, vector, weight)
-        else:
-            kernels.accumulate_clipped(self._total, vector, weight, self._max_norm)
         self._weight += weight
+        if self._max_norm is not None:
+            kernels.accumulate_clipped(self._total, vector, weight, self._max_norm)
+            return
+        self._waiting.append((vector, weight))
+        if len(self._waiting) >= min(_VECTORS_AT_ONCE, _VALUES_AT_ONCE // vector.size):
+            self._fold()
 
     def result(self) -> NDArray[Any]:
+        self._fold()
         return self._total / self._weight
+
+    def _fold(self) -> None:
+        if self._waiting:
+            vectors, weights = zip(*self._waiting, strict=True)
+            kernels.accumulate_many(self._total, vectors, weights)
+            self._waiting.clear()
 
 
 class Middle:

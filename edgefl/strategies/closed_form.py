@@ -26,9 +26,13 @@ def solvable_head(model: Model) -> tuple[Slot, Slot]:
     weight, bias = head_slots(model, 'head = "closed-form"')
     if bias is None:
         raise EdgeflError(f'head = "closed-form" needs a bias beside {weight.name}. Build that layer with bias=True.')
-    if (width := model.program.feature_width) > _MAX_WIDTH:
-        raise EdgeflError(f'head = "closed-form" takes at most {_MAX_WIDTH} features; {weight.name} has {width}.')
+    check_width(model.program.feature_width, f"{weight.name} has")
     return weight, bias
+
+
+def check_width(width: int, source: str) -> None:
+    if width > _MAX_WIDTH:
+        raise EdgeflError(f'head = "closed-form" takes at most {_MAX_WIDTH} features, and {source} {width}. Use fewer.')
 
 
 def with_closed_form_head(model: Model, fleet: Fleet, shrinkage: float) -> Model:

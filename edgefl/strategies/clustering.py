@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 Shares = NDArray[np.float64]
 
-_MOST_CLUSTERS = 10
+MOST_CLUSTERS = 10
 _SLACK = 1.2
 
 
@@ -17,7 +17,7 @@ def cluster(
 ) -> tuple[NDArray[np.intp], Shares]:
     """Each device's cluster, and the centres. There are never more clusters than distinct rows."""
     distinct = len(np.unique(shares, axis=0))
-    count = _elbow(shares, min(distinct, _MOST_CLUSTERS), seed) if clusters == "elbow" else min(clusters, distinct)
+    count = _elbow(shares, min(distinct, MOST_CLUSTERS), seed) if clusters == "elbow" else min(clusters, distinct)
     labels, centres, _ = _k_means(shares, count, seed)
     return (_balanced(shares, labels, centres) if balance else labels), centres
 

@@ -9,7 +9,7 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from edgefl.fleet.fleet import TooFewRepliesError
 from edgefl.strategies import Change, Fleet, Model, Outcome, Strategy, Train, Update, clustering
-from edgefl.strategies.closed_form import head_slots
+from edgefl.strategies.closed_form import check_width, head_slots
 from edgefl_broker.abilities import Ability
 from edgefl_device.trainer import Trainer
 
@@ -44,6 +44,9 @@ class FedConcat(Strategy):
     def start(self, fleet: Fleet) -> Clusters:
         model = fleet.new_model()
         head_slots(model, "FedConcat")
+        if fleet.job.strategy.head == "closed-form":
+            most = clustering.MOST_CLUSTERS if self.clusters == "elbow" else self.clusters
+            check_width(min(most, fleet.size) * model.program.feature_width, "the clusters' encoders together give")
         return Clusters(model)
 
     def step(self, state: Clusters, fleet: Fleet) -> Clusters:
@@ -115,7 +118,8 @@ class FedConcat(Strategy):
         return joined.with_weights(fleet.random("head").uniform(-bound, bound, joined.weights.size))
 
     def _train_head(self, joined: Model, fleet: Fleet) -> Model:
-        task = Train(joined, steps=self.head_steps, learning_rate=self.head_learning_rate)
+        rate = self.head_learning_rate or fleet.job.training.learning_rate  # undecayed: the head starts afresh
+        task = Train(joined, steps=self.head_steps, learning_rate=rate)
         updates = fleet.run(dict.fromkeys(fleet.sample(), task))
         return joined.moved_by(self.aggregate(replace(update, samples=1) for update in updates))
 

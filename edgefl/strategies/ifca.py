@@ -26,20 +26,31 @@ class Ifca(Strategy):
         return Choices(tuple(replace(fleet.new_model(k), name=f"cluster-{k}") for k in range(self.clusters)), {})
 
     def step(self, state: Choices, fleet: Fleet) -> Choices:
-        losses: dict[str, list[float]] = {device: [] for device in fleet.sample()}
-        for model in state.models:
-            answers = fleet.run(dict.fromkeys(losses, Evaluate(model, on_training_part=True)))
-            losses = dict(sorted((answer.device, [*losses[answer.device], answer.loss]) for answer in answers))
-        chosen = {device: own.index(min(own)) for device, own in losses.items()}
-        chosen = _fill_unused(chosen, state.chosen, losses, len(state.models))
-
+        losses = _losses(state.models, fleet.sample(), fleet)
+        chosen = _fill_unused(_best(losses), state.chosen, losses, len(state.models))
         updates = fleet.run({device: Train(state.models[k]) for device, k in chosen.items()})
         changes = self.aggregate.by(lambda update: chosen[update.device], updates)
         models = tuple(model.moved_by(changes[k]) if k in changes else model for k, model in enumerate(state.models))
         return Choices(models, state.chosen | chosen)
 
     def outcome(self, state: Choices, fleet: Fleet) -> Outcome:
-        return Outcome(state.models, assigned=state.chosen, details={"clusters": state.chosen})
+        chosen = state.chosen
+        if not self.rounds_left(state, fleet):  # those who sat the last round out have an old choice, or none
+            chosen = chosen | _best(_losses(state.models, sorted({*fleet.devices} - {*fleet.sample()}), fleet))
+        return Outcome(state.models, assigned=chosen, details={"clusters": chosen})
+
+
+def _losses(models: tuple[Model, ...], devices: list[str], fleet: Fleet) -> dict[str, list[float]]:
+    """Each model's loss, on the devices that answer for all of them."""
+    losses: dict[str, list[float]] = {device: [] for device in devices}
+    for model in models:
+        answers = fleet.ask(dict.fromkeys(losses, Evaluate(model, on_training_part=True)))
+        losses = dict(sorted((answer.device, [*losses[answer.device], answer.loss]) for answer in answers))
+    return losses
+
+
+def _best(losses: dict[str, list[float]]) -> dict[str, int]:
+    return {device: own.index(min(own)) for device, own in losses.items()}
 
 
 def _fill_unused(

@@ -85,6 +85,8 @@ def build_strategy(job: Job) -> Strategy:
         raise EdgeflError(f"The strategy {table.name} cannot be made from [strategy]: {error}.") from error
     if strategy.personal and table.head == "closed-form":
         raise EdgeflError(f'head = "closed-form" needs a strategy that ends in one model, which {table.name} does not.')
+    if table.head == "closed-form" and table.aggregate != "mean":
+        log.warning("strategy.aggregate does not guard the closed-form head, which sums every device's statistics")
     if len(job.architectures) > 1 and Ability.PERSONAL_MODEL not in strategy.abilities():
         raise EdgeflError(f"{table.name} trains one architecture. Use [model], or fedproto, protonorm or alone.")
     return strategy
@@ -102,7 +104,12 @@ def _checked(kind: type[Strategy], key: str, value: Any, job: Job) -> Any:
     annotation = typing.get_type_hints(kind, include_extras=True)[key]
     try:
         adapter: TypeAdapter[Any] = TypeAdapter(annotation, config=ConfigDict(allow_inf_nan=False))
-        return adapter.validate_python(value, context={"folder": job.folder})
+        checked = adapter.validate_python(value, context={"folder": job.folder})
+    except EdgeflError as error:
+        raise EdgeflError(f"strategy.{key}: {error}") from error
     except ValidationError as error:
         wanted = ", or ".join(problem["msg"].removeprefix("Input should ") for problem in error.errors())
         raise EdgeflError(f"strategy.{key} is {value!r}. It should {wanted}.") from error
+    if isinstance(value, bool) and not isinstance(checked, bool):  # pydantic would read true as 1
+        raise EdgeflError(f"strategy.{key} is {value!r}. It should be a number.")
+    return checked

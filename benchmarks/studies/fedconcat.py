@@ -1,0 +1,34 @@
+"""FedConcat against FedAvg at no more bytes, on 40 devices with two classes each (Diao et al., 2024)."""
+
+from benchmarks.studies.runner import Keys, Runner, megabytes, percent, rates
+from benchmarks.timing import print_table
+
+JOB: Keys = {
+    "model.source": "lenet",
+    "data.source": "fashion-mnist",
+    "data.validation": 0.05,
+    "split.kind": "classes",
+    "split.devices": 40,
+    "split.classes_per_device": 2,
+    "training.batch_size": 64,
+    "training.learning_rate": 0.01,
+    "training.momentum": 0.9,
+    "training.weight_decay": 1e-5,
+    "fleet.codec": "float32",
+}
+FEDAVG: Keys = {"rounds": 20}
+FEDCONCAT: Keys = {"rounds": 9, "strategy.name": "fedconcat", "strategy.clusters": 5, "strategy.head_rounds": 50}
+
+
+def report(runner: Runner) -> None:
+    cifar = {**JOB, "data.source": "cifar10"}
+    found = {
+        ("Fashion-MNIST", "FedConcat"): runner.repeated({**JOB, **FEDCONCAT}),
+        ("Fashion-MNIST", "FedAvg"): runner.tuned({**JOB, **FEDAVG}, rates(0.01, 0.03)),
+        ("CIFAR-10", "FedConcat"): runner.repeated({**cifar, **FEDCONCAT}),
+        ("CIFAR-10", "FedAvg"): runner.repeated({**cifar, **FEDAVG}),
+    }
+    print_table(
+        ["Data", "Method", "Test accuracy", "MB moved"],
+        ([*names, percent(run.test for run in runs), megabytes(runs)] for names, runs in found.items()),
+    )
