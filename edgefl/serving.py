@@ -18,6 +18,7 @@ from edgefl.job import Job, JobSource, load_job
 from edgefl.result import Result
 from edgefl.strategies.registry import build_strategy
 from edgefl.strategies.sharing import Sharing
+from edgefl.web.page import Page, embedded_websocket_port, page_served, phones_broker
 from edgefl_broker.abilities import Ability
 from edgefl_broker.access import Access, resolve_access
 from edgefl_broker.embedded import embedded_broker
@@ -44,19 +45,25 @@ def serve(
     overrides: Sequence[str] = (),
     port: int = 1883,
     max_rate: float | None = None,
+    page: Page | None = None,
 ) -> Result:
     """Coordinate a job until its last round. Called again on the same `out`, it resumes.
 
     With neither `broker` nor `credentials`, it starts its own broker on 127.0.0.1 at `port`.
+    With `page`, it also serves the page that makes a phone a device.
     """
     from edgefl.report import write_report
 
     plan = _plan(load_job(job, overrides))
     with ExitStack() as stack:
         folder = stack.enter_context(open_run(out, plan, mode="serve"))
-        if broker is None and credentials is None:
-            broker = stack.enter_context(embedded_broker(port))
-        access = resolve_access(broker, None if credentials is None else Path(credentials))
+        login, websocket = None if credentials is None else Path(credentials), None
+        if broker is None and login is None:
+            embedded = stack.enter_context(embedded_broker(port, embedded_websocket_port(page)))
+            broker, websocket = embedded, embedded.websocket
+        access = resolve_access(broker, login)
+        if page:
+            stack.enter_context(page_served(page, plan.job.name, phones_broker(page, websocket or access.url, login)))
         log.info('Serving the job "%s" on %s', plan.job.name, access.address)
         carrier = stack.enter_context(_carrier(plan, folder, access, max_rate))
         with Board(folder, carrier, plan.job.name) as board:

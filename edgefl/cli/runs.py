@@ -44,11 +44,34 @@ def serve(
     credentials: CredentialsOption = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="Of the loopback broker, if no other is named.")] = 1883,
     max_rate: MaxRateOption = None,
+    page: Annotated[
+        int | None, typer.Option(metavar="PORT", min=0, max=65534, help="Serve the page that makes a phone a device.")
+    ] = None,
+    page_bind: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Where the page listens; by default 127.0.0.1.")
+    ] = None,
+    page_broker: Annotated[
+        str | None, typer.Option(metavar="URL", help="The ws:// or wss:// URL at which phones reach the broker.")
+    ] = None,
+    page_tls: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Use HTTPS, with the certificate in this broker folder.")
+    ] = None,
     overrides: SetOption = None,
 ) -> None:
     """Coordinate a fleet. The same command again resumes."""
+    from edgefl.web import Page
+
+    if page is None and (page_bind or page_broker or page_tls):
+        raise edgefl.EdgeflError("--page-bind, --page-broker and --page-tls need --page PORT.")
     result = edgefl.serve(
-        job, out=out, broker=broker, credentials=credentials, overrides=overrides or (), port=port, max_rate=max_rate
+        job,
+        out=out,
+        broker=broker,
+        credentials=credentials,
+        overrides=overrides or (),
+        port=port,
+        max_rate=max_rate,
+        page=None if page is None else Page(page, bind=page_bind or Page.bind, broker=page_broker, tls=page_tls),
     )
     typer.echo(result)
 

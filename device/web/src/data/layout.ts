@@ -1,0 +1,80 @@
+/** Which column of a header plays which role. */
+
+import { EdgeflError } from "../errors.ts";
+import { range } from "../numbers.ts";
+import { ENCODING_CURE, MISSING, startsAsNumber, UNDECODED } from "./cells.ts";
+import { listed, nameKey, quoted } from "./names.ts";
+import type { Warn } from "./samples.ts";
+import type { Settings } from "./settings.ts";
+import type { TableText } from "./text.ts";
+
+const UNIT = String.raw`([ _]?[(\[]?(s|secs?|seconds|ms|millis|us|μs|ns|utc|iso)[)\]]?)`;
+const TIME_NAME = new RegExp(`^(((unix|epoch|date|up)[ _]?)?time([ _]?stamp)?${UNIT}?|t${UNIT}|date|millis|micros)$`);
+const NO_WORDS = [...MISSING, "na", "null", "none", "inf", "-inf"];
+
+/** Positions in a row. */
+export interface Layout {
+  features: number[];
+  label: number;
+  time?: number;
+  group?: number;
+  width: number; // up to the last named column
+}
+
+export function findLayout(text: TableText, settings: Settings, warn: Warn): Layout {
+  const { header } = text;
+  const [place, keys] = [text.place(text.headerLine), header.map(nameKey)];
+  const named = (columns: number[]) => listed(columns.map((column) => header[column]));
+  const find = (name: string, setting: string): number => {
+    if (keys.includes(nameKey(name))) return keys.indexOf(nameKey(name));
+    const found = header.filter(Boolean);
+    const cure = found.join().includes(UNDECODED) ? ENCODING_CURE : "The file needs a row that names its columns so.";
+    throw new EdgeflError(
+      `${place}: no column is named ${quoted(name)} (data.${setting}); found ${listed(found)}. ${cure}`,
+    );
+  };
+
+  const label = find(settings.label, "label");
+  let time = settings.time ? find(settings.time, "time") : undefined;
+  const group = settings.group ? find(settings.group, "group") : undefined;
+  let features = settings.features.map((name) => find(name, "features"));
+  const [ignored, taken] = [
+    ["", ...settings.ignore.map(nameKey)],
+    [label, time, group, ...features],
+  ];
+  const free = range(keys.length).filter((column) => !ignored.includes(keys[column]) && !taken.includes(column));
+
+  const clocks = free.filter((column) => TIME_NAME.test(keys[column]));
+  if (time === undefined && clocks.length === 1) {
+    warn(`${place}: ${named(clocks)} is taken as the time column.`);
+    time = clocks.pop();
+  }
+  if (!features.length) {
+    if (clocks.length) {
+      throw new EdgeflError(
+        `${place}: ${named(clocks)} would be features, but look like times. ` +
+          "Name the time column in the job's data.time and the rest in data.ignore.",
+      );
+    }
+    const notes = free.filter((column) => column !== time && holdsWords(text.firstRows, column));
+    if (notes.length) warn(`${place}: left out ${named(notes)} for holding text, not numbers.`);
+    const unnamed = keys.findIndex((key, column) => !key && text.firstRows.some((row) => row.at(column)?.trim()));
+    if (unnamed >= 0) warn(`${place}: column ${unnamed + 1} has no name, so it is left out.`);
+    features = free.filter((column) => column !== time && !notes.includes(column));
+  }
+  if (!features.length) throw new EdgeflError(`${place}: the header, ${listed(header)}, leaves no feature column.`);
+  for (const column of [...features, label, time ?? label, group ?? label]) {
+    if (keys.indexOf(keys[column]) !== keys.lastIndexOf(keys[column])) {
+      throw new EdgeflError(`${place}: two columns are named ${named([column])}. Rename one.`);
+    }
+    if (keys[column].includes(UNDECODED)) {
+      throw new EdgeflError(`${place}: ${named([column])} is not ${settings.encoding} text. ${ENCODING_CURE}`);
+    }
+  }
+  return { features, label, time, group, width: keys.findLastIndex(Boolean) + 1 };
+}
+
+function holdsWords(rows: string[][], column: number): boolean {
+  const cells = rows.map((row) => nameKey(row.at(column) ?? ""));
+  return !cells.some(startsAsNumber) && cells.some((cell) => !NO_WORDS.includes(cell));
+}

@@ -1,0 +1,53 @@
+/** Sliding windows over a log, as row numbers: no values are copied. */
+
+import { EdgeflError } from "../errors.ts";
+import { sum } from "../numbers.ts";
+import type { Warn } from "./samples.ts";
+import type { Settings } from "./settings.ts";
+
+const GAP_IN_STEPS = 2.5; // jitter and one lost row pass; two lost rows do not
+const STEPS_FOR_MEDIAN = 100_000;
+
+export interface Log {
+  name: string;
+  steps: number[]; // the time since the row before; NaN where it is unknown
+  labels: number[];
+  groups: number[];
+}
+
+/** The first row of each window. None crosses a change of label or group, a gap or a step back in time. */
+export function windowStarts({ name, steps, labels, groups }: Log, settings: Settings, warn: Warn): number[] {
+  const { window } = settings;
+  const longestStep = longestUnbrokenStep(name, steps, settings);
+  const continues = (row: number) =>
+    steps[row] >= 0 && steps[row] <= longestStep && labels[row] === labels[row - 1] && groups[row] === groups[row - 1];
+  const starts = [];
+  const tooShort = [];
+  for (let first = 0, end = 1; first < steps.length; first = end++) {
+    while (end < steps.length && continues(end)) end++;
+    for (let start = first; start + window <= end; start += settings.stride || window) starts.push(start);
+    if (end - first < window) tooShort.push(end - first);
+  }
+  if (!starts.length) {
+    throw new EdgeflError(
+      `${name} gives no window of ${window} rows: its longest stretch with one label and no gap in time has ` +
+        `${tooShort.reduce((longest, length) => Math.max(longest, length))}. Record for longer, or lower data.window.`,
+    );
+  }
+  if (sum(tooShort) > 0.1 * steps.length) {
+    warn(`${name}: ${sum(tooShort)} of ${steps.length} rows are in stretches too short for a window.`);
+  }
+  return starts;
+}
+
+function longestUnbrokenStep(name: string, steps: number[], settings: Settings): number {
+  const rising = steps.filter((step) => step > 0); // without zeros, so that a coarse clock makes no gaps
+  if (steps.filter((step) => step < 0).length > rising.length + 1) {
+    throw new EdgeflError(`${name}: time mostly runs backwards, and so would windows. Sort the rows oldest first.`);
+  }
+  if (settings.max_gap || !rising.length) return Math.fround(settings.max_gap);
+  const every = 1 + Math.floor(rising.length / STEPS_FOR_MEDIAN);
+  const sorted = Float32Array.from(rising.filter((_, index) => index % every === 0)).sort();
+  const median = Math.fround((sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2);
+  return Math.fround(GAP_IN_STEPS * median);
+}

@@ -1,0 +1,149 @@
+/** A task and its reply, as they travel. */
+
+import {
+  counted,
+  digest,
+  f32,
+  i32,
+  repeated,
+  sized,
+  struct,
+  u16,
+  u32,
+  u64,
+  u8,
+  versioned,
+  type Value,
+} from "./wire.ts";
+
+const MAX_BLOB = 256 * 1024 * 1024;
+
+export enum Kind {
+  Describe = 1,
+  Train,
+  Evaluate,
+  ClassStatistics,
+  KeepModel,
+}
+
+export enum Option {
+  LabelCounts = 1,
+  ChannelSums = 2,
+  Personal = 4,
+  OnTrainingPart = 8,
+  FeatureScatter = 16,
+  ClassMeans = 32,
+}
+
+export enum Role {
+  Classes = 1,
+  Columns,
+  Program,
+  Constants,
+  Model,
+  ModelBase,
+  ModelDifference,
+  Control,
+  Prototypes,
+  SharedSamples,
+  HistogramScale,
+  ModelFile,
+  ModelFileLayout,
+}
+
+export enum Optimizer {
+  Sgd,
+  Adam,
+}
+
+export enum Section {
+  Error = 1,
+  Note,
+  Shape,
+  Classes,
+  Columns,
+  LabelCounts,
+  ChannelSums,
+  Histograms,
+  Update,
+  Buffers,
+  ControlChange,
+  Correct,
+  HeldClasses,
+  ClassMeans,
+  FeatureScatter,
+}
+
+export enum Remark {
+  StateLost = 2,
+  CutShort = 4,
+}
+
+const recipe = struct({
+  seed: u32,
+  epochs: u32,
+  batchSize: u32,
+  maxSteps: u32,
+  optimizer: u8,
+  learningRate: f32,
+  momentum: f32,
+  weightDecay: f32,
+  proximal: f32,
+  prototypeWeight: f32,
+  crop: u8,
+  flip: u8,
+});
+
+const blobName = struct({ role: u8, length: u32, digest });
+
+export const task = versioned(
+  struct({
+    kind: u8,
+    options: u16,
+    round: u32,
+    id: u64,
+    after: u64,
+    saved: u64,
+    lineage: u32,
+    seconds: f32,
+    bits: u8,
+    selector: u8,
+    keep: f32,
+    herdingKib: u32,
+    recipe,
+    blobs: counted(blobName),
+  }),
+  ({ kind, bits, seconds, recipe, blobs }) =>
+    kind in Kind &&
+    recipe.optimizer in Optimizer &&
+    [4, 8, 32].includes(bits) &&
+    Math.min(recipe.epochs, recipe.batchSize) > 0 &&
+    [seconds, ...Object.values(recipe)].every((number) => number >= 0 && number < Infinity) &&
+    blobs.every(({ length }) => length <= MAX_BLOB),
+);
+
+export const reply = versioned(
+  struct({
+    remarks: u8,
+    bits: u8,
+    task: u64,
+    samples: i32,
+    steps: u32,
+    loss: f32,
+    seconds: f32,
+    memoryKib: u32,
+    temperature: f32,
+    power: f32,
+    sections: repeated(struct({ tag: u8, data: sized(u32) })),
+  }),
+);
+
+export type Recipe = Value<typeof recipe>;
+export type BlobName = Value<typeof blobName>;
+export type Task = Value<typeof task>;
+export type Reply = Value<typeof reply>;
+export type Blobs = ReadonlyMap<Role, Uint8Array>;
+
+export function blobNamed(task: Task, role: Role): BlobName | undefined {
+  return task.blobs.find((name) => name.role === role);
+}

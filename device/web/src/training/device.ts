@@ -1,0 +1,86 @@
+/** The slow side of the device: its data, its state between rounds, and one task at a time. */
+
+import { partsOf, type Parts } from "../data/parts.ts";
+import { readSamples } from "../data/reader.ts";
+import type { Dataset, Samples, Warn } from "../data/samples.ts";
+import { parseSettings, type Settings } from "../data/settings.ts";
+import { EdgeflError, messageOf } from "../errors.ts";
+import { blobNamed, Kind, Remark, Role, Section, type Blobs, type Reply, type Task } from "../protocol/tasks.ts";
+import { Cursor, names } from "../protocol/wire.ts";
+import { Program } from "./program.ts";
+import { blobOf, textSection, Work, type Done, type State, type Workshop } from "./work.ts";
+
+const TRAINING_SHARE = 0.7; // of the time left; the rest is for the upload
+const NOTHING = { remarks: 0, bits: 32, samples: 0, steps: 0, loss: 0, sections: [] };
+const NO_SENSORS = { memoryKib: 0, temperature: NaN, power: NaN };
+
+export class Device {
+  private readonly states = new Map<bigint, State>();
+  private readonly parts = new Map<string, Parts>();
+  private readonly programs = new Map<string, Program>();
+  private readonly features = new Map<string, Promise<Dataset>>();
+
+  private constructor(
+    readonly samples: Samples,
+    private readonly settings: Settings,
+    private readonly warn: Warn,
+  ) {}
+
+  /** Read the file under the reader settings of a welcome. */
+  static async open(file: File, settingsJson: string, warn: Warn): Promise<Device> {
+    const settings = parseSettings(settingsJson);
+    return new Device(await readSamples(file, settings, warn), settings, warn);
+  }
+
+  /** Do the task. Whatever goes wrong comes back as a reply that names it. */
+  async perform(
+    task: Task,
+    blobs: Blobs,
+    wanted: () => Promise<boolean>,
+  ): Promise<{ reply: Reply; modelFile?: Uint8Array }> {
+    const began = performance.now();
+    const seconds = () => (performance.now() - began) / 1000;
+    const stop = async () => seconds() > (TRAINING_SHARE * task.seconds || Infinity) || !(await wanted());
+    const state = task.after ? this.states.get(task.after) : {};
+    const done = await new Work(task, blobs, state ?? {}, this.workshop(task, blobs, stop))
+      .perform()
+      .catch((error): Done => ({ reply: { sections: [textSection(Section.Error, messageOf(error))] } }));
+    if (done.state) this.save(task, done.state);
+    const reply = { ...NOTHING, ...NO_SENSORS, ...done.reply, task: task.id, seconds: seconds() };
+    if (!state && task.kind === Kind.Train) reply.remarks |= Remark.StateLost;
+    for (const { tag, data } of reply.sections) {
+      if (tag === Section.Error) this.warn(`This device cannot do its task: ${new TextDecoder().decode(data)}`);
+      if (tag === Section.Note) this.warn(`This device ${new TextDecoder().decode(data)}.`);
+    }
+    return { reply, modelFile: done.modelFile };
+  }
+
+  /** Keep the checkpoint's state, the last counted one, and the one that may yet be counted. */
+  private save(task: Task, state: State): void {
+    for (const id of this.states.keys()) if (id !== task.after && id !== task.saved) this.states.delete(id);
+    this.states.set(task.id, state);
+  }
+
+  private workshop(task: Task, blobs: Blobs, stop: Workshop["stop"]): Workshop {
+    /** What follows from the blobs of those roles is made once. */
+    const once = <T>(made: Map<string, T>, roles: Role[], make: () => T): T => {
+      const key = roles.map((role) => blobNamed(task, role)?.digest).join();
+      if (!made.has(key)) made.set(key, make());
+      return made.get(key)!;
+    };
+    const namesIn = (blob: Uint8Array = new Uint8Array()) => names.read(new Cursor(blob));
+    const parts = () =>
+      once(this.parts, [Role.Classes, Role.Columns], () => {
+        const [classes, columns] = [namesIn(blobOf(blobs, Role.Classes)), namesIn(blobs.get(Role.Columns))];
+        return partsOf(this.samples, classes, columns, this.settings, this.warn);
+      });
+    const program = () => {
+      const found = once(this.programs, [Role.Program], () => new Program(blobOf(blobs, Role.Program)));
+      const [own, fleet] = [String(parts().train.shape), String(found.header.shape)];
+      if (own !== fleet) throw new EdgeflError(`its samples have the shape [${own}], the fleet's [${fleet}]`);
+      return found;
+    };
+    const features: Workshop["features"] = (compute) => once(this.features, [Role.Program, Role.Constants], compute);
+    return { samples: this.samples, parts, program, features, stop };
+  }
+}

@@ -1,0 +1,100 @@
+/** A compiled model, as docs/programs.md specifies it, running on ONNX Runtime. */
+
+import { env, InferenceSession, Tensor } from "onnxruntime-web/wasm";
+import { ProtocolError } from "../errors.ts";
+import { product, sum } from "../numbers.ts";
+import { Cursor, sized, u32 } from "../protocol/wire.ts";
+
+const FORMAT = 1;
+const PIECE_BYTES = 8 << 20;
+
+type Slot = [name: string, shape: number[]];
+
+interface Header {
+  shape: number[];
+  classes: number;
+  feature_width: number;
+  loss: string;
+  weights: Slot[];
+  buffers: Slot[];
+  constants: Slot[];
+  masks: [size: number, keep: number][];
+  prototypes: boolean;
+  cached_features: boolean;
+  batch_statistics: boolean;
+  sample_bytes: number;
+  graphs: [name: string, length: number][];
+}
+
+export type Values = Record<"weights" | "buffers" | "constants", Float32Array>;
+export type Feeds = Record<string, Tensor>;
+
+/** Call this once before any program runs. */
+export function useRuntime(wasm: ArrayBufferLike | Uint8Array): void {
+  env.wasm.wasmBinary = wasm;
+  env.wasm.numThreads = 1; // more would need cross-origin isolation, which an insecure origin cannot have
+  env.logLevel = "error";
+}
+
+export class Program {
+  readonly header: Header;
+  private readonly graphs: Map<string, Uint8Array>;
+  private readonly sessions = new Map<string, InferenceSession>();
+
+  constructor(data: Uint8Array) {
+    const [cursor, decoder] = [new Cursor(data), new TextDecoder()];
+    if (decoder.decode(cursor.take(4)) !== "EFLP" || u32.read(cursor) !== FORMAT) {
+      throw new ProtocolError("the program has a format that this page does not know. Load the page again");
+    }
+    this.header = JSON.parse(decoder.decode(sized(u32).read(cursor)));
+    if (this.header.loss !== "cross_entropy") throw new ProtocolError(`the loss ${this.header.loss} is not known`);
+    this.graphs = new Map(this.header.graphs.map(([name, length]) => [name, cursor.take(length)]));
+  }
+
+  /** How many samples go through a graph at once, where the choice is free. */
+  get piece(): number {
+    return Math.min(1024, Math.max(16, Math.floor(PIECE_BYTES / this.header.sample_bytes)));
+  }
+
+  count(vector: keyof Values): number {
+    return sum(this.header[vector].map(([, shape]) => product(shape)));
+  }
+
+  /** An input for every slot. They are views, which follow changes to `values`. */
+  feeds(values: Values): Feeds {
+    const feeds: Feeds = {};
+    for (const kind of ["weight", "buffer", "constant"] as const) {
+      let offset = 0;
+      this.header[`${kind}s`].forEach(([, shape], index) => {
+        feeds[`${kind}${index}`] = new Tensor(values[`${kind}s`].subarray(offset, (offset += product(shape))), shape);
+      });
+    }
+    return feeds;
+  }
+
+  async run(graph: "gradient" | "forward", feeds: Feeds): Promise<Record<string, Float32Array>> {
+    const session = this.sessions.get(graph) ?? (await this.open(graph));
+    const outputs = Object.entries(await session.run(feeds));
+    return Object.fromEntries(outputs.map(([name, tensor]) => [name, tensor.data as Float32Array]));
+  }
+
+  private async open(name: string): Promise<InferenceSession> {
+    const graph = this.graphs.get(name);
+    if (!graph) throw new ProtocolError(`the program has no ${name} graph`);
+    const session = await InferenceSession.create(graph, { executionProviders: ["wasm"], logSeverityLevel: 3 });
+    this.sessions.set(name, session);
+    return session;
+  }
+}
+
+/** One tensor of a row for each of `items`. */
+export function stacked<T>(items: readonly T[], shape: number[], row: (item: T) => ArrayLike<number>): Tensor {
+  const size = product(shape);
+  const values = new Float32Array(items.length * size);
+  items.forEach((item, index) => values.set(row(item), index * size));
+  return new Tensor(values, [items.length, ...shape]);
+}
+
+export function rowsOf(values: Float32Array, width: number): Float32Array[] {
+  return Array.from({ length: values.length / width }, (_, row) => values.subarray(row * width, (row + 1) * width));
+}

@@ -1,0 +1,48 @@
+/** The page's device under Node, for tests/web to hold against the Python one. A line of JSON answers each line. */
+
+import { bytesToHex, hexToBytes } from "@noble/hashes/utils.js";
+import { readFileSync } from "node:fs";
+import { basename } from "node:path";
+import { createInterface } from "node:readline";
+import { partsOf } from "../src/data/parts.ts";
+import type { Samples } from "../src/data/samples.ts";
+import { parseSettings } from "../src/data/settings.ts";
+import { EdgeflError } from "../src/errors.ts";
+import { reply, task } from "../src/protocol/tasks.ts";
+import { Cursor } from "../src/protocol/wire.ts";
+import { Device } from "../src/training/device.ts";
+import { useRuntime } from "../src/training/program.ts";
+
+let device: Device;
+
+function listing(samples: Samples) {
+  const x = samples.labels.map((_, position) => [...samples.sample(position)]);
+  return { x, y: samples.labels.map((label) => samples.classes[label]), shape: samples.shape };
+}
+
+const commands = {
+  async open({ path, settings }: { path: string; settings: string }) {
+    const warnings: string[] = [];
+    const warn = (message: string) => warnings.push(message);
+    device = await Device.open(new File([readFileSync(path)], basename(path)), settings, warn);
+    const { samples } = device;
+    const { train, validation } = partsOf(samples, [...samples.classes], [], parseSettings(settings), warn);
+    return { train: listing(train), validation: listing(validation), columns: samples.table.columns, warnings };
+  },
+
+  async perform(order: { task: string; blobs: [number, string][] }) {
+    const blobs = new Map(order.blobs.map(([role, hex]) => [role, hexToBytes(hex)]));
+    const done = await device.perform(task.read(new Cursor(hexToBytes(order.task))), blobs, async () => true);
+    return { reply: bytesToHex(reply.write(done.reply)), file: done.modelFile && bytesToHex(done.modelFile) };
+  },
+};
+
+useRuntime(readFileSync("node_modules/onnxruntime-web/dist/ort-wasm-simd-threaded.wasm"));
+for await (const line of createInterface({ input: process.stdin })) {
+  const request = JSON.parse(line);
+  const answer = await commands[request.command as keyof typeof commands](request).catch((error) => {
+    if (error instanceof EdgeflError) return { error: error.message };
+    throw error;
+  });
+  console.log(JSON.stringify(answer));
+}

@@ -1,0 +1,126 @@
+"""Headless Chromium in real jobs."""
+
+import socket
+import subprocess
+from contextlib import contextmanager, suppress
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+from sklearn.datasets import load_digits
+
+import edgefl
+from edgefl.web import Page
+from edgefl_broker.embedded import embedded_broker
+from edgefl_broker.mosquitto import add_devices, init_broker
+from tests.support.brokers import Mosquitto, MosquittoProcess, free_ports
+from tests.support.browser import HOST, browser_tab, built_page, finished, join, phone, visit, write_csv
+from tests.support.fleets import command, in_thread, join_all, metrics, serve_with_threads, small_job, weights
+from tests.support.proxy import Proxy
+
+X, Y = load_digits(return_X_y=True)
+
+expect.set_options(timeout=200_000)
+
+
+@pytest.fixture(autouse=True)
+def _page():
+    built_page()
+
+
+def digits_job(devices, *overrides):
+    return small_job(f"fleet.min_devices={devices}", *overrides, data=None, split=None)
+
+
+def free_port_pair():
+    """A port for the page, with the next one free for the embedded broker."""
+    while True:
+        (port,) = free_ports(1)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port + 1)):
+            return port
+
+
+@contextmanager
+def running(arguments):
+    with subprocess.Popen(arguments) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def test_insecure_origin_teaches_a_class_that_only_the_phone_has(tmp_path):
+    tests, on_phone = np.arange(len(Y)) % 5 == 0, (Y == 9) | ((np.arange(len(Y)) % 2 == 0) & (Y != 0))
+    own, pi, test = (
+        write_csv(tmp_path / f"{name}.csv", X[rows], Y[rows])
+        for name, rows in {"own": on_phone & ~tests, "pi": ~on_phone & ~tests, "test": tests}.items()
+    )
+    job = digits_job(2, "rounds=12", "training.epochs=2", f"data.test={test}", "fleet.codec_down=int8")
+    (port,), requests = free_ports(1), []
+    with Mosquitto(tmp_path, websockets=True) as broker, Proxy(broker.ws_port) as link, browser_tab() as tab:
+        page = Page(port, broker=f"ws://{HOST}:{link.port}")
+        run = in_thread(edgefl.serve, job, out=tmp_path / "run", broker=broker.url, page=page)
+        tab.context.on("request", lambda request: requests.append(request.url))
+        visit(tab, f"http://{HOST}:{port}/")
+        assert tab.evaluate("[isSecureContext, typeof crypto.subtle]") == [False, "undefined"]
+        join(tab, "phone-1", own)
+        others = join_all(job, broker.url, {"pi": pi}, tmp_path)
+        expect(tab.locator("#loss")).to_contain_text(".")
+        link.cut()
+        figures = finished(tab)
+        run.result(60), others["pi"].result(60)
+
+        assert link.connections > 1
+        assert {url.split("/")[2] for url in requests} == {f"{HOST}:{port}"}
+        assert tab.evaluate("document.documentElement.scrollWidth") == 360
+        with tab.expect_download() as download:
+            tab.get_by_role("link", name="Download model.onnx").click()
+        assert download.value.path().read_bytes() == (tmp_path / "run/model.onnx").read_bytes()
+
+    rounds = metrics(tmp_path / "run")
+    assert [line["devices"] for line in rounds] == [2] * 12
+    assert rounds[-1]["accuracy"] >= 0.9
+    assert rounds[-1]["class_accuracy"][9] >= 0.8
+    last = [line for line in metrics(tmp_path / "run", "devices.jsonl") if line["device"] == "phone-1"][-1]
+    assert (figures["Round"], float(figures["Loss"])) == ("12", pytest.approx(last["loss"], abs=1e-4))
+    updates = 12 * len(weights(tmp_path / "run"))  # a byte a weight
+    assert updates < 1e3 * float(figures["Bytes sent"].removesuffix(" kB")) < min(link.bytes_up, own.stat().st_size)
+
+
+def test_https_and_wss_with_a_login_after_a_wrong_password_and_a_bad_file(tmp_path):
+    port, *ports = free_ports(3)
+    folder = init_broker(
+        tmp_path / "broker", [HOST, "127.0.0.1"], port=ports[0], websocket_port=ports[1], bind="127.0.0.1"
+    )
+    password = (add_devices(folder.path, ["phone-1"])[0] / "password").read_text().strip()
+    good = write_csv(tmp_path / "good.csv", X[:200], Y[:200])
+    (bad := tmp_path / "<b>bad.csv").write_text("a,label\n1,x\n<img src=x>,y\n2,x\n")
+    (job := tmp_path / "job.toml").write_text("rounds = 2\n[model]\nargs = { hidden = [16] }\n")
+    login = ("--credentials", folder.credentials("coordinator"), "--broker", f"mqtts://127.0.0.1:{folder.port}")
+    serve = command("serve", job, "--out", tmp_path / "run", *login, "--page", port, "--page-tls", folder.path)
+    with (
+        MosquittoProcess(folder.config, ports, tmp_path / "log"),
+        running(serve) as coordinator,
+        phone(f"https://{HOST}:{port}/", "phone-1", good, password="wrong", ca=folder.ca) as tab,
+    ):
+        expect(tab.get_by_role("alert")).to_contain_text("The broker refused this name and password")
+        join(tab, "phone-1", bad, password)
+        expect(tab.get_by_role("alert")).to_contain_text('<b>bad.csv, row 3: "a" is "<img src=x>", not a number')
+        assert tab.locator("b, img").count() == 0
+        join(tab, "phone-1", good, password)
+        assert finished(tab)["Round"] == "2"
+        assert coordinator.wait(100) == 0
+    assert [line["devices"] for line in metrics(tmp_path / "run")] == [1, 1]
+
+
+def test_embedded_broker_run_ends_with_the_python_devices_weights(tmp_path):
+    data = write_csv(tmp_path / "own.csv", X[:300], Y[:300])
+    job = digits_job(1, "fleet.codec=float32", "training.epochs=2", "training.momentum=0.5")
+    with embedded_broker() as url:
+        serve_with_threads(job, url, {"one": data}, tmp_path / "python")
+    port = free_port_pair()
+    run = in_thread(edgefl.serve, job, out=tmp_path / "browser", port=0, page=Page(port))
+    with phone(f"http://127.0.0.1:{port}/", "one", data) as tab:
+        finished(tab)
+    run.result(60)
+    np.testing.assert_allclose(weights(tmp_path / "browser"), weights(tmp_path / "python/run"), rtol=0, atol=1e-4)

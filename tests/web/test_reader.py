@@ -1,0 +1,144 @@
+"""The page's CSV reader, held to the Python one."""
+
+from datetime import datetime, timedelta
+
+import numpy as np
+import pytest
+
+from edgefl_broker.errors import EdgeflError
+from edgefl_device.data import ReaderSettings, hold_out, read_samples
+
+RANDOM = np.random.default_rng(0)
+LABELS = ["walk"] * 45 + ["sit"] * 30 + ["größe"] * 25 + ["walk"] * 20
+TICKS = np.cumsum([1] * 20 + [9] + [1] * 35 + [2] + [1] * 50 + [-30] + [1] * 12)  # a gap, a lost row and a step back
+VALUES = RANDOM.normal(0, 40, (len(LABELS), 2))
+
+
+def table(row="{a:.2f},{b:.2f},{label}", header="a,b,label"):
+    start = datetime(2024, 2, 29, 12, 59, 59)
+    fields = (
+        {"a": a, "b": b, "label": label, "tick": tick, "at": start + timedelta(milliseconds=20.5 * tick), "n": n}
+        | {"unit": n % 2, "big": 1000 * a, "shout": label.upper() if n % 3 else f" {label} "}
+        for n, ((a, b), label, tick) in enumerate(zip(VALUES, LABELS, TICKS.tolist(), strict=True))
+    )
+    return "\n".join([header, *(row.format(**each) for each in fields)]) + "\n"
+
+
+def log(time):
+    return table(time + ",{a:.2f},{b:.2f},{label}", "Time,a,b,label")
+
+
+def european(text):
+    return text.translate(str.maketrans({",": ";", ".": ","}))
+
+
+def with_row(text, row, at=30):
+    lines = text.splitlines(keepends=True)
+    return "".join([*lines[:at], row + "\n", *lines[at:]])
+
+
+CLEAN, WINDOWS = table(), {"window": 8, "stride": 3}
+ORDINARY = {
+    "clean": (CLEAN, {}),
+    "byte-order mark and CRLF": ("\ufeff" + CLEAN.replace("\n", "\r\n"), {}),
+    "CR": (CLEAN.replace("\n", "\r"), {}),
+    "semicolons and decimal commas": (european(CLEAN), {}),
+    "three decimals after a comma": (european(table("{a:.3f},{b:.3f},{label}")), {}),
+    "thousands": (table('"{big:,.1f}",{b:.2f},{label}'), {}),
+    "european thousands": (european(table("{big:_.1f},{b:.2f},{label}")).replace("_", "."), {}),
+    "given decimal": (table('"{big:,.0f}",{b:.3f},{label}'), {"decimal": "."}),
+    "exponents and signs": (table("{a:+.4E},{b:.2f},{label}").replace(",-", ",−"), {}),
+    "tabs": (CLEAN.replace(",", "\t"), {}),
+    "runs of spaces": (table("{a:9.2f} {b:9.2f}  {label}", "  a   b  label"), {"delimiter": " "}),
+    "title and empty rows": ("Pump 7, exported\nLabel,pump\n\n" + with_row(CLEAN, ",,\n"), {}),
+    "numpy's header": ("# " + CLEAN, {}),
+    "case and spaces": (table("{a:.2f}, {b:.2f},{shout}", " A , b , LABEL "), {"features": ["b", "a"]}),
+    "quotes": (table('"{a:.2f}",{b:.2f},"{label}, ""fast"""', '"a","b","label"'), {}),
+    "quotes after spaces": (table('{a:.2f}, {b:.2f}, "{label}"', '"a", "b", "label"'), {}),
+    "single quotes": (table("{a:.2f},{b:.2f},'{label}'", "'a','b','label'"), {}),
+    "trailing separators": (CLEAN.replace("\n", ",\n"), {}),
+    "numbers as labels": (CLEAN.replace("walk", "3.0", 9).replace("walk", "03").replace("sit", "10"), {}),
+    "index and notes": (table('{n},{a:.2f},"two\nlines",{label}', ",a,note,label"), {}),
+    "ignored and renamed": (CLEAN.replace("label", "Activity"), {"label": "activity", "ignore": ["B", "absent"]}),
+    "header repeated": (with_row(CLEAN, "a,b,label"), {}),
+    "last line lacks cells": (CLEAN + "1.5,2", {}),
+    "last label cut": (CLEAN + "1.50,2.50,wa", {}),
+    "last quote open": (CLEAN + '1.50,2.50,"wa', {}),
+    "last number cut": (table("{label},{a:.2f}", "label,a") + "walk,1.5", {}),
+    "no last line end": (CLEAN.strip(), {}),
+    "cp1252": (CLEAN, {"encoding": "cp1252"}),
+    "latin-1": (CLEAN, {"encoding": "latin-1"}),
+    "utf-16": (CLEAN, {"encoding": "utf-16"}),
+    "timed rows": (log("{tick}"), {}),
+    "windows without a clock": (CLEAN, {"window": 7}),
+    "windows": (log("{tick}"), WINDOWS),
+    "windows with a longer gap allowed": (log("{tick}"), WINDOWS | {"max_gap": 9.0, "time": "time"}),
+    "windows around a dropped row": (with_row(log("{tick}"), "37,n/a,1,walk"), WINDOWS | {"missing": "drop"}),
+    "a class too brief for a window": (log("{tick}"), {"window": 26}),
+    "ISO dates": (log("{at:%Y-%m-%dT%H:%M:%S.%f}+01:00"), WINDOWS),
+    "times of day": (log("{at:%H:%M:%S.%f}"), WINDOWS),
+    "time format": (log("{at:%d %b %y %I:%M:%S.%f %p}"), WINDOWS | {"time_format": "%d %b %y %I:%M:%S.%f %p"}),
+    "groups in turns": (table("{n},{unit},{a:.2f},{label}", "time,unit,a,label"), WINDOWS | {"group": "unit"}),
+}
+BAD = {
+    "empty": (" \n", {}, "is empty"),
+    "no rows": ("a,label\n", {}, "no rows below its header"),
+    "no label": (CLEAN.replace("label", "kind"), {}, 'no column is named "label"'),
+    "no feature": (CLEAN, {"features": ["c"]}, 'no column is named "c"'),
+    "same name twice": (table(header="a,A,label"), {}, 'two columns are named "a"'),
+    "two clocks": (table("{n},{n},{a},{label}", "date,time,a,label"), {}, "look like times"),
+    "text": ("Title\n" + with_row(CLEAN, "1,0x1F,sit"), {}, 'row 32: "b" is "0x1F", not a number'),
+    "after a cell of two lines": ('a,n,label\n1,"x\ny",p\n,z,q\n2,z,p\n', {}, 'row 4: "a" is empty'),
+    "too large": (with_row(CLEAN, "1e39,1,sit"), {}, "not a finite float32"),
+    "missing label": (with_row(CLEAN, "1,2,N/A"), {}, 'row 31: "label" is "N/A", a missing value'),
+    "too many cells": (with_row(CLEAN, "1,2,sit,4"), {}, "row 31: it has 4 cells"),
+    "open quote": (with_row(CLEAN, '1,2,"sit'), {}, "row 31: .*unclosed quotation mark"),
+    "mixed marks": (with_row(CLEAN, '"1,5",2,sit'), {}, "earlier numbers have"),
+    "decimals or thousands": ('a,label\n"1,234",x\n5,y\n', {}, "could mark decimals or thousands"),
+    "ambiguous date": (log("{at:%d/%m/%Y}"), WINDOWS, "neither a number nor an ISO date"),
+    "impossible date": (log("{at:%m/%d/%Y}"), WINDOWS | {"time_format": "%d/%m/%Y"}, "does not fit data.time_format"),
+    "newest first": (log("-{n}"), WINDOWS, "time mostly runs backwards"),
+    "no window": (CLEAN, {"window": 50}, "gives no window of 50 rows: .* has 45"),
+    "other shape": (CLEAN, {"shape": [3]}, r"the shape \[2\], but the model takes \[3\]"),
+    "past the limit": (CLEAN * 500, {"max_megabytes": 1}, "over the limit of 1 MB"),
+}
+
+
+@pytest.mark.parametrize(("text", "keys"), ORDINARY.values(), ids=ORDINARY)
+def test_ordinary_file_gives_the_python_readers_parts(node_device, tmp_path, text, keys):
+    path, settings = tmp_path / "log.csv", ReaderSettings(validation=0.25, seed=3, **keys)
+    path.write_bytes(text.encode(settings.encoding))
+    samples, found = read_samples(path, settings), node_device.open(path, settings)
+    assert found["columns"] == list(samples.columns)
+    for name, part in zip(("train", "validation"), hold_out(samples, 0.25, 3), strict=True):
+        assert found[name]["y"] == [part.classes[label] for label in part.labels]
+        assert found[name]["shape"] == list(part.shape)
+        np.testing.assert_array_equal(np.ravel(found[name]["x"]), part.batch(slice(None)).ravel())
+
+
+@pytest.mark.parametrize(("text", "keys", "cause"), BAD.values(), ids=BAD)
+def test_bad_file_is_refused_for_the_same_cause(node_device, tmp_path, text, keys, cause):
+    (path := tmp_path / "log.csv").write_text(text, "utf-8")
+    for read in (read_samples, node_device.open):
+        with pytest.raises(EdgeflError, match=cause):
+            read(path, ReaderSettings(**keys))
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_is_refused_rather_than_guessed(node_device, tmp_path, encoding):
+    (path := tmp_path / "log.csv").write_text(CLEAN, encoding)
+    with pytest.raises(EdgeflError, match=r"data\.encoding"):
+        node_device.open(path, ReaderSettings())
+
+
+def test_what_is_left_out_is_reported(node_device, tmp_path):
+    text = with_row(table("{n},{a:.2f},fine,{label}", "time,a,note,label"), "1,?,fine,sit") + "9,1"
+    (path := tmp_path / "log.csv").write_text(text, "utf-8")
+    warnings = " ".join(node_device.open(path, ReaderSettings(missing="drop"))["warnings"])
+    for note in (
+        '"time" is taken as the time',
+        'left out "note"',
+        "row 123: the last line is cut",
+        "Left out 1 of 121",
+    ):
+        assert note in warnings

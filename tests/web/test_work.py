@@ -1,0 +1,210 @@
+"""The page's device and the Python one do the same tasks, and their replies must agree."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from edgefl.compiler import compile_model, read_values, standalone, standalone_layout
+from edgefl_broker.recipe import Optimizer, Recipe
+from edgefl_broker.replies import Remark, Reply, Section
+from edgefl_broker.tasks import BlobName, Kind, Option, Role, Task
+from edgefl_broker.wire import pack_names, unpack_names
+from edgefl_device.data import ReaderSettings, from_arrays, read_samples
+from edgefl_device.inference import Runtime
+from edgefl_device.local import pack_shared
+from edgefl_device.payloads import expanded, to_bytes, unpack
+from edgefl_device.worker import Worker
+
+CLASSES, SHAPE, WIDTH = ("absent", "Run", "sit", "walk"), (3, 8), 6
+SETTINGS = ReaderSettings(window=8, stride=4, validation=0.2)
+RECIPE = Recipe(seed=11, epochs=3, batch_size=16, learning_rate=0.05)
+TRAIN = Task(kind=Kind.TRAIN, round=1, id=1, lineage=5, recipe=RECIPE)
+FLOATS = {Section.UPDATE, Section.BUFFERS, Section.CONTROL_CHANGE, Section.CLASS_MEANS, Section.FEATURE_SCATTER}
+
+
+def noise(*shape):
+    return np.random.default_rng(1).normal(0, 0.1, shape).astype(np.float32)
+
+
+@cache
+def model(kind="mlp", **options):
+    """A program, its starting values, and the blobs that carry both."""
+    torch.manual_seed(0)
+    if kind == "cnn":
+        body = [nn.Conv1d(3, 4, 3, bias=False), nn.BatchNorm1d(4), nn.ReLU(), nn.MaxPool1d(2), nn.Flatten()]
+        body += [nn.Dropout(0.3), nn.Linear(12, WIDTH)]
+    else:
+        body = [nn.Flatten(), nn.Linear(24, WIDTH)]
+    module = nn.Sequential(*body, nn.Tanh(), nn.Linear(WIDTH, len(CLASSES)))
+    program = compile_model(module, SHAPE, len(CLASSES), **options)
+    values = read_values(program, module, np.float32([1, 0, 2]), np.float32([2, 1, 3]))
+    blobs = {
+        Role.CLASSES: pack_names(CLASSES),
+        Role.COLUMNS: pack_names(["C", "a", "b"]),
+        Role.PROGRAM: program.data,
+        Role.CONSTANTS: to_bytes(values.constants),
+        Role.MODEL: to_bytes(values.weights) + to_bytes(values.buffers),
+    }
+    return program, values, blobs
+
+
+class Twins:
+    def __init__(self, node_device, folder):
+        random, path = np.random.default_rng(0), folder / "log.csv"
+        stretches = enumerate([("run", 150), ("sit", 120), ("stray", 20), ("walk", 170)])
+        rows = [(*random.normal(mean, 2, 3), label) for mean, (label, count) in stretches for _ in range(count)]
+        path.write_text("a,b,c,label\n" + "".join("{:.4f},{:.4f},{:.4f},{}\n".format(*row) for row in rows))
+        self.page, self.folder = node_device, folder
+        self.page.open(path, SETTINGS)
+        self.python = Worker(
+            lambda _: read_samples(path, SETTINGS), fresh=False, overrides=(), folder=folder, runtime=Runtime()
+        )
+        self.python.prepare(1, SETTINGS.to_json())
+
+    def perform(self, task, blobs):
+        task = replace(task, blobs={role: BlobName.of(data) for role, data in blobs.items()})
+        found, self.model_file = self.page.perform(task, blobs)
+        return found, Reply.decode(self.python.perform(task, blobs, lambda: True))
+
+    def agree(self, task, blobs):
+        found, expected = self.perform(task, blobs)
+        assert Section.ERROR not in expected.sections
+        assert found.sections.keys() == expected.sections.keys()
+        assert (found.task, found.samples, found.steps) == (expected.task, expected.samples, expected.steps)
+        assert found.remarks == expected.remarks & ~(Remark.THROTTLED | Remark.NOT_THROTTLED)
+        assert found.loss == pytest.approx(expected.loss, rel=1e-6, abs=1e-4)
+        for section, data in expected.sections.items():
+            if section in FLOATS or section is Section.CHANNEL_SUMS:
+                dtype = "<f4" if section in FLOATS else "<f8"
+                ours, theirs = np.frombuffer(found.sections[section], dtype), np.frombuffer(data, dtype)
+                np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-4, err_msg=section.name)
+            else:
+                assert bytes(found.sections[section]) == bytes(data), section.name
+        return found
+
+
+@pytest.fixture
+def twins(node_device, tmp_path):
+    return Twins(node_device, tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["mlp", "cnn"])
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"momentum": 0.9, "weight_decay": 0.05},
+        {"optimizer": Optimizer.ADAM, "learning_rate": 0.005, "weight_decay": 0.05},
+        {"proximal": 0.5, "max_steps": 8},
+    ],
+    ids=["sgd", "momentum", "adam", "proximal"],
+)
+def test_update_after_shuffled_steps(twins, kind, changes):
+    reply = twins.agree(replace(TRAIN, recipe=replace(RECIPE, **changes)), model(kind)[2])
+    assert reply.steps == changes.get("max_steps", 18)
+    assert np.abs(np.frombuffer(reply.sections[Section.UPDATE], "<f4")).max() > 0.02
+
+
+def test_control_variate_carries_over(twins):
+    program, _, blobs = model()
+    task, blobs = (
+        replace(TRAIN, recipe=replace(RECIPE, momentum=0.5)),
+        blobs | {Role.CONTROL: to_bytes(noise(program.weight_count))},
+    )
+    for number in (1, 2, 3):
+        twins.agree(replace(task, id=number, after=number - 1), blobs)
+
+
+def test_personal_model_learns_towards_prototypes_and_ends_in_the_model_file(twins):
+    program, values, blobs = model("cnn", prototypes=True)
+    prototypes = noise(len(CLASSES), WIDTH)
+    prototypes[2] = np.nan
+    blobs = blobs | {Role.PROTOTYPES: to_bytes(prototypes)}
+    task = replace(TRAIN, options=Option.PERSONAL | Option.CLASS_MEANS, recipe=replace(RECIPE, prototype_weight=2))
+    twins.agree(task, blobs)
+    twins.agree(replace(task, id=2, after=1), blobs)
+    twins.agree(Task(kind=Kind.EVALUATE, options=Option.PERSONAL | Option.LABEL_COUNTS, after=2), blobs)
+
+    file = standalone(program, values, {})
+    layout = standalone_layout(program, file)
+    keep = Task(kind=Kind.KEEP_MODEL, options=Option.PERSONAL, after=2)
+    twins.agree(keep, {Role.MODEL_FILE: file, Role.MODEL_FILE_LAYOUT: to_bytes(layout, "<u4")})
+    expected = (twins.folder / "model.onnx").read_bytes()
+    assert len(twins.model_file) == len(expected) and expected != file
+    for offset, length in layout[layout[:, 0] > 0].tolist():
+        ours, theirs = (np.frombuffer(data, "<f4", length // 4, offset) for data in (twins.model_file, expected))
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-4)
+
+
+def test_head_on_cached_features(twins):
+    blobs = model(cached_features=True)[2]
+    twins.agree(TRAIN, blobs)
+    twins.agree(Task(kind=Kind.EVALUATE), blobs)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_shared_samples_follow_its_own(twins, dtype):
+    shared = from_arrays(np.abs(30 * noise(12, *SHAPE)).astype(dtype), np.arange(12) % 4, CLASSES)
+    twins.agree(TRAIN, model()[2] | {Role.SHARED_SAMPLES: pack_shared(shared)})
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (Kind.DESCRIBE, Option.LABEL_COUNTS | Option.CHANNEL_SUMS),
+        (Kind.EVALUATE, Option(0)),
+        (Kind.EVALUATE, Option.ON_TRAINING_PART | Option.LABEL_COUNTS),
+        (Kind.CLASS_STATISTICS, Option.FEATURE_SCATTER | Option.LABEL_COUNTS),
+    ],
+)
+def test_figures_about_the_data(twins, kind, options):
+    scale = {Role.HISTOGRAM_SCALE: to_bytes([[1, 0, 2], [0.5, 1, 3]])}
+    twins.agree(Task(kind=kind, options=options), model("cnn")[2] | scale)
+
+
+def test_introduction_names_its_own_classes_and_columns(twins):
+    reply = twins.agree(Task(kind=Kind.DESCRIBE), {})
+    assert unpack_names(reply.sections[Section.CLASSES]) == ("run", "sit", "stray", "walk")
+
+
+@pytest.mark.parametrize("bits", [8, 4])
+def test_error_feedback_carries_over_and_rolls_back(twins, bits):
+    program, _, blobs = model()
+
+    def update(**changes):
+        reply, _ = twins.perform(replace(TRAIN, **{"bits": bits} | changes), blobs)
+        return expanded(unpack(reply.sections[Section.UPDATE], program.weight_count, reply.bits)), reply.remarks
+
+    exact, first = update(bits=32)[0], update(id=2)[0]
+    assert np.abs(first - exact).max() > 1e-4
+    np.testing.assert_allclose(first + update(id=3, after=2, bits=32)[0], 2 * exact, rtol=0, atol=1e-6)
+    lost = update(id=4, after=2)[0]
+    np.testing.assert_array_equal(update(id=5, after=2)[0], lost)
+    np.testing.assert_array_equal(update(id=6, after=5, saved=2, lineage=6)[0], first)
+    np.testing.assert_array_equal(update(id=7, after=2)[0], lost)
+    afresh, remarks = update(id=8, after=4)
+    np.testing.assert_array_equal(afresh, first)
+    assert remarks == Remark.STATE_LOST
+
+
+def test_training_ends_early_for_a_deadline(twins):
+    reply, _ = twins.perform(replace(TRAIN, seconds=1e-9), model()[2])
+    assert (reply.steps, reply.remarks) == (1, Remark.CUT_SHORT)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({Role.COLUMNS: pack_names(["a", "b", "z"])}, 'lacks the feature column "z"'),
+        ({Role.COLUMNS: pack_names(["a", "b"])}, "its samples have the shape"),
+        ({Role.CLASSES: pack_names("wxyz")}, "none of its classes"),
+        ({Role.CONSTANTS: bytes(24)}, "training diverged"),
+    ],
+)
+def test_what_cannot_be_done_is_named_in_the_reply(twins, changes, cause):
+    for reply in twins.perform(TRAIN, model()[2] | changes):
+        assert cause in str(reply.sections[Section.ERROR], "utf-8")
