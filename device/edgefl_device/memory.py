@@ -20,7 +20,7 @@ from edgefl_device.trainer.batches import sample_inputs
 NUMBA = 115_000_000
 _NUMBA_COMPILING = 200_000_000  # the first time, before its cache is filled
 _SESSIONS = 18_000_000  # ONNX Runtime's code, once a graph has run, and the buffers of the link and the batches
-_ARENA = 2.4  # what ONNX Runtime's allocator takes for each byte of activations
+_ARENA = 1.4  # what ONNX Runtime's allocator takes for each byte of activations
 _REARRANGED = 9  # copies of a convolution's kernel that the graph makes
 _MARGIN = 0.03
 

@@ -1,15 +1,23 @@
 """The measuring process. It reads a request as JSON, and answers likewise."""
 
+import importlib
 import json
 import logging
 import signal
 import sys
 
-import edgefl.cli
-import edgefl.joining  # noqa: F401  (with the line above, it holds what `edgefl join` holds)
+import typer
+
+from edgefl.cli import app
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.profile.measure import Measurement, Request
 from edgefl_device.profile.rehearsal import RefusedError
+
+
+def load_what_join_loads() -> None:
+    group = typer.main.get_command(app)
+    group.commands["join"].make_context("join", ["--job", "job", "--data", "."])  # type: ignore[attr-defined]
+    importlib.import_module("edgefl.joining")
 
 
 def answer(request: Request) -> dict[str, object]:
@@ -26,4 +34,5 @@ def answer(request: Request) -> dict[str, object]:
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C is the parent's to report
     logging.getLogger("edgefl").addFilter(lambda record: record.module != "worker")  # the profile says it once
+    load_what_join_loads()
     json.dump(answer(Request(**json.load(sys.stdin))), sys.stdout)

@@ -25,7 +25,7 @@ _MOST_PROFILED_RUNS = 20
 _EPOCH_SAMPLES = 2048
 
 _NODE_NAME = re.compile(r"(?:fused )?(.+?):\d")  # the compiler's "<layer>:<number>", to which fusions add words
-_NO_LAYER = "(outside named layers)"
+_NO_LAYER = "(other)"  # normalisation, the loss, and code in the model's own forward
 
 
 def step_seconds(trainer: Trainer, values: Values, outline: Outline, recipe: Recipe, micro_batch: int | None) -> float:
