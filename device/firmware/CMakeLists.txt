@@ -1,0 +1,28 @@
+# In your own project: add_subdirectory(this folder), then target_link_libraries(your_firmware PRIVATE edgefl).
+cmake_minimum_required(VERSION 3.21)
+project(edgefl C)
+
+set(EDGEFL_PORT "" CACHE STRING "An example program to build as well: host or cortex-m4")
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo)
+endif()
+
+set(sources codec dense errand graphs job link objection random samples session sha256 shelf survey trainer wire work)
+list(TRANSFORM sources REPLACE "(.+)" "src/\\1.c")
+add_library(edgefl STATIC ${sources})
+target_include_directories(edgefl PUBLIC include)
+target_compile_features(edgefl PUBLIC c_std_99)
+target_link_libraries(edgefl PUBLIC m)
+
+if(EDGEFL_PORT STREQUAL "host")
+  find_library(MOSQUITTO mosquitto REQUIRED)
+  add_executable(edgefl_host ports/host/main.c)
+  target_link_libraries(edgefl_host PRIVATE edgefl ${MOSQUITTO})
+elseif(EDGEFL_PORT STREQUAL "cortex-m4")
+  set(port ${CMAKE_CURRENT_SOURCE_DIR}/ports/cortex-m4)
+  add_executable(firmware.elf ${port}/startup.c ${port}/board.c ${port}/mqtt.c ${port}/main.c)
+  target_link_libraries(firmware.elf PRIVATE edgefl)
+  target_link_options(firmware.elf PRIVATE "-T${port}/link.ld")
+elseif(EDGEFL_PORT)
+  message(FATAL_ERROR "EDGEFL_PORT is ${EDGEFL_PORT}. It should be host or cortex-m4.")
+endif()

@@ -1,0 +1,104 @@
+/* A device of an edgefl fleet, in C99 with no heap and no operating system.
+ *
+ * It sits on any MQTT client. Call every function from one thread, and none from an interrupt or from a callback of
+ * edgefl_config. */
+#ifndef EDGEFL_H
+#define EDGEFL_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "edgefl_model.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* These three may be overridden, with one value for the library and all that includes this header. */
+#ifndef EDGEFL_CHUNK
+#define EDGEFL_CHUNK 512 /* data bytes in one message: 256 to 65536 */
+#endif
+#ifndef EDGEFL_WINDOW
+#define EDGEFL_WINDOW 4 /* chunks that may arrive back to back: 1 to 8 */
+#endif
+#ifndef EDGEFL_MAX_SAMPLES
+#define EDGEFL_MAX_SAMPLES 8192 /* a bit of RAM each; no limit where the job holds out no validation part */
+#endif
+
+#define EDGEFL_MAX_TOPIC 150 /* with its terminating zero */
+#define EDGEFL_MAX_PAYLOAD (EDGEFL_CHUNK + 128)
+#define EDGEFL_SAVED_BYTES (44 + 4 * (2 * EDGEFL_CHANNELS + EDGEFL_WEIGHTS + EDGEFL_PROTOTYPE_VALUES))
+
+typedef enum {
+    EDGEFL_OK = 0,
+    EDGEFL_BAD_CONFIG = -1, /* a callback is missing, or a name cannot be part of a topic */
+    EDGEFL_NO_MODEL = -2,   /* none has arrived or been restored */
+    EDGEFL_BAD_MODEL = -3   /* the saved bytes are damaged, or of another program */
+} edgefl_error;
+
+typedef struct {
+    const char *job;    /* NULL for EDGEFL_JOB */
+    const char *device; /* this board's id: letters, digits, '_', '.' and '-', 64 at most */
+    uint32_t boot;      /* must differ each time the board starts: a random number, or a stored counter */
+    bool pixels;        /* the samples are bytes, from 0 to 255, as a picture's are */
+    void *context;      /* handed to each callback */
+
+    uint32_t (*milliseconds)(void *context); /* may wrap */
+    /* Publish at QoS 0. The bytes last only for the call. A message that cannot be sent may be dropped. */
+    void (*publish)(void *context, const char *topic, const uint8_t *payload, size_t length);
+
+    /* The count is asked as each task begins. Those samples must stay as they are while the state is EDGEFL_WORKING. */
+    uint32_t (*sample_count)(void *context);
+    uint32_t (*sample_label)(void *context, uint32_t index);        /* a position in edgefl_class_names */
+    void (*sample_values)(void *context, uint32_t index, float *x); /* EDGEFL_SAMPLE_VALUES, in the data's own units */
+} edgefl_config;
+
+typedef enum {
+    EDGEFL_SEEKING, /* no coordinator has answered yet */
+    EDGEFL_WAITING,
+    EDGEFL_WORKING,
+    EDGEFL_FINISHED,
+    EDGEFL_FAILED,
+    EDGEFL_REFUSED, /* until the board starts again */
+    EDGEFL_STOPPED  /* the run may resume */
+} edgefl_state;
+
+typedef struct {
+    edgefl_state state;
+    uint32_t round;     /* of the last training */
+    float loss;         /* likewise */
+    const char *reason; /* why the run failed or the board was refused, in UTF-8; otherwise empty */
+} edgefl_status;
+
+extern const char *const edgefl_class_names[EDGEFL_CLASSES];
+/* A sample's first axis, in order, ending in NULL. Only that NULL if the job's data has no named columns. */
+extern const char *const edgefl_column_names[];
+
+/* Start afresh. The config is copied. */
+edgefl_error edgefl_start(const edgefl_config *config);
+
+/* After every connect, subscribe to this topic filter and then call edgefl_connected. */
+const char *edgefl_subscription(void);
+void edgefl_connected(void);
+
+/* Hand over a message. It never publishes, so an MQTT client's callback may call it. */
+void edgefl_receive(const char *topic, size_t topic_length, const uint8_t *payload, size_t length);
+
+/* Do a slice of work: one sample, or one message. If it returns true, call it again soon; if false, the board may
+ * sleep until a message comes, or for 100 ms. */
+bool edgefl_poll(void);
+
+edgefl_status edgefl_get_status(void);
+
+/* The class of one sample by the newest model, or EDGEFL_NO_MODEL. `scores` is NULL, or takes EDGEFL_CLASSES values. */
+int edgefl_predict(const float *x, float *scores);
+
+/* Keep the newest model over a reset: `write` gets EDGEFL_SAVED_BYTES in a few pieces. Restore after edgefl_start. */
+edgefl_error edgefl_save(void (*write)(void *context, const void *bytes, size_t length), void *context);
+edgefl_error edgefl_restore(const void *bytes, size_t length);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,41 @@
+#include "objection.h"
+
+#include <string.h>
+
+#include "shelf.h"
+
+#define CANNOT(what) "its firmware cannot do: " what
+#define BUILD_AGAIN "Build it again with `edgefl firmware`"
+
+static bool differs(const efl_task *task, efl_role role, const uint8_t *digest) {
+    return efl_names(task, role) && memcmp(task->blobs[role].digest, digest, EFL_DIGEST);
+}
+
+static const char *missing_ability(const efl_task *task) {
+    if (task->recipe.optimizer) return CANNOT("adam");
+    if (task->recipe.crop || task->recipe.flip) return CANNOT("augmentation");
+    if (task->selector) return CANNOT("herding");
+    if (task->options & EFL_WITH_FEATURE_SCATTER) return CANNOT("feature scatter");
+    if (task->options & EFL_PERSONAL && EFL_STATES < 2) return CANNOT("personal model");
+    if (efl_names(task, EFL_PROTOTYPES) && !EDGEFL_PROTOTYPE_VALUES) return CANNOT("prototypes");
+    if (efl_names(task, EFL_CONTROL)) return CANNOT("control variate");
+    if (efl_names(task, EFL_SHARED_SAMPLES)) return CANNOT("shared samples");
+    if (efl_names(task, EFL_HISTOGRAM_SCALE)) return CANNOT("value histograms");
+    if (efl_names(task, EFL_MODEL_FILE)) return CANNOT("model file");
+    return NULL;
+}
+
+const char *efl_objection(const efl_task *task) {
+    const char *missing = missing_ability(task);
+    if (missing) return missing;
+    if (differs(task, EFL_CLASSES, efl_classes_digest))
+        return "the fleet's classes are not its firmware's, which are " EFL_CLASSES_IN_WORDS
+               ". List the classes in the job's data.classes. " BUILD_AGAIN;
+    if (edgefl_column_names[0] && differs(task, EFL_COLUMNS, efl_columns_digest))
+        return "the fleet's columns are not its firmware's, which are " EFL_COLUMNS_IN_WORDS
+               ". List the columns in the job's data.features. " BUILD_AGAIN;
+    if (task->kind == EFL_DESCRIBE) return NULL;
+    if (!efl_names(task, EFL_PROGRAM) || differs(task, EFL_PROGRAM, efl_program_digest))
+        return "its firmware was built for another program. " BUILD_AGAIN;
+    return efl_shelf_suits(task) ? NULL : "the task's model, constants or prototypes do not fit its program";
+}

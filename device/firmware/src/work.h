@@ -1,0 +1,18 @@
+/* Doing a task whose blobs are on the shelf, in slices. Times are the board's milliseconds. */
+#ifndef EFL_WORK_H
+#define EFL_WORK_H
+
+#include "program.h"
+
+/* Forget all that earlier tasks left. */
+void efl_work_clear(const edgefl_config *config);
+
+/* With a `problem`, the reply is only that error. The task must stay where it is until the work ends. */
+void efl_work_begin(const efl_task *task, const char *problem, uint32_t received, uint32_t now);
+/* Do a slice. Returns 0, or at the end the length of the reply, which lies in efl_scratch. */
+uint32_t efl_work_advance(uint32_t now);
+
+/* Fill in the round and loss of the last training. */
+void efl_work_progress(edgefl_status *status);
+
+#endif

@@ -1,0 +1,68 @@
+"""Emulated Cortex-M4F boards in a real fleet."""
+
+import tempfile
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from edgefl.firmware.design import design_firmware
+from edgefl.firmware.emulator import running_board
+from edgefl.firmware.image import sample_image
+from edgefl.firmware.library import write_library
+from edgefl.firmware.toolchain import CrossBuild
+from edgefl_device.data import from_arrays
+from tests.support.programs import require
+
+
+class Board:
+    """It stops by itself when the run ends: with status 0 if the run finished, and 1 if it failed or refused it."""
+
+    def __init__(self, binary, image, port, folder):
+        self.binary, self._image, self._port, self._log = binary, image, port, folder / "board.log"
+        self._power = ExitStack()
+
+    @property
+    def log(self):
+        return self._log.read_text(errors="replace")
+
+    def reset(self):
+        self.switch_off()
+        self._process = self._power.enter_context(running_board(self.binary.elf, self._image, self._port, self._log))
+
+    def switch_off(self):
+        self._power.close()
+
+    def wait(self, seconds=60):
+        return self._process.wait(seconds)
+
+
+def cross_built(design, folder):
+    require("arm-none-eabi-gcc")
+    require("qemu-system-arm")
+    write_library(design, folder)
+    return CrossBuild(folder)
+
+
+@contextmanager
+def started_board(design, binary, port, device, samples):
+    with tempfile.TemporaryDirectory(prefix="edgefl-board-") as scratch:
+        image = Path(scratch, "samples")
+        image.write_bytes(sample_image(design, device, samples))
+        board = Board(binary, image, port, Path(scratch))
+        try:
+            board.reset()
+            yield board
+        finally:
+            board.switch_off()
+
+
+@contextmanager
+def emulated_board(job, port, device, x, y, *, model=None):
+    """Build the job's firmware and start a board with those samples, against a broker at 127.0.0.1:port.
+
+    `job` is a Job that has data.source, or data.shape and data.classes. `y` holds class names, or numbers that are.
+    """
+    design = design_firmware(job, model)
+    with tempfile.TemporaryDirectory(prefix="edgefl-firmware-") as scratch:
+        binary = cross_built(design, Path(scratch)).program()
+        with started_board(design, binary, port, device, from_arrays(x, y)) as board:
+            yield board
