@@ -10,7 +10,6 @@ import typer
 
 from edgefl.cli.options import JobArgument, SetOption
 from edgefl_broker.errors import EdgeflError
-from edgefl_device.sizes import parse_size
 
 app = typer.Typer()
 
@@ -91,6 +90,5 @@ def _profile_firmware(
     from edgefl.firmware import measure_firmware
     from edgefl.job import load_job
 
-    sizes = {name: None if size is None else parse_size(size) for name, size in (("ram", ram), ("flash", flash))}
-    figures = measure_firmware(load_job(source, overrides), model, **sizes)
+    figures = measure_firmware(load_job(source, overrides), model, ram=ram, flash=flash)
     typer.echo(json.dumps(asdict(figures), indent=2) if as_json else str(figures))
