@@ -18,15 +18,18 @@ JOB: Keys = {
 }
 FEDAVG: Keys = {"rounds": 20}
 FEDCONCAT: Keys = {"rounds": 9, "strategy.name": "fedconcat", "strategy.clusters": 5, "strategy.head_rounds": 50}
+FASTER: Keys = {"training.learning_rate": 0.03, "strategy.head_learning_rate": 0.01, "strategy.head_start": "random"}
 
 
 def report(runner: Runner) -> None:
-    cifar = {**JOB, "data.source": "cifar10"}
+    fedavg, fedconcat = (
+        runner.best({**JOB, **FEDAVG}, rates(0.03, 0.01)),
+        runner.best({**JOB, **FEDCONCAT}, [{}, FASTER]),
+    )
     found = {
-        ("Fashion-MNIST", "FedConcat"): runner.repeated({**JOB, **FEDCONCAT}),
-        ("Fashion-MNIST", "FedAvg"): runner.tuned({**JOB, **FEDAVG}, rates(0.01, 0.03)),
-        ("CIFAR-10", "FedConcat"): runner.repeated({**cifar, **FEDCONCAT}),
-        ("CIFAR-10", "FedAvg"): runner.repeated({**cifar, **FEDAVG}),
+        (source, method): runner.repeated({**keys, "data.source": source})
+        for source in ("fashion-mnist", "cifar10")
+        for method, keys in (("FedAvg", fedavg), ("FedConcat", fedconcat))
     }
     print_table(
         ["Data", "Method", "Test accuracy", "MB moved"],

@@ -1,6 +1,6 @@
 """ProFed's benchmark (arXiv 2503.20618): 50 devices in 5 regions, with the methods that it compares."""
 
-from benchmarks.studies.runner import Keys, Run, Runner, percent, rates
+from benchmarks.studies.runner import Keys, Runner, percent
 from benchmarks.timing import print_table
 
 SKEWS = ("iid", "dirichlet", "hard")
@@ -16,21 +16,19 @@ JOB: Keys = {
     "training.learning_rate": 1e-3,
     "training.weight_decay": 1e-4,
 }
-METHODS: dict[str, tuple[Keys, list[Keys]]] = {
-    "FedAvg": ({"strategy.name": "fedavg"}, [{}]),
-    "FedProx": ({"strategy.name": "fedprox", "strategy.mu": 0.1}, [{}]),
-    "SCAFFOLD": ({"strategy.name": "scaffold", "training.optimizer": "sgd"}, rates(0.02, 0.1)),
-    "IFCA": ({"strategy.name": "ifca", "strategy.clusters": 5}, [{}]),
+METHODS: dict[str, Keys] = {
+    "FedAvg": {"strategy.name": "fedavg"},
+    "FedProx": {"strategy.name": "fedprox", "strategy.mu": 0.1},
+    "SCAFFOLD": {"strategy.name": "scaffold", "training.optimizer": "sgd", "training.learning_rate": 0.1},
+    "IFCA": {"strategy.name": "ifca", "strategy.clusters": 5},
 }
 
 
 def report(runner: Runner) -> None:
-    found: dict[tuple[str, str], list[list[Run]]] = {
-        (source, method): [
-            runner.tuned({**JOB, **keys, "data.source": source, "split.skew": skew}, choices) for skew in SKEWS
-        ]
+    found = {
+        (source, method): [runner.repeated({**JOB, **keys, "data.source": source, "split.skew": s}) for s in SKEWS]
         for source in ("mnist", "fashion-mnist")
-        for method, (keys, choices) in METHODS.items()
+        for method, keys in METHODS.items()
     }
     print("Global accuracy, on the test set\n")
     print_table(
