@@ -17,7 +17,7 @@ _TOTALS = ("bytes_up", "bytes_down", "bytes_resent", "bytes_heartbeat", "seconds
 def metrics_line(
     round_: int, outcome: Outcome, measure: Measure, receipts: Sequence[Receipt], traffic: Traffic, seconds: float
 ) -> Record:
-    replies = [one.reply for one in receipts if one.trained and one.reply and not one.rejected]
+    replies = {one.device: one.reply for one in receipts if one.trained and one.reply and not one.rejected}.values()
     samples = sum(reply.samples for reply in replies)
     return {
         "round": round_,

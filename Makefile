@@ -1,0 +1,27 @@
+# Each target sets up what it needs in .venv, from the versions in constraints.txt.
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+export ORT_DISABLE_TELEMETRY := 1
+
+.PHONY: demo test lint bench
+
+demo: $(READY)
+	$(BIN)/edgefl demo
+
+test: $(READY)
+	$(BIN)/pytest -q -n 2 --dist worksteal $(PYTEST_ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e ".[coordinator,cluster,firmware,dev]"
+	touch $@
