@@ -1,0 +1,76 @@
+"""A whole simulated run against a plain PyTorch FedAvg loop: 40 devices, `lenet`, Fashion-MNIST, every core.
+
+Each side is a fresh process, timed from its start to its end: imports, data, compiling, training, a test after each
+round, and for edgefl checkpoints and the report too.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.fleets import lenet_job
+from benchmarks.timing import median_seconds, print_table, timer
+from edgefl.job import load_job
+from tests.support.fleets import command, write_job
+
+ROUNDS, EPOCHS = 10, 2
+JOB = load_job(lenet_job(rounds=ROUNDS, split={"kind": "iid", "devices": 40}), [f"training.epochs={EPOCHS}"])
+
+
+def torch_fedavg() -> None:
+    """Tensors are normalised once and sliced, with no DataLoader: faster than the usual tutorial loop."""
+    import torch
+
+    from edgefl.datasets import load_source
+    from edgefl.models import build_model
+
+    train, test = load_source(JOB.data)
+    assert test is not None
+    x, x_test = (torch.from_numpy(part.batch(slice(None))) for part in (train, test))
+    mean, deviation = x.mean(), x.std()
+    x, x_test, y = (x - mean) / deviation, (x_test - mean) / deviation, torch.from_numpy(train.labels)
+    model, recipe = build_model("lenet", train.shape, 10, {}, seed=0), JOB.recipe()
+    shards = torch.randperm(len(x)).chunk(JOB.split.devices)
+    for _ in range(ROUNDS):
+        start = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+        total = {name: torch.zeros_like(tensor) for name, tensor in start.items()}
+        for shard in shards:
+            model.load_state_dict(start)
+            optimizer = torch.optim.SGD(model.parameters(), recipe.learning_rate, recipe.momentum)
+            for _ in range(EPOCHS):
+                for batch in shard[torch.randperm(len(shard))].split(recipe.batch_size):
+                    optimizer.zero_grad()
+                    torch.nn.functional.cross_entropy(model(x[batch]), y[batch]).backward()
+                    optimizer.step()
+            for name, tensor in model.state_dict().items():
+                total[name] += tensor * (len(shard) / len(x))
+        model.load_state_dict(total)
+        with torch.inference_mode():
+            predicted = torch.cat([model(batch).argmax(1) for batch in x_test.split(500)])
+    print(f"Accuracy {(predicted.numpy() == test.labels).mean():.1%}")
+
+
+def main() -> None:
+    accuracy = {}
+
+    def run(side: str) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            ours = command("simulate", write_job(JOB, Path(folder, "job.toml")), "--out", Path(folder, "run"))
+            arguments = ours if side == "edgefl" else [sys.executable, "-m", "benchmarks.simulation", "torch"]
+            accuracy[side] = subprocess.run(arguments, capture_output=True, text=True, check=True).stdout.split()[1]
+
+    ours, theirs = median_seconds([timer(lambda: run("edgefl")), timer(lambda: run("torch"))], repeats=3)
+    work = f"{ROUNDS} rounds of {EPOCHS} epochs, {os.cpu_count()} cores"
+    cells = [
+        f"{ours:.1f} s, {accuracy['edgefl']}",
+        f"{theirs:.1f} s, {accuracy['torch']}",
+        f"{theirs / ours:.1f}×",
+        "2×",
+    ]
+    print_table(["A whole simulated run", "edgefl", "PyTorch loop", "Ratio", "Target"], [[work, *cells]])
+
+
+if __name__ == "__main__":
+    torch_fedavg() if sys.argv[1:] == ["torch"] else main()
