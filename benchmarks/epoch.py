@@ -97,28 +97,39 @@ def row(case: Case, recipe: Recipe, *, samples: int, target: float | None) -> st
     data = Samples(values=values, rows=np.arange(samples), labels=labels, classes=())
     module = build_model(case.model, case.shape, CLASSES, case.args, seed=0)
 
-    formats = {False, any(isinstance(layer, nn.Conv2d) for layer in module.modules())}
+    formats = [False, True] if any(isinstance(layer, nn.Conv2d) for layer in module.modules()) else [False]
     settings = list(itertools.product((False, True), formats))
     trial = data.subset(np.arange(min(samples, case.samples // 2)))
     trials = median_seconds([torch_epoch(module, trial, recipe, *each) for each in settings], 3)
-    fused, channels_last = settings[trials.index(min(trials))]
+    best = settings[trials.index(min(trials))]
 
-    epochs = [edgefl_epoch(module, data, recipe), torch_epoch(module, data, recipe, fused, channels_last)]
-    ours, theirs = median_seconds(epochs, REPEATS if samples == case.samples else 3)
-    optimizer = "Adam" if recipe.optimizer == Optimizer.ADAM else "SGD"
-    choices = ", ".join(name for name, chosen in (("fused", fused), ("channels last", channels_last)) if chosen)
-    verdict = "" if target is None else f"{target:g}×" + ("" if theirs / ours >= target else ", missed")
-    cells = [case.title, optimizer, recipe.batch_size, f"{samples:,}", f"{1e3 * ours:.1f}", f"{1e3 * theirs:.1f}"]
-    return "| " + " | ".join(map(str, [*cells, choices or "default", f"{theirs / ours:.1f}×", verdict])) + " |"
+    peers = [torch_epoch(module, data, recipe, *each) for each in (best, settings[0])]
+    repeats = REPEATS if samples == case.samples else 3
+    ours, tuned, default = median_seconds([edgefl_epoch(module, data, recipe), *peers], repeats)
+    if default < tuned:
+        tuned, best = default, settings[0]
+    cells = [
+        case.title,
+        "Adam" if recipe.optimizer == Optimizer.ADAM else "SGD",
+        str(recipe.batch_size),
+        f"{samples:,}",
+        f"{1e3 * ours:.1f}",
+        f"{1e3 * tuned:.1f}",
+        ", ".join(itertools.compress(("fused", "channels last"), best)) or "default",
+        f"{tuned / ours:.2f}×",
+        "" if target is None else f"{target:g}×" + ("" if tuned / ours >= target else ", missed"),
+        f"{default / ours:.2f}×",
+    ]
+    return f"| {' | '.join(cells)} |"
 
 
 def main() -> None:
     torch.set_num_threads(1)
     cases = [case for case in CASES if case.model in sys.argv[1:]] or CASES
     print(
-        "| Model | Optimiser | Batch | Samples | edgefl, ms | PyTorch, ms | PyTorch's best setting | Ratio | Target |"
+        "| Model | Optimiser | Batch | Samples | edgefl, ms | PyTorch, ms | With | Ratio | Target | To its defaults |"
     )
-    print("|---|---|--:|--:|--:|--:|---|--:|---|")
+    print("|---|---|--:|--:|--:|--:|---|--:|---|--:|")
     for case, batch_size in itertools.product(cases, (10, 64)):
         print(
             row(case, Recipe(batch_size=batch_size, momentum=0.9), samples=case.samples, target=case.target), flush=True

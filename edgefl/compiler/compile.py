@@ -7,16 +7,17 @@ from torch import nn
 
 from edgefl.compiler import cache
 from edgefl.compiler.check import check
-from edgefl.compiler.lowering import lower
+from edgefl.compiler.lowering import Lowered, lower
 from edgefl.compiler.recorder import functional
 from edgefl.compiler.rules import CPU_RULES, RULES
 from edgefl.compiler.subject import Subject, named_tensors, plain_torch
-from edgefl.compiler.tape import any_batch
+from edgefl.compiler.tape import Tape, any_batch
 from edgefl.compiler.tracing import trace_forward, trace_gradient
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.program import MAX_BYTES, Program, lay_out
 
 _TRACED_BATCHES = (2, 3)
+_MOST_UNFOLDED_BYTES = 16 << 20  # for each sample
 
 
 def compile_model(
@@ -40,12 +41,11 @@ def compile_model(
             any_batch({batch: functional(tape) for batch, tape in tapes.items()}) for tapes in (forwards, gradients)
         )
         forward = lower(forward_tape, RULES, training=False)
-        gradient = fastest = lower(gradient_tape, RULES, training=True)
-        graphs = {"forward": forward.onnx, "gradient": gradient.onnx}
-        if any(call.op.overloadpacket.__name__ == "convolution" for call in gradient_tape.calls):
-            fastest = lower(gradient_tape, RULES | CPU_RULES, training=True)
-            graphs["gradient_cpu"] = fastest.onnx
-        sample_bytes = max(forward.sample_bytes, fastest.sample_bytes)
+        gradient, on_cpu = lower(gradient_tape, RULES, training=True), _for_cpu(gradient_tape)
+        graphs = {"forward": forward.onnx, "gradient": gradient.onnx} | (
+            {"gradient_cpu": on_cpu.onnx} if on_cpu else {}
+        )
+        sample_bytes = max(forward.sample_bytes, (on_cpu or gradient).sample_bytes)
         program = Program(**header, masks=gradient.masks, sample_bytes=sample_bytes, graphs=graphs)
         if len(program.data) > MAX_BYTES:
             raise EdgeflError(
@@ -55,6 +55,14 @@ def compile_model(
         check(program, subject, gradient.mask_axes)
     cache.store(path, program)
     return program
+
+
+def _for_cpu(tape: Tape) -> Lowered | None:
+    """The faster graph, where convolutions train and their unfolded windows leave a small board some memory."""
+    if not any(call.op.overloadpacket.__name__ == "convolution_backward" for call in tape.calls):
+        return None
+    lowered = lower(tape, RULES | CPU_RULES, training=True)
+    return lowered if lowered.sample_bytes <= _MOST_UNFOLDED_BYTES else None
 
 
 def _header(subject: Subject, prototypes: bool) -> dict[str, Any]:

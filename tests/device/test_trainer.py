@@ -146,6 +146,11 @@ def test_micro_batches_give_the_same_result_dropout_and_all(monkeypatch, micro_b
     assert (pieces.steps, pieces.loss) == (whole.steps, pytest.approx(whole.loss))
 
 
+@pytest.mark.parametrize(("sample_bytes", "size"), [(1000, 64), (1 << 20, 22), (16 << 20, 8), (1 << 30, 1)])
+def test_large_samples_run_in_even_pieces(plain, sample_bytes, size):
+    assert Trainer(replace(plain[1].program, sample_bytes=sample_bytes)).piece_size(64) == size
+
+
 def test_micro_batches_are_refused_under_batch_norm(batch_norm):
     _, trainer, values = batch_norm
     with pytest.raises(EdgeflError, match="BatchNorm needs each batch whole"):

@@ -17,8 +17,9 @@ from edgefl_device.trainer.gradients import Gradients
 from edgefl_device.trainer.optimizers import Penalty, make_optimizer
 from edgefl_device.trainer.session import CPU, find_provider, open_session, runtime_errors
 
-# A batch runs in pieces whose activations stay in the processor's cache, but are not so few that calls dominate.
-_PIECE_BYTES, _LEAST_PIECE = 10 << 20, 24
+# A batch runs in pieces whose activations stay in the processor's cache. Memory allowing, a piece still has enough
+# samples to pay for a pass over the weights.
+_CACHE_BYTES, _MOST_BYTES, _ENOUGH_SAMPLES = 10 << 20, 128 << 20, 24
 _SMALL_SAMPLE = 8 << 10
 
 
@@ -67,7 +68,8 @@ class Trainer:
 
     @property
     def _cache_sized(self) -> int:
-        return max(_LEAST_PIECE, self._threads * _PIECE_BYTES // self.program.sample_bytes)
+        size = self.program.sample_bytes
+        return max(self._threads * _CACHE_BYTES // size, min(_ENOUGH_SAMPLES, _MOST_BYTES // size), 1)
 
     def train(
         self,

@@ -188,3 +188,11 @@ def test_nodes_name_their_layers_in_both_directions():
     graph = onnx.load_from_string(compile_model(small(), SHAPE, CLASSES).graphs["gradient"]).graph
     products = [(node.name.partition(":")[0], node.op_type) for node in graph.node if node.op_type in ("Conv", "Gemm")]
     assert products == [("0", "Conv"), ("5", "Gemm"), ("5", "Gemm"), ("5", "Gemm"), ("0", "Conv")]
+
+
+def test_faster_graph_is_left_out_where_it_would_not_pay(monkeypatch):
+    frozen = small()
+    frozen[0].requires_grad_(False)
+    assert "gradient_cpu" not in compile_model(frozen, SHAPE, CLASSES).graphs
+    monkeypatch.setattr(edgefl.compiler.compile, "_MOST_UNFOLDED_BYTES", 100)
+    assert "gradient_cpu" not in compile_model(small(), SHAPE, CLASSES).graphs
