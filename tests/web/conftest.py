@@ -21,7 +21,7 @@ def workshop():
     folder = Path(os.environ["EDGEFL_CACHE"]) / "workshop"
     with FileLock(folder.with_suffix(".lock")):
         if not (folder / "built").exists():
-            install(folder, "--include=dev")
+            install(folder, "--include=dev", "--prefer-offline")
             for name in ("static", "test"):
                 shutil.copytree(asset_folder("web") / name, folder / name, dirs_exist_ok=True)
             npm(folder, "run", "build-tests")

@@ -1,8 +1,7 @@
 """Headless Chromium in real jobs."""
 
 import socket
-import subprocess
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -10,12 +9,13 @@ from playwright.sync_api import expect
 from sklearn.datasets import load_digits
 
 import edgefl
+from edgefl.cli import app
 from edgefl.web import Page
 from edgefl_broker.embedded import embedded_broker
 from edgefl_broker.mosquitto import add_devices, init_broker
 from tests.support.brokers import Mosquitto, MosquittoProcess, free_ports
 from tests.support.browser import HOST, browser_tab, built_page, finished, join, phone, visit, write_csv
-from tests.support.fleets import command, in_thread, join_all, metrics, serve_with_threads, small_job, weights
+from tests.support.fleets import in_thread, join_all, metrics, serve_with_threads, small_job, weights
 from tests.support.proxy import Proxy
 
 X, Y = load_digits(return_X_y=True)
@@ -38,15 +38,6 @@ def free_port_pair():
         (port,) = free_ports(1)
         with suppress(OSError), socket.create_server(("127.0.0.1", port + 1)):
             return port
-
-
-@contextmanager
-def running(arguments):
-    with subprocess.Popen(arguments) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
 
 
 def test_insecure_origin_teaches_a_class_that_only_the_phone_has(tmp_path):
@@ -97,19 +88,18 @@ def test_https_and_wss_with_a_login_after_a_wrong_password_and_a_bad_file(tmp_pa
     (bad := tmp_path / "<b>bad.csv").write_text("a,label\n1,x\n<img src=x>,y\n2,x\n")
     (job := tmp_path / "job.toml").write_text("rounds = 2\n[model]\nargs = { hidden = [16] }\n")
     login = ("--credentials", folder.credentials("coordinator"), "--broker", f"mqtts://127.0.0.1:{folder.port}")
-    serve = command("serve", job, "--out", tmp_path / "run", *login, "--page", port, "--page-tls", folder.path)
-    with (
-        MosquittoProcess(folder.config, ports, tmp_path / "log"),
-        running(serve) as coordinator,
-        phone(f"https://{HOST}:{port}/", "phone-1", good, password="wrong", ca=folder.ca) as tab,
-    ):
+    serve = ["serve", job, "--out", tmp_path / "run", *login, "--page", port, "--page-tls", folder.path]
+    with MosquittoProcess(folder.config, ports, tmp_path / "log"), browser_tab(folder.ca) as tab:
+        run = in_thread(app, list(map(str, serve)), standalone_mode=False)
+        visit(tab, f"https://{HOST}:{port}/")
+        join(tab, "phone-1", good, "wrong")
         expect(tab.get_by_role("alert")).to_contain_text("The broker refused this name and password")
         join(tab, "phone-1", bad, password)
         expect(tab.get_by_role("alert")).to_contain_text('<b>bad.csv, row 3: "a" is "<img src=x>", not a number')
         assert tab.locator("b, img").count() == 0
         join(tab, "phone-1", good, password)
         assert finished(tab)["Round"] == "2"
-        assert coordinator.wait(100) == 0
+        run.result(60)
     assert [line["devices"] for line in metrics(tmp_path / "run")] == [1, 1]
 
 

@@ -131,14 +131,11 @@ def test_another_encoding_is_refused_rather_than_guessed(node_device, tmp_path, 
         node_device.open(path, ReaderSettings())
 
 
-def test_what_is_left_out_is_reported(node_device, tmp_path):
-    text = with_row(table("{n},{a:.2f},fine,{label}", "time,a,note,label"), "1,?,fine,sit") + "9,1"
-    (path := tmp_path / "log.csv").write_text(text, "utf-8")
-    warnings = " ".join(node_device.open(path, ReaderSettings(missing="drop"))["warnings"])
-    for note in (
-        '"time" is taken as the time',
-        'left out "note"',
-        "row 123: the last line is cut",
-        "Left out 1 of 121",
-    ):
-        assert note in warnings
+def test_what_is_left_out_or_suspect_is_reported(node_device, tmp_path):
+    text = table("{n},{n},{a:.2f},fine,{label}", "time,row,a,note,label").replace("sit", "sit.", 1)
+    (path := tmp_path / "log.csv").write_text(with_row(text, "1,1,?,fine,sit") + "9,1", "utf-8")
+    warnings = node_device.open(path, ReaderSettings(missing="drop"))["warnings"]
+    notes = ['"time" is taken as the time', 'left out "note"', "row 123: the last line is cut", "Left out 1 of 121"]
+    notes += ['"row" looks like a clock', '"sit", "sit." count as two']
+    for note, warning in zip(notes, warnings, strict=True):
+        assert note in warning

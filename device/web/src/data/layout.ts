@@ -28,7 +28,7 @@ export function findLayout(text: TableText, settings: Settings, warn: Warn): Lay
   const find = (name: string, setting: string): number => {
     if (keys.includes(nameKey(name))) return keys.indexOf(nameKey(name));
     const found = header.filter(Boolean);
-    const cure = found.join().includes(UNDECODED) ? ENCODING_CURE : "The file needs a row that names its columns so.";
+    const cure = found.join().includes(UNDECODED) ? ENCODING_CURE : "Rename the column, or add a header row.";
     throw new EdgeflError(
       `${place}: no column is named ${quoted(name)} (data.${setting}); found ${listed(found)}. ${cure}`,
     );

@@ -7,6 +7,7 @@ import { listed } from "./names.ts";
 import { Rows } from "./rows.ts";
 import { Samples, type Table, type Warn } from "./samples.ts";
 import type { Settings } from "./settings.ts";
+import { reportCounters, reportLookalikes } from "./suspicions.ts";
 import { TableText } from "./text.ts";
 import { windowStarts } from "./windows.ts";
 
@@ -25,6 +26,8 @@ export async function readSamples(file: File, settings: Settings, warn: Warn): P
     window: settings.window,
     timed: settings.window > 0 || layout.time !== undefined,
   };
+  if (!settings.features.length) reportCounters(table, warn);
+  reportLookalikes(rows.labelNames.names, warn);
   const samples = settings.window
     ? windowed(file.name, table, rows, layout.time !== undefined, settings, warn)
     : new Samples(table, range(rows.labels.length), rows.labels, rows.labelNames.names);
