@@ -7,10 +7,10 @@ exits, shared libraries included. The torch process does no networking at all, a
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -100,10 +100,7 @@ CASES = [
 
 def start_device(site: Bench, device: str, data: Path, *options: str) -> subprocess.Popen[str]:
     arguments = ["join", "--broker", site.broker.url, "--job", "bench", "--id", device, "--data", str(data), *options]
-    return start_python(JOIN, *arguments, "--patience", "60", "--state", str(site.folder / f"{device}-{next(STARTS)}"))
-
-
-STARTS = count()
+    return start_python(JOIN, *arguments, "--patience", "60", "--state", tempfile.mkdtemp(dir=site.folder))
 
 
 def start_python(code: str, *arguments: str) -> subprocess.Popen[str]:
@@ -115,7 +112,7 @@ def start_python(code: str, *arguments: str) -> subprocess.Popen[str]:
 
 def peak_of(process: subprocess.Popen[str]) -> int:
     output, log = process.communicate()
-    if process.returncode or "Warning" in log.replace("Warning: Round", "Round"):
+    if process.returncode or "of memory" in log:  # a device that refuses its tasks stays under any limit
         raise RuntimeError(log)
     return 1024 * int(output)
 

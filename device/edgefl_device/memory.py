@@ -14,6 +14,7 @@ from edgefl_device.data import Samples
 from edgefl_device.program import Program
 from edgefl_device.selection import held_bytes, window_steps
 from edgefl_device.sensors import peak_memory
+from edgefl_device.trainer import Trainer
 from edgefl_device.trainer.batches import sample_inputs
 
 # Measured on x86-64 Linux. `python -m benchmarks.device` checks that they still hold.
@@ -137,7 +138,8 @@ class Needs:
         if not self._trains:
             return 0
         recipe = self.task.recipe
-        gradients = 1 + (at_once < self.batch)
+        piece = self.batch if self.whole_batches else Trainer(self.program).piece_size(self.batch, at_once)
+        gradients = 1 + (piece < self.batch)
         moments = 2 if recipe.optimizer is Optimizer.ADAM else bool(recipe.momentum)
         penalties = bool(recipe.weight_decay or recipe.proximal) + bool(
             recipe.proximal or Role.CONTROL in self.task.blobs
@@ -160,7 +162,7 @@ class Plan:
     def adaptations(self, needs: Needs) -> list[str]:
         """What a device does otherwise than it would without a limit."""
         changes = {
-            f"takes at most {self.at_once} samples at a time": (self.at_once or needs.batch) < needs.batch,
+            f"takes samples at most {self.at_once} at a time": (self.at_once or needs.batch) < needs.batch,
             f"chooses among {self.window} steps at a time": self.window < needs.window,
             "herds without Numba": needs.task.selector is Selector.HERDING and not self.numba,
             "computes features again for each step": self.feature_bytes == 0 and needs.features > 0,
@@ -178,38 +180,41 @@ class Budget:
 
     def plan(self, needs: Needs) -> Plan:
         """Room goes first to the window, which changes the result, and then to what only changes the speed."""
-        least, wanted = needs.batch if needs.whole_batches else 1, needs.window
-        window = min(wanted, 2)
+        wanted, window = needs.window, min(needs.window, 2)
+        # Pieces of a batch take one more gradient, which can outweigh the activations that they save.
+        sizes = [needs.batch] if needs.whole_batches else [needs.batch, 1]
+        least = max(sizes, key=lambda size: self._spare(needs, size, window))
         if (spare := self._spare(needs, least, window)) < 0:
             raise EdgeflError(self._shortfall(needs, least, window))
         if wanted:
             room = needs.herding(window) + spare
             window = min(wanted, window_steps(needs.program.weight_count, needs.steps, room))
         numba = self._spare(needs, needs.batch, window) >= _NUMBA_COMPILING + needs.features
-        spare = self._spare(needs, least, window)
-        if numba and needs.task.selector is Selector.HERDING:
-            spare -= _NUMBA_COMPILING
-        features = needs.features if needs.features <= spare else 0
-        return Plan(least + (spare - features) // needs.sample, window, numba, features)
+        loaded = _NUMBA_COMPILING if numba and needs.task.selector is Selector.HERDING else 0
+        features = needs.features if needs.features <= self._spare(needs, least, window) - loaded else 0
+        return Plan(self._at_once(needs, window, loaded + features), window, numba, features)
 
     def largest_batch(self, needs: Needs) -> int:
         """The most samples that fit at once, beside the least of everything else."""
-        return max(0, 1 + self._spare(needs, 1, min(needs.window, 2)) // needs.sample)
+        return max(0, self._at_once(needs, min(needs.window, 2), 0))
 
     def total(self, needs: Needs, at_once: int, window: int) -> int:
         """The limit that the task needs."""
         return math.ceil(sum(self._parts(needs, at_once, window).values()) / (1 - _MARGIN))
 
+    def _at_once(self, needs: Needs, window: int, reserved: int) -> int:
+        start = needs.batch if self._spare(needs, needs.batch, window) >= reserved else 1
+        return start + (self._spare(needs, start, window) - reserved) // needs.sample
+
     def _spare(self, needs: Needs, at_once: int, window: int) -> int:
         return int(self.limit * (1 - _MARGIN)) - sum(self._parts(needs, at_once, window).values())
 
     def _parts(self, needs: Needs, at_once: int, window: int) -> dict[str, int]:
-        piece = needs.batch if needs.whole_batches else 1  # pieces of a batch take one more gradient
         return {
             "runtime": self.idle + _SESSIONS,
-            "weights": needs.weights(piece),
+            "weights": needs.weights(at_once),
             "activations": needs.activations(at_once),
-            "optimiser": needs.optimiser(piece),
+            "optimiser": needs.optimiser(at_once),
             "herding": needs.herding(window),
             "data": self.data + needs.shared,
         }

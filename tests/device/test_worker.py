@@ -60,4 +60,4 @@ def test_an_adaptation_is_logged_once(tmp_path, caplog):
     with caplog.at_level(logging.INFO, "edgefl"):
         for task in (2, 3):
             perform(worker, id=task)
-    assert caplog.text.count("takes at most 3 samples at a time") == 1
+    assert caplog.text.count("takes samples at most 3 at a time") == 1

@@ -154,7 +154,7 @@ def test_a_compiled_job_holds_the_named_model_and_none_of_the_shared_samples(tmp
     job = {"models": models, "data": {"shape": [64], "classes": 4}, "strategy": {"name": "alone"}}
     task = Script.read(compile_job(job, out=tmp_path / "b", model="tiny")).tasks[2]
     assert task.blobs[Role.MODEL].length == 4 * (65 * 2 + 3 * 4)
-    with pytest.raises(EdgeflError, match='no model "tini". Did you mean tiny'):
+    with pytest.raises(EdgeflError, match=r'no model "tini"\. Did you mean tiny'):
         compile_job(job, out=tmp_path / "c", model="tini")
 
 
@@ -198,6 +198,11 @@ def test_data_that_the_job_cannot_use_is_named(program, tmp_path):
     np.savez(tmp_path / "own.npz", x=np.zeros((9, 5)), y=np.arange(9) % 3)
     with pytest.raises(EdgeflError, match=r"own.npz has samples of the shape \[5\]"):
         profile(program, data=tmp_path / "own.npz")
+
+
+def test_more_samples_than_the_machine_holds_are_refused(program):
+    with pytest.raises(EdgeflError, match="more than this machine has"):
+        profile(program, samples=10**12)
 
 
 def test_compile_never_overwrites_a_job_file(program):

@@ -147,7 +147,11 @@ class Measurement:
     def _fit(self) -> Fit | None:
         if (limit := self._request.memory) is None:
             return None
-        adaptations = {change: None for _, needs, plan in self._trainings for change in plan.adaptations(needs)}
+        adaptations = dict.fromkeys(
+            f"{change} in head rounds" if needs.program.cached_features else change
+            for _, needs, plan in self._trainings
+            for change in plan.adaptations(needs)
+        )
         reason = self._request.refusal
         if reason is None and self._memory["peak"] > limit:
             reason = "its peak is over the limit, with nothing left to adapt. Reading the data may take that much"

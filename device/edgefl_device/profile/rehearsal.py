@@ -16,7 +16,7 @@ from edgefl_broker.tasks import Role, Task
 from edgefl_device.data import ReaderSettings, Samples, read_samples, reorder_columns
 from edgefl_device.describe import channel_sums
 from edgefl_device.inference import Runtime
-from edgefl_device.memory import Needs, Plan, data_bytes, resident_memory
+from edgefl_device.memory import Needs, Plan, data_bytes, installed_memory, megabytes, resident_memory
 from edgefl_device.payloads import to_bytes
 from edgefl_device.profile.script import Script, blob_members, read_member
 from edgefl_device.sensors import peak_memory
@@ -66,7 +66,7 @@ class Rehearsal:
 
     def _read(self, settings: ReaderSettings) -> Samples:
         outline = self._script.outline
-        samples = outline.made_up(self._count) if self._data is None else read_samples(self._data, settings)
+        samples = self._made_up() if self._data is None else read_samples(self._data, settings)
         self.samples, self.data_bytes = len(samples), data_bytes(samples)
         self.idle = resident_memory() - samples.values.nbytes
         if self._data and self._script.normalize and samples.shape == outline.shape:
@@ -74,6 +74,12 @@ class Rehearsal:
             mean, square = channel_sums(reorder_columns(some, outline.columns)) / len(some)
             self._scale = to_bytes([mean, np.sqrt(np.maximum(square - mean**2, 1e-6 * square + 1e-12))])
         return samples
+
+    def _made_up(self) -> Samples:
+        outline = self._script.outline
+        if 0 < installed_memory() < (size := self._count * data_bytes(outline.made_up(1))):
+            raise EdgeflError(f"{self._count:,} samples take {megabytes(size)}, more than this machine has.")
+        return outline.made_up(self._count)
 
     def _perform(self, worker: Worker, task: Task) -> Scene:
         blobs = {role: read_member(self._path, name) for role, name in blob_members(task).items()}

@@ -76,7 +76,8 @@ class Script:
             outline = _known_keys(Outline, manifest["outline"])
             outline |= {key: tuple(outline[key]) for key in ("shape", "classes", "columns")}
             tasks = [Task.read(Cursor.after_version(bytes.fromhex(task))) for task in manifest["tasks"]]
-            return cls(**_known_keys(cls, manifest) | {"outline": Outline(**outline), "tasks": tasks})
+            manifest |= {"outline": Outline(**outline), "tasks": tasks}
+            return cls(**_known_keys(cls, manifest))
 
 
 def blob_members(task: Task) -> dict[Role, str]:
