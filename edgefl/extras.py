@@ -5,7 +5,19 @@ from contextlib import contextmanager
 
 from edgefl_broker.errors import EdgeflError
 
-_COORDINATOR = ("amqtt", "filelock", "jinja2", "loky", "matplotlib", "onnx", "pooch", "pydantic", "sklearn", "torch")
+_COORDINATOR = (
+    "amqtt",
+    "filelock",
+    "jinja2",
+    "loky",
+    "matplotlib",
+    "onnx",
+    "platformdirs",
+    "pooch",
+    "pydantic",
+    "sklearn",
+    "torch",
+)
 _EXTRAS = dict.fromkeys(_COORDINATOR, "coordinator") | {"distributed": "cluster", "emx_onnx_cgen": "firmware"}
 
 

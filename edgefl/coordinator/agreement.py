@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgefl.coordinator.plan import Plan
-from edgefl.fleet.descriptions import Introduction
+from edgefl.fleet.descriptions import Description, Introduction
 from edgefl.fleet.schema import Schema
+from edgefl.job import Job
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.limits import MAX_CLASSES
 from edgefl_device.data import agree_classes
@@ -53,13 +54,22 @@ def agree(plan: Plan, introductions: Sequence[Introduction]) -> Schema:
     return Schema(shape, classes, data.features or usual.columns, pixels, np.zeros_like(deviation), deviation)
 
 
-def measured(schema: Schema, sums: NDArray[np.float64], samples: int, *, normalise: bool) -> Schema:
+def measured(job: Job, schema: Schema, descriptions: Sequence[Description]) -> Schema:
     """With the fleet's mean and deviation. A picture whose first axis is not its colours gets one pair for all."""
+    descriptions = sorted(descriptions, key=lambda one: one.device)
+    sums, counts = np.array([one.sums for one in descriptions]), np.array([one.samples for one in descriptions])
     if schema.pixels and not (len(schema.shape) == 3 and schema.shape[0] <= _MOST_COLOURS):
-        sums = np.broadcast_to(sums.mean(axis=1, keepdims=True), sums.shape)
-    scale = mean_and_deviation(sums, samples)
-    return (
-        replace(schema, measured=scale, mean=scale[0], deviation=scale[1])
-        if normalise
-        else replace(schema, measured=scale)
-    )
+        sums = np.broadcast_to(sums.mean(axis=2, keepdims=True), sums.shape)
+    if job.strategy.aggregate == "mean":
+        scale = mean_and_deviation(sums.sum(axis=0), counts.sum())
+    else:
+        scale = mean_and_deviation(_median_moments(sums / counts[:, None, None]), 1)
+    schema = replace(schema, measured=scale)
+    return replace(schema, mean=scale[0], deviation=scale[1]) if job.data.normalize else schema
+
+
+def _median_moments(moments: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The median device's mean and mean square, so that a job that distrusts updates distrusts these figures too."""
+    means, squares = moments[:, 0], moments[:, 1]
+    mean = np.median(means, axis=0)
+    return np.stack([mean, mean**2 + np.median(squares - 2 * means * mean + mean**2, axis=0)])

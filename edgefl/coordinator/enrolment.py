@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from edgefl.coordinator.agreement import agree, measured
 from edgefl.coordinator.plan import Plan
 from edgefl.fleet.carrier import Carrier
@@ -45,24 +43,32 @@ class Enrolment:
 
     def found(self) -> Fleet:
         """Wait for the first devices. If one drops out on the way, the rest agree again without it."""
-        job = self._plan.job
-        wants_sums = job.data.normalize or job.fleet.share_histograms or not self._carrier.live
+        least, dropped = self._plan.job.fleet.min_devices, set[str]()
         while True:
-            self.wait_for(job.fleet.min_devices, self._able)
-            devices = self._able()
-            if not devices or len(introductions := self._ask(devices, Introduce())) < len(devices):
-                continue
-            schema = agree(self._plan, introductions)
-            descriptions = self._ask(devices, Describe(schema, sums=wants_sums))
-            if len(descriptions) < len(devices):
-                continue
-            if wants_sums:
-                descriptions.sort(key=lambda one: one.device)
-                sums = np.sum([one.sums for one in descriptions if one.sums is not None], axis=0)
-                schema = measured(schema, sums, sum(one.samples for one in descriptions), normalise=job.data.normalize)
-            fleet = self.fleet(schema, {})
-            if self._admit(fleet, descriptions) == len(devices):
+            self.wait_for(least, self._able)
+            able = set(self._able())
+            founders = sorted(able - dropped if len(able - dropped) >= least else able)
+            if len(founders) >= least and (fleet := self._agree(founders, dropped)):
                 return fleet
+
+    def _agree(self, founders: list[str], dropped: set[str]) -> Fleet | None:
+        def everyone(answered: Iterable[str]) -> bool:
+            dropped.update(missing := set(founders).difference(answered))
+            return not missing
+
+        job = self._plan.job
+        introductions = self._ask(founders, Introduce())
+        if not everyone(one.device for one in introductions):
+            return None
+        schema = agree(self._plan, introductions)
+        wants_sums = job.data.normalize or job.fleet.share_histograms or not self._carrier.live
+        descriptions = self._ask(founders, Describe(schema, sums=wants_sums))
+        if not everyone(one.device for one in descriptions):
+            return None
+        fleet = self.fleet(measured(job, schema, descriptions) if wants_sums else schema, {})
+        self.census = {}
+        self._admit(fleet, descriptions)
+        return fleet if everyone(fleet.members) else None
 
     def admit_newcomers(self, fleet: Fleet) -> None:
         if new := [device for device in self._able() if device not in fleet.members]:
@@ -103,7 +109,7 @@ class Enrolment:
         del receipts[earlier:]
         return answers
 
-    def _admit(self, fleet: Fleet, descriptions: list[Description]) -> int:
+    def _admit(self, fleet: Fleet, descriptions: list[Description]) -> None:
         present, admitted = self._carrier.present(), {}
         for one in sorted(descriptions, key=lambda one: one.device):
             if (hello := present.get(one.device)) is None:
@@ -119,7 +125,6 @@ class Enrolment:
             log.info("%s joined: %s", counted(len(admitted), "device"), listed(list(admitted)))
         self.census |= admitted
         self._survey(fleet.schema, {device: present[device].abilities for device in admitted})
-        return len(admitted)
 
     def _survey(self, schema: Schema, devices: dict[str, Ability]) -> None:
         """Label counts and value histograms. A simulation always has them, but counts their bytes only if shared."""

@@ -80,6 +80,7 @@ class Coordinator:
             try:
                 state = self._plan.strategy.step(saved.state, fleet)
                 self._board.note(self._dispatcher.receipts)
+                self._require_updates(fleet.job.fleet.min_updates)
                 outcome, measure = self._conclude(state, fleet, evaluator, last=last)
                 break
             except TooFewRepliesError as error:
@@ -105,6 +106,7 @@ class Coordinator:
         if not last:
             due = fleet.round % job.fleet.evaluate_every == 0
             return outcome, evaluator.measure(outcome, {}, last=False) if due else Measure()
+        self._enrolment.wait_for(job.fleet.min_updates, lambda: fleet.devices)
         self._dispatcher.send_exact_models()
         if job.strategy.head == "closed-form" and outcome.single:
             model = with_closed_form_head(outcome.single, fleet, job.strategy.head_shrinkage)
@@ -124,6 +126,13 @@ class Coordinator:
         if len(members()) < fleet.job.fleet.min_updates and self._carrier.live:
             self._enrolment.wait_for(fleet.job.fleet.min_updates, members)
             self._gather(fleet)
+
+    def _require_updates(self, least: int) -> None:
+        """Over the whole round, since a device may have dropped out before its training task was made."""
+        training = [one for one in self._dispatcher.receipts if one.trained]
+        count = len({one.device for one in training if one.reply and not one.rejected})
+        if training and count < least:
+            raise TooFewRepliesError(f"{counted(count, 'update')} counted, and fleet.min_updates is {least}")
 
     def _gather(self, fleet: Fleet) -> None:
         self._enrolment.wait_for(fleet.size, lambda: fleet.devices, _GATHERING_HEARTBEATS * fleet.job.fleet.heartbeat)

@@ -78,15 +78,14 @@ class Fleet:
     def run(self, tasks: Mapping[str, Request[Result]]) -> Iterator[Result]:
         """Give each device its task, and yield the checked results as they arrive, until the deadline.
 
-        Use the iterator up before the next call. If no device answers, or fewer than fleet.min_updates answer a
-        training task, the whole round is repeated from the state before it.
+        Use the iterator up before the next call. If no device answers, or too few for fleet.min_updates, the whole
+        round is repeated from the state before it.
         """
         count = 0
         for result in self._dispatcher.run(tasks):
             count += 1
             yield result
-        trained = bool(tasks) and self._dispatcher.receipts[-1].trained
-        if count < (min(self.job.fleet.min_updates, len(tasks)) if trained else 1):
+        if count < max(1, min(self.job.fleet.min_updates, len(tasks))):
             raise TooFewRepliesError(f"{count} of {len(tasks)} devices sent a usable reply")
 
     def ask(self, tasks: Mapping[str, Request[Result]]) -> Iterator[Result]:

@@ -3,6 +3,7 @@
 import copy
 import difflib
 import os
+import re
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -53,7 +54,7 @@ def _read(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise EdgeflError(f"{path} is over {_MAX_BYTES:,} bytes, too large for a job file. Name the job.toml.")
-        keys = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        keys = tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise EdgeflError(
             f"Cannot read the job file {path}: {error.strerror}. `edgefl init DIR` writes one."
@@ -61,7 +62,9 @@ def _read(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError as error:
         raise EdgeflError(f"{path} is not UTF-8 text, as TOML must be. Save it as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
-        raise EdgeflError(f"{path} is not valid TOML: {error}.") from error
+        place = re.search(r"at line (\d+)", str(error))
+        line = " That line is " + ascii(text.split("\n")[int(place[1]) - 1][:100]) if place else ""
+        raise EdgeflError(f"{path} is not valid TOML: {error}.{line}") from error
     if not keys:
         raise EdgeflError(f"{path} holds no keys. `edgefl init DIR` writes a job file to start from.")
     return keys

@@ -15,6 +15,7 @@ import edgefl
 from edgefl import EdgeflError
 from edgefl_broker.link import Link
 from edgefl_broker.mosquitto import add_devices, init_broker
+from edgefl_device.worker import Worker
 from tests.support.brokers import Mosquitto, MosquittoProcess, free_ports
 from tests.support.fleets import (
     command,
@@ -293,3 +294,21 @@ def test_a_fleet_trains_over_tls_with_its_own_logins_and_no_secret_is_stored(tmp
     stored = caplog.text.encode() + b"".join(p.read_bytes() for p in (tmp_path / "run").rglob("*") if p.is_file())
     assert len(secrets) == 3
     assert not any(secret in stored for secret in secrets)
+
+
+def test_a_device_that_never_answers_cannot_keep_the_fleet_from_starting(tmp_path, broker, monkeypatch):
+    perform, release = Worker.perform, threading.Event()
+
+    def mute_one(worker, *arguments):
+        if worker._folder.name == "mute":
+            release.wait(200)
+        return perform(worker, *arguments)
+
+    monkeypatch.setattr(Worker, "perform", mute_one)
+    _, job, files = fleet(tmp_path, "rounds=1", "fleet.round_timeout=2", devices=1)
+    join_all(job, broker.url, {"mute": files["device-0"]}, tmp_path)
+    serving = in_thread(edgefl.serve, job, out=tmp_path / "run", broker=broker.url)
+    until(lambda: status(tmp_path / "run").get("awaiting") == ["mute"])
+    join_all(job, broker.url, files, tmp_path)
+    assert metrics(serving.result(100).folder)[0]["devices"] == 1
+    release.set()

@@ -51,6 +51,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         ("name = 'a/#'", "cannot be a job's name"),
         ("[model]\nsource = 'cnn'\n[models.a]\nsource = 'mlp'", "not both"),
         ("rounds = ", "is not valid TOML"),
+        ("seed = 1\nrounds =\u00a03\n", r"That line is 'rounds =\xa03'"),
         ("", "holds no keys"),
         (b"name = '\xe9'", "is not UTF-8"),
     ],
