@@ -6,13 +6,13 @@ from typing import Annotated
 
 import typer
 
-from edgefl.cli import broker, data, device, predict, report, runs
+from edgefl.cli import broker, data, device, firmware, predict, profile, report, runs, studies, web
 from edgefl.cli.terminal import progress_shown
 from edgefl.extras import explained_imports
 from edgefl_broker.errors import EdgeflError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for module in (runs, device, data, predict, report):
+for module in (runs, device, studies, data, predict, report, profile, firmware, web):
     app.add_typer(module.app)
 app.add_typer(broker.app, name="broker")
 
