@@ -11,7 +11,7 @@ import { reportCounters, reportLookalikes } from "./suspicions.ts";
 import { TableText } from "./text.ts";
 import { windowStarts } from "./windows.ts";
 
-const MAX_MEGABYTES = 100; // a tab holds the text more than once, and a phone ends one that grows too large
+const MAX_MEGABYTES = 50; // reading takes about nine times as much, and a phone ends a tab that grows too large
 
 export async function readSamples(file: File, settings: Settings, warn: Warn): Promise<Samples> {
   const text = new TableText(file.name, await contentsOf(file, settings), settings);
