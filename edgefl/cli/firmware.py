@@ -15,7 +15,7 @@ def firmware(
     job: JobArgument,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.", show_default=False)],
     model: Annotated[str | None, typer.Option(metavar="NAME", help="Which of the job's models.")] = None,
-    ram: Annotated[str | None, typer.Option(metavar="SIZE", help="The RAM it may use; by default 256KiB.")] = None,
+    memory: Annotated[str | None, typer.Option(metavar="SIZE", help="The RAM it may use; by default 256KiB.")] = None,
     data: Annotated[Path | None, typer.Option(metavar="PATH", help="Samples for the example ports.")] = None,
     device: Annotated[str | None, typer.Option("--id", metavar="ID", help="The board that holds them.")] = None,
     overrides: SetOption = None,
@@ -23,4 +23,4 @@ def firmware(
     """Write a C library with which a microcontroller trains in this job."""
     from edgefl.firmware import write_firmware
 
-    write_firmware(job, out=out, model=model, ram=ram, data=data, id=device, overrides=overrides or ())
+    write_firmware(job, out=out, model=model, ram=memory, data=data, id=device, overrides=overrides or ())

@@ -5,6 +5,7 @@ from math import prod
 
 from torch import nn
 
+from edgefl.compiler.layers import Layer
 from edgefl.coordinator.plan import Plan
 from edgefl.firmware.graphs_c import GraphCode, graph_code
 from edgefl.fleet.model import Model
@@ -99,13 +100,10 @@ def _stateful_layer(program: Program, module: nn.Module) -> str:
     for name, layer in module.named_modules():
         if isinstance(layer, nn.modules.batchnorm._BatchNorm) and (layer.training or not layer.track_running_stats):
             return (
-                f"{_named(name, layer)} takes statistics over a batch, and a microcontroller holds one sample at a "
+                f"{Layer(name, type(layer).__name__)} takes statistics over a batch, and a microcontroller holds one sample at a "
                 "time. Use nn.GroupNorm, or freeze the layer by leaving it out of model.train."
             )
     owner = program.buffers[0].name.rpartition(".")[0] if program.buffers else ""
     fault = "changes its buffers in training" if program.buffers else "mixes the samples of a batch"
-    return f"{_named(owner, module.get_submodule(owner))} {fault}, which a microcontroller cannot do."
-
-
-def _named(name: str, layer: nn.Module) -> str:
-    return f'Layer "{name}" ({type(layer).__name__})' if name else "The model"
+    kind = type(module.get_submodule(owner)).__name__
+    return f"{Layer(owner, kind)} {fault}, which a microcontroller cannot do."

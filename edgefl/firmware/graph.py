@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
+
+from edgefl.firmware.rewrites import Constants, rewritten
 
 # With as many values out as in, each of these leaves the values and their order alone.
 _RESHAPES = {"Reshape", "Unsqueeze", "Squeeze", "Identity", "Expand", "Cast"}
@@ -35,6 +36,10 @@ class Operation:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
 
+    @property
+    def layer(self) -> str:
+        return self.node.name.rpartition(":")[0]
+
     def attribute(self, name: str, default: Any = None) -> Any:
         return next((helper.get_attribute_value(one) for one in self.node.attribute if one.name == name), default)
 
@@ -42,7 +47,7 @@ class Operation:
 @dataclass
 class SampleGraph:
     opset: int
-    constants: dict[str, NDArray[Any]]
+    constants: Constants
     inputs: dict[str, Tensor] = field(default_factory=dict)
     outputs: dict[str, Tensor] = field(default_factory=dict)
     operations: list[Operation] = field(default_factory=list)
@@ -53,21 +58,33 @@ def for_one_sample(serialized: bytes) -> SampleGraph:
     constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
     graph = SampleGraph(model.opset_import[0].version, constants)
     graph.inputs = {value.name: _tensor(value.name, value.type) for value in model.graph.input}
-    tensors = graph.inputs | {name: Tensor(name, array.shape, array.dtype) for name, array in constants.items()}
-    for node in model.graph.node:
-        inputs = tuple(tensors[name] for name in node.input)
-        operation = Operation(node, inputs, _outputs(graph, node, inputs))
-        first = operation.outputs[0]
-        if _is_view(operation):
-            tensors[first.home] = replace(first, home=inputs[0].home)
-            continue
-        tensors |= {tensor.home: tensor for tensor in operation.outputs}
-        if first.dtype == np.int64 and (node.op_type == "Shape" or all(one.home in constants for one in inputs)):
-            constants |= _evaluated(graph, operation)
-        else:
-            graph.operations.append(operation)
+    tensors = graph.inputs | _tensors_of(constants)
+    for original in model.graph.node:
+        first, *others = (tensors[name] for name in original.input)
+        nodes, added = rewritten(original, first.shape, [constants.get(tensor.home) for tensor in others])
+        constants |= added
+        tensors |= _tensors_of(added)
+        for node in nodes:
+            tensors |= _take(graph, node, tuple(tensors[name] for name in node.input))
     graph.outputs = {value.name: tensors[value.name] for value in model.graph.output}
     return graph
+
+
+def _take(graph: SampleGraph, node: onnx.NodeProto, inputs: tuple[Tensor, ...]) -> dict[str, Tensor]:
+    """Add the node as an operation, as constants, or not at all. Returns its outputs."""
+    operation = Operation(node, inputs, _outputs(graph, node, inputs))
+    first = operation.outputs[0]
+    if _is_view(operation):
+        return {first.home: replace(first, home=inputs[0].home)}
+    if first.dtype == np.int64 and (node.op_type == "Shape" or all(one.home in graph.constants for one in inputs)):
+        graph.constants |= _evaluated(graph, operation)
+    else:
+        graph.operations.append(operation)
+    return {tensor.home: tensor for tensor in operation.outputs}
+
+
+def _tensors_of(constants: Constants) -> dict[str, Tensor]:
+    return {name: Tensor(name, array.shape, array.dtype) for name, array in constants.items()}
 
 
 def _tensor(name: str, type_: onnx.TypeProto) -> Tensor:
@@ -97,7 +114,7 @@ def _is_view(operation: Operation) -> bool:
     return op in _RESHAPES | _REDUCTIONS and (source.size, source.dtype) == (result.size, result.dtype)
 
 
-def _evaluated(graph: SampleGraph, operation: Operation) -> dict[str, NDArray[Any]]:
+def _evaluated(graph: SampleGraph, operation: Operation) -> Constants:
     """Arithmetic on shapes and indices, which a fixed batch lets us do now."""
     node = operation.node
     feeds = {

@@ -19,6 +19,7 @@ _SOURCE = """\
 #include <math.h>
 #include <string.h>
 
+#include "convolution.h"
 #include "dense.h"
 #include "program.h"
 #include "random.h"

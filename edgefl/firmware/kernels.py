@@ -18,6 +18,7 @@ from onnx import helper, numpy_helper
 from edgefl.firmware.graph import Operation, SampleGraph, Tensor
 from edgefl_broker.errors import EdgeflError
 
+_FAILURES = CodegenError, ShapeInferenceError, UnsupportedOpError
 _ARGUMENT = re.compile(r"\bk(\d+)_(\d+)\b")
 
 
@@ -43,14 +44,31 @@ def generate_kernels(operations: Sequence[tuple[SampleGraph, Operation]]) -> Ker
 
     try:
         source = _compiler().compile(model)
-    except (CodegenError, ShapeInferenceError, UnsupportedOpError) as error:
-        raise EdgeflError(f"The model has an operation that cannot be written as C: {error}") from error
+    except _FAILURES as error:
+        raise EdgeflError(_refusal(model, str(error))) from error
     functions, _, entry = source.partition("\n_Bool model_load(")
     calls = {}
     for line in entry.partition("\nvoid model(")[2].splitlines()[1:]:
         if found := _ARGUMENT.search(line):
             calls[int(found[1])] = _ARGUMENT.sub(r"(void *){\2}", line.strip())
     return Kernels(_private(functions), {operation: calls[number] for operation, number in number_of.items()})
+
+
+def _refusal(model: onnx.ModelProto, reason: str) -> str:
+    """Name the first layer whose operation fails alone."""
+    for node in model.graph.node:
+        alone = onnx.ModelProto()
+        alone.CopyFrom(model)
+        del alone.graph.node[:], alone.graph.output[:]
+        alone.graph.node.append(node)
+        alone.graph.output.extend(value for value in model.graph.output if value.name in node.output)
+        try:
+            _compiler().compile(alone)
+        except _FAILURES as error:
+            layer = f'Layer "{node.doc_string}"' if node.doc_string else "The model"
+            cause = str(error).partition(" (while ")[0]
+            return f"{layer} needs {node.op_type} in a form that cannot be written as C ({cause}). Replace that layer."
+    return f"The model cannot be written as C: {reason}"
 
 
 @cache
@@ -78,7 +96,7 @@ def _add_node(graph: onnx.GraphProto, name: str, operation: Operation, fixed: li
             graph.initializer.append(constant)
     graph.output.extend(values[count:])
     names = [value.name for value in values]
-    node = helper.make_node(operation.node.op_type, names[:count], names[count:])
+    node = helper.make_node(operation.node.op_type, names[:count], names[count:], doc_string=operation.layer)
     node.attribute.extend(operation.node.attribute)
     graph.node.append(node)
 

@@ -70,9 +70,10 @@ def write_library(design: Design, folder: Path) -> None:
 def too_large(design: Design, memory: str, needed: str, limit: int) -> EdgeflError:
     program = design.program
     frozen = program.constant_count - 2 * program.shape[0]
+    flag = "--memory" if memory == "RAM" else "--flash"
     return EdgeflError(
         f"The firmware needs {needed} bytes of {memory}, and the board has {limit:,}. In RAM it keeps "
         f"{2 + design.states} copies of its {program.weight_count:,} trainable weights, at 4 bytes each, and "
         f"{design.code.arena_bytes:,} bytes of activations; {frozen:,} frozen weights lie in flash. "
-        f"Use a smaller model, train fewer layers (model.train), or give --{memory.lower()} if the board has more."
+        f"Use a smaller model, train fewer layers (model.train), or give {flag} if the board has more."
     )

@@ -85,8 +85,8 @@ void edgefl_connected(void);
 /* Hand over a message. It never publishes, so an MQTT client's callback may call it. */
 void edgefl_receive(const char *topic, size_t topic_length, const uint8_t *payload, size_t length);
 
-/* Do a slice of work: one sample, or one message. If it returns true, call it again soon; if false, the board may
- * sleep until a message comes, or for 100 ms. */
+/* Do a slice of work: at most one sample or one chunk. If it returns true, call it again soon; if false, the
+ * board may sleep until a message comes, or for 100 ms. */
 bool edgefl_poll(void);
 
 edgefl_status edgefl_get_status(void);

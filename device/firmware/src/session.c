@@ -122,12 +122,9 @@ bool edgefl_poll(void) {
         session.owes_farewell = false;
         efl_write_ack(efl_draft(), 0);
         efl_send("ack");
-    } else if (efl_due(session.hello_due, now)) {
-        say_hello(now);
-    } else {
-        return efl_errand_poll(now);
     }
-    return true;
+    if (efl_due(session.hello_due, now)) say_hello(now);
+    return efl_errand_poll(now);
 }
 
 edgefl_status edgefl_get_status(void) {

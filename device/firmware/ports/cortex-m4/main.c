@@ -21,7 +21,7 @@ static void log_figure(const char *before, uint32_t number, const char *after) {
 
 static void log_round(edgefl_status status) {
     const uint32_t thousandths = status.loss < 1e6f ? (uint32_t)(1000 * status.loss + 0.5f) : UINT32_MAX;
-    log_figure("Round ", status.round, ": loss ");
+    log_figure("Board, round ", status.round, ": loss ");
     log_figure("", thousandths / 1000, ".");
     for (uint32_t unit = 100; unit; unit /= 10) board_log_number(thousandths / unit % 10);
     board_log("\n");

@@ -1,0 +1,47 @@
+"""The jobs that the firmware is built for."""
+
+from pathlib import Path
+
+from edgefl.job import load_job
+
+MODELS = Path(__file__).with_name("models.py")
+AWKWARD_NAMES = ['say "hi"', "back\\slash", "what??/", "*/ end /*", "größe1", "歩く", "%s%n", "é9"]
+
+_TRAINING = {"epochs": 2, "batch_size": 5, "learning_rate": 0.05}
+_KEYS = {
+    "digits": {
+        "rounds": 4,
+        "model": {"source": "mlp", "args": {"hidden": [32]}},
+        "data": {"source": "digits"},
+        "split": {"kind": "classes", "devices": 3, "classes_per_device": 6},
+        "training": {"batch_size": 16, "learning_rate": 0.1, "momentum": 0.5},
+        "fleet": {"min_devices": 3, "min_updates": 3, "heartbeat": 2},
+    },
+    "windows": {
+        "model": {"source": "cnn1d"},
+        "data": {"shape": [6, 128], "classes": AWKWARD_NAMES[:6], "features": AWKWARD_NAMES[2:], "validation": 0},
+        "training": _TRAINING,
+    },
+    "assorted": {
+        "seed": 5,
+        "model": {"source": f"{MODELS}:Assorted", "train": ["body", "rnn", "norm", "twice", "head"]},
+        "data": {"shape": [2, 8, 7], "classes": 4, "time": "t"},
+        "training": _TRAINING,
+    },
+    "prototypes": {
+        "rounds": 4,
+        "models": {
+            "large": {"source": "mlp", "args": {"hidden": [96, 16]}, "devices": ["*"]},
+            "small": {"source": "mlp", "args": {"hidden": [16]}},
+        },
+        "data": {"source": "digits"},
+        "split": {"kind": "classes", "devices": 3, "classes_per_device": 4},
+        "training": {"epochs": 2, "batch_size": 16, "learning_rate": 0.01},
+        "strategy": {"name": "protonorm", "prototype_weight": 1.0},
+        "fleet": {"min_devices": 3, "min_updates": 3, "heartbeat": 2},
+    },
+}
+
+
+def job_of(name, *overrides):
+    return load_job({"name": "mcu-test"} | _KEYS[name], overrides)
