@@ -20,9 +20,9 @@ _ROWS = 50
 _WORDS = ("Device", "State", "Rejected because")
 
 
-def read_status(run: Path) -> Record:
+def read_status(run: Path | str) -> Record:
     """The run's status.json (docs/runs.md), with `stale` true if an unfinished coordinator has stopped updating it."""
-    status = read_record(run / "status.json")
+    status = read_record(Path(run, "status.json"))
     if not status:
         raise EdgeflError(f"{run} has no status.json. Name the --out folder of `edgefl serve` or `edgefl simulate`.")
     return status | {"stale": status["state"] in _ACTIVE and time.time() - status["updated"] > _SILENCE}

@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from edgefl.cli.options import JobArgument, SetOption
-from edgefl_broker.errors import EdgeflError
 
 app = typer.Typer()
 
@@ -30,10 +29,6 @@ def skew(
     overrides: SetOption = None,
 ) -> None:
     """Show how the devices' data differ, and what to try."""
-    from edgefl.job import load_job
-    from edgefl.skew import measure_skew, read_skew, show_skew
+    from edgefl.skew import measure_skew, show_skew
 
-    if source.is_dir() and overrides:
-        raise EdgeflError(f"--set changes a job, but {source} is a folder. Name the job file, or leave --set out.")
-    measured = read_skew(source) if source.is_dir() else measure_skew(load_job(source, overrides or ()))
-    show_skew(measured, everyone=everyone)
+    show_skew(measure_skew(source, overrides or ()), everyone=everyone)

@@ -1,15 +1,14 @@
 """Checked programs, kept on disk. Losing the cache, or any part of it, only costs time."""
 
 import hashlib
-import os
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-import platformdirs
 import torch
 
+from edgefl.cache import cache_folder
 from edgefl.compiler.tape import Tape
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.program import FORMAT, Program
@@ -22,8 +21,7 @@ def cache_path(tapes: Iterable[Tape], description: object) -> Path:
         key.update(repr((tape.inputs, tape.calls, tape.outputs)).encode())
         for literal in tape.literals.values():
             key.update(repr(literal.tolist()).encode())
-    folder = Path(os.environ.get("EDGEFL_CACHE") or platformdirs.user_cache_dir("edgefl"))
-    return folder / "programs" / key.hexdigest()[:32]
+    return cache_folder() / "programs" / key.hexdigest()[:32]
 
 
 def load(path: Path) -> Program | None:

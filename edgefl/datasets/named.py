@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from edgefl.cache import cache_folder
 from edgefl.datasets.official import CIFAR_10, CIFAR_100, Idx, Layout, find_files
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data.samples import Samples
@@ -72,10 +73,9 @@ def load_named(name: str) -> tuple[Samples, Samples]:
     """The training and test parts."""
     if name == "digits":
         return _load_digits()
-    import pooch
 
     published = PUBLISHED[name]
-    cache = Path(os.environ.get("EDGEFL_CACHE") or pooch.os_cache("edgefl")).expanduser() / "data" / name
+    cache = cache_folder() / "data" / name
     own = Path(os.environ["EDGEFL_DATA"]).expanduser() / name if os.environ.get("EDGEFL_DATA") else None
     for folder in filter(None, [own, published.system_folder, cache]):
         for place in (folder, folder / published.unpacks_to):

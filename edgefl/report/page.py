@@ -17,7 +17,7 @@ from edgefl.report.training import training_section
 _SECTIONS = (training_section, outcome_section, prototype_section, data_section, device_section, rejection_section)
 
 
-def write_report(run: Path) -> Path:
+def write_report(run: Path | str) -> Path:
     """Write report.html, one page that needs no network, from the run folder alone. Returns its path."""
     records = Run.read(Path(run))
     with chart_style():

@@ -1,9 +1,11 @@
 """The skew of a job's split, or of a run's fleet."""
 
 import logging
+import os
+from collections.abc import Sequence
 from pathlib import Path
 
-from edgefl.job import Job
+from edgefl.job import Job, JobSource, load_job
 from edgefl.runfiles import read_record
 from edgefl.simulation.partition import partition
 from edgefl.skew.distances import Skew
@@ -16,8 +18,16 @@ log = logging.getLogger("edgefl")
 _MOST_HISTOGRAMS = 1_000_000  # devices × channels: half a gigabyte
 
 
-def measure_skew(job: Job) -> Skew:
-    """Split the job's data as a simulation would, and measure how the devices' parts differ."""
+def measure_skew(source: JobSource | Job, overrides: Sequence[str] = ()) -> Skew:
+    """How the devices' data differ: in a job's split, or as far as the devices of a run folder shared it."""
+    if not isinstance(source, str | os.PathLike) or not Path(source).is_dir():
+        return _of_split(load_job(source, overrides))
+    if overrides:
+        raise EdgeflError(f"--set changes a job, but {source} is a folder. Name the job file, or leave --set out.")
+    return read_skew(Path(source))
+
+
+def _of_split(job: Job) -> Skew:
     dealt = partition(job, build_strategy(job))
     samples, split = dealt.train, dealt.split
     mean, deviation = mean_and_deviation(channel_sums(samples), len(samples))

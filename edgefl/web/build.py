@@ -3,15 +3,13 @@
 import gzip
 import hashlib
 import logging
-import os
 import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
-import platformdirs
-
 from edgefl.assets import asset_folder
+from edgefl.cache import cache_folder
 from edgefl_broker.errors import EdgeflError
 
 log = logging.getLogger("edgefl")
@@ -49,8 +47,7 @@ def fetch_page() -> Path:
 def page_folder() -> Path:
     """Named after the sources, so that no edgefl ever serves another's page."""
     key = hashlib.sha256(b"".join(path.read_bytes() for path in _sources()))
-    cache = Path(os.environ.get("EDGEFL_CACHE") or platformdirs.user_cache_dir("edgefl")).expanduser()
-    return cache / "web" / key.hexdigest()[:16]
+    return cache_folder() / "web" / key.hexdigest()[:16]
 
 
 def install(work: Path, *options: str) -> None:
