@@ -100,8 +100,8 @@ def _stateful_layer(program: Program, module: nn.Module) -> str:
     for name, layer in module.named_modules():
         if isinstance(layer, nn.modules.batchnorm._BatchNorm) and (layer.training or not layer.track_running_stats):
             return (
-                f"{Layer(name, type(layer).__name__)} takes statistics over a batch, and a microcontroller holds one sample at a "
-                "time. Use nn.GroupNorm, or freeze the layer by leaving it out of model.train."
+                f"{Layer(name, type(layer).__name__)} takes statistics over a batch, and a microcontroller holds one "
+                "sample at a time. Use nn.GroupNorm, or freeze the layer by leaving it out of model.train."
             )
     owner = program.buffers[0].name.rpartition(".")[0] if program.buffers else ""
     fault = "changes its buffers in training" if program.buffers else "mixes the samples of a batch"
