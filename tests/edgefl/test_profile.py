@@ -205,6 +205,14 @@ def test_more_samples_than_the_machine_holds_are_refused(program):
         profile(program, samples=10**12)
 
 
+def test_the_cortex_m4_target_takes_memory_as_its_ram(tmp_path):
+    (job := tmp_path / "job.toml").write_text("[data]\nshape = [4096]\nclasses = 4")
+    error = CliRunner().invoke(app, ["profile", str(job), "--target", "cortex-m4", "--memory", "20kB"]).exception
+    assert isinstance(error, EdgeflError)
+    assert "RAM" in str(error)
+    assert "20,000" in str(error)
+
+
 def test_compile_never_overwrites_a_job_file(program):
     with pytest.raises(EdgeflError, match="names a job file"):
         compile_job(program.with_name("job.toml"), out=program.with_name("job.toml"))

@@ -111,10 +111,10 @@ class Measurement:
 
     @cached_property
     def _memory(self) -> Memory:
-        """The peak is measured. The parts are worked out for the training that came nearest, and leave the runtime."""
-        peak, highest = self._scenes[-1].peak, self._trainings[-1][0].peak
-        _, needs, plan = next(one for one in self._trainings if one[0].peak > 0.95 * highest - 1)
-        parts = self._parts(needs, plan, self._request.threads)
+        """The peak is measured. The parts are worked out for the largest training task, and the runtime is the rest."""
+        peak = self._rehearsal.peak
+        each = [self._parts(needs, plan, self._request.threads) for _, needs, plan in self._trainings]
+        parts = max(each, key=lambda parts: sum(parts.values()))
         data = parts.pop("data")
         scale = min(1, max(peak - self._rehearsal.idle - data, 0) / sum(parts.values()))
         weights, activations, optimiser, herding = (int(scale * size) for size in parts.values())

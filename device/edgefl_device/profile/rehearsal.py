@@ -44,14 +44,13 @@ class Scene:
     steps: int
     unheld_classes: int  # those that its class means leave out
     fitted: tuple[Needs, Plan] | None
-    peak: int  # so far
 
 
 class Rehearsal:
     """`samples` made-up samples are used unless there is `data`."""
 
     def __init__(self, path: Path, script: Script, data: Path | None, samples: int, overrides: Sequence[str]) -> None:
-        self.samples = self.idle = self.data_bytes = 0
+        self.samples = self.idle = self.data_bytes = self.peak = 0
         self._path, self._script, self._overrides = path, script, overrides
         self._data, self._count = data, samples
         self._scale = b""
@@ -62,7 +61,9 @@ class Rehearsal:
                 self._read, fresh=False, overrides=self._overrides, folder=Path(folder), runtime=runtime, memory=memory
             )
             thread.submit(worker.prepare, 0, self._script.reader).result()
-            return [thread.submit(self._perform, worker, task).result() for task in self._script.tasks]
+            scenes = [thread.submit(self._perform, worker, task).result() for task in self._script.tasks]
+        self.peak = peak_memory()
+        return scenes
 
     def _read(self, settings: ReaderSettings) -> Samples:
         outline = self._script.outline
@@ -93,7 +94,7 @@ class Rehearsal:
             raise RefusedError(str(reply.sections[Section.ERROR], errors="replace"))
         held = reply.sections.get(Section.HELD_CLASSES)
         unheld = 0 if held is None else len(self._script.outline.classes) - len(held) // 4
-        return Scene(task, seconds, reply.steps, unheld, worker.fitted, peak_memory())
+        return Scene(task, seconds, reply.steps, unheld, worker.fitted)
 
 
 def _for_a_while() -> Callable[[], bool]:
