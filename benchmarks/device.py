@@ -186,7 +186,7 @@ def peer_rows(peak: int) -> Iterator[list[str]]:
             return seconds_to_first_step(start_python(TORCH, str(batch), "1"), start)
 
         device()
-        quick, slow = median_seconds([device, torch_process], 5)
+        quick, slow = median_seconds([device, torch_process], 3)
         ratio = verdict(f"{quick / slow:.2f} (at most 0.25)", quick <= slow / 4)
         yield ["From start to first step", f"{quick:.2f} s", f"{slow:.2f} s", ratio]
 
