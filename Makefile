@@ -10,7 +10,7 @@ demo: $(READY)
 	$(BIN)/edgefl demo
 
 test: $(READY)
-	$(BIN)/pytest -q -n 2 --dist worksteal $(PYTEST_ARGS)
+	$(BIN)/pytest -q -n 2 --dist loadfile $(PYTEST_ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

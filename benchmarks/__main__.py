@@ -1,0 +1,8 @@
+"""`make bench`: the speed and footprint comparisons of docs/performance.md, one after another."""
+
+import subprocess
+import sys
+
+for name in ("epoch", "device", "kernels", "simulation", "traffic"):
+    print(f"## python -m benchmarks.{name}\n", flush=True)
+    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
