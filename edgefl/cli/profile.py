@@ -13,7 +13,7 @@ from edgefl_broker.errors import EdgeflError
 
 app = typer.Typer()
 
-ModelOption = Annotated[str | None, typer.Option(metavar="NAME", help="Which of the job's models; else the first.")]
+ModelOption = Annotated[str | None, typer.Option(metavar="NAME", help="Which of the job's models.")]
 
 
 class Target(StrEnum):
