@@ -118,9 +118,11 @@ class Exchange:
         self._going_down.pop(errand.order.device, None)
 
     def _on_hello(self, errand: _Errand, hello: Hello) -> None:
-        if hello.task != errand.order.task.id:
+        if Presence.READY not in hello.presence:  # it would drop the task; its next hello says when to send it
+            errand.task_due = None
+        elif hello.task != errand.order.task.id:
             if errand.task_due is None or Presence.RECONNECTED in hello.presence:
-                errand.task_due = 0.0
+                errand.task_due = self._next_tick = 0.0
         elif errand.reply and Presence.RECONNECTED in hello.presence:
             errand.reply.hurry()
 

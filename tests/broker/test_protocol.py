@@ -284,3 +284,14 @@ def test_garbage_from_a_device_is_ignored_and_reported_once(caplog):
         network.hub.receive("d0", kind, b"\x01\x02", network.now)
     assert caplog.text.count("d0: ignoring a message") == 1
     assert len(network.exchange(noise(100))) == 1
+
+
+def test_a_device_back_from_a_long_outage_gets_its_task_as_soon_as_it_is_ready():
+    network = Network()
+    del network.sessions["d0"]
+    exchange = network.give(noise(100))
+    network.wait(30)  # by now the task is repeated only every ten seconds
+    network.sessions["d0"], back = Session(Hello(boot=2), network.shelves["d0"], network.now), network.now
+    network.sessions["d0"].connected(back)
+    network.run(lambda: exchange.settled)
+    assert network.now - back < 1
