@@ -15,7 +15,6 @@ METHODS: dict[str, Keys] = {
     "Alone": {"strategy.name": "alone"},
     "FedAvg": {},
     "FedAvg, closed-form head": {"strategy.head": "closed-form"},
-    "SCAFFOLD": {"strategy.name": "scaffold"},
     "Pooled": POOLED,
 }
 CHOICES: list[Keys] = [{"training.learning_rate": rate, "training.momentum": 0.9} for rate in (0.01, 0.05)]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+import edgefl_kernels as kernels
 from edgefl.comparison.entries import Entry, entries_for
 from edgefl.comparison.table import Comparison, Row, Score
 from edgefl.job import Job, JobSource, load_job
@@ -45,6 +46,7 @@ def compare(
     job, folder = load_job(job, overrides), Path(out).absolute()
     entries = entries_for(job, strategies)
     dealt = partition(job, _holder_of_shared_set(entries))
+    kernels.accumulate_many(np.zeros(1), [np.zeros(1, np.float32)], [1])  # or loading Numba counts against one row
     rows = [Row(name=entry.label, personal=entry.strategy.personal) for entry in entries]
     for turn in range(seeds):
         for index, entry in enumerate(entries):

@@ -1,4 +1,4 @@
-"""What to try, given the skew. docs/strategies.md describes each method."""
+"""What to try, given the skew. The advice follows docs/results.md, and docs/strategies.md describes each method."""
 
 import numpy as np
 
@@ -40,9 +40,12 @@ def _for_labels(labels: LabelSkew) -> list[str]:
         return ['Labels are spread alike: start with strategy.name = "fedavg".']
     closed_form = 'Set strategy.head = "closed-form": one more exchange fits the last layer as if the data were pooled.'
     if labels.emd.mean() < STRONG:
-        return [closed_form, "Compare: edgefl compare JOB --strategies fedavg,fedprox,scaffold,fedadam --out DIR"]
+        return [
+            closed_form,
+            "Compare: edgefl compare JOB --strategies fedavg,fedavg+head=closed-form,scaffold --out DIR",
+        ]
     return [
         closed_form,
-        'For one shared model, try strategy.name = "fedconcat", or "sharing" if some balanced data may be shared.',
-        'If a device only has to recognise its own classes, try "protonorm".',
+        'For the best shared model, add strategy.name = "fedconcat", or "sharing" if some balanced data may be shared.',
+        'If a device only has to recognise its own classes, try "ifca" or "protonorm", and check that it beats "alone".',
     ]
