@@ -11,12 +11,12 @@ from edgefl.coordinator.checkpoint import Checkpoint
 from edgefl.coordinator.enrolment import Enrolment
 from edgefl.coordinator.evaluation import Evaluator, Measure
 from edgefl.coordinator.folder import RunFolder
-from edgefl.coordinator.models import hand_over
+from edgefl.coordinator.models import hand_over, write_models
 from edgefl.coordinator.plan import Plan
 from edgefl.fleet.carrier import Carrier
 from edgefl.fleet.dispatch import Dispatcher, Ledger
 from edgefl.fleet.fleet import Fleet, TooFewRepliesError
-from edgefl.plaintext import counted, duration
+from edgefl.plaintext import counted, duration, listed
 from edgefl.runfiles import Record, read_record
 from edgefl.strategies import Outcome
 from edgefl.strategies.closed_form import solvable_head, with_closed_form_head
@@ -56,6 +56,7 @@ class Coordinator:
             self._gather(fleet)
         else:
             log.info("This run has done its %s. Raise rounds to go on.", counted(saved.round, "round"))
+            self._hand_over_again(saved.state, fleet)
         while (left := self._plan.strategy.rounds_left(saved.state, fleet)) > 0:
             self._dispatcher.round = self._board.round = saved.round + 1
             self._board.rounds = saved.round + left
@@ -115,8 +116,19 @@ class Coordinator:
         said = self._census.get("devices", {})
         counts = {device: one["label_counts"] for device, one in said.items() if one["label_counts"]}
         measure = evaluator.measure(outcome, counts, last=True)
-        hand_over(outcome, self._plan, fleet, self._folder.path)
+        write_models(outcome, fleet, self._folder.path)
+        served = hand_over(outcome, fleet, self._folder.path)
+        if missed := sorted(set(outcome.users(list(fleet.members))).difference(served)):
+            log.warning("The final model did not reach %s. The same command sends it again.", listed(missed))
         return outcome, measure
+
+    def _hand_over_again(self, state: Any, fleet: Fleet) -> None:
+        """For devices that were away when the run ended."""
+        self._enrolment.wait_for(fleet.size, lambda: fleet.devices, fleet.job.fleet.heartbeat)
+        if self._carrier.live and fleet.devices:
+            self._dispatcher.send_exact_models()
+            served = hand_over(self._plan.strategy.outcome(state, fleet), fleet, self._folder.path)
+            log.info("Sent the final model to %s", listed(served) or "no device")
 
     def _await_quorum(self, fleet: Fleet) -> None:
         def members() -> list[str]:

@@ -197,6 +197,14 @@ def test_a_device_that_missed_the_end_gives_up_after_its_patience(tmp_path, brok
         edgefl.join(broker=broker.url, job=job.name, id="late", data=files["device-0"], patience=1)
 
 
+def test_serving_a_finished_run_gives_a_returning_device_the_final_model(tmp_path, broker):
+    _, job, files = fleet(tmp_path, "rounds=1", "strategy.head=closed-form", "fleet.heartbeat=30", devices=1)
+    first = serve_with_threads(job, broker.url, files, tmp_path)
+    (model := tmp_path / "state/device-0/model.onnx").unlink()
+    assert serve_with_threads(job, broker.url, files, tmp_path) == first
+    assert model.read_bytes() == (first.folder / "model.onnx").read_bytes()
+
+
 def test_a_device_run_as_a_service_waits_for_the_next_job(tmp_path, broker, spawn):
     _, job, files = fleet(tmp_path, "rounds=1", devices=1)
     device = spawn(
