@@ -63,9 +63,10 @@ class SimulatedCarrier(Carrier):
 
     @contextmanager
     def uncounted(self) -> Iterator[None]:
-        counted = self._traffic.take()
+        counted = self._traffic, self._holdings
+        self._traffic, self._holdings = Traffic(), {device: Holdings() for device in self._present}
         yield
-        self._traffic = counted
+        self._traffic, self._holdings = counted
 
     def glance(self) -> Glance:
         return Glance()

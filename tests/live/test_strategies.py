@@ -29,7 +29,7 @@ def test_a_run_through_mosquitto_equals_its_simulation(tmp_path, strategy):
         np.testing.assert_allclose(scores(live, x), scores(simulated.folder / model, x), atol=1e-4, rtol=1e-5)
         assert not (personal and (served.folder / model).exists()), "a personal model must stay on its device"
     assert served.accuracy == simulated.accuracy
-    assert served.bytes_down == pytest.approx(simulated.bytes_down, rel=0.03)
+    assert served.bytes_down == pytest.approx(simulated.bytes_down, rel=0.02)
     assert served.bytes_up == pytest.approx(simulated.bytes_up, rel=0.03, abs=1200)
     assert [line["devices"] for line in metrics(served.folder)] == [
         line["devices"] for line in metrics(simulated.folder)
