@@ -26,7 +26,7 @@ METHODS: dict[str, Keys] = {
 
 def report(runner: Runner) -> None:
     def cell(keys: Keys) -> str:
-        runs = runner.tuned(keys, rates(0.01, 0.1))
+        runs = runner.tuned(keys, rates(0.01, 0.03, 0.1))
         return f"{percent(run.test for run in runs)} ({runs[0].keys['training.learning_rate']})"
 
     print_table(

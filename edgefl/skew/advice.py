@@ -29,8 +29,8 @@ def _for_values(values: ValueSkew, labels_alike: bool) -> list[str]:
         return [f"Check the calibration, units and mounting of the sensors that stand out.{caveat}"]
     if labels_alike and np.mean(values.drift) > _DRIFTED:
         return [
-            "Values differ although labels are alike. If one model serves some devices badly, try "
-            'strategy.name = "ifca" (a model for each cluster) or "fedproto" (a model for each device).'
+            'Values differ although labels are alike. Try strategy.head = "closed-form". If one model still serves '
+            'some devices badly, try strategy.name = "ifca" (a model for each cluster) or "protonorm" (one each).'
         ]
     return []
 
@@ -47,5 +47,5 @@ def _for_labels(labels: LabelSkew) -> list[str]:
     return [
         closed_form,
         'For the best shared model, add strategy.name = "fedconcat", or "sharing" if some balanced data may be shared.',
-        'If a device only has to recognise its own classes, try "ifca" or "protonorm", and check that it beats "alone".',
+        'If a device only has to recognise its own classes, try "ifca" or "protonorm", and compare with "alone".',
     ]

@@ -1,5 +1,6 @@
 """Diao et al., 2024: "Exploiting Label Skews in Federated Learning with Model Concatenation"."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -104,7 +105,7 @@ class FedConcat(Strategy):
         member_of, tasks = state.member_of or {}, [Train(model) for model in state.models]
         return self._fold(state, fleet.run({d: tasks[member_of[d]] for d in fleet.sample() if d in member_of}))
 
-    def _fold(self, state: Clusters, updates: Any) -> Clusters:
+    def _fold(self, state: Clusters, updates: Iterable[Update]) -> Clusters:
         member_of = state.member_of or {}
         changes = self.aggregate.by(lambda update: member_of[update.device], updates)
         models = (model.moved_by(changes[k]) if k in changes else model for k, model in enumerate(state.models))
