@@ -19,19 +19,21 @@ JOB: Keys = {
 FEDAVG: Keys = {"rounds": 20}
 FEDCONCAT: Keys = {"rounds": 9, "strategy.name": "fedconcat", "strategy.clusters": 5, "strategy.head_rounds": 50}
 FASTER: Keys = {"training.learning_rate": 0.03, "strategy.head_learning_rate": 0.01, "strategy.head_start": "random"}
+SETTINGS: dict[str, Keys] = {
+    "Fashion-MNIST": {},
+    "Fashion-MNIST, 3 epochs a round": {"training.epochs": 3},
+    "CIFAR-10": {"data.source": "cifar10"},
+}
 
 
 def report(runner: Runner) -> None:
-    fedavg, fedconcat = (
-        runner.best({**JOB, **FEDAVG}, rates(0.03, 0.01)),
-        runner.best({**JOB, **FEDCONCAT}, [{}, FASTER]),
-    )
-    found = {
-        (source, method): runner.repeated({**keys, "data.source": source})
-        for source in ("fashion-mnist", "cifar10")
-        for method, keys in (("FedAvg", fedavg), ("FedConcat", fedconcat))
+    chosen = {
+        "FedAvg": runner.best({**JOB, **FEDAVG}, rates(0.01, 0.03)),
+        "FedConcat": runner.best({**JOB, **FEDCONCAT}, [{}, FASTER]),
     }
-    print_table(
-        ["Data", "Method", "Test accuracy", "MB moved"],
-        ([*names, percent(run.test for run in runs), megabytes(runs)] for names, runs in found.items()),
-    )
+    rows = []
+    for data, setting in SETTINGS.items():
+        for method, keys in chosen.items():
+            runs = runner.repeated({**keys, **setting})
+            rows.append([data, method, percent(run.test for run in runs), megabytes(runs)])
+    print_table(["Data", "Method", "Test accuracy", "MB moved"], rows)
