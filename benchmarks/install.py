@@ -64,7 +64,9 @@ def main() -> None:
             base_row(live, wheel),
             demo_row(live.folder / "wheel", "Coordinator, from the wheel", f"{wheel}[coordinator]"),
             demo_row(
-                live.folder / "git", "Coordinator, from a git URL", f"edgefl[coordinator] @ git+{CHECKOUT.as_uri()}"
+                live.folder / "git",
+                "Coordinator, from a git URL",
+                f"edgefl[coordinator] @ git+file://localhost{CHECKOUT}",
             ),
         ]
     print_table(["Install", "Result"], rows)
