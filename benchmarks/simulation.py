@@ -15,12 +15,12 @@ from benchmarks.timing import median_seconds, print_table, timer
 from edgefl.job import load_job
 from tests.support.fleets import command, write_job
 
-ROUNDS, EPOCHS = 10, 2
+ROUNDS, EPOCHS = 10, 1
 JOB = load_job(lenet_job(rounds=ROUNDS, split={"kind": "iid", "devices": 40}), [f"training.epochs={EPOCHS}"])
 
 
 def torch_fedavg() -> None:
-    """Tensors are normalised once and sliced, with no DataLoader: faster than the usual tutorial loop."""
+    """Tensors are normalised once and sliced, with no DataLoader, and torch gets its fastest SGD and layout."""
     import torch
 
     from edgefl.datasets import load_source
@@ -32,13 +32,14 @@ def torch_fedavg() -> None:
     mean, deviation = x.mean(), x.std()
     x, x_test, y = (x - mean) / deviation, (x_test - mean) / deviation, torch.from_numpy(train.labels)
     model, recipe = build_model("lenet", train.shape, 10, {}, seed=0), JOB.recipe()
+    model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     shards = torch.randperm(len(x)).chunk(JOB.split.devices)
     for _ in range(ROUNDS):
         start = {name: tensor.clone() for name, tensor in model.state_dict().items()}
         total = {name: torch.zeros_like(tensor) for name, tensor in start.items()}
         for shard in shards:
             model.load_state_dict(start)
-            optimizer = torch.optim.SGD(model.parameters(), recipe.learning_rate, recipe.momentum)
+            optimizer = torch.optim.SGD(model.parameters(), recipe.learning_rate, recipe.momentum, fused=True)
             for _ in range(EPOCHS):
                 for batch in shard[torch.randperm(len(shard))].split(recipe.batch_size):
                     optimizer.zero_grad()
@@ -62,7 +63,7 @@ def main() -> None:
             accuracy[side] = subprocess.run(arguments, capture_output=True, text=True, check=True).stdout.split()[1]
 
     ours, theirs = median_seconds([timer(lambda: run("edgefl")), timer(lambda: run("torch"))], repeats=3)
-    work = f"{ROUNDS} rounds of {EPOCHS} epochs, {os.cpu_count()} cores"
+    work = f"{ROUNDS} rounds of {EPOCHS} epoch, {os.cpu_count()} cores"
     cells = [
         f"{ours:.1f} s, {accuracy['edgefl']}",
         f"{theirs:.1f} s, {accuracy['torch']}",
