@@ -6,7 +6,7 @@ particular order, so most of them vanish, and a layout that one operator prefers
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -25,6 +25,9 @@ class Tensor:
     shape: Shape
     held: Shape  # the shape, but 1 along the axes that are only broadcast
     order: Shape  # the axes as they lie in memory, outermost first
+    # The same numbers with some axes split, and the order that they were copied into to merge those. An operator that
+    # can read them split leaves the copy unused. `replace` drops this field.
+    unmerged: "tuple[Tensor, Shape] | None" = field(default=None, init=False)
 
     @classmethod
     def of(cls, graph: Graph, value: Value, order: Iterable[int] | None = None) -> Self:
@@ -104,6 +107,8 @@ class Tensor:
         shape = tuple(shape)
         if shape == self.shape:
             return self
+        if self.unmerged and shape == self.unmerged[0].shape:
+            return self.unmerged[0]
         held = list(shape)
         places: dict[int, int] = {}  # where in memory each new axis lies
         lying = [axis for axis in self.order if self.shape[axis] != 1]
@@ -121,9 +126,19 @@ class Tensor:
         order = tuple(sorted(places, key=lambda axis: (places[axis], axis)))
         return replace(self, shape=shape, held=tuple(held), order=order)
 
+    def merged(self, shape: Sequence[int], order: Shape) -> "Tensor":
+        """`reshape` to fewer axes, after laying these out in `order`."""
+        if self.lies_in(order):
+            return self.reshape(shape)
+        whole = self.like(self.stored(order), order).reshape(shape)
+        object.__setattr__(whole, "unmerged", (self, order))
+        return whole
+
     def cast(self, dtype: DTypeLike) -> "Tensor":
         if self.dtype == dtype:
             return self
+        if self.unmerged:
+            return self.unmerged[0].cast(dtype).merged(self.shape, self.unmerged[1])
         to = np_dtype_to_tensor_dtype(np.dtype(dtype))
         return replace(self, value=self.graph.add("Cast", self.value, shape=self.value.shape, dtype=dtype, to=to))
 
@@ -181,8 +196,12 @@ class Tensor:
 
 def elementwise(op: str, *operands: Tensor | float, **attributes: Any) -> Tensor:
     """A broadcasting operator, in the layout of its largest operand. Numbers take the last tensor's type."""
-    last = [operand for operand in operands if isinstance(operand, Tensor)][-1]
-    graph = last.graph
+    given = [operand for operand in operands if isinstance(operand, Tensor)]
+    last, graph = given[-1], given[-1].graph
+    if last.unmerged and all(tensor.unmerged and tensor.shape == last.shape for tensor in given):
+        split, merged_order = last.unmerged
+        operands = tuple(each.reshape(split.shape) if isinstance(each, Tensor) else each for each in operands)
+        return elementwise(op, *operands, **attributes).merged(last.shape, merged_order)
     tensors = [each if isinstance(each, Tensor) else Tensor.scalar(graph, each, last.dtype) for each in operands]
     rank = max(tensor.rank for tensor in tensors)
     tensors = [tensor.expand((1,) * (rank - tensor.rank) + tensor.shape) for tensor in tensors]

@@ -136,6 +136,32 @@ def test_convolution_wide_enough_for_winograds_method(padding):
     assert_steps_like_torch(with_head((2, 10, 12), *layers), (2, 10, 12))
 
 
+AFTER_TILES = {
+    "pooling": lambda: [nn.MaxPool2d(2)],
+    "ReLU, then pooling": lambda: [nn.ReLU(), nn.MaxPool2d(2)],
+    "pooling of another size": lambda: [nn.MaxPool2d((3, 2))],
+    "batch norm": lambda: [scrambled(nn.BatchNorm2d(5)), nn.ReLU(), nn.MaxPool2d(2)],
+    "a transposed copy": lambda: [Net(lambda _, x: x * x.tanh().mT)],
+    "a residual": lambda: [Net(lambda net, x: x + net.conv(x).relu(), conv=nn.Conv2d(5, 5, 3, padding=1))],
+}
+
+
+@pytest.mark.parametrize("name", AFTER_TILES)
+def test_convolution_narrow_enough_for_tiles(name):
+    shape = (2, 10, 12)
+    layers = nn.Conv2d(2, 5, (3, 7), padding=(0, 1)), *AFTER_TILES[name]()
+    assert_steps_like_torch(after_a_layer(shape, *layers), shape)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [(3, 1, 1), (3, 2, 1), (5, 3, 0), ((3, 2), (1, 2), (0, 3), (2, 3)), ((1, 4), 1, 0), (2, (2, 5), (1, 0))],
+    ids=str,
+)
+def test_depthwise_convolution(settings):
+    assert_steps_like_torch(after_a_layer(PICTURE, nn.Conv2d(4, 4, *settings, groups=4)), PICTURE)
+
+
 def test_batch_norm_over_vectors():
     assert_steps_like_torch(after_a_layer(VECTOR, scrambled(nn.BatchNorm1d(6))), VECTOR, batches=(7, 4))
 

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from edgefl.compiler.graph import Shape
 from edgefl.compiler.rules.convolution import Window
-from edgefl.compiler.rules.cpu.columns import fold, unfold
+from edgefl.compiler.rules.cpu.columns import as_tiles, fold, unfold
 from edgefl.compiler.rules.products import product, products
 from edgefl.compiler.tensor import Tensor
 
@@ -20,7 +20,6 @@ _INPUT, _KERNEL, _OUTPUT = (
         [[1, 1, 1, 0], [0, 1, -1, -1]],
     )
 )
-_OUTPUT_TILES = Window(kernel=(2, 2), stride=(2, 2), padding=(0, 0), dilation=(1, 1))
 
 
 def pays(weight: Tensor, window: Window, groups: int, output: Shape) -> bool:
@@ -30,17 +29,14 @@ def pays(weight: Tensor, window: Window, groups: int, output: Shape) -> bool:
 
 
 def convolve(x: Tensor, weight: Tensor, window: Window, shape: Shape) -> Tensor:
-    batch, channels, height, width = shape
-    tiles = _transform(_OUTPUT, products(_kernels(weight), _patches(x, window, shape)))
-    tiles = tiles.reshape([2, 2, channels, width // 2, height // 2, batch]).permute(5, 2, 4, 0, 3, 1)
-    return tiles.like(tiles.stored((1, 4, 5, 2, 3, 0)), (1, 4, 5, 2, 3, 0)).reshape(shape)
+    """The output, as tiles."""
+    return _transform(_OUTPUT, products(_kernels(weight), _patches(x, window, shape)))
 
 
 def gradients(gradient: Tensor, x: Tensor, weight: Tensor, window: Window) -> tuple[Tensor, Tensor]:
     """Those of the input and of the weight: each step of `convolve`, transposed."""
-    batch, channels, height, width = gradient.shape
-    tiles = gradient.reshape([batch, channels, height // 2, 2, width // 2, 2]).permute(3, 5, 1, 4, 2, 0)
-    spread = _transform(_OUTPUT.T, tiles.like(tiles.stored()).reshape([4, channels, height * width // 4 * batch]))
+    height, width = gradient.shape[2:]
+    spread = _transform(_OUTPUT.T, as_tiles(gradient))
     patches = _transform(_INPUT.T, products(_kernels(weight).permute(0, 2, 1), spread)).permute(1, 0, 2)
     x_gradient = fold(patches.like(patches.stored()), _tiling(window), (height // 2, width // 2), x.shape)
     kernels = _transform(_KERNEL.T, products(spread, _patches(x, window, gradient.shape).permute(0, 2, 1)))
