@@ -7,7 +7,6 @@ and gets the fastest of its optimiser implementations and memory formats. Epochs
 
 import copy
 import itertools
-import statistics
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -18,6 +17,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from benchmarks.timing import median_seconds, timer
 from edgefl.compiler import compile_model, read_values
 from edgefl.models import build_model
 from edgefl_broker.recipe import Optimizer, Recipe
@@ -25,7 +25,7 @@ from edgefl_device.data.samples import Samples
 from edgefl_device.trainer import Trainer
 
 CLASSES, MEAN, DEVIATION = 10, 128.0, 64.0
-REPEATS = 7
+REPEATS = 31
 
 Epoch = Callable[[], object]
 
@@ -80,15 +80,9 @@ def torch_epoch(module: nn.Module, data: Samples, recipe: Recipe, fused: bool, c
     return epoch
 
 
-def median_seconds(epochs: Sequence[Epoch], repeats: int) -> list[float]:
-    """Processor time, which other programs disturb less than they do the clock."""
-    times: list[list[float]] = [[] for _ in epochs]
-    for _ in range(repeats):
-        for epoch, own in zip(epochs, times, strict=True):
-            start = time.process_time()
-            epoch()
-            own.append(time.process_time() - start)
-    return [statistics.median(own) for own in times]
+def processor_seconds(epochs: Sequence[Epoch], repeats: int) -> list[float]:
+    """Other programs disturb processor time less than they do the clock."""
+    return median_seconds([timer(epoch, time.process_time) for epoch in epochs], repeats)
 
 
 def row(case: Case, recipe: Recipe, *, samples: int, target: float | None) -> str:
@@ -100,12 +94,12 @@ def row(case: Case, recipe: Recipe, *, samples: int, target: float | None) -> st
     formats = [False, True] if any(isinstance(layer, nn.Conv2d) for layer in module.modules()) else [False]
     settings = list(itertools.product((False, True), formats))
     trial = data.subset(np.arange(min(samples, case.samples // 2)))
-    trials = median_seconds([torch_epoch(module, trial, recipe, *each) for each in settings], 3)
+    trials = processor_seconds([torch_epoch(module, trial, recipe, *each) for each in settings], 7)
     best = settings[trials.index(min(trials))]
 
     peers = [torch_epoch(module, data, recipe, *each) for each in (best, settings[0])]
-    repeats = REPEATS if samples == case.samples else 3
-    ours, tuned, default = median_seconds([edgefl_epoch(module, data, recipe), *peers], repeats)
+    repeats = REPEATS if samples == case.samples else 5
+    ours, tuned, default = processor_seconds([edgefl_epoch(module, data, recipe), *peers], repeats)
     if default < tuned:
         tuned, best = default, settings[0]
     cells = [

@@ -8,11 +8,11 @@ Timer = Callable[[], float]
 """Does a job once, and returns the seconds that count."""
 
 
-def timer(work: Callable[[], object]) -> Timer:
+def timer(work: Callable[[], object], clock: Callable[[], float] = time.perf_counter) -> Timer:
     def run() -> float:
-        start = time.perf_counter()
+        start = clock()
         work()
-        return time.perf_counter() - start
+        return clock() - start
 
     return run
 

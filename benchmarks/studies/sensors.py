@@ -8,7 +8,7 @@ from benchmarks.timing import print_table
 
 JOB: Keys = {"rounds": 20, "split.kind": "group", "data.validation": 0.2, "training.batch_size": 32}
 DATA: dict[str, Keys] = {
-    "har.npz": {"model.source": "cnn1d"},
+    "har.npz": {"model.source": "cnn1d", "data.window": 128, "data.stride": 64},  # validation is cut by time
     "fsdd.npz": {"model.source": "cnn1d", "model.args.widths": [32, 32, 48]},
 }
 METHODS: dict[str, Keys] = {
