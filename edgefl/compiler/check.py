@@ -23,7 +23,7 @@ def check(program: Program, subject: Subject, mask_axes: Sequence[int]) -> None:
     names = {f"gradient{index}": f'the gradient of "{slot.name}"' for index, slot in enumerate(program.weights)}
     names |= {f"new_buffer{index}": f'"{slot.name}"' for index, slot in enumerate(program.buffers)}
     for name, graph in program.graphs.items():
-        if name == "forward":
+        if name.startswith("forward"):
             wrong = _mismatch(graph, lambda: _forward_case(subject))
         else:
             wrong = _mismatch(graph, lambda: _gradient_case(subject, program.prototypes, mask_axes))

@@ -40,12 +40,11 @@ def compile_model(
         forward_tape, gradient_tape = (
             any_batch({batch: functional(tape) for batch, tape in tapes.items()}) for tapes in (forwards, gradients)
         )
-        forward = lower(forward_tape, RULES, training=False)
-        gradient, on_cpu = lower(gradient_tape, RULES, training=True), _for_cpu(gradient_tape)
-        graphs = {"forward": forward.onnx, "gradient": gradient.onnx} | (
-            {"gradient_cpu": on_cpu.onnx} if on_cpu else {}
-        )
-        sample_bytes = max(forward.sample_bytes, (on_cpu or gradient).sample_bytes)
+        gradient = lower(gradient_tape, RULES, training=True)
+        plain = {"forward": lower(forward_tape, RULES, training=False), "gradient": gradient}
+        on_cpu = _for_cpu(forward_tape, gradient_tape)
+        graphs = {name: lowered.onnx for name, lowered in (plain | on_cpu).items()}
+        sample_bytes = max(lowered.sample_bytes for lowered in (on_cpu or plain).values())
         program = Program(**header, masks=gradient.masks, sample_bytes=sample_bytes, graphs=graphs)
         if len(program.data) > MAX_BYTES:
             raise EdgeflError(
@@ -57,12 +56,15 @@ def compile_model(
     return program
 
 
-def _for_cpu(tape: Tape) -> Lowered | None:
-    """The faster graph, where convolutions train and their unfolded windows leave a small board some memory."""
-    if not any(call.op.overloadpacket.__name__ == "convolution_backward" for call in tape.calls):
-        return None
-    lowered = lower(tape, RULES | CPU_RULES, training=True)
-    return lowered if lowered.sample_bytes <= _MOST_UNFOLDED_BYTES else None
+def _for_cpu(forward: Tape, gradient: Tape) -> dict[str, Lowered]:
+    """The faster graphs, where convolutions train and their unfolded windows leave a small board some memory."""
+    if not any(call.op.overloadpacket.__name__ == "convolution_backward" for call in gradient.calls):
+        return {}
+    graphs = {
+        "forward_cpu": lower(forward, RULES | CPU_RULES, training=False),
+        "gradient_cpu": lower(gradient, RULES | CPU_RULES, training=True),
+    }
+    return graphs if all(lowered.sample_bytes <= _MOST_UNFOLDED_BYTES for lowered in graphs.values()) else {}
 
 
 def _header(subject: Subject, prototypes: bool) -> dict[str, Any]:

@@ -40,8 +40,11 @@ class Trainer:
     @cached_property
     def training_graph(self) -> bytes:
         """The graph that `train` runs."""
+        return self._graph("gradient")
+
+    def _graph(self, name: str) -> bytes:
         graphs = self.program.graphs
-        return graphs.get("gradient_cpu", graphs["gradient"]) if self._provider == CPU else graphs["gradient"]
+        return graphs.get(f"{name}_cpu", graphs[name]) if self._provider == CPU else graphs[name]
 
     @cached_property
     def _training(self) -> onnxruntime.InferenceSession:
@@ -51,7 +54,7 @@ class Trainer:
 
     @cached_property
     def _forward(self) -> onnxruntime.InferenceSession:
-        return open_session(self.program.graphs["forward"], self._threads, self._provider)
+        return open_session(self._graph("forward"), self._threads, self._provider)
 
     def piece_size(self, batch_size: int, micro_batch: int | None = None) -> int:
         """How many samples of a batch go through the graph at once."""

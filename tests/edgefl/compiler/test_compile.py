@@ -125,7 +125,8 @@ def test_graphs_are_valid_onnx_with_the_documented_interface():
         ["x", "targets", "prototypes", "pull", "scale", *slots, "mask0"],
         ["loss", *(f"gradient{index}" for index in range(6)), "new_buffer0", "new_buffer1", "new_buffer2"],
     )
-    expected = {"forward": (["x", *slots], ["scores", "features"]), "gradient": gradient, "gradient_cpu": gradient}
+    forward = ["x", *slots], ["scores", "features"]
+    expected = {"forward": forward, "forward_cpu": forward, "gradient": gradient, "gradient_cpu": gradient}
     for name, (inputs, outputs) in expected.items():
         model = onnx.load_from_string(program.graphs[name])
         onnx.checker.check_model(model, full_check=True)

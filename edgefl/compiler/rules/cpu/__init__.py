@@ -1,4 +1,4 @@
-"""Convolution and max pooling for the "gradient_cpu" graph, on tensors that lie as [channels, width, height, batch].
+"""Convolution and max pooling for the two "_cpu" graphs, on tensors that lie as [channels, width, height, batch].
 
 ONNX Runtime is fast at large matrix products and long copies, and slow at the gradients of Conv and MaxPool. With the
 batch innermost, every window position is a run of numbers, so unfolding is a few copies and a whole batch's
