@@ -1,6 +1,7 @@
 """Training in plain torch, as the reference for the compiler and the trainer."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -69,13 +70,13 @@ def assert_same_state(program, module, values, expected, tolerance=1e-5):
 
 
 def assert_steps_like_torch(module, shape, batches=(7, 1)):
-    """A step on each training graph, at rate 1 so that the tolerance holds for the gradient; then the scores."""
+    """A step on each training graph, at rate 1 so that the tolerance holds for the gradient; then each forward one."""
     whole = compile_model(module, shape, CLASSES)
     values = read_values(whole, module, 0, 1)
     for batch in batches:
         data, recipe = random_samples(batch, shape), Recipe(batch_size=batch, learning_rate=1.0)
         expected, loss = torch_training(module, data, recipe)
-        for name in whole.graphs.keys() - {"forward"}:
+        for name in whole.graphs.keys() & {"gradient", "gradient_cpu"}:
             trainer = Trainer(whole)
             trainer.training_graph = whole.graphs[name]
             trained = trainer.train(values, data, recipe)
@@ -83,5 +84,7 @@ def assert_steps_like_torch(module, shape, batches=(7, 1)):
             np.testing.assert_allclose(trained.loss, loss, atol=1e-5)
         x = data.batch(slice(None))
         scores = copy.deepcopy(module).eval()(torch.from_numpy(x)).detach()
-        np.testing.assert_allclose(Trainer(whole).forward(values, x)[0], scores, rtol=0, atol=1e-5)
+        for name in whole.graphs.keys() & {"forward", "forward_cpu"}:
+            trainer = Trainer(replace(whole, graphs={"forward": whole.graphs[name]}))
+            np.testing.assert_allclose(trainer.forward(values, x)[0], scores, rtol=0, atol=1e-5)
     return whole
