@@ -8,12 +8,15 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks.fleets import lenet_job
-from benchmarks.timing import median_seconds, print_table, timer
+from benchmarks.timing import print_table
 from edgefl.job import load_job
-from tests.support.fleets import command, write_job
+from tests.support.fleets import command, metrics, write_job
 
 ROUNDS, EPOCHS = 10, 1
 JOB = load_job(lenet_job(rounds=ROUNDS, split={"kind": "iid", "devices": 40}), [f"training.epochs={EPOCHS}"])
@@ -34,6 +37,7 @@ def torch_fedavg() -> None:
     model, recipe = build_model("lenet", train.shape, 10, {}, seed=0), JOB.recipe()
     model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     shards = torch.randperm(len(x)).chunk(JOB.split.devices)
+    began = time.perf_counter()
     for _ in range(ROUNDS):
         start = {name: tensor.clone() for name, tensor in model.state_dict().items()}
         total = {name: torch.zeros_like(tensor) for name, tensor in start.items()}
@@ -50,27 +54,29 @@ def torch_fedavg() -> None:
         model.load_state_dict(total)
         with torch.inference_mode():
             predicted = torch.cat([model(batch).argmax(1) for batch in x_test.split(500)])
-    print(f"Accuracy {(predicted.numpy() == test.labels).mean():.1%}")
+    print(f"Accuracy {(predicted.numpy() == test.labels).mean():.1%} {time.perf_counter() - began}")
+
+
+def run(side: str) -> tuple[float, float, float]:
+    """The seconds of the whole process and of its rounds alone, and the accuracy in percent."""
+    with tempfile.TemporaryDirectory() as folder:
+        ours = command("simulate", write_job(JOB, Path(folder, "job.toml")), "--out", Path(folder, "run"))
+        arguments = ours if side == "edgefl" else [sys.executable, "-m", "benchmarks.simulation", "torch"]
+        began = time.perf_counter()
+        said = subprocess.run(arguments, capture_output=True, text=True, check=True).stdout.split()
+        whole = time.perf_counter() - began
+        rounds = sum(line["seconds"] for line in metrics(Path(folder, "run"))) if side == "edgefl" else float(said[2])
+    return whole, rounds, float(said[1].rstrip("%"))
 
 
 def main() -> None:
-    accuracy = {}
-
-    def run(side: str) -> None:
-        with tempfile.TemporaryDirectory() as folder:
-            ours = command("simulate", write_job(JOB, Path(folder, "job.toml")), "--out", Path(folder, "run"))
-            arguments = ours if side == "edgefl" else [sys.executable, "-m", "benchmarks.simulation", "torch"]
-            accuracy[side] = subprocess.run(arguments, capture_output=True, text=True, check=True).stdout.split()[1]
-
-    ours, theirs = median_seconds([timer(lambda: run("edgefl")), timer(lambda: run("torch"))], repeats=3)
-    work = f"{ROUNDS} rounds of {EPOCHS} epoch, {os.cpu_count()} cores"
-    cells = [
-        f"{ours:.1f} s, {accuracy['edgefl']}",
-        f"{theirs:.1f} s, {accuracy['torch']}",
-        f"{theirs / ours:.1f}×",
-        "2×",
+    ours, theirs = np.median([[run("edgefl"), run("torch")] for _ in range(3)], axis=0)
+    rows = [
+        [part, f"{ours[index]:.1f} s", f"{theirs[index]:.1f} s", f"{theirs[index] / ours[index]:.2f}×"]
+        for index, part in enumerate(("The whole process (target 2×)", "Its rounds alone"))
     ]
-    print_table(["A whole simulated run", "edgefl", "PyTorch loop", "Ratio", "Target"], [[work, *cells]])
+    header = [f"{ROUNDS} rounds of {EPOCHS} epoch, {os.cpu_count()} cores", "edgefl", "PyTorch loop", "Ratio"]
+    print_table(header, [*rows, ["Accuracy", f"{ours[2]:.1f}%", f"{theirs[2]:.1f}%", ""]])
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """The `edgefl` command. Each command imports what it needs when it runs, so that a device stays light."""
 
+import atexit
+import gc
 import signal
 import sys
 from typing import Annotated
@@ -33,6 +35,7 @@ def _edgefl(
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # collecting torch's objects would hold up the exit by a second
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as for Ctrl-C
     try:
         with progress_shown(), explained_imports():
