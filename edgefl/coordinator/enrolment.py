@@ -43,7 +43,8 @@ class Enrolment:
 
     def found(self) -> Fleet:
         """Wait for the first devices. If one drops out on the way, the rest agree again without it."""
-        least, dropped = self._plan.job.fleet.min_devices, set[str]()
+        least = self._plan.job.fleet.min_devices if self._carrier.live else 1  # no more will join a simulation
+        dropped: set[str] = set()
         while True:
             self.wait_for(least, self._able)
             able = set(self._able())
