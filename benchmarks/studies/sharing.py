@@ -1,10 +1,10 @@
 """Data sharing on CIFAR-10 with ten one-class devices (Zhao et al., 2018)."""
 
-from benchmarks.studies.runner import Keys, Run, Runner, megabytes, percent
+from benchmarks.studies.runner import Keys, Run, Runner, megabytes, percent, rates
 from benchmarks.timing import print_table
 
 JOB: Keys = {
-    "rounds": 15,
+    "rounds": 40,
     "model.source": "lenet",
     "data.source": "cifar10",
     "data.validation": 0.05,
@@ -27,7 +27,7 @@ SHARING: Keys = {
 
 def report(runner: Runner) -> None:
     sharing = runner.repeated({**JOB, **SHARING})
-    fedavg = runner.tuned(JOB, [{"training.momentum": 0.0}, {}])
+    fedavg = runner.tuned(JOB, [{}, *({**rate, "training.momentum": 0.0} for rate in rates(0.01, 0.03))])
     longer = runner.repeated({**JOB, **SHARING, "rounds": 1, "fleet.fraction": 0.1, "strategy.warm_up_epochs": 60})
     print_table(
         ["Method", "Test accuracy", "MB moved"],
