@@ -27,13 +27,11 @@ SETTINGS: dict[str, Keys] = {
 
 
 def report(runner: Runner) -> None:
-    chosen = {
-        "FedAvg": runner.best({**JOB, **FEDAVG}, rates(0.01, 0.03)),
-        "FedConcat": runner.best({**JOB, **FEDCONCAT}, [{}, FASTER]),
-    }
+    methods = {"FedAvg": (FEDAVG, rates(0.01, 0.03)), "FedConcat": (FEDCONCAT, [{}, FASTER])}
     rows = []
     for data, setting in SETTINGS.items():
-        for method, keys in chosen.items():
-            runs = runner.repeated({**keys, **setting})
-            rows.append([data, method, percent(run.test for run in runs), megabytes(runs)])
-    print_table(["Data", "Method", "Test accuracy", "MB moved"], rows)
+        for method, (keys, choices) in methods.items():
+            runs = runner.tuned({**JOB, **keys, **setting}, choices)
+            rate = str(runs[0].keys["training.learning_rate"])
+            rows.append([data, method, rate, percent(run.test for run in runs), megabytes(runs)])
+    print_table(["Data", "Method", "Rate", "Test accuracy", "MB moved"], rows)
