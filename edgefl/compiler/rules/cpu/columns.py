@@ -23,6 +23,12 @@ def from_matrix(matrix: Tensor, shape: Shape) -> Tensor:
     return matrix.like(matrix.reshape([shape[axis] for axis in order]).stored(), order)
 
 
+def tiling(window: Window, output: Shape) -> tuple[Window, Shape]:
+    """The window that covers a 2×2 tile of an unstrided convolution's output, and the tiles down and across."""
+    wider = Window(tuple(size + 1 for size in window.kernel), (2, 2), window.padding, (1, 1))
+    return wider, (output[2] // 2, output[3] // 2)
+
+
 def as_tiles(x: Tensor) -> Tensor:
     """[4 places in a 2×2 tile, channels, tiles and samples]"""
     batch, channels, height, width = x.shape

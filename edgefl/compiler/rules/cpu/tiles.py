@@ -9,7 +9,7 @@ import numpy as np
 
 from edgefl.compiler.graph import Shape
 from edgefl.compiler.rules.convolution import Window
-from edgefl.compiler.rules.cpu.columns import as_tiles, fold, unfold
+from edgefl.compiler.rules.cpu.columns import as_tiles, fold, tiling, unfold
 from edgefl.compiler.rules.products import product, products
 from edgefl.compiler.tensor import Tensor
 
@@ -23,27 +23,19 @@ def pays(weight: Tensor, window: Window, groups: int, output: Shape) -> bool:
 
 def convolve(x: Tensor, weight: Tensor, window: Window, shape: Shape) -> Tensor:
     """The output, as tiles."""
-    y = product(_kernels(weight), unfold(x, _tiling(window), _tiles(shape)))
+    y = product(_kernels(weight), unfold(x, *tiling(window, shape)))
     return y.reshape([4, shape[1], y.shape[1]])
 
 
 def gradients(gradient: Tensor, x: Tensor, weight: Tensor, window: Window) -> tuple[Tensor, Tensor]:
     """Those of the input and of the weight."""
-    tiling, tiles, kernels = _tiling(window), _tiles(gradient.shape), _kernels(weight)
-    columns = unfold(x, tiling, tiles)
+    wider, tiles = tiling(window, gradient.shape)
+    kernels, columns = _kernels(weight), unfold(x, wider, tiles)
     rows = as_tiles(gradient).reshape([kernels.shape[0], columns.shape[1]])
     shifted = product(columns, rows.permute(1, 0)).permute(1, 0)
-    shifted = shifted.reshape([4, math.prod(weight.shape[:2]), math.prod(tiling.kernel)])
+    shifted = shifted.reshape([4, math.prod(weight.shape[:2]), math.prod(wider.kernel)])
     weight_gradient = products(shifted, _shifts(weight).permute(0, 2, 1)).reduce("ReduceSum", [0])
-    return fold(product(kernels.permute(1, 0), rows), tiling, tiles, x.shape), weight_gradient.reshape(weight.shape)
-
-
-def _tiles(output: Shape) -> Shape:
-    return output[2] // 2, output[3] // 2
-
-
-def _tiling(window: Window) -> Window:
-    return Window(tuple(size + 1 for size in window.kernel), (2, 2), window.padding, (1, 1))
+    return fold(product(kernels.permute(1, 0), rows), wider, tiles, x.shape), weight_gradient.reshape(weight.shape)
 
 
 def _shifts(weight: Tensor) -> Tensor:

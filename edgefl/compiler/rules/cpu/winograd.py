@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from edgefl.compiler.graph import Shape
 from edgefl.compiler.rules.convolution import Window
-from edgefl.compiler.rules.cpu.columns import as_tiles, fold, unfold
+from edgefl.compiler.rules.cpu.columns import as_tiles, fold, tiling, unfold
 from edgefl.compiler.rules.products import product, products
 from edgefl.compiler.tensor import Tensor
 
@@ -35,21 +35,16 @@ def convolve(x: Tensor, weight: Tensor, window: Window, shape: Shape) -> Tensor:
 
 def gradients(gradient: Tensor, x: Tensor, weight: Tensor, window: Window) -> tuple[Tensor, Tensor]:
     """Those of the input and of the weight: each step of `convolve`, transposed."""
-    height, width = gradient.shape[2:]
     spread = _transform(_OUTPUT.T, as_tiles(gradient))
     patches = _transform(_INPUT.T, products(_kernels(weight).permute(0, 2, 1), spread)).permute(1, 0, 2)
-    x_gradient = fold(patches.like(patches.stored()), _tiling(window), (height // 2, width // 2), x.shape)
+    x_gradient = fold(patches.like(patches.stored()), *tiling(window, gradient.shape), x.shape)
     kernels = _transform(_KERNEL.T, products(spread, _patches(x, window, gradient.shape).permute(0, 2, 1)))
     return x_gradient, kernels.permute(1, 2, 0).reshape(weight.shape)
 
 
-def _tiling(window: Window) -> Window:
-    return Window(kernel=(4, 4), stride=(2, 2), padding=window.padding, dilation=(1, 1))
-
-
 def _patches(x: Tensor, window: Window, output: Shape) -> Tensor:
     """[16, channels, tiles and samples]"""
-    columns = unfold(x, _tiling(window), (output[2] // 2, output[3] // 2), kernel_first=True)
+    columns = unfold(x, *tiling(window, output), kernel_first=True)
     return _transform(_INPUT, columns.reshape([16, x.shape[1], columns.shape[1]]))
 
 
