@@ -14,15 +14,15 @@ import psutil
 from benchmarks.fleets import bench, lenet_job
 from benchmarks.timing import print_table
 from edgefl.job import load_job
-from edgefl_broker.access import Access
-from edgefl_broker.link import Connected, Link, Received
-from edgefl_broker.messages import Hello, Status, decode
-from edgefl_broker.session import Session
-from edgefl_broker.tasks import Task
-from edgefl_broker.topics import device_and_kind, topic
+from edgefl_broker.mqtt.access import Access
+from edgefl_broker.mqtt.link import Connected, Link, Received
+from edgefl_broker.protocol.messages import Hello, Status, decode
+from edgefl_broker.protocol.session import Session
+from edgefl_broker.protocol.tasks import Task
+from edgefl_broker.protocol.topics import device_and_kind, topic
+from edgefl_device.blob_store import DiskBlobStore
 from edgefl_device.data import from_arrays
 from edgefl_device.inference import Runtime
-from edgefl_device.shelf import DiskShelf
 from edgefl_device.worker import Worker
 from tests.support.fleets import metrics
 
@@ -33,9 +33,9 @@ class Device:
     def __init__(self, number: int, url: str, folder: Path, runtime: Runtime) -> None:
         self.name, random = f"d{number}", np.random.default_rng(number)
         samples = from_arrays(random.integers(256, size=(8, 1, 28, 28), dtype=np.uint8), random.integers(10, size=8))
-        self.shelf = DiskShelf(folder / self.name / "blobs")
+        self.store = DiskBlobStore(folder / self.name / "blobs")
         self.worker = Worker(lambda _: samples, fresh=False, overrides=(), folder=folder / self.name, runtime=runtime)
-        self.session = Session(Hello(), self.shelf, time.monotonic())
+        self.session = Session(Hello(), self.store, time.monotonic())
         self.link = Link(Access(url), self.name, [topic(JOB, "down", self.name, "+")])
 
     def turn(self) -> None:
@@ -49,7 +49,7 @@ class Device:
         while session.events:
             news = session.events.pop(0)
             if isinstance(news, Task):
-                session.finish(news.id, self.worker.perform(news, self.shelf.load(news), lambda: True))
+                session.finish(news.id, self.worker.perform(news, self.store.load(news), lambda: True))
             elif news.status is Status.RUNNING:
                 self.worker.prepare(news.run, news.text)
                 session.ready(news.session, now)

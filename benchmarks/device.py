@@ -20,7 +20,7 @@ import edgefl
 from benchmarks.fleets import Bench, bench
 from benchmarks.timing import median_seconds, print_table
 from edgefl.job import Job, load_job
-from edgefl.profiling import compile_job, profile
+from edgefl.studies.profiling import compile_job, profile
 from edgefl_device.sizes import parse_size
 
 ENVIRONMENT = {key: value for key, value in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}

@@ -1,4 +1,4 @@
-"""A local epoch on edgefl's trainer against PyTorch eager: `python -m benchmarks.epoch [MODEL ...]`.
+"""A local epoch on edgefl's engine against PyTorch eager: `python -m benchmarks.epoch [MODEL ...]`.
 
 Both sides start from the same uint8 samples and weights, on one thread, and shuffle, convert, normalise and step SGD
 with momentum. PyTorch indexes a tensor that was converted and normalised beforehand, which is faster than a DataLoader,
@@ -19,10 +19,10 @@ from torch import nn
 
 from benchmarks.timing import median_seconds, timer
 from edgefl.compiler import compile_model, read_values
-from edgefl.models import build_model
-from edgefl_broker.recipe import Optimizer, Recipe
+from edgefl.compiler.models import build_model
+from edgefl_broker.protocol.recipe import Optimizer, Recipe
 from edgefl_device.data.samples import Samples
-from edgefl_device.trainer import Trainer
+from edgefl_device.engines import OnnxEngine
 
 CLASSES, MEAN, DEVIATION = 10, 128.0, 64.0
 REPEATS = 31
@@ -55,8 +55,8 @@ CASES = [
 
 def edgefl_epoch(module: nn.Module, data: Samples, recipe: Recipe) -> Epoch:
     program = compile_model(module, data.shape, CLASSES)
-    trainer, values = Trainer(program), read_values(program, module, MEAN, DEVIATION)
-    return lambda: trainer.train(values, data, recipe)
+    engine, values = OnnxEngine(program), read_values(program, module, MEAN, DEVIATION)
+    return lambda: engine.train(values, data, recipe)
 
 
 def torch_epoch(module: nn.Module, data: Samples, recipe: Recipe, fused: bool, channels_last: bool) -> Epoch:

@@ -4,12 +4,12 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from edgefl.firmware import measure_firmware
-from edgefl.firmware.design import design_firmware
-from edgefl.firmware.library import write_library
-from edgefl.firmware.measure import run_trial
-from edgefl.firmware.toolchain import CrossBuild
 from edgefl.job import Job, load_job
+from edgefl.targets.firmware import measure_firmware
+from edgefl.targets.firmware.design import design_firmware
+from edgefl.targets.firmware.library import write_library
+from edgefl.targets.firmware.measure import run_trial
+from edgefl.targets.firmware.toolchain import CrossBuild
 
 _DIGITS: dict[str, object] = {
     "model": {"source": "mlp", "args": {"hidden": [32]}},

@@ -11,8 +11,8 @@ import numpy as np
 import edgefl
 from benchmarks.fleets import lenet_job
 from benchmarks.timing import print_table
-from edgefl.datasets import load_source
 from edgefl.job import load_job
+from edgefl.simulation.datasets import load_source
 from edgefl_device.sensors import peak_memory
 from tests.support.fleets import metrics
 

@@ -26,8 +26,8 @@ def torch_fedavg() -> None:
     """Tensors are normalised once and sliced, with no DataLoader, and torch gets its fastest SGD and layout."""
     import torch
 
-    from edgefl.datasets import load_source
-    from edgefl.models import build_model
+    from edgefl.compiler.models import build_model
+    from edgefl.simulation.datasets import load_source
 
     train, test = load_source(JOB.data)
     assert test is not None

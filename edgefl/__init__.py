@@ -7,26 +7,26 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 import edgefl_device  # noqa: F401  (turns ONNX Runtime's telemetry off)
-from edgefl.extras import explained_imports
+from edgefl.support.extras import explained_imports
 
 if TYPE_CHECKING:
-    from edgefl.comparison import compare
-    from edgefl.demonstration import demo
-    from edgefl.firmware import measure_firmware, write_firmware
-    from edgefl.joining import join
-    from edgefl.prediction import predict
-    from edgefl.profiling import compile_job, profile
-    from edgefl.report import write_report
-    from edgefl.result import Result
-    from edgefl.serving import serve
-    from edgefl.simulation.files import write_split
-    from edgefl.simulation.simulate import simulate
-    from edgefl.skew import measure_skew
-    from edgefl.starter import init
-    from edgefl.status import read_status
-    from edgefl.web import Page, fetch_page
+    from edgefl.commands.demo import demo
+    from edgefl.commands.init import init
+    from edgefl.commands.join import join
+    from edgefl.commands.predict import predict
+    from edgefl.commands.serve import serve
+    from edgefl.commands.simulate import simulate
+    from edgefl.commands.split import write_split
+    from edgefl.runs.report import write_report
+    from edgefl.runs.result import Result
+    from edgefl.runs.status import read_status
+    from edgefl.studies.comparison import compare
+    from edgefl.studies.profiling import compile_job, profile
+    from edgefl.studies.skew import measure_skew
+    from edgefl.targets.firmware import measure_firmware, write_firmware
+    from edgefl.targets.web import Page, fetch_page
+    from edgefl_broker.admin.mosquitto import add_coordinator, add_devices, init_broker, renew_certificate, revoke_login
     from edgefl_broker.errors import EdgeflError
-    from edgefl_broker.mosquitto import add_coordinator, add_devices, init_broker, renew_certificate, revoke_login
 
 __all__ = [
     "EdgeflError",
@@ -56,23 +56,29 @@ __all__ = [
 ]
 
 _HOMES = {
-    "edgefl.comparison": ("compare",),
-    "edgefl.demonstration": ("demo",),
-    "edgefl.firmware": ("measure_firmware", "write_firmware"),
-    "edgefl.joining": ("join",),
-    "edgefl.prediction": ("predict",),
-    "edgefl.profiling": ("compile_job", "profile"),
-    "edgefl.report": ("write_report",),
-    "edgefl.result": ("Result",),
-    "edgefl.serving": ("serve",),
-    "edgefl.simulation.files": ("write_split",),
-    "edgefl.simulation.simulate": ("simulate",),
-    "edgefl.skew": ("measure_skew",),
-    "edgefl.starter": ("init",),
-    "edgefl.status": ("read_status",),
-    "edgefl.web": ("Page", "fetch_page"),
+    "edgefl.studies.comparison": ("compare",),
+    "edgefl.commands.demo": ("demo",),
+    "edgefl.targets.firmware": ("measure_firmware", "write_firmware"),
+    "edgefl.commands.join": ("join",),
+    "edgefl.commands.predict": ("predict",),
+    "edgefl.studies.profiling": ("compile_job", "profile"),
+    "edgefl.runs.report": ("write_report",),
+    "edgefl.runs.result": ("Result",),
+    "edgefl.commands.serve": ("serve",),
+    "edgefl.commands.split": ("write_split",),
+    "edgefl.commands.simulate": ("simulate",),
+    "edgefl.studies.skew": ("measure_skew",),
+    "edgefl.commands.init": ("init",),
+    "edgefl.runs.status": ("read_status",),
+    "edgefl.targets.web": ("Page", "fetch_page"),
     "edgefl_broker.errors": ("EdgeflError",),
-    "edgefl_broker.mosquitto": ("add_coordinator", "add_devices", "init_broker", "renew_certificate", "revoke_login"),
+    "edgefl_broker.admin.mosquitto": (
+        "add_coordinator",
+        "add_devices",
+        "init_broker",
+        "renew_certificate",
+        "revoke_login",
+    ),
 }
 
 if not TYPE_CHECKING:  # hidden so that a misspelt name stays a type error

@@ -12,9 +12,9 @@ from typing import Any
 import filelock
 
 import edgefl
-from edgefl.datasets import load_source
 from edgefl.job import load_job
-from edgefl.runfiles import Record, read_record
+from edgefl.runs.records import Record, read_record
+from edgefl.simulation.datasets import load_source
 
 Keys = Mapping[str, Any]
 """Job keys by their full names, such as "training.epochs". "samples" keeps only the first so many of the source."""

@@ -8,13 +8,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from edgefl_broker.errors import EdgeflError, ProtocolError
-from edgefl_broker.link import Connected, Link, Received
-from edgefl_broker.messages import Hello, Status, Welcome, decode
-from edgefl_broker.session import Session
-from edgefl_broker.tasks import Task
-from edgefl_broker.topics import device_and_kind, topic
-from edgefl_broker.wire import printable
-from edgefl_device.shelf import DiskShelf
+from edgefl_broker.mqtt.link import Connected, Link, Received
+from edgefl_broker.protocol.messages import Hello, Status, Welcome, decode
+from edgefl_broker.protocol.session import Session
+from edgefl_broker.protocol.tasks import Task
+from edgefl_broker.protocol.topics import device_and_kind, topic
+from edgefl_broker.protocol.wire import printable
+from edgefl_device.blob_store import DiskBlobStore
 from edgefl_device.worker import Worker
 
 log = logging.getLogger("edgefl")
@@ -27,11 +27,18 @@ class Agent:
     """With `patience` None the device stays for the next job and never gives up."""
 
     def __init__(
-        self, link: Link, shelf: DiskShelf, worker: Worker, hello: Hello, job: str, device: str, patience: float | None
+        self,
+        link: Link,
+        store: DiskBlobStore,
+        worker: Worker,
+        hello: Hello,
+        job: str,
+        device: str,
+        patience: float | None,
     ) -> None:
-        self._link, self._shelf, self._worker = link, shelf, worker
+        self._link, self._store, self._worker = link, store, worker
         self._job, self._device, self._patience = job, device, patience
-        self._session = Session(hello, shelf, time.monotonic())
+        self._session = Session(hello, store, time.monotonic())
         self._thread = ThreadPoolExecutor(1, "edgefl-worker")
         self._pending: deque[tuple[Future[Any], Callable[[Any], None]]] = deque()
         self._over = False
@@ -70,7 +77,7 @@ class Agent:
         self._mind_silence(time.monotonic())
 
     def _on_task(self, task: Task) -> None:
-        blobs = self._shelf.load(task)
+        blobs = self._store.load(task)
         self._in_background(
             lambda: self._worker.perform(task, blobs, lambda: self._session.task_id == task.id and not self._over),
             lambda reply: self._session.finish(task.id, reply),
@@ -80,7 +87,7 @@ class Agent:
         if welcome.status is Status.RUNNING:
             log.info('Joined the job "%s" as %s', self._job, self._device)
             if self._run not in (None, welcome.run):
-                self._shelf.reopen()
+                self._store.reopen()
             self._run = welcome.run
             self._in_background(
                 lambda: self._worker.prepare(welcome.run, welcome.text),

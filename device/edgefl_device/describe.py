@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from edgefl_broker.replies import HISTOGRAM_BINS, HISTOGRAM_REACH, Remark, Reply, Section
-from edgefl_broker.tasks import Option, Role, Task
-from edgefl_broker.wire import pack_names
+from edgefl_broker.protocol.replies import HISTOGRAM_BINS, HISTOGRAM_REACH, Remark, Reply, Section
+from edgefl_broker.protocol.tasks import Option, Role, Task
+from edgefl_broker.protocol.wire import pack_names
 from edgefl_device.data import Samples
 from edgefl_device.payloads import Floats, to_array, to_bytes
 

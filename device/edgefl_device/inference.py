@@ -7,15 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from edgefl_broker.wire import digest_of
+from edgefl_broker.protocol.wire import digest_of
 from edgefl_device.data import Samples
+from edgefl_device.engines import OnnxEngine
+from edgefl_device.engines.onnx.session import find_provider
 from edgefl_device.payloads import Floats
 from edgefl_device.program import Program, Values
-from edgefl_device.trainer import Trainer
-from edgefl_device.trainer.session import find_provider
 
 _VALUES_AT_ONCE = 50_000  # of input; keeps the activations no larger than training's
-_TRAINERS = 8
+_ENGINES = 8
 _FEATURE_CACHE_BYTES = 256 * 1024 * 1024
 
 Outputs = Iterator[tuple[NDArray[np.intp], Floats, Floats]]  # labels, scores and features, a batch at a time
@@ -30,28 +30,28 @@ class Features:
 
 
 class Runtime:
-    """The trainers and frozen features that outlive a task. One serves any number of simulated devices."""
+    """The engines and frozen features that outlive a task. One serves any number of simulated devices."""
 
     def __init__(self, *, threads: int = 1, provider: str | None = None, batch: int | None = None) -> None:
         self._threads, self._provider, self._batch = threads, find_provider(provider), batch
         self._programs: OrderedDict[bytes, Program] = OrderedDict()
-        self._trainers: OrderedDict[bytes, Trainer] = OrderedDict()
+        self._engines: OrderedDict[bytes, OnnxEngine] = OrderedDict()
         self._features: OrderedDict[Hashable, Floats] = OrderedDict()
         self._feature_limit: int | None = None
 
     def program(self, digest: bytes, data: bytes) -> Program:
         if digest not in self._programs:
             self._programs[digest] = Program.from_bytes(data)
-            if len(self._programs) > _TRAINERS:
+            if len(self._programs) > _ENGINES:
                 self._programs.popitem(last=False)
         return self._programs[digest]
 
-    def trainer(self, program: Program) -> Trainer:
-        if program.digest not in self._trainers:
-            self._trainers[program.digest] = Trainer(program, threads=self._threads, provider=self._provider)
-            if len(self._trainers) > _TRAINERS:
-                self._trainers.popitem(last=False)
-        return self._trainers[program.digest]
+    def engine(self, program: Program) -> OnnxEngine:
+        if program.digest not in self._engines:
+            self._engines[program.digest] = OnnxEngine(program, threads=self._threads, provider=self._provider)
+            if len(self._engines) > _ENGINES:
+                self._engines.popitem(last=False)
+        return self._engines[program.digest]
 
     def confine(self, batch: int | None, feature_bytes: int | None) -> None:
         """Evaluate at most `batch` samples at a time from now on, and keep at most that many bytes of features."""
@@ -60,7 +60,7 @@ class Runtime:
 
     def close_sessions(self) -> None:
         """A session holds on to the most memory that it ever used."""
-        self._trainers.clear()
+        self._engines.clear()
 
     def forget_features(self) -> None:
         self._features.clear()
@@ -105,7 +105,7 @@ class Runtime:
         step = min(self._batch or 1024, 1024, max(1, _VALUES_AT_ONCE // int(np.prod(program.shape))))
         for start in range(0, len(samples), step):
             batch = slice(start, start + step)
-            yield samples.labels[batch], *self.trainer(program).forward(values, samples.batch(batch))
+            yield samples.labels[batch], *self.engine(program).forward(values, samples.batch(batch))
 
 
 def _fingerprint(constants: Floats) -> bytes:

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.recipe import Optimizer
-from edgefl_broker.tasks import Kind, Option, Role, Selector, Task
+from edgefl_broker.protocol.recipe import Optimizer
+from edgefl_broker.protocol.tasks import Kind, Option, Role, Selector, Task
 from edgefl_device.data import Samples
+from edgefl_device.engines import OnnxEngine
+from edgefl_device.engines.batches import sample_inputs
 from edgefl_device.program import Program
 from edgefl_device.selection import held_bytes, window_steps
 from edgefl_device.sensors import peak_memory
-from edgefl_device.trainer import Trainer
-from edgefl_device.trainer.batches import sample_inputs
 
 # Measured on x86-64 Linux. `python -m benchmarks.device` checks that they still hold.
 NUMBA = 115_000_000
@@ -138,7 +138,7 @@ class Needs:
         if not self._trains:
             return 0
         recipe = self.task.recipe
-        piece = self.batch if self.whole_batches else Trainer(self.program).piece_size(self.batch, at_once)
+        piece = self.batch if self.whole_batches else OnnxEngine(self.program).piece_size(self.batch, at_once)
         gradients = 1 + (piece < self.batch)
         moments = 2 if recipe.optimizer is Optimizer.ADAM else bool(recipe.momentum)
         penalties = bool(recipe.weight_decay or recipe.proximal) + bool(
@@ -148,7 +148,7 @@ class Needs:
 
 
 @dataclass(frozen=True)
-class Plan:
+class MemoryPlan:
     """How to do a task."""
 
     at_once: int | None = None  # the most samples to put through a graph at a time
@@ -178,7 +178,7 @@ class Budget:
     idle: int
     data: int
 
-    def plan(self, needs: Needs) -> Plan:
+    def plan(self, needs: Needs) -> MemoryPlan:
         """Room goes first to the window, which changes the result, and then to what only changes the speed."""
         wanted, window = needs.window, min(needs.window, 2)
         # Pieces of a batch take one more gradient, which can outweigh the activations that they save.
@@ -192,7 +192,7 @@ class Budget:
         numba = self._spare(needs, needs.batch, window) >= _NUMBA_COMPILING + needs.features
         loaded = _NUMBA_COMPILING if numba and needs.task.selector is Selector.HERDING else 0
         features = needs.features if needs.features <= self._spare(needs, least, window) - loaded else 0
-        return Plan(self._at_once(needs, window, loaded + features), window, numba, features)
+        return MemoryPlan(self._at_once(needs, window, loaded + features), window, numba, features)
 
     def largest_batch(self, needs: Needs) -> int:
         """The most samples that fit at once, beside the least of everything else."""

@@ -71,7 +71,7 @@ class Program:
     """An architecture, ready to train. It holds no weights and nothing about the data."""
 
     shape: tuple[int, ...]
-    classes: int
+    outputs: int  # for each sample; "classes" in the header
     feature_width: int
     weights: tuple[Slot, ...]
     buffers: tuple[Slot, ...]
@@ -120,7 +120,7 @@ class Program:
     def data(self) -> bytes:
         """The program as it travels and is stored."""
         header = {
-            **{key: getattr(self, key) for key in _PLAIN_KEYS},
+            **{key: getattr(self, _FIELDS.get(key, key)) for key in _PLAIN_KEYS},
             **{key: [[slot.name, slot.shape] for slot in getattr(self, key)] for key in _SLOT_KEYS},
             "shape": self.shape,
             "head": self.head and [slot and self.weights.index(slot) for slot in self.head],
@@ -156,6 +156,7 @@ class Program:
         return program
 
 
+_FIELDS = {"classes": "outputs"}
 _SLOT_KEYS = ("weights", "buffers", "constants")
 _PLAIN_KEYS = {
     "loss": str,
@@ -186,7 +187,7 @@ def _read_header(header: dict[str, Any]) -> dict[str, Any]:
     if header["head"] is not None:
         weight, bias = header["head"]
         fields["head"] = fields["weights"][weight], None if bias is None else fields["weights"][bias]
-    return fields
+    return {_FIELDS.get(key, key): value for key, value in fields.items()}
 
 
 def _sizes(sizes: list[int]) -> tuple[int, ...]:

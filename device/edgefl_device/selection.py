@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 import edgefl_kernels
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.tasks import Selector
+from edgefl_broker.protocol.tasks import Selector
 from edgefl_device.payloads import Floats
 from edgefl_device.shuffle import shuffled
 
@@ -19,7 +19,7 @@ Order = Callable[[Floats, int], NDArray[np.intp]]  # picks that many of the step
 _COLUMNS_AT_ONCE = 1 << 17  # values, in a block of the steps
 
 
-class Selection(Protocol):
+class StepSelector(Protocol):
     def add(self, change: Floats) -> None: ...
     def update(self) -> Floats: ...
 
@@ -120,7 +120,7 @@ def _herding(changes: Floats, count: int) -> NDArray[np.intp]:
 
 def selection(
     selector: Selector, *, size: int, steps: int, keep: float, window: int, seed: int, numba: bool = True
-) -> Selection:
+) -> StepSelector:
     if selector is Selector.GRAB:
         return Grab(size, steps)
     if selector is Selector.HERDING:

@@ -8,7 +8,7 @@ import safetensors
 import safetensors.numpy
 
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.tasks import Task
+from edgefl_broker.protocol.tasks import Task
 from edgefl_device.files import write_atomically
 from edgefl_device.payloads import Floats
 

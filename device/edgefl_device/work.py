@@ -8,19 +8,19 @@ from functools import cached_property
 import numpy as np
 
 from edgefl_broker.errors import EdgeflError, ProtocolError
-from edgefl_broker.replies import Remark, Reply, Section
-from edgefl_broker.tasks import Kind, Option, Role, Selector, Task
-from edgefl_broker.wire import unpack_names
+from edgefl_broker.protocol.replies import Remark, Reply, Section
+from edgefl_broker.protocol.tasks import Kind, Option, Role, Selector, Task
+from edgefl_broker.protocol.wire import unpack_names
 from edgefl_device.data import Samples
 from edgefl_device.describe import describe
+from edgefl_device.engines import Data, Trained
 from edgefl_device.inference import Runtime, class_statistics, score
 from edgefl_device.local import LocalData, Parts, WithShared
-from edgefl_device.memory import Budget, Needs, Plan
+from edgefl_device.memory import Budget, MemoryPlan, Needs
 from edgefl_device.payloads import Floats, pack, to_array, to_bytes
 from edgefl_device.program import Program, Values
 from edgefl_device.selection import selection
 from edgefl_device.state import State
-from edgefl_device.trainer import Data, Trained
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Done:
     reply: Reply
     state: State | None = None  # after training
     model_file: bytes | None = None  # after KEEP_MODEL
-    fitted: tuple[Needs, Plan] | None = None  # after running a program
+    fitted: tuple[Needs, MemoryPlan] | None = None  # after running a program
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class Work:
                 seed=task.recipe.seed,
                 numba=plan.numba,
             )
-        trained = self.runtime.trainer(program).train(
+        trained = self.runtime.engine(program).train(
             self._values,
             data,
             task.recipe,
@@ -148,7 +148,7 @@ class Work:
         part = "train" if Option.ON_TRAINING_PART in self.task.options else "validation"
         samples = getattr(self._parts, part)
         outputs = self.runtime.outputs(self._program, self._values, samples, (self.data.key, part))
-        result = score(outputs, self._program.classes, self._prototypes)
+        result = score(outputs, self._program.outputs, self._prototypes)
         sections = {Section.CORRECT: to_bytes([result.correct.sum()], "<u4")}
         if Option.LABEL_COUNTS in self.task.options:
             sections = {
@@ -160,7 +160,7 @@ class Work:
     def _statistics(self, values: Values) -> dict[Section, bytes]:
         program, scatter = self._program, Option.FEATURE_SCATTER in self.task.options
         outputs = self.runtime.outputs(program, values, self._parts.train, (self.data.key, "train"))
-        found = class_statistics(outputs, program.classes, program.feature_width, scatter=scatter)
+        found = class_statistics(outputs, program.outputs, program.feature_width, scatter=scatter)
         sections = {Section.HELD_CLASSES: to_bytes(found.held, "<u4"), Section.CLASS_MEANS: to_bytes(found.means)}
         if Option.LABEL_COUNTS in self.task.options:
             sections[Section.LABEL_COUNTS] = to_bytes(found.counts, "<u4")
@@ -203,8 +203,8 @@ class Work:
         return Needs(self.task, self._program, len(self.data.samples), len(self._training_samples.labels))
 
     @cached_property
-    def _plan(self) -> Plan:
-        return self.budget.plan(self._needs) if self.budget else Plan(window=self._needs.window)
+    def _plan(self) -> MemoryPlan:
+        return self.budget.plan(self._needs) if self.budget else MemoryPlan(window=self._needs.window)
 
     @cached_property
     def _parts(self) -> Parts:
@@ -216,7 +216,7 @@ class Work:
         program = self.runtime.program(self.task.blobs[Role.PROGRAM].digest, data)
         if program.shape != self._parts.train.shape:
             raise EdgeflError(f"its samples have the shape {self._parts.train.shape}, the fleet's {program.shape}")
-        if program.classes != len(self._parts.train.classes):
+        if program.outputs != len(self._parts.train.classes):
             raise ProtocolError("the task's program and class list disagree")
         return program
 
@@ -240,7 +240,7 @@ class Work:
 
     @property
     def _prototypes(self) -> Floats | None:
-        shape = (self._program.classes, self._program.feature_width)
+        shape = (self._program.outputs, self._program.feature_width)
         return self._array(Role.PROTOTYPES, *shape) if Role.PROTOTYPES in self.blobs else None
 
     def _array(self, role: Role, *shape: int) -> Floats:

@@ -8,13 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.replies import Remark, Reply, Section
-from edgefl_broker.tasks import Kind, Option, Role, Task
+from edgefl_broker.protocol.replies import Remark, Reply, Section
+from edgefl_broker.protocol.tasks import Kind, Option, Role, Task
 from edgefl_device.data import ReaderSettings, Samples
 from edgefl_device.files import write_atomically
 from edgefl_device.inference import Runtime
 from edgefl_device.local import LocalData
-from edgefl_device.memory import Budget, Needs, Plan, data_bytes, megabytes, resident_memory, return_freed_memory
+from edgefl_device.memory import Budget, MemoryPlan, Needs, data_bytes, megabytes, resident_memory, return_freed_memory
 from edgefl_device.sensors import peak_memory, read_sensors
 from edgefl_device.state import State, StateFolder
 from edgefl_device.work import Done, Work, failure
@@ -39,7 +39,7 @@ class Worker:
     ) -> None:
         return_freed_memory()
         self.budget: Budget | None = None
-        self.fitted: tuple[Needs, Plan] | None = None  # the latest task's
+        self.fitted: tuple[Needs, MemoryPlan] | None = None  # the latest task's
         self._read, self._fresh, self._overrides = read, fresh, overrides
         self._folder, self._runtime, self._memory = folder, runtime, memory
         self._states = StateFolder(folder / "state")
@@ -97,7 +97,7 @@ class Worker:
             return replace(done, reply=replace(done.reply, remarks=done.reply.remarks | Remark.STATE_LOST))
         return done
 
-    def _say_how_it_fits(self, budget: Budget, needs: Needs, plan: Plan) -> None:
+    def _say_how_it_fits(self, budget: Budget, needs: Needs, plan: MemoryPlan) -> None:
         if (adaptation := " and ".join(plan.adaptations(needs))) not in ("", self._adaptation):
             log.info("To stay within %s, this device %s", megabytes(budget.limit), adaptation)
         self._adaptation = adaptation

@@ -10,7 +10,7 @@ import typer
 
 from edgefl.cli import broker, data, device, firmware, predict, profile, report, runs, studies, web
 from edgefl.cli.terminal import progress_shown
-from edgefl.extras import explained_imports
+from edgefl.support.extras import explained_imports
 from edgefl_broker.errors import EdgeflError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)

@@ -29,7 +29,7 @@ def init(
     bind: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Listen on this address only.")] = None,
 ) -> None:
     """Write a Mosquitto configuration, its certificates and the coordinator's credentials."""
-    from edgefl_broker.mosquitto import init_broker
+    from edgefl_broker.admin.mosquitto import init_broker
 
     folder = init_broker(directory, host, port=port, websocket_port=websocket_port, bind=bind)
     typer.echo(
@@ -50,7 +50,7 @@ def add(
     ] = None,
 ) -> None:
     """Give devices a login each, and print their credentials folders."""
-    from edgefl_broker.mosquitto import add_coordinator, add_devices
+    from edgefl_broker.admin.mosquitto import add_coordinator, add_devices
 
     if ids and coordinator is None:
         folders = add_devices(directory, ids)
@@ -68,7 +68,7 @@ def revoke(
     login: Annotated[str, typer.Argument(metavar="ID", help="A device id, or coordinator@JOB.", show_default=False)],
 ) -> None:
     """Take a device's login away."""
-    from edgefl_broker.mosquitto import revoke_login
+    from edgefl_broker.admin.mosquitto import revoke_login
 
     revoke_login(directory, login)
     typer.echo(f"{login} is revoked, but stays in until you {_RELOAD}")
@@ -77,7 +77,7 @@ def revoke(
 @app.command()
 def renew(directory: Folder) -> None:
     """Issue the broker's certificate anew. Devices keep their credentials."""
-    from edgefl_broker.mosquitto import renew_certificate
+    from edgefl_broker.admin.mosquitto import renew_certificate
 
     typer.echo(f"The new certificate lasts until {renew_certificate(directory):%Y-%m-%d}. Restart Mosquitto to use it.")
 

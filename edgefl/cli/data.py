@@ -17,7 +17,7 @@ def split(
     overrides: SetOption = None,
 ) -> None:
     """Write one data file for each device, ready for `edgefl join`, and test.npz."""
-    from edgefl.simulation.files import write_split
+    from edgefl.commands.split import write_split
 
     write_split(job, out, overrides or ())
 
@@ -29,6 +29,6 @@ def skew(
     overrides: SetOption = None,
 ) -> None:
     """Show how the devices' data differ, and what to try."""
-    from edgefl.skew import measure_skew, show_skew
+    from edgefl.studies.skew import measure_skew, show_skew
 
     show_skew(measure_skew(source, overrides or ()), everyone=everyone)

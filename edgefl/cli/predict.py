@@ -18,7 +18,7 @@ def predict(
     ] = None,
 ) -> None:
     """Print a class name for each sample. With labels in the data, the accuracy goes to standard error."""
-    from edgefl.prediction import classify
+    from edgefl.commands.predict import classify
 
     predictions = classify(run, data, overrides or ())
     typer.echo("\n".join(predictions.names))

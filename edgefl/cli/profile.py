@@ -29,7 +29,7 @@ def compile_(
     overrides: SetOption = None,
 ) -> None:
     """Write the file that a board without torch can profile."""
-    from edgefl.profiling import compile_job
+    from edgefl.studies.profiling import compile_job
 
     path = compile_job(job, out=out, model=model, overrides=overrides or ())
     typer.echo(f"Wrote {path}. Copy it to the board, and run there: edgefl profile {path.name}")
@@ -60,8 +60,8 @@ def profile(
         return
     if flash:
         raise EdgeflError("--flash goes with --target cortex-m4.")
-    from edgefl import profiling
-    from edgefl.profiling.display import print_profile
+    from edgefl.studies import profiling
+    from edgefl.studies.profiling.display import print_profile
 
     figures = profiling.profile(
         source,
@@ -83,12 +83,12 @@ def profile(
 def _profile_firmware(
     source: Path, model: str | None, ram: str | None, flash: str | None, overrides: list[str], as_json: bool
 ) -> None:
-    from edgefl.profiling import is_job
+    from edgefl.studies.profiling import is_job
 
     if not is_job(source):
         raise EdgeflError("--target cortex-m4 builds the firmware, so it needs the job file rather than a program.")
-    from edgefl.firmware import measure_firmware
     from edgefl.job import load_job
+    from edgefl.targets.firmware import measure_firmware
 
     figures = measure_firmware(load_job(source, overrides), model, ram=ram, flash=flash)
     typer.echo(json.dumps(asdict(figures), indent=2) if as_json else str(figures))

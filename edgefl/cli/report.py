@@ -12,7 +12,7 @@ app = typer.Typer()
 @app.command()
 def report(run: RunArgument) -> None:
     """Draw report.html from a run folder, finished or not."""
-    from edgefl.report import write_report
+    from edgefl.runs.report import write_report
 
     typer.echo(write_report(run))
 
@@ -24,6 +24,6 @@ def status(
     everyone: Annotated[bool, typer.Option("--all", help="Take one look at every device.")] = False,
 ) -> None:
     """Show a run's round, whom it awaits, and how each device is doing."""
-    from edgefl.status import show_status
+    from edgefl.runs.status import show_status
 
     show_status(run, once=once, everyone=everyone)

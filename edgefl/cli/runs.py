@@ -59,7 +59,7 @@ def serve(
     overrides: SetOption = None,
 ) -> None:
     """Coordinate a fleet. The same command again resumes."""
-    from edgefl.web import Page
+    from edgefl.targets.web import Page
 
     if page is None and (page_bind or page_broker or page_tls):
         raise edgefl.EdgeflError("--page-bind, --page-broker and --page-tls need --page PORT.")

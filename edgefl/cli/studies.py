@@ -23,7 +23,7 @@ def compare(
     overrides: SetOption = None,
 ) -> None:
     """Simulate several strategies on one split, beside each device alone and all data pooled. It resumes."""
-    from edgefl import comparison
+    from edgefl.studies import comparison
 
     found = comparison.compare(
         job, strategies, out=out, seeds=seeds, overrides=overrides or (), workers=workers, cluster=cluster

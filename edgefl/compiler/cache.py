@@ -8,8 +8,8 @@ from pathlib import Path
 
 import torch
 
-from edgefl.cache import cache_folder
 from edgefl.compiler.tape import Tape
+from edgefl.support.cache import cache_folder
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.program import FORMAT, Program
 

@@ -7,26 +7,26 @@ import numpy as np
 import torch
 from torch import nn
 
+from edgefl.compiler.probed import ProbedModule
 from edgefl.compiler.recorder import EagerMode
-from edgefl.compiler.subject import Subject
 from edgefl.compiler.tracing import Tensors, forward, new_buffers, slot_inputs, training_forward, training_inputs
 from edgefl_broker.errors import EdgeflError
+from edgefl_device.engines.onnx.session import CPU, open_session, runtime_errors
 from edgefl_device.program import Program
-from edgefl_device.trainer.session import CPU, open_session, runtime_errors
 
 _BATCH = 5  # not a size that was traced
 _TOLERANCE = 1e-3
 _ATTEMPTS = 3  # rounding can tip a ReLU or a maximum the other way, but not for several batches in a row
 
 
-def check(program: Program, subject: Subject, mask_axes: Sequence[int]) -> None:
+def check(program: Program, probed: ProbedModule, mask_axes: Sequence[int]) -> None:
     names = {f"gradient{index}": f'the gradient of "{slot.name}"' for index, slot in enumerate(program.weights)}
     names |= {f"new_buffer{index}": f'"{slot.name}"' for index, slot in enumerate(program.buffers)}
     for name, graph in program.graphs.items():
         if name.startswith("forward"):
-            wrong = _mismatch(graph, lambda: _forward_case(subject))
+            wrong = _mismatch(graph, lambda: _forward_case(probed))
         else:
-            wrong = _mismatch(graph, lambda: _gradient_case(subject, program.prototypes, mask_axes))
+            wrong = _mismatch(graph, lambda: _gradient_case(probed, program.prototypes, mask_axes))
         if wrong:
             raise EdgeflError(
                 f"The compiled model differs from torch in {names.get(wrong, f'its {wrong}')}. Does it leave torch for "
@@ -59,26 +59,26 @@ def _norm(array: Any) -> float:
     return float(np.linalg.norm(array))
 
 
-def _forward_case(subject: Subject) -> tuple[Tensors, Tensors]:
-    subject.reset(training=False)
-    inputs = {"x": subject.samples(_BATCH), **slot_inputs(subject)}
-    return inputs, forward(subject, inputs)
+def _forward_case(probed: ProbedModule) -> tuple[Tensors, Tensors]:
+    probed.reset(training=False)
+    inputs = {"x": probed.samples(_BATCH), **slot_inputs(probed)}
+    return inputs, forward(probed, inputs)
 
 
-def _gradient_case(subject: Subject, prototypes: bool, mask_axes: Sequence[int]) -> tuple[Tensors, Tensors]:
-    subject.reset(training=True)
-    inputs = training_inputs(subject, _BATCH, prototypes)
+def _gradient_case(probed: ProbedModule, prototypes: bool, mask_axes: Sequence[int]) -> tuple[Tensors, Tensors]:
+    probed.reset(training=True)
+    inputs = training_inputs(probed, _BATCH, prototypes)
     before = {name: tensor.clone() for name, tensor in inputs.items()}
     with _Draws() as draws:
-        scores, features = training_forward(subject, inputs)
+        scores, features = training_forward(probed, inputs)
     for index, (mask, axis) in enumerate(zip(draws.masks, mask_axes, strict=True)):
         before[f"mask{index}"] = mask.reshape(mask.shape[:axis].numel(), _BATCH, -1).transpose(0, 1).flatten(1)
     loss = nn.functional.cross_entropy(scores, inputs["targets"].argmax(1), reduction="sum")
     if prototypes:
         loss = loss + (inputs["pull"] * (features.reshape(_BATCH, -1) - inputs["prototypes"]) ** 2).sum()
-    weights = [inputs[f"weight{index}"] for index in range(len(subject.weights))]
+    weights = [inputs[f"weight{index}"] for index in range(len(probed.weights))]
     gradients = {f"gradient{index}": each for index, each in enumerate(torch.autograd.grad(loss / _BATCH, weights))}
-    return before, {"loss": loss, **gradients, **new_buffers(subject)}
+    return before, {"loss": loss, **gradients, **new_buffers(probed)}
 
 
 class _Draws(EagerMode):

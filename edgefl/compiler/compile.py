@@ -8,9 +8,9 @@ from torch import nn
 from edgefl.compiler import cache
 from edgefl.compiler.check import check
 from edgefl.compiler.lowering import Lowered, lower
+from edgefl.compiler.probed import ProbedModule, named_tensors, plain_torch
 from edgefl.compiler.recorder import functional
 from edgefl.compiler.rules import CPU_RULES, RULES
-from edgefl.compiler.subject import Subject, named_tensors, plain_torch
 from edgefl.compiler.tape import Tape, any_batch
 from edgefl.compiler.tracing import trace_forward, trace_gradient
 from edgefl_broker.errors import EdgeflError
@@ -29,10 +29,10 @@ def compile_model(
     worked out beforehand. The program depends on the architecture and these arguments, never on the weights.
     """
     with plain_torch():
-        subject = Subject(module, tuple(map(int, shape)), int(classes), cached_features)
-        header = _header(subject, prototypes)
-        forwards = {batch: trace_forward(subject, batch) for batch in _TRACED_BATCHES}
-        gradients = {batch: trace_gradient(subject, batch, prototypes) for batch in _TRACED_BATCHES}
+        probed = ProbedModule(module, tuple(map(int, shape)), int(classes), cached_features)
+        header = _header(probed, prototypes)
+        forwards = {batch: trace_forward(probed, batch) for batch in _TRACED_BATCHES}
+        gradients = {batch: trace_gradient(probed, batch, prototypes) for batch in _TRACED_BATCHES}
         path = cache.cache_path([*forwards.values(), *gradients.values()], header)
         if program := cache.load(path):
             return program
@@ -51,7 +51,7 @@ def compile_model(
                 f"The compiled model has {len(program.data):,} bytes, and the limit is {MAX_BYTES:,}. "
                 "Register large fixed tensors as buffers, or give a recurrent layer fewer time steps."
             )
-        check(program, subject, gradient.mask_axes)
+        check(program, probed, gradient.mask_axes)
     cache.store(path, program)
     return program
 
@@ -67,22 +67,21 @@ def _for_cpu(forward: Tape, gradient: Tape) -> dict[str, Lowered]:
     return graphs if all(lowered.sample_bytes <= _MOST_UNFOLDED_BYTES for lowered in graphs.values()) else {}
 
 
-def _header(subject: Subject, prototypes: bool) -> dict[str, Any]:
-    tensors = named_tensors(subject.module)
+def _header(probed: ProbedModule, prototypes: bool) -> dict[str, Any]:
+    tensors = named_tensors(probed.module)
     weights, buffers, constants = (
-        [(name, tensors[name].shape) for name in names]
-        for names in (subject.weights, subject.buffers, subject.constants)
+        [(name, tensors[name].shape) for name in names] for names in (probed.weights, probed.buffers, probed.constants)
     )
     slots = {id(tensors[slot.name]): slot for slot in lay_out(weights)}
     return {
-        "shape": subject.shape,
-        "classes": subject.classes,
-        "feature_width": subject.feature_width,
+        "shape": probed.shape,
+        "outputs": probed.outputs,
+        "feature_width": probed.feature_width,
         "weights": lay_out(weights),
         "buffers": lay_out(buffers),
-        "constants": lay_out([("<mean>", subject.shape[:1]), ("<deviation>", subject.shape[:1]), *constants]),
-        "head": subject.head and (slots[id(subject.head.weight)], slots.get(id(subject.head.bias))),
-        "batch_statistics": subject.batch_statistics,
-        "cached_features": subject.cached_features,
+        "constants": lay_out([("<mean>", probed.shape[:1]), ("<deviation>", probed.shape[:1]), *constants]),
+        "head": probed.head and (slots[id(probed.head.weight)], slots.get(id(probed.head.bias))),
+        "batch_statistics": probed.batch_statistics,
+        "cached_features": probed.cached_features,
         "prototypes": prototypes,
     }

@@ -4,69 +4,69 @@ import torch
 from torch import nn
 
 from edgefl.compiler.layers import Layer, running_layers
+from edgefl.compiler.probed import ProbedModule, named_tensors
 from edgefl.compiler.recorder import Recorder
-from edgefl.compiler.subject import Subject, named_tensors
 from edgefl.compiler.tape import Tape
 from edgefl_broker.errors import EdgeflError
 
 Tensors = dict[str, torch.Tensor]
 
 
-def slot_inputs(subject: Subject) -> Tensors:
-    """The subject's own tensors and a made-up mean and deviation, under their names in the graphs."""
-    tensors, channels = named_tensors(subject.module), subject.shape[0]
+def slot_inputs(probed: ProbedModule) -> Tensors:
+    """The module's own tensors and a made-up mean and deviation, under their names in the graphs."""
+    tensors, channels = named_tensors(probed.module), probed.shape[0]
     groups = {
-        "weight": [tensors[name] for name in subject.weights],
-        "buffer": [tensors[name] for name in subject.buffers],
-        "constant": [torch.rand(channels) - 0.5, torch.rand(channels) + 0.5, *(tensors[n] for n in subject.constants)],
+        "weight": [tensors[name] for name in probed.weights],
+        "buffer": [tensors[name] for name in probed.buffers],
+        "constant": [torch.rand(channels) - 0.5, torch.rand(channels) + 0.5, *(tensors[n] for n in probed.constants)],
     }
     return {f"{prefix}{index}": tensor for prefix, group in groups.items() for index, tensor in enumerate(group)}
 
 
-def training_inputs(subject: Subject, batch: int, prototypes: bool) -> Tensors:
+def training_inputs(probed: ProbedModule, batch: int, prototypes: bool) -> Tensors:
     inputs = {
-        "x": torch.randn(batch, subject.feature_width) if subject.cached_features else subject.samples(batch),
-        "targets": torch.eye(subject.classes)[torch.arange(batch) % subject.classes],
+        "x": torch.randn(batch, probed.feature_width) if probed.cached_features else probed.samples(batch),
+        "targets": torch.eye(probed.outputs)[torch.arange(batch) % probed.outputs],
     }
     if prototypes:
-        inputs |= {"prototypes": torch.randn(batch, subject.feature_width), "pull": torch.rand(batch, 1)}
-    return inputs | {"scale": torch.tensor([1 / batch])} | slot_inputs(subject)
+        inputs |= {"prototypes": torch.randn(batch, probed.feature_width), "pull": torch.rand(batch, 1)}
+    return inputs | {"scale": torch.tensor([1 / batch])} | slot_inputs(probed)
 
 
-def forward(subject: Subject, inputs: Tensors) -> Tensors:
-    shape = [-1] + [1] * (len(subject.shape) - 1)
-    scores, features = subject.run((inputs["x"] - inputs["constant0"].view(shape)) / inputs["constant1"].view(shape))
+def forward(probed: ProbedModule, inputs: Tensors) -> Tensors:
+    shape = [-1] + [1] * (len(probed.shape) - 1)
+    scores, features = probed.run((inputs["x"] - inputs["constant0"].view(shape)) / inputs["constant1"].view(shape))
     return {"scores": scores, "features": features}
 
 
-def training_forward(subject: Subject, inputs: Tensors) -> tuple[torch.Tensor, torch.Tensor]:
-    if subject.cached_features and subject.head:
-        return nn.functional.linear(inputs["x"], subject.head.weight, subject.head.bias), inputs["x"]
-    outputs = forward(subject, inputs)
+def training_forward(probed: ProbedModule, inputs: Tensors) -> tuple[torch.Tensor, torch.Tensor]:
+    if probed.cached_features and probed.head:
+        return nn.functional.linear(inputs["x"], probed.head.weight, probed.head.bias), inputs["x"]
+    outputs = forward(probed, inputs)
     return outputs["scores"], outputs["features"]
 
 
-def new_buffers(subject: Subject) -> Tensors:
-    tensors = named_tensors(subject.module)
-    return {f"new_buffer{index}": tensors[name] for index, name in enumerate(subject.buffers)}
+def new_buffers(probed: ProbedModule) -> Tensors:
+    tensors = named_tensors(probed.module)
+    return {f"new_buffer{index}": tensors[name] for index, name in enumerate(probed.buffers)}
 
 
-def trace_forward(subject: Subject, batch: int) -> Tape:
-    subject.reset(training=False)
-    inputs = {"x": subject.samples(batch), **slot_inputs(subject)}
-    with running_layers(subject.module) as layers, (recorder := Recorder(inputs, layers)):
-        outputs = forward(subject, inputs)
+def trace_forward(probed: ProbedModule, batch: int) -> Tape:
+    probed.reset(training=False)
+    inputs = {"x": probed.samples(batch), **slot_inputs(probed)}
+    with running_layers(probed.module) as layers, (recorder := Recorder(inputs, layers)):
+        outputs = forward(probed, inputs)
         outputs["features"] = outputs["features"].reshape(batch, -1)
     return recorder.finish(outputs)
 
 
-def trace_gradient(subject: Subject, batch: int, prototypes: bool) -> Tape:
+def trace_gradient(probed: ProbedModule, batch: int, prototypes: bool) -> Tape:
     """Autograd's derivative of the loss is twice as long as need be, so it gets a linear surrogate with that slope."""
-    subject.reset(training=True)
-    inputs = training_inputs(subject, batch, prototypes)
-    weights = [inputs[f"weight{index}"] for index in range(len(subject.weights))]
-    with running_layers(subject.module) as layers, (recorder := Recorder(inputs, layers)):
-        scores, features = training_forward(subject, inputs)
+    probed.reset(training=True)
+    inputs = training_inputs(probed, batch, prototypes)
+    weights = [inputs[f"weight{index}"] for index in range(len(probed.weights))]
+    with running_layers(probed.module) as layers, (recorder := Recorder(inputs, layers)):
+        scores, features = training_forward(probed, inputs)
         log_shares = scores.detach().log_softmax(1)
         loss = -(log_shares * inputs["targets"]).sum()
         surrogate = (scores * ((log_shares.exp() - inputs["targets"]) * inputs["scale"])).sum()
@@ -75,21 +75,21 @@ def trace_gradient(subject: Subject, batch: int, prototypes: bool) -> Tape:
             pulled = miss * inputs["pull"]
             loss = loss + (pulled * miss).sum()
             surrogate = surrogate + (features.reshape(batch, -1) * (pulled * (2 * inputs["scale"]))).sum()
-        gradients = _gradients(subject, surrogate, weights)
-        outputs = {"loss": loss.view(1), **gradients, **new_buffers(subject)}
+        gradients = _gradients(probed, surrogate, weights)
+        outputs = {"loss": loss.view(1), **gradients, **new_buffers(probed)}
     return recorder.finish(outputs)
 
 
-def _gradients(subject: Subject, surrogate: torch.Tensor, weights: list[torch.Tensor]) -> Tensors:
+def _gradients(probed: ProbedModule, surrogate: torch.Tensor, weights: list[torch.Tensor]) -> Tensors:
     try:
         gradients = torch.autograd.grad(surrogate, weights, allow_unused=True) if surrogate.requires_grad else ()
     except RuntimeError as error:
         raise Layer().refusal(f"has a step that torch cannot differentiate ({error})") from error
     found = {f"gradient{index}": gradient for index, gradient in enumerate(gradients) if gradient is not None}
-    for index, name in enumerate(subject.weights):
+    for index, name in enumerate(probed.weights):
         if f"gradient{index}" not in found:
             path = name.rpartition(".")[0]
-            layer = Layer(path, type(subject.module.get_submodule(path)).__name__)
+            layer = Layer(path, type(probed.module.get_submodule(path)).__name__)
             raise EdgeflError(
                 f'{layer} gets no gradient for "{name}": it is unused, '
                 "or comes before a detach() or a step without a derivative. Remove it, or freeze it with model.train."

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from torch import nn
 
-from edgefl.compiler.subject import named_tensors
+from edgefl.compiler.probed import named_tensors
 from edgefl_device.program import Program, Slot, Values
 
 

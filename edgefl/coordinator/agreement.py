@@ -12,7 +12,7 @@ from edgefl.fleet.descriptions import Description, Introduction
 from edgefl.fleet.schema import Schema
 from edgefl.job import Job
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.limits import MAX_CLASSES
+from edgefl_broker.protocol.limits import MAX_CLASSES
 from edgefl_device.data import agree_classes
 from edgefl_device.data.names import name_key
 from edgefl_device.describe import mean_and_deviation

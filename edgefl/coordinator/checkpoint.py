@@ -21,8 +21,8 @@ from edgefl.fleet.schema import Schema
 from edgefl.strategies import Strategy
 from edgefl.strategies.scaffold import Controlled
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.orders import Traffic
-from edgefl_broker.wire import DIGEST_SIZE, digest_of
+from edgefl_broker.protocol.orders import Traffic
+from edgefl_broker.protocol.wire import DIGEST_SIZE, digest_of
 from edgefl_device.program import Values
 
 FORMAT = 1

@@ -13,11 +13,11 @@ from edgefl.fleet.catalogue import Catalogue, UnfitError
 from edgefl.fleet.descriptions import Describe, Description, Introduce
 from edgefl.fleet.dispatch import Dispatcher
 from edgefl.fleet.fleet import Fleet, Member
-from edgefl.fleet.requests import Request, Result
+from edgefl.fleet.requests import Answer, Request
 from edgefl.fleet.schema import Schema
-from edgefl.plaintext import counted, listed
 from edgefl.strategies.registry import abilities_needed
-from edgefl_broker.abilities import Ability
+from edgefl.support.plaintext import counted, listed
+from edgefl_broker.protocol.abilities import Ability
 
 log = logging.getLogger("edgefl")
 
@@ -99,7 +99,7 @@ class Enrolment:
                 del present[device]
         return sorted(present)
 
-    def _ask(self, devices: Iterable[str], request: Request[Result]) -> list[Result]:
+    def _ask(self, devices: Iterable[str], request: Request[Answer]) -> list[Answer]:
         """The answers. A device that gives a bad one is turned away."""
         receipts = self._dispatcher.receipts
         earlier = len(receipts)

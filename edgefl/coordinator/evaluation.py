@@ -53,7 +53,7 @@ class Evaluator:
 
     def _on_devices(self, outcome: Outcome) -> Measure:
         fleet = self._fleet
-        by_class = fleet.job.fleet.share_histograms or self._plan.split is not None
+        by_class = fleet.job.fleet.share_histograms or self._plan.regions is not None
         tasks = [
             Evaluate(model, personal=outcome.own_weights, prototypes=outcome.prototypes, by_class=by_class)
             for model in outcome.models

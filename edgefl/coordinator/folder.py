@@ -13,7 +13,7 @@ import filelock
 
 from edgefl.coordinator.checkpoint import Checkpoint, read_checkpoint
 from edgefl.coordinator.plan import Plan
-from edgefl.runfiles import Record, read_record
+from edgefl.runs.records import Record, read_record
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.files import write_atomically
 

@@ -7,8 +7,8 @@ import safetensors.numpy
 
 from edgefl.fleet.requests import KeepModel
 from edgefl.strategies import Fleet, Model, Outcome
-from edgefl_broker.abilities import Ability
 from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.abilities import Ability
 from edgefl_device.files import write_atomically
 
 

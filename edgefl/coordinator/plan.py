@@ -1,13 +1,25 @@
 """All that a run is given, whether its devices are real or simulated."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from edgefl.fleet.catalogue import Factory
 from edgefl.job import Job
-from edgefl.splits import Split
 from edgefl.strategies import Strategy
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import ReaderSettings, Samples
+
+
+class Regions(Protocol):
+    """Where devices are, for the report's map."""
+
+    @property
+    def regions(self) -> Mapping[str, int]: ...
+    @property
+    def positions(self) -> Mapping[str, Sequence[float]]: ...
+    @property
+    def region_centres(self) -> Sequence[Sequence[float]]: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,7 +29,7 @@ class Plan:
     test: Samples | None
     shared: Samples | None = None
     factory: Factory | None = None  # in place of the job's model source
-    split: Split | None = None  # simulation only
+    regions: Regions | None = None  # of a simulation's split
 
     def __post_init__(self) -> None:
         if self.strategy.personal and not self.validation:

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from edgefl.coordinator.board import finite, readings
 from edgefl.coordinator.evaluation import Measure
 from edgefl.coordinator.plan import Plan
+from edgefl.coordinator.status import finite, readings
 from edgefl.fleet.dispatch import Receipt
 from edgefl.fleet.schema import Schema
-from edgefl.runfiles import Record
+from edgefl.runs.records import Record
 from edgefl.strategies import Outcome
-from edgefl_broker.orders import Traffic
+from edgefl_broker.protocol.orders import Traffic
 
 _TOTALS = ("bytes_up", "bytes_down", "bytes_resent", "bytes_heartbeat", "seconds")
 
@@ -64,7 +64,7 @@ def summary_after(earlier: Record, line: Record, plan: Plan, measure: Measure, d
 
 
 def fleet_record(earlier: Record, schema: Schema, census: dict[str, Record], plan: Plan) -> Record:
-    regions, positions = (plan.split.regions, plan.split.positions) if plan.split else ({}, {})
+    regions, positions = (plan.regions.regions, plan.regions.positions) if plan.regions else ({}, {})
     mean, deviation = (schema.mean, schema.deviation) if schema.measured is None else schema.measured
     placed = {key: said | {"region": regions.get(key), "position": positions.get(key)} for key, said in census.items()}
     return {
@@ -72,6 +72,6 @@ def fleet_record(earlier: Record, schema: Schema, census: dict[str, Record], pla
         "channels": schema.columns or [f"channel {number}" for number in range(schema.shape[0])],
         "mean": mean.tolist(),
         "deviation": deviation.tolist(),
-        "region_centres": plan.split.region_centres if plan.split else [],
+        "region_centres": plan.regions.region_centres if plan.regions else [],
         "devices": earlier.get("devices", {}) | placed,
     }

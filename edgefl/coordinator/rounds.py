@@ -6,23 +6,23 @@ from dataclasses import replace
 from typing import Any
 
 from edgefl.coordinator import records
-from edgefl.coordinator.board import Board
 from edgefl.coordinator.checkpoint import Checkpoint
 from edgefl.coordinator.enrolment import Enrolment
 from edgefl.coordinator.evaluation import Evaluator, Measure
 from edgefl.coordinator.folder import RunFolder
 from edgefl.coordinator.models import hand_over, write_models
 from edgefl.coordinator.plan import Plan
+from edgefl.coordinator.status import StatusWriter
 from edgefl.fleet.carrier import Carrier
 from edgefl.fleet.dispatch import Dispatcher, Ledger
 from edgefl.fleet.fleet import Fleet, TooFewRepliesError
-from edgefl.plaintext import counted, duration, listed
-from edgefl.runfiles import Record, read_record
+from edgefl.runs.records import Record, read_record
 from edgefl.strategies import Outcome
 from edgefl.strategies.closed_form import solvable_head, with_closed_form_head
 from edgefl.strategies.sharing import Sharing
+from edgefl.support.plaintext import counted, duration, listed
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.orders import Traffic
+from edgefl_broker.protocol.orders import Traffic
 
 log = logging.getLogger("edgefl")
 
@@ -31,13 +31,13 @@ _GATHERING_HEARTBEATS = 3  # how long the rest of a known fleet gets to come bac
 
 
 class Coordinator:
-    def __init__(self, plan: Plan, folder: RunFolder, carrier: Carrier, board: Board) -> None:
-        self._plan, self._folder, self._carrier, self._board = plan, folder, carrier, board
+    def __init__(self, plan: Plan, folder: RunFolder, carrier: Carrier, status: StatusWriter) -> None:
+        self._plan, self._folder, self._carrier, self._status = plan, folder, carrier, status
         saved = folder.checkpoint
         self._dispatcher = Dispatcher(plan.job, carrier, saved.ledger.copy() if saved else Ledger())
-        self._enrolment = Enrolment(plan, carrier, self._dispatcher, board.waiting)
+        self._enrolment = Enrolment(plan, carrier, self._dispatcher, status.waiting)
         self._census: Record = read_record(folder.path / "fleet.json") if saved else {}
-        board.rounds = plan.job.rounds
+        status.rounds = plan.job.rounds
 
     def run(self) -> Record:
         """Do the rounds that are left, and return the summary."""
@@ -45,7 +45,7 @@ class Coordinator:
         if saved:
             fleet = self._enrolment.fleet(saved.schema, dict(saved.members))
             self._carrier.memory = saved.carrier
-            self._dispatcher.round = self._board.round = self._board.rounds = saved.round
+            self._dispatcher.round = self._status.round = self._status.rounds = saved.round
         else:
             fleet = self._enrolment.found()
         evaluator = Evaluator(self._plan, fleet)
@@ -58,8 +58,8 @@ class Coordinator:
             log.info("This run has done its %s. Raise rounds to go on.", counted(saved.round, "round"))
             self._hand_over_again(saved.state, fleet)
         while (left := self._plan.strategy.rounds_left(saved.state, fleet)) > 0:
-            self._dispatcher.round = self._board.round = saved.round + 1
-            self._board.rounds = saved.round + left
+            self._dispatcher.round = self._status.round = saved.round + 1
+            self._status.rounds = saved.round + left
             saved = self._round(saved, fleet, evaluator, last=left == 1)
         self._folder.write("summary.json", saved.summary)  # the last round's may have been cut off
         return saved.summary
@@ -80,7 +80,7 @@ class Coordinator:
             self._await_quorum(fleet)
             try:
                 state = self._plan.strategy.step(saved.state, fleet)
-                self._board.note(self._dispatcher.receipts)
+                self._status.note(self._dispatcher.receipts)
                 self._require_updates(fleet.job.fleet.min_updates)
                 outcome, measure = self._conclude(state, fleet, evaluator, last=last)
                 break
@@ -99,7 +99,7 @@ class Coordinator:
         summary = records.summary_after(saved.summary, line, self._plan, measure, dict(outcome.details))
         saved = self._save(fleet, state, summary, Traffic())
         self._folder.write("summary.json", summary, durable=False)
-        log.info("%s", _in_words(line, self._board.rounds), extra={"progress": (fleet.round, self._board.rounds)})
+        log.info("%s", _in_words(line, self._status.rounds), extra={"progress": (fleet.round, self._status.rounds)})
         return saved
 
     def _conclude(self, state: Any, fleet: Fleet, evaluator: Evaluator, *, last: bool) -> tuple[Outcome, Measure]:
@@ -152,7 +152,7 @@ class Coordinator:
     def _judge_failure(self, problem: str, rejections: int) -> bool:
         """Whether this attempt failed through rejections. Silence is waited out; rejections again and again are not."""
         receipts, round_ = self._dispatcher.receipts, self._dispatcher.round
-        self._board.note(receipts)
+        self._status.note(receipts)
         rejected = next((one for one in receipts if one.rejected), None)
         if not self._carrier.live or (rejected and rejections + 1 >= _ATTEMPTS):
             cause = f" {rejected.device}: {rejected.rejected}." if rejected else ""

@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from edgefl_broker.messages import Hello
-from edgefl_broker.orders import Order, Traffic
+from edgefl_broker.protocol.messages import Hello
+from edgefl_broker.protocol.orders import Order, Traffic
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from edgefl.fleet.schema import Schema
 from edgefl.job import Job
 from edgefl.job.loading import nearest
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.limits import MAX_BLOB
-from edgefl_broker.messages import ANY_PROGRAM, Hello
+from edgefl_broker.protocol.limits import MAX_BLOB
+from edgefl_broker.protocol.messages import ANY_PROGRAM, Hello
 from edgefl_device.program import Program
 from edgefl_device.shuffle import mix
 
@@ -38,7 +38,7 @@ class Catalogue:
 
     def module(self, architecture: str | None = None, variant: int = 0) -> "nn.Module":
         """A freshly initialised torch module. Each variant starts from other random weights."""
-        from edgefl.models import build_model
+        from edgefl.compiler.models import build_model
 
         table = self._job.architectures[self._known(architecture)]
         return build_model(

@@ -12,11 +12,11 @@ from edgefl.fleet.packing import Packer
 from edgefl.fleet.requests import Blobs, Request, flags, optional
 from edgefl.fleet.schema import Schema
 from edgefl_broker.errors import ProtocolError
-from edgefl_broker.limits import MAX_CLASSES, MAX_SAMPLE_VALUES
-from edgefl_broker.recipe import Recipe
-from edgefl_broker.replies import HISTOGRAM_BINS, Remark, Reply, Section
-from edgefl_broker.tasks import Kind, Task
-from edgefl_broker.wire import unpack_names
+from edgefl_broker.protocol.limits import MAX_CLASSES, MAX_SAMPLE_VALUES
+from edgefl_broker.protocol.recipe import Recipe
+from edgefl_broker.protocol.replies import HISTOGRAM_BINS, Remark, Reply, Section
+from edgefl_broker.protocol.tasks import Kind, Task
+from edgefl_broker.protocol.wire import unpack_names
 from edgefl_device.payloads import Floats
 
 _MAX_AXES = 4

@@ -10,17 +10,17 @@ from typing import Any
 
 from edgefl.fleet.carrier import Carrier
 from edgefl.fleet.packing import Packer, Published
-from edgefl.fleet.requests import Request, Result
+from edgefl.fleet.requests import Answer, Request
 from edgefl.fleet.schema import Schema
 from edgefl.job import Job
 from edgefl.job.job import BITS
-from edgefl.plaintext import listed
+from edgefl.support.plaintext import listed
 from edgefl_broker.errors import ProtocolError
-from edgefl_broker.limits import MAX_BLOB
-from edgefl_broker.orders import Order
-from edgefl_broker.replies import Remark, Reply, Section
-from edgefl_broker.tasks import Kind, Role
-from edgefl_broker.wire import printable
+from edgefl_broker.protocol.limits import MAX_BLOB
+from edgefl_broker.protocol.orders import Order
+from edgefl_broker.protocol.replies import Remark, Reply, Section
+from edgefl_broker.protocol.tasks import Kind, Role
+from edgefl_broker.protocol.wire import printable
 from edgefl_device.shuffle import mix
 
 log = logging.getLogger("edgefl")
@@ -70,7 +70,7 @@ class Dispatcher:
         """Send each model whole next time: a final figure must be of the model itself, not of a quantized copy."""
         self.ledger.published.clear()
 
-    def run(self, requests: Mapping[str, Request[Result]]) -> Iterator[Result]:
+    def run(self, requests: Mapping[str, Request[Answer]]) -> Iterator[Answer]:
         """The results as they arrive. A bad reply is rejected alone, and a late one is left out."""
         given: dict[str, tuple[int, bool]] = {}
         orders = self._orders(requests, given)

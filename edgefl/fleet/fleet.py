@@ -12,7 +12,7 @@ from edgefl.fleet.catalogue import Catalogue
 from edgefl.fleet.descriptions import Describe
 from edgefl.fleet.dispatch import Dispatcher
 from edgefl.fleet.model import Model
-from edgefl.fleet.requests import Request, Result
+from edgefl.fleet.requests import Answer, Request
 from edgefl.fleet.schema import Schema
 from edgefl.job import Job
 from edgefl_device.data import Samples
@@ -75,7 +75,7 @@ class Fleet:
         """The job's model at its starting weights. Each variant starts from other random ones."""
         return self.catalogue.model(variant=variant)
 
-    def run(self, tasks: Mapping[str, Request[Result]]) -> Iterator[Result]:
+    def run(self, tasks: Mapping[str, Request[Answer]]) -> Iterator[Answer]:
         """Give each device its task, and yield the checked results as they arrive, until the deadline.
 
         Use the iterator up before the next call. If no device answers, or too few for fleet.min_updates, the whole
@@ -88,7 +88,7 @@ class Fleet:
         if count < max(1, min(self.job.fleet.min_updates, len(tasks))):
             raise TooFewRepliesError(f"{count} of {len(tasks)} devices sent a usable reply")
 
-    def ask(self, tasks: Mapping[str, Request[Result]]) -> Iterator[Result]:
+    def ask(self, tasks: Mapping[str, Request[Answer]]) -> Iterator[Answer]:
         """`run`, for answers that the round can do without."""
         return self._dispatcher.run(tasks)
 

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from edgefl.fleet.carrier import Carrier, Glance
-from edgefl_broker.hub import Hub
-from edgefl_broker.link import Connected, Event, Link, Received
-from edgefl_broker.messages import Hello, Status
-from edgefl_broker.orders import Order, Traffic
-from edgefl_broker.topics import device_and_kind, topic
+from edgefl_broker.mqtt.link import Connected, Event, Link, Received
+from edgefl_broker.protocol.hub import Hub
+from edgefl_broker.protocol.messages import Hello, Status
+from edgefl_broker.protocol.orders import Order, Traffic
+from edgefl_broker.protocol.topics import device_and_kind, topic
 
 log = logging.getLogger("edgefl")
 

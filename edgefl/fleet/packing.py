@@ -7,9 +7,9 @@ from typing import Any, Self
 from edgefl.fleet.model import Model
 from edgefl.fleet.schema import Schema
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.limits import MAX_BLOB
-from edgefl_broker.tasks import BlobName, Role
-from edgefl_broker.wire import digest_of, pack_names
+from edgefl_broker.protocol.limits import MAX_BLOB
+from edgefl_broker.protocol.tasks import BlobName, Role
+from edgefl_broker.protocol.wire import digest_of, pack_names
 from edgefl_device.payloads import apply_difference, model_difference, to_array, to_bytes
 
 

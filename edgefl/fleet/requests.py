@@ -14,26 +14,26 @@ from edgefl.fleet.model import Model
 from edgefl.fleet.packing import Blob, Packer, lineage
 from edgefl.fleet.results import Evaluation, Statistics, Update
 from edgefl_broker.errors import ProtocolError
-from edgefl_broker.recipe import Recipe
-from edgefl_broker.replies import Reply, Section
-from edgefl_broker.tasks import Kind, Option, Role, Selector, Task
+from edgefl_broker.protocol.recipe import Recipe
+from edgefl_broker.protocol.replies import Reply, Section
+from edgefl_broker.protocol.tasks import Kind, Option, Role, Selector, Task
 from edgefl_device.data import Samples
 from edgefl_device.local import pack_shared
 from edgefl_device.payloads import Floats
 from edgefl_device.program import Program
 
-Result = TypeVar("Result")
+Answer = TypeVar("Answer")
 Blobs = dict[Role, Blob]
 
 
-class Request(ABC, Generic[Result]):
+class Request(ABC, Generic[Answer]):
     NEEDS_SAMPLES: ClassVar[bool] = True
 
     @abstractmethod
     def pack(self, packer: Packer, recipe: Recipe) -> tuple[Task, Blobs]: ...
 
     @abstractmethod
-    def read(self, device: str, reply: Reply) -> Result:
+    def read(self, device: str, reply: Reply) -> Answer:
         """Raises ProtocolError with the reason to reject the reply."""
 
     @property
@@ -51,7 +51,7 @@ def optional(packer: Packer, **arrays: NDArray[np.generic] | None) -> Blobs:
 
 
 def _statistics_bytes(program: Program) -> int:
-    return 4 * program.classes * (program.feature_width + 2)
+    return 4 * program.outputs * (program.feature_width + 2)
 
 
 @dataclass(frozen=True)
@@ -153,7 +153,7 @@ class Evaluate(Request[Evaluation]):
         return Task(kind=Kind.EVALUATE, options=options), blobs
 
     def read(self, device: str, reply: Reply) -> Evaluation:
-        classes = self.model.program.classes
+        classes = self.model.program.outputs
         seen = results.label_counts(reply, classes) if self.by_class else np.array([reply.samples])
         correct = results.array(reply, Section.CORRECT, seen.shape, "<u4")
         if (correct > seen).any():
@@ -163,7 +163,7 @@ class Evaluate(Request[Evaluation]):
 
     @property
     def reply_bytes(self) -> int:
-        return 8 * self.model.program.classes
+        return 8 * self.model.program.outputs
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from edgefl_broker.errors import ProtocolError
-from edgefl_broker.replies import Reply, Section
+from edgefl_broker.protocol.replies import Reply, Section
 from edgefl_device.payloads import Floats, Packed, expanded, to_array, unpack
 from edgefl_device.program import Program
 from edgefl_kernels import Quantized
@@ -103,13 +103,13 @@ def buffers(reply: Reply, program: Program) -> Floats:
 def statistics(device: str, reply: Reply, program: Program, *, counts: bool, scatter: bool) -> Statistics:
     width = program.feature_width
     held = array(reply, Section.HELD_CLASSES, (len(section(reply, Section.HELD_CLASSES)) // 4,), "<u4")
-    if not len(held) or (np.diff(held) <= 0).any() or held[-1] >= program.classes:
+    if not len(held) or (np.diff(held) <= 0).any() or held[-1] >= program.outputs:
         raise ProtocolError("its list of held classes is empty, out of order or out of range")
     return Statistics(
         device,
         held,
         array(reply, Section.CLASS_MEANS, (len(held), width)),
-        label_counts(reply, program.classes)[held] if counts else None,
+        label_counts(reply, program.outputs)[held] if counts else None,
         array(reply, Section.FEATURE_SCATTER, (width * (width + 1) // 2,)) if scatter else None,
     )
 

@@ -8,8 +8,8 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, Validat
 from edgefl.job.data import DataTable
 from edgefl.job.split import SplitTable
 from edgefl.job.table import JobPath, Table, resolve
-from edgefl_broker.recipe import Optimizer, Recipe
-from edgefl_broker.topics import checked_name
+from edgefl_broker.protocol.recipe import Optimizer, Recipe
+from edgefl_broker.protocol.topics import checked_name
 from edgefl_device.sizes import parse_size
 
 Codec = Literal["float32", "int8", "int4"]

@@ -10,12 +10,12 @@ from edgefl.fleet.carrier import Carrier, Glance, new_session
 from edgefl.simulation.pools import Pool
 from edgefl.simulation.site import Answer, Batch
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.holdings import Holdings
-from edgefl_broker.messages import Ack, Hello, Offer
-from edgefl_broker.orders import Order, Traffic
-from edgefl_broker.tasks import Kind, Option, Role
-from edgefl_broker.transfer import framing
-from edgefl_broker.wire import DIGEST_SIZE
+from edgefl_broker.protocol.blob_index import BlobIndex
+from edgefl_broker.protocol.messages import Ack, Hello, Offer
+from edgefl_broker.protocol.orders import Order, Traffic
+from edgefl_broker.protocol.tasks import Kind, Option, Role
+from edgefl_broker.protocol.transfer import framing
+from edgefl_broker.protocol.wire import DIGEST_SIZE
 from edgefl_device.files import write_atomically
 from edgefl_device.state import State, StateFolder
 
@@ -32,16 +32,16 @@ class SimulatedCarrier(Carrier):
         self.session = new_session()
         self._pool, self._folder = pool, folder
         self._present = dict.fromkeys(devices, Hello())
-        self._holdings = {device: Holdings() for device in self._present}
+        self._indexes = {device: BlobIndex() for device in self._present}
         self._traffic = Traffic()
 
     @property
     def memory(self) -> dict[str, Any]:
-        return {device: holdings.to_text() for device, holdings in self._holdings.items()}
+        return {device: index.to_text() for device, index in self._indexes.items()}
 
     @memory.setter
     def memory(self, saved: dict[str, Any]) -> None:
-        self._holdings = {device: Holdings.from_text(text) for device, text in saved.items()}
+        self._indexes = {device: BlobIndex.from_text(text) for device, text in saved.items()}
 
     def present(self) -> dict[str, Hello]:
         return dict(self._present)
@@ -63,10 +63,10 @@ class SimulatedCarrier(Carrier):
 
     @contextmanager
     def uncounted(self) -> Iterator[None]:
-        counted = self._traffic, self._holdings
-        self._traffic, self._holdings = Traffic(), {device: Holdings() for device in self._present}
+        counted = self._traffic, self._indexes
+        self._traffic, self._indexes = Traffic(), {device: BlobIndex() for device in self._present}
         yield
-        self._traffic, self._holdings = counted
+        self._traffic, self._indexes = counted
 
     def glance(self) -> Glance:
         return Glance()
@@ -107,16 +107,16 @@ class SimulatedCarrier(Carrier):
             yield order.device, answer.reply
 
     def _count_down(self, order: Order, task_size: int) -> None:
-        holdings, task = self._holdings[order.device], order.task
-        holdings.begin(task)
+        index, task = self._indexes[order.device], order.task
+        index.begin(task)
         self._traffic.down += task_size
-        for role, name in holdings.missing(task):
+        for role, name in index.missing(task):
             pulls, heads = framing(name.length)
             self._traffic.up += pulls
             self._traffic.down += heads + name.length
-            holdings.add(role, name.digest)
+            index.add(role, name.digest)
             if role is Role.MODEL_DIFFERENCE:
-                holdings.add(Role.MODEL, task.blobs[Role.MODEL].digest)
+                index.add(Role.MODEL, task.blobs[Role.MODEL].digest)
 
     def _states(self, order: Order) -> StateFolder:
         return StateFolder(self._folder / "devices" / order.device, durable=False)

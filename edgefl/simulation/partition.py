@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from edgefl.datasets import load_source
 from edgefl.job import Job
-from edgefl.splits.split import Split, split_samples
+from edgefl.simulation.datasets import load_source
+from edgefl.simulation.splits.split import Split, split_samples
 from edgefl.strategies import Strategy
 from edgefl.strategies.sharing import Sharing
 from edgefl_device.data import Samples, read_samples

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from edgefl_broker.messages import decode
-from edgefl_broker.tasks import Option, Task
+from edgefl_broker.protocol.messages import decode
+from edgefl_broker.protocol.tasks import Option, Task
 from edgefl_device.data import ReaderSettings, Samples
 from edgefl_device.inference import Runtime
 from edgefl_device.local import LocalData

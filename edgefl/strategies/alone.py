@@ -5,7 +5,7 @@ from typing import Any
 
 from edgefl.fleet.requests import TrainPersonal
 from edgefl.strategies import Fleet, Model, Outcome, Strategy
-from edgefl_broker.abilities import Ability
+from edgefl_broker.protocol.abilities import Ability
 from edgefl_device.payloads import Floats
 
 

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 from edgefl.fleet.fleet import Fleet
 from edgefl.fleet.model import Model
 from edgefl.strategies.aggregation import Aggregator, weighted_mean
-from edgefl_broker.abilities import NOTHING, Ability
 from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.abilities import NOTHING, Ability
 from edgefl_device.payloads import Floats
 
 

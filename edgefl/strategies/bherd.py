@@ -11,8 +11,8 @@ from edgefl.strategies import Fleet, Strategy
 from edgefl.strategies.fedavg import FedAvg
 from edgefl.strategies.fednova import FedNova
 from edgefl.strategies.scaffold import Scaffold
-from edgefl_broker.abilities import Ability
-from edgefl_broker.tasks import Selector
+from edgefl_broker.protocol.abilities import Ability
+from edgefl_broker.protocol.tasks import Selector
 
 
 @dataclass(frozen=True)

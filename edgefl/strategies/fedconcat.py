@@ -11,8 +11,8 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from edgefl.fleet.fleet import TooFewRepliesError
 from edgefl.strategies import Change, Fleet, Model, Outcome, Strategy, Train, Update, clustering
 from edgefl.strategies.closed_form import check_width, head_slots
-from edgefl_broker.abilities import Ability
-from edgefl_device.trainer import Trainer
+from edgefl_broker.protocol.abilities import Ability
+from edgefl_device.engines import OnnxEngine
 
 _PROBES, _PROBES_AT_ONCE = 10_000, 500
 
@@ -137,7 +137,7 @@ def _label_shares(fleet: Fleet, devices: list[str]) -> dict[str, NDArray[np.floa
 
 def _inferred_shares(start: Model, updates: list[Update], fleet: Fleet) -> dict[str, NDArray[np.float64]]:
     """Each device's model's mean softmax over uniform noise, which leans toward the classes it was trained on."""
-    schema, trainer = fleet.schema, Trainer(start.program)
+    schema, engine = fleet.schema, OnnxEngine(start.program)
     mean, reach = (
         part.reshape(-1, *[1] * (len(schema.shape) - 1)) for part in (schema.mean, 3**0.5 * schema.deviation)
     )
@@ -147,7 +147,7 @@ def _inferred_shares(start: Model, updates: list[Update], fleet: Fleet) -> dict[
     for _ in range(_PROBES // _PROBES_AT_ONCE):
         noise = random.uniform(low, high, (_PROBES_AT_ONCE, *schema.shape)).astype(np.float32)
         for update in updates:
-            scores, _ = trainer.forward(start.moved_by(Change(update.weights, update.buffers)).values, noise)
+            scores, _ = engine.forward(start.moved_by(Change(update.weights, update.buffers)).values, noise)
             odds = np.exp(scores - scores.max(axis=1, keepdims=True), dtype=np.float64)
             shares[update.device] += (odds / odds.sum(axis=1, keepdims=True)).sum(axis=0) / _PROBES
     return shares

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pydantic import NonNegativeFloat
 
 from edgefl.strategies import Fleet, Model, Strategy, Train
-from edgefl_broker.abilities import Ability
+from edgefl_broker.protocol.abilities import Ability
 
 
 @dataclass(frozen=True)

@@ -24,10 +24,10 @@ from edgefl.strategies.ifca import Ifca
 from edgefl.strategies.protonorm import ProtoNorm
 from edgefl.strategies.scaffold import Scaffold
 from edgefl.strategies.sharing import Sharing
-from edgefl.usercode import load_object
-from edgefl_broker.abilities import Ability
+from edgefl.support.usercode import load_object
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.tasks import Kind, Task
+from edgefl_broker.protocol.abilities import Ability
+from edgefl_broker.protocol.tasks import Kind, Task
 
 log = logging.getLogger("edgefl")
 

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from edgefl.fleet.requests import Selection
 from edgefl.strategies import Fleet, Model, Strategy, Train, Update
-from edgefl_broker.abilities import Ability
 from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.abilities import Ability
 
 
 @dataclass(frozen=True)

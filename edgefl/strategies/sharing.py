@@ -10,10 +10,10 @@ from pydantic import Field, NonNegativeInt
 
 from edgefl.job.table import JobPath
 from edgefl.strategies import Fleet, Model, Strategy, Train
-from edgefl_broker.abilities import Ability
 from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.abilities import Ability
 from edgefl_device.data import Samples
-from edgefl_device.trainer import Trainer
+from edgefl_device.engines import OnnxEngine
 
 log = logging.getLogger("edgefl")
 
@@ -37,7 +37,7 @@ class Sharing(Strategy):
             return model
         log.info("Warming up on %d shared samples", len(shared))
         recipe = replace(fleet.job.recipe(), epochs=self.warm_up_epochs, seed=fleet.job.seed)
-        return replace(model, values=Trainer(model.program).train(model.values, shared, recipe).values)
+        return replace(model, values=OnnxEngine(model.program).train(model.values, shared, recipe).values)
 
     def step(self, state: Model, fleet: Fleet) -> Model:
         tasks = {device: Train(state, shared=partial(self.share, fleet, device)) for device in fleet.sample()}

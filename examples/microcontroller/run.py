@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from edgefl_broker.embedded import embedded_broker
+from edgefl_broker.admin.embedded import embedded_broker
 
 JOB = Path(__file__).absolute().with_name("job.toml")
 EDGEFL = [sys.executable, "-m", "edgefl"]

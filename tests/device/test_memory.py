@@ -4,12 +4,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from edgefl_broker.replies import Section
-from edgefl_broker.tasks import Kind, Option, Selector
+from edgefl_broker.protocol.replies import Section
+from edgefl_broker.protocol.tasks import Kind, Option, Selector
+from edgefl_device.engines import OnnxEngine
+from edgefl_device.engines.onnx.gradients import Gradients
 from edgefl_device.inference import Runtime
 from edgefl_device.memory import Budget, Needs
-from edgefl_device.trainer import Trainer
-from edgefl_device.trainer.gradients import Gradients
 from tests.support.training import random_samples
 from tests.support.work import RECIPE, SHAPE, error, model
 
@@ -25,7 +25,7 @@ def room_for(own, at_once, *, window=0, samples=30, kind=Kind.TRAIN, **fields):
 @pytest.fixture
 def batches(monkeypatch):
     """The number of samples in each run of a graph."""
-    sizes, add, forward = {"training": [], "forward": []}, Gradients.add, Trainer.forward
+    sizes, add, forward = {"training": [], "forward": []}, Gradients.add, OnnxEngine.forward
 
     def counted_add(self, inputs, *rest):
         sizes["training"].append(len(inputs[0]))
@@ -36,7 +36,7 @@ def batches(monkeypatch):
         return forward(self, values, x)
 
     monkeypatch.setattr(Gradients, "add", counted_add)
-    monkeypatch.setattr(Trainer, "forward", counted_forward)
+    monkeypatch.setattr(OnnxEngine, "forward", counted_forward)
     return sizes
 
 

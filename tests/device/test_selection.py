@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.tasks import Selector
+from edgefl_broker.protocol.tasks import Selector
 from edgefl_device.selection import held_bytes, herding_without_numba, selection, window_steps
 
 

@@ -3,10 +3,10 @@ import pytest
 import safetensors.numpy
 
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.tasks import BlobName, Kind, Role, Task
+from edgefl_broker.protocol.tasks import BlobName, Kind, Role, Task
+from edgefl_device.blob_store import DiskBlobStore
 from edgefl_device.files import write_atomically
 from edgefl_device.payloads import apply_difference, model_difference
-from edgefl_device.shelf import DiskShelf
 from edgefl_device.sizes import parse_size
 from edgefl_device.state import State, StateFolder
 
@@ -61,30 +61,30 @@ def test_a_failed_write_leaves_the_old_file_whole(tmp_path):
     assert [(one.name, one.read_bytes()) for one in tmp_path.iterdir()] == [("file", b"old")]
 
 
-def fetch(shelf, wanted, **blobs):
+def fetch(store, wanted, **blobs):
     """The roles that the device pulls."""
     pulled = []
-    shelf.begin(wanted)
-    while missing := shelf.missing(wanted):
+    store.begin(wanted)
+    while missing := store.missing(wanted):
         role = missing[0][0]
         pulled.append(role.name.lower())
-        shelf.put(wanted, role, blobs[role.name.lower()])
+        store.put(wanted, role, blobs[role.name.lower()])
     return pulled
 
 
 def test_a_program_outlasts_rounds_and_restarts_but_old_models_go(tmp_path):
-    shelf = DiskShelf(tmp_path)
+    store = DiskBlobStore(tmp_path)
     for round_ in range(1, 7):
         blobs = {"program": b"program", "model": bytes([round_])}
-        shelf = DiskShelf(tmp_path) if round_ == 4 else shelf
-        assert fetch(shelf, task(round_=round_, **blobs), **blobs) == ["program", "model"][round_ > 1 :]
+        store = DiskBlobStore(tmp_path) if round_ == 4 else store
+        assert fetch(store, task(round_=round_, **blobs), **blobs) == ["program", "model"][round_ > 1 :]
     assert len(list(tmp_path.iterdir())) == 3
 
 
 def test_a_blob_cut_short_by_a_power_failure_is_pulled_again(tmp_path):
-    fetch(DiskShelf(tmp_path), task(program=b"program"), program=b"program")
+    fetch(DiskBlobStore(tmp_path), task(program=b"program"), program=b"program")
     next(tmp_path.iterdir()).write_bytes(b"prog")
-    assert fetch(DiskShelf(tmp_path), task(program=b"program"), program=b"program") == ["program"]
+    assert fetch(DiskBlobStore(tmp_path), task(program=b"program"), program=b"program") == ["program"]
 
 
 @pytest.mark.parametrize(
@@ -96,11 +96,11 @@ def test_a_difference_is_pulled_only_where_it_gives_the_model(tmp_path, held, so
     difference = model_difference(base, base * 1.1, np.zeros(0), 4)
     blobs = {"model": apply_difference(base.tobytes(), difference), "model_base": base.tobytes()}
     blobs["model_difference"] = difference if sound else difference[:-1] + b"\x11"
-    shelf = DiskShelf(tmp_path)
+    store = DiskBlobStore(tmp_path)
     if held:
-        fetch(shelf, task(model=base.tobytes()), model=base.tobytes())
-    assert fetch(shelf, task(round_=2, **blobs), **blobs) == pulled
-    assert shelf.load(task(**blobs)) == {Role.MODEL: blobs["model"]}
+        fetch(store, task(model=base.tobytes()), model=base.tobytes())
+    assert fetch(store, task(round_=2, **blobs), **blobs) == pulled
+    assert store.load(task(**blobs)) == {Role.MODEL: blobs["model"]}
 
 
 @pytest.mark.parametrize(("text", "size"), [("256MB", 256_000_000), ("1.5 GiB", 3 << 29), ("64k", 64_000), (900, 900)])

@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch.nn.utils import parameters_to_vector
 
-from edgefl_broker.replies import Remark, Section
-from edgefl_broker.tasks import Kind, Option, Selector
+from edgefl_broker.protocol.replies import Remark, Section
+from edgefl_broker.protocol.tasks import Kind, Option, Selector
 from edgefl_device.state import State
 from edgefl_device.work import effective_steps
 from tests.support.training import random_samples, torch_training

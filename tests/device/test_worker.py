@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from edgefl_broker.replies import Remark, Reply
-from edgefl_broker.tasks import Kind
+from edgefl_broker.protocol.replies import Remark, Reply
+from edgefl_broker.protocol.tasks import Kind
 from edgefl_device import worker as worker_module
 from edgefl_device.inference import Runtime
 from edgefl_device.worker import Worker

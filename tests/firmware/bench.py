@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from edgefl.firmware.image import sample_image
-from edgefl.firmware.library import write_library
 from edgefl.fleet.packing import Packer
-from edgefl_broker.messages import Ack, Chunk, Hello, Offer, Presence, Pull, Status, Welcome, decode
-from edgefl_broker.replies import Reply
-from edgefl_broker.tasks import Role
-from edgefl_broker.transfer import InMemory, answer
-from edgefl_broker.wire import digest_of
+from edgefl.targets.firmware.image import sample_image
+from edgefl.targets.firmware.library import write_library
+from edgefl_broker.protocol.messages import Ack, Chunk, Hello, Offer, Presence, Pull, Status, Welcome, decode
+from edgefl_broker.protocol.replies import Reply
+from edgefl_broker.protocol.tasks import Role
+from edgefl_broker.protocol.transfer import InMemory, answer
+from edgefl_broker.protocol.wire import digest_of
 from edgefl_device.data import Samples
 from edgefl_device.inference import Runtime
 from edgefl_device.local import LocalData

@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 import edgefl
-from edgefl.firmware.image import sample_image
-from edgefl.firmware.library import write_library
-from edgefl_broker.access import resolve_access
-from edgefl_broker.link import Connected, Link, Received
-from edgefl_broker.messages import Status, Welcome
+from edgefl.targets.firmware.image import sample_image
+from edgefl.targets.firmware.library import write_library
+from edgefl_broker.mqtt.access import resolve_access
+from edgefl_broker.mqtt.link import Connected, Link, Received
+from edgefl_broker.protocol.messages import Status, Welcome
 from edgefl_device.data import read_samples
 from tests.firmware.bench import SANITIZERS, STRICT, mangled
 from tests.firmware.jobs import job_of

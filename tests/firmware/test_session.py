@@ -7,10 +7,10 @@ import pytest
 
 from edgefl.fleet.descriptions import Describe, Introduce
 from edgefl.fleet.requests import ClassStatistics, Evaluate, Train, TrainPersonal
-from edgefl_broker.abilities import Ability
-from edgefl_broker.messages import Ack, Chunk, Hello, Offer, Presence, Pull, Status, Welcome
-from edgefl_broker.replies import Remark, Section
-from edgefl_broker.transfer import InMemory, answer
+from edgefl_broker.protocol.abilities import Ability
+from edgefl_broker.protocol.messages import Ack, Chunk, Hello, Offer, Presence, Pull, Status, Welcome
+from edgefl_broker.protocol.replies import Remark, Section
+from edgefl_broker.protocol.transfer import InMemory, answer
 from tests.firmware.bench import SESSION, mangled
 
 RUNNING = Welcome(status=Status.RUNNING, session=SESSION, run=1, heartbeat=5)

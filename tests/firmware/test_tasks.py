@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from edgefl.firmware.design import design_firmware
 from edgefl.fleet.descriptions import Describe, Introduce
 from edgefl.fleet.requests import ClassStatistics, Evaluate, KeepModel, Train, TrainPersonal
-from edgefl_broker.recipe import Optimizer, Recipe
-from edgefl_broker.replies import Remark, Section
-from edgefl_broker.tasks import Role
+from edgefl.targets.firmware.design import design_firmware
+from edgefl_broker.protocol.recipe import Optimizer, Recipe
+from edgefl_broker.protocol.replies import Remark, Section
+from edgefl_broker.protocol.tasks import Role
+from edgefl_device.engines import OnnxEngine
 from edgefl_device.payloads import expanded, unpack
-from edgefl_device.trainer import Trainer
 from edgefl_kernels import quantize
 from tests.firmware.jobs import AWKWARD_NAMES, job_of
 
@@ -52,7 +52,7 @@ def error_of(reply):
 
 def prototypes_for(bench):
     program = bench.design.program
-    prototypes = np.random.default_rng(1).standard_normal((program.classes, program.feature_width), np.float32)
+    prototypes = np.random.default_rng(1).standard_normal((program.outputs, program.feature_width), np.float32)
     prototypes[2] = np.nan
     return prototypes
 
@@ -169,7 +169,7 @@ def test_model_arrives_as_a_difference_or_whole_if_that_does_not_add_up(bench_of
 def test_predicts_with_the_final_model_and_keeps_it_over_a_reset(bench_of):
     bench = bench_of("windows")
     x = bench.samples.batch(slice(1))
-    expected = Trainer(bench.design.program).forward(bench.model.values, x)[0][0]
+    expected = OnnxEngine(bench.design.program).forward(bench.model.values, x)[0][0]
     assert bench.predict(x)[0] == -2
     assert not bench.in_c(*bench.task(KeepModel(bench.model, file=None, layout=None, prototypes=None))).sections
     saved = bytes.fromhex(bench.command("save")[0])

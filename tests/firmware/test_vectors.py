@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from edgefl.assets import asset_folder
-from edgefl.firmware.literals import c_array, c_string
+from edgefl.targets.assets import asset_folder
+from edgefl.targets.firmware.literals import c_array, c_string
 from edgefl_kernels import Quantized, dequantize
 from tests.firmware.bench import SANITIZERS, gcc
 

@@ -13,8 +13,8 @@ import pytest
 
 import edgefl
 from edgefl import EdgeflError
-from edgefl_broker.link import Link
-from edgefl_broker.mosquitto import add_devices, init_broker
+from edgefl_broker.admin.mosquitto import add_devices, init_broker
+from edgefl_broker.mqtt.link import Link
 from edgefl_device.worker import Worker
 from tests.support.brokers import Mosquitto, MosquittoProcess, free_ports
 from tests.support.fleets import (
@@ -85,7 +85,7 @@ def assert_equals_simulation(job, tmp_path):
 
 
 def test_work_that_lasts_five_keepalives_still_arrives(tmp_path, broker, monkeypatch):
-    monkeypatch.setattr("edgefl.joining.Link", functools.partial(Link, keepalive=1))
+    monkeypatch.setattr("edgefl.commands.join.Link", functools.partial(Link, keepalive=1))
     _, job, files = fleet(tmp_path, "rounds=2", "fleet.heartbeat=1")
     gate = Gate(files["device-0"], at=2)
     in_thread(lambda: (gate.reached.wait(), time.sleep(5), gate.open.set()))

@@ -1,7 +1,7 @@
 import numpy as np
 
 import edgefl
-from edgefl.datasets import load_source
+from edgefl.simulation.datasets import load_source
 from edgefl_device.data import write_npz
 from tests.support.brokers import Mosquitto, free_ports
 from tests.support.browser import built_page, finished, phone, write_csv

@@ -19,7 +19,7 @@ import numpy as np
 from filelock import FileLock
 from playwright.sync_api import sync_playwright
 
-from edgefl.web import fetch_page
+from edgefl.targets.web import fetch_page
 from tests.support.programs import require
 
 HOST = "phone.test"  # to Chromium not this machine, so no secure origin without TLS; mapped to loopback all the same

@@ -4,11 +4,11 @@ import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from edgefl.firmware.design import design_firmware
-from edgefl.firmware.emulator import running_board
-from edgefl.firmware.image import sample_image
-from edgefl.firmware.library import write_library
-from edgefl.firmware.toolchain import CrossBuild
+from edgefl.targets.firmware.design import design_firmware
+from edgefl.targets.firmware.emulator import running_board
+from edgefl.targets.firmware.image import sample_image
+from edgefl.targets.firmware.library import write_library
+from edgefl.targets.firmware.toolchain import CrossBuild
 from edgefl_device.data import from_arrays
 from tests.support.programs import require
 

@@ -11,8 +11,8 @@ import numpy as np
 import safetensors.numpy
 
 import edgefl
+from edgefl.commands.split import write_split
 from edgefl.job import load_job
-from edgefl.simulation.files import write_split
 
 STRATEGIES = {
     name: [f"strategy.{key}" for key in f"name={name.partition('/')[0]} {keys}".split()]

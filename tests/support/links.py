@@ -2,7 +2,7 @@
 
 import time
 
-from edgefl_broker.link import Connected, Received
+from edgefl_broker.mqtt.link import Connected, Received
 
 PATIENCE = 20
 

@@ -12,8 +12,8 @@ import torch
 from torch import nn
 
 import edgefl
+from edgefl.compiler.models import build_model
 from edgefl.job import load_job
-from edgefl.models import build_model
 from edgefl.simulation.carrier import SimulatedCarrier
 from edgefl_device.shuffle import mix, shuffled
 

@@ -1,4 +1,4 @@
-"""Training in plain torch, as the reference for the compiler and the trainer."""
+"""Training in plain torch, as the reference for the compiler and the engine."""
 
 import copy
 from dataclasses import replace
@@ -8,10 +8,10 @@ import torch
 from torch import nn
 
 from edgefl.compiler import compile_model, read_values, state_dict
-from edgefl_broker.recipe import Optimizer, Recipe
+from edgefl_broker.protocol.recipe import Optimizer, Recipe
 from edgefl_device.data.samples import Samples
+from edgefl_device.engines import OnnxEngine
 from edgefl_device.shuffle import shuffled
-from edgefl_device.trainer import Trainer
 
 CLASSES = 3
 
@@ -77,14 +77,14 @@ def assert_steps_like_torch(module, shape, batches=(7, 1)):
         data, recipe = random_samples(batch, shape), Recipe(batch_size=batch, learning_rate=1.0)
         expected, loss = torch_training(module, data, recipe)
         for name in whole.graphs.keys() & {"gradient", "gradient_cpu"}:
-            trainer = Trainer(whole)
-            trainer.training_graph = whole.graphs[name]
-            trained = trainer.train(values, data, recipe)
+            engine = OnnxEngine(whole)
+            engine.training_graph = whole.graphs[name]
+            trained = engine.train(values, data, recipe)
             assert_same_state(whole, module, trained.values, expected)
             np.testing.assert_allclose(trained.loss, loss, atol=1e-5)
         x = data.batch(slice(None))
         scores = copy.deepcopy(module).eval()(torch.from_numpy(x)).detach()
         for name in whole.graphs.keys() & {"forward", "forward_cpu"}:
-            trainer = Trainer(replace(whole, graphs={"forward": whole.graphs[name]}))
-            np.testing.assert_allclose(trainer.forward(values, x)[0], scores, rtol=0, atol=1e-5)
+            engine = OnnxEngine(replace(whole, graphs={"forward": whole.graphs[name]}))
+            np.testing.assert_allclose(engine.forward(values, x)[0], scores, rtol=0, atol=1e-5)
     return whole

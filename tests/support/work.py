@@ -7,10 +7,10 @@ import torch
 from torch import nn
 
 from edgefl.compiler import compile_model, read_values
-from edgefl_broker.recipe import Recipe
-from edgefl_broker.replies import Section
-from edgefl_broker.tasks import BlobName, Kind, Role, Task
-from edgefl_broker.wire import pack_names
+from edgefl_broker.protocol.recipe import Recipe
+from edgefl_broker.protocol.replies import Section
+from edgefl_broker.protocol.tasks import BlobName, Kind, Role, Task
+from edgefl_broker.protocol.wire import pack_names
 from edgefl_device.data import ReaderSettings
 from edgefl_device.inference import Runtime
 from edgefl_device.local import LocalData

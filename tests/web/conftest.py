@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
-from edgefl.assets import asset_folder
-from edgefl.web.build import install, npm
+from edgefl.targets.assets import asset_folder
+from edgefl.targets.web.build import install, npm
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.replies import Reply
+from edgefl_broker.protocol.replies import Reply
 from tests.support.programs import require
 
 
@@ -29,7 +29,7 @@ def workshop():
 
 
 class NodeDevice:
-    """The page's reader and trainer, through device/web/test/bridge.ts."""
+    """The page's reader and engine, through device/web/test/bridge.ts."""
 
     def __init__(self, process):
         self._process = process

@@ -10,9 +10,9 @@ from sklearn.datasets import load_digits
 
 import edgefl
 from edgefl.cli import app
-from edgefl.web import Page
-from edgefl_broker.embedded import embedded_broker
-from edgefl_broker.mosquitto import add_devices, init_broker
+from edgefl.targets.web import Page
+from edgefl_broker.admin.embedded import embedded_broker
+from edgefl_broker.admin.mosquitto import add_devices, init_broker
 from tests.support.brokers import Mosquitto, MosquittoProcess, free_ports
 from tests.support.browser import HOST, browser_tab, built_page, finished, join, phone, visit, write_csv
 from tests.support.fleets import in_thread, join_all, metrics, serve_with_threads, small_job, weights

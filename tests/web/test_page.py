@@ -12,13 +12,13 @@ from urllib.parse import urlsplit
 import pytest
 from typer.testing import CliRunner
 
-from edgefl.assets import asset_folder
 from edgefl.cli import app
-from edgefl.web import Page, build, fetch_page
-from edgefl.web.page import page_served, phones_broker
-from edgefl_broker.access import Address
+from edgefl.targets.assets import asset_folder
+from edgefl.targets.web import Page, build, fetch_page
+from edgefl.targets.web.page import page_served, phones_broker
+from edgefl_broker.admin.mosquitto import init_broker
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.mosquitto import init_broker
+from edgefl_broker.mqtt.access import Address
 from tests.support.browser import built_page
 from tests.support.programs import require
 

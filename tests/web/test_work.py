@@ -9,10 +9,10 @@ import torch
 from torch import nn
 
 from edgefl.compiler import compile_model, read_values, standalone, standalone_layout
-from edgefl_broker.recipe import Optimizer, Recipe
-from edgefl_broker.replies import Remark, Reply, Section
-from edgefl_broker.tasks import BlobName, Kind, Option, Role, Task
-from edgefl_broker.wire import pack_names, unpack_names
+from edgefl_broker.protocol.recipe import Optimizer, Recipe
+from edgefl_broker.protocol.replies import Remark, Reply, Section
+from edgefl_broker.protocol.tasks import BlobName, Kind, Option, Role, Task
+from edgefl_broker.protocol.wire import pack_names, unpack_names
 from edgefl_device.data import ReaderSettings, from_arrays, read_samples
 from edgefl_device.inference import Runtime
 from edgefl_device.local import pack_shared

@@ -38,7 +38,7 @@ class Bytes(TypedDict):
     down: int
 
 
-class Traffic(TypedDict):
+class CodecBytes(TypedDict):
     """One device's."""
 
     codec: str
@@ -81,6 +81,6 @@ class Profile(TypedDict):
     layers: list[Layer]
     memory: Memory
     fit: Fit | None
-    bytes: list[Traffic]  # the job's own codecs first
+    bytes: list[CodecBytes]  # the job's own codecs first
     sweep: list[Setting]
     sensors: Readings

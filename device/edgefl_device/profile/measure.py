@@ -6,12 +6,14 @@ from functools import cached_property
 from pathlib import Path
 
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.tasks import Kind, Role, Selector
+from edgefl_broker.protocol.tasks import Kind, Role, Selector
+from edgefl_device.engines import OnnxEngine
+from edgefl_device.engines.onnx.session import find_provider
 from edgefl_device.inference import Runtime
-from edgefl_device.memory import NUMBA, Budget, Needs, Plan, installed_memory
+from edgefl_device.memory import NUMBA, Budget, MemoryPlan, Needs, installed_memory
 from edgefl_device.payloads import to_array
-from edgefl_device.profile.figures import Bytes, Fit, Layer, Memory, Profile, Setting, Time, Traffic
-from edgefl_device.profile.rehearsal import Rehearsal, Scene
+from edgefl_device.profile.figures import Bytes, CodecBytes, Fit, Layer, Memory, Profile, Setting, Time
+from edgefl_device.profile.replay import Replay, Scene
 from edgefl_device.profile.script import (
     ROUNDS,
     USUAL_HEAD_ROUND,
@@ -23,8 +25,6 @@ from edgefl_device.profile.script import (
 from edgefl_device.profile.timing import layer_shares, step_seconds
 from edgefl_device.program import Values
 from edgefl_device.sensors import read_sensors
-from edgefl_device.trainer import Trainer
-from edgefl_device.trainer.session import find_provider
 
 FORMAT = 1
 
@@ -48,10 +48,8 @@ class Measurement:
         self._provider = find_provider(request.provider)
         self._script = script = Script.read(self._path)
         data = None if request.data is None else Path(request.data)
-        self._rehearsal = Rehearsal(
-            self._path, script, data, request.samples or script.outline.samples, request.overrides
-        )
-        self._scenes = self._rehearsal.run(
+        self._replay = Replay(self._path, script, data, request.samples or script.outline.samples, request.overrides)
+        self._scenes = self._replay.run(
             Runtime(threads=request.threads, provider=self._provider), None if request.refusal else request.memory
         )
         self._trainings = [(one, *one.fitted) for one in self._scenes if one.fitted and one.task.kind is Kind.TRAIN]
@@ -70,7 +68,7 @@ class Measurement:
             "rounds": script.rounds,
             "head_rounds": script.head_rounds,
             "weights": needs.program.weight_count,
-            "samples": self._rehearsal.samples,
+            "samples": self._replay.samples,
             "data": request.data,
             "batch_size": needs.task.recipe.batch_size,
             "batch_statistics": needs.program.batch_statistics,
@@ -99,24 +97,24 @@ class Measurement:
             "head_round": spent(USUAL_HEAD_ROUND) if self._script.head_rounds else None,
         }
 
-    def _step(self, needs: Needs, plan: Plan, threads: int) -> float:
+    def _step(self, needs: Needs, plan: MemoryPlan, threads: int) -> float:
         recipe = replace(needs.task.recipe, batch_size=needs.batch)
-        trainer = Trainer(needs.program, threads=threads, provider=self._provider)
-        return step_seconds(trainer, self._values, self._script.outline, recipe, plan.micro_batch(needs))
+        engine = OnnxEngine(needs.program, threads=threads, provider=self._provider)
+        return step_seconds(engine, self._values, self._script.outline, recipe, plan.micro_batch(needs))
 
     def _layers(self) -> list[Layer]:
-        trainer, threads = Trainer(self._needs.program, provider=self._provider), self._request.threads
+        engine, threads = OnnxEngine(self._needs.program, provider=self._provider), self._request.threads
         batch = self._piece(self._needs, self._plan, threads)
-        return layer_shares(trainer, self._values, batch=batch, threads=threads, provider=self._provider)
+        return layer_shares(engine, self._values, batch=batch, threads=threads, provider=self._provider)
 
     @cached_property
     def _memory(self) -> Memory:
         """The peak is measured. The parts are worked out for the largest training task, and the runtime is the rest."""
-        peak = self._rehearsal.peak
+        peak = self._replay.peak
         each = [self._parts(needs, plan, self._request.threads) for _, needs, plan in self._trainings]
         parts = max(each, key=lambda parts: sum(parts.values()))
         data = parts.pop("data")
-        scale = min(1, max(peak - self._rehearsal.idle - data, 0) / sum(parts.values()))
+        scale = min(1, max(peak - self._replay.idle - data, 0) / sum(parts.values()))
         weights, activations, optimiser, herding = (int(scale * size) for size in parts.values())
         return {
             "peak": peak,
@@ -128,7 +126,7 @@ class Measurement:
             "data": data,
         }
 
-    def _parts(self, needs: Needs, plan: Plan, threads: int) -> dict[str, int]:
+    def _parts(self, needs: Needs, plan: MemoryPlan, threads: int) -> dict[str, int]:
         piece = self._piece(needs, plan, threads)
         numba = NUMBA if plan.numba and needs.task.selector is Selector.HERDING else 0
         features = needs.features if plan.feature_bytes is None else plan.feature_bytes
@@ -137,12 +135,12 @@ class Measurement:
             "activations": needs.activations(piece),
             "optimiser": needs.optimiser(piece),
             "herding": needs.herding(plan.window) + numba,
-            "data": self._rehearsal.data_bytes + needs.shared + features,
+            "data": self._replay.data_bytes + needs.shared + features,
         }
 
-    def _piece(self, needs: Needs, plan: Plan, threads: int) -> int:
-        trainer = Trainer(needs.program, threads=threads, provider=self._provider)
-        return trainer.piece_size(needs.batch, plan.micro_batch(needs))
+    def _piece(self, needs: Needs, plan: MemoryPlan, threads: int) -> int:
+        engine = OnnxEngine(needs.program, threads=threads, provider=self._provider)
+        return engine.piece_size(needs.batch, plan.micro_batch(needs))
 
     def _fit(self) -> Fit | None:
         if (limit := self._request.memory) is None:
@@ -164,7 +162,7 @@ class Measurement:
         }
 
     def _budget(self, limit: int) -> Budget:
-        return Budget(limit, self._rehearsal.idle, self._rehearsal.data_bytes)
+        return Budget(limit, self._replay.idle, self._replay.data_bytes)
 
     def _sweep(self) -> list[Setting]:
         own, cores = self._needs.batch, os.cpu_count() or 1
@@ -184,7 +182,7 @@ class Measurement:
         peak = self._memory["peak"] + sum(then.values()) - sum(now.values())
         return {"batch_size": batch, "threads": threads, "step": step, "samples_per_second": batch / step, "peak": peak}
 
-    def _for_held_classes(self, traffic: Traffic) -> Traffic:
+    def _for_held_classes(self, traffic: CodecBytes) -> CodecBytes:
         """A device sends the means only of the classes that it holds."""
 
         def saved(scene: Scene) -> int:

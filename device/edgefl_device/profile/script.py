@@ -13,12 +13,12 @@ from typing import Any, Self
 import numpy as np
 
 from edgefl_broker.errors import EdgeflError, ProtocolError
-from edgefl_broker.limits import MAX_BLOB
-from edgefl_broker.tasks import BlobName, Role, Task
-from edgefl_broker.wire import Cursor
+from edgefl_broker.protocol.limits import MAX_BLOB
+from edgefl_broker.protocol.tasks import BlobName, Role, Task
+from edgefl_broker.protocol.wire import Cursor
 from edgefl_device.data import Samples
 from edgefl_device.files import write_atomically
-from edgefl_device.profile.figures import Traffic
+from edgefl_device.profile.figures import CodecBytes
 
 FORMAT = 1
 ROUNDS = 3  # of each phase: the first, which brings what travels once; a usual one; and the last
@@ -56,7 +56,7 @@ class Script:
     outline: Outline
     reader: str  # the settings, as a welcome carries them
     normalize: bool
-    traffic: list[Traffic]  # of a device that holds every class
+    traffic: list[CodecBytes]  # of a device that holds every class
     tasks: list[Task]
 
     def write(self, path: Path, members: Mapping[str, bytes]) -> None:

@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from edgefl_broker.recipe import Recipe
+from edgefl_broker.protocol.recipe import Recipe
+from edgefl_device.engines import OnnxEngine
+from edgefl_device.engines.batches import sample_inputs
+from edgefl_device.engines.onnx.session import runtime_errors, session_options
 from edgefl_device.profile.figures import Layer
 from edgefl_device.profile.script import Outline
 from edgefl_device.program import Values
-from edgefl_device.trainer import Trainer
-from edgefl_device.trainer.batches import sample_inputs
-from edgefl_device.trainer.session import runtime_errors, session_options
 
 _SECONDS = 0.15  # for each figure
 _WARM_UP, _LEAST_STEPS = 2, 2
@@ -28,11 +28,13 @@ _NODE_NAME = re.compile(r"(?:fused )?(.+?):\d")  # the compiler's "<layer>:<numb
 _NO_LAYER = "(other)"  # normalisation, the loss, and code in the model's own forward
 
 
-def step_seconds(trainer: Trainer, values: Values, outline: Outline, recipe: Recipe, micro_batch: int | None) -> float:
+def step_seconds(
+    engine: OnnxEngine, values: Values, outline: Outline, recipe: Recipe, micro_batch: int | None
+) -> float:
     """The mean time of a full batch, with its preparation and the optimiser."""
     data = outline.made_up(recipe.batch_size * -(-_EPOCH_SAMPLES // recipe.batch_size), distinct=64)
     ends: list[float] = []
-    trainer.train(
+    engine.train(
         values,
         data,
         replace(recipe, epochs=1 << 20, max_steps=0, learning_rate=1e-5),
@@ -43,9 +45,9 @@ def step_seconds(trainer: Trainer, values: Values, outline: Outline, recipe: Rec
     return (ends[-1] - ends[_WARM_UP - 1]) / (len(ends) - _WARM_UP)
 
 
-def layer_shares(trainer: Trainer, values: Values, *, batch: int, threads: int, provider: str) -> list[Layer]:
+def layer_shares(engine: OnnxEngine, values: Values, *, batch: int, threads: int, provider: str) -> list[Layer]:
     """Each layer's share of the training graph's time, by ONNX Runtime's profiler; the slowest first."""
-    program, graph = trainer.program, trainer.training_graph
+    program, graph = engine.program, engine.training_graph
     random = np.random.default_rng(0)
     inputs = {name: random.random((batch, *shape), np.float32) for name, shape in sample_inputs(program).items()}
     inputs |= program.inputs(values) | {"scale": np.ones(1, np.float32)}

@@ -4,8 +4,8 @@ import pytest
 from typer.testing import CliRunner
 
 from edgefl.cli.broker import app
-from edgefl_broker.access import resolve_access
 from edgefl_broker.errors import EdgeflError
+from edgefl_broker.mqtt.access import resolve_access
 
 
 def run(*arguments):

@@ -11,8 +11,8 @@ from torch.nn import functional as F
 
 import edgefl.compiler.compile
 from edgefl.compiler import compile_model
+from edgefl.compiler.models import build_model
 from edgefl.compiler.rules import RULES
-from edgefl.models import build_model
 from edgefl_broker.errors import EdgeflError
 from tests.support.training import CLASSES, Net, with_head
 
@@ -136,7 +136,7 @@ def test_graphs_are_valid_onnx_with_the_documented_interface():
 
 def test_program_is_the_same_for_other_weights_in_another_process(tmp_path):
     code = (
-        "from edgefl.compiler import compile_model; from edgefl.models import build_model;"
+        "from edgefl.compiler import compile_model; from edgefl.compiler.models import build_model;"
         "print(compile_model(build_model('cnn1d', (3, 20), 4, {}, seed=1), (3, 20), 4).digest.hex())"
     )
     environment = os.environ | {"EDGEFL_CACHE": str(tmp_path / "other"), "PYTHONHASHSEED": "5"}

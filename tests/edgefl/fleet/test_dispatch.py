@@ -17,10 +17,10 @@ from edgefl.fleet.requests import ClassStatistics, Evaluate, Train
 from edgefl.fleet.schema import Schema
 from edgefl.job import load_job
 from edgefl.strategies import weighted_mean
-from edgefl_broker.abilities import EVERYTHING, Ability
-from edgefl_broker.messages import Hello
-from edgefl_broker.replies import Reply, Section
-from edgefl_broker.tasks import Role
+from edgefl_broker.protocol.abilities import EVERYTHING, Ability
+from edgefl_broker.protocol.messages import Hello
+from edgefl_broker.protocol.replies import Reply, Section
+from edgefl_broker.protocol.tasks import Role
 from edgefl_device.payloads import apply_difference, pack, to_bytes
 
 

@@ -4,7 +4,7 @@ import torch
 
 from edgefl import EdgeflError
 from edgefl.strategies.sharing import Sharing
-from edgefl_broker.recipe import Recipe
+from edgefl_broker.protocol.recipe import Recipe
 from edgefl_device.data import from_arrays
 from tests.support.fleets import metrics
 from tests.support.toy import RATE, assert_close, blobs, flat, summary

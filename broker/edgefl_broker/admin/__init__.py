@@ -1,0 +1,1 @@
+"""Running a broker: the embedded one, and Mosquitto's set-up."""

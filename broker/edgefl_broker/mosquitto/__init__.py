@@ -1,7 +1,0 @@
-"""A Mosquitto broker for a fleet: TLS, a login for each device, and topic rules that keep devices apart."""
-
-from edgefl_broker.mosquitto.folder import BrokerFolder
-from edgefl_broker.mosquitto.logins import add_coordinator, add_devices, revoke_login
-from edgefl_broker.mosquitto.setup import init_broker, renew_certificate
-
-__all__ = ["BrokerFolder", "add_coordinator", "add_devices", "init_broker", "renew_certificate", "revoke_login"]

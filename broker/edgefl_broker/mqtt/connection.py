@@ -1,0 +1,214 @@
+"""One MQTT connection from dialling to its end: paho, driven from outside, with what went wrong put into words."""
+
+import socket
+import ssl
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from io import BytesIO
+
+from paho.mqtt.client import Client, ConnectFlags, MQTTMessage, MQTTv311, WebsocketConnectionError
+from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
+from paho.mqtt.reasoncodes import ReasonCode
+
+from edgefl_broker.errors import EdgeflError
+from edgefl_broker.mqtt.access import Access
+
+MAX_MESSAGE = 65 * 1024
+"""The largest payload that a link carries: a 64 KiB chunk and room for its header."""
+MAX_PACKET = MAX_MESSAGE + 1024
+"""The same with its topic and MQTT's own header."""
+
+_READ_SIZE = 128 * 1024
+_NOT_YET_VALID = 9  # X509_V_ERR_CERT_NOT_YET_VALID
+_CERTIFICATE_ALERTS = ("CERTIFICATE", "UNKNOWN_CA", "ACCESS_DENIED")
+
+
+class _Client(Client):
+    """paho, mended below its public interface. tests/broker/test_link.py fails if a release of paho undoes that."""
+
+    error: OSError | None = None  # paho reports every socket error as "connection lost"
+    _buffer = BytesIO()
+    unread = 0
+
+    def _sock_recv(self, bufsize: int) -> bytes:
+        # paho reads a header byte by byte, and beside a busy thread each system call waits its turn for the GIL.
+        if not self.unread:
+            try:
+                data = super()._sock_recv(_READ_SIZE)
+            except ssl.SSLError as error:
+                self.error = error
+                raise
+            self._buffer, self.unread = BytesIO(data), len(data)
+        if self._oversized():
+            self._in_packet["packet"].clear()
+        data = self._buffer.read(bufsize)
+        self.unread -= len(data)
+        return data
+
+    def _packet_handle(self) -> MQTTErrorCode:
+        return MQTTErrorCode.MQTT_ERR_SUCCESS if self._oversized() else super()._packet_handle()
+
+    def _oversized(self) -> bool:
+        """Such a packet is discarded as it arrives. paho would gather all of it, up to 256 MiB."""
+        return self._in_packet["remaining_length"] > MAX_PACKET
+
+    def _sock_send(self, buf: bytes | bytearray) -> int:
+        # A WebSocket frame that left only in part counts as 0 bytes, whereupon paho would forget its packet.
+        if sent := super()._sock_send(buf):
+            return sent
+        raise BlockingIOError
+
+
+class Connection:
+    """Not thread-safe. Once open it never blocks: its owner waits on `fileno` and calls `advance`."""
+
+    def __init__(
+        self,
+        access: Access,
+        client_id: str,
+        subscriptions: Sequence[str],
+        *,
+        on_ready: Callable[[], None],
+        on_message: Callable[[str, bytes], None],
+    ) -> None:
+        self._access, self._address = access, access.address
+        self._subscriptions = subscriptions
+        self._on_ready, self._on_message = on_ready, on_message
+        self._client = _Client(
+            CallbackAPIVersion.VERSION2,
+            client_id,
+            clean_session=True,
+            protocol=MQTTv311,
+            transport="websockets" if self._address.websocket else "tcp",
+            reconnect_on_failure=False,
+        )
+        self._client.on_connect = self._logged_in
+        self._client.on_subscribe = self._subscribed
+        self._client.on_message = self._received
+        self._reason: str | None = None  # set once the broker has answered in MQTT
+
+    def open(self, tls: ssl.SSLContext | None, keepalive: int) -> None:
+        """Dial and ask to log in. Blocks, for a few seconds at most; on failure `is_open` stays false."""
+        client = self._client
+        client.connect_timeout = 10
+        client.username_pw_set(self._access.username, self._access.password)
+        client.ws_set_options(self._address.path)
+        if tls:
+            client.tls_set_context(tls)
+        try:
+            client.connect(self._address.host, self._address.port, keepalive)
+            if self.is_open:
+                with self._tcp_socket() as tcp:
+                    tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        except OSError as error:
+            client.error = error
+            self.close()
+
+    @property
+    def is_open(self) -> bool:
+        return self._client.socket() is not None
+
+    @property
+    def fileno(self) -> int:
+        stream = self._client.socket()
+        return -1 if stream is None else stream.fileno()
+
+    @property
+    def writing(self) -> bool:
+        """Whether a packet waits for room in the socket."""
+        return self._client.want_write()
+
+    @property
+    def has_input(self) -> bool:
+        """Whether decrypted bytes wait in the TLS layer, where polling does not see them."""
+        stream = self._client.socket()
+        return stream is not None and hasattr(stream, "pending") and stream.pending() > 0
+
+    def publish(self, topic: str, payload: bytes) -> None:
+        self._client.publish(topic, payload)
+
+    def advance(self, *, readable: bool) -> None:
+        """Handle one read's worth of packets, write what fits, and keep the connection alive."""
+        client = self._client
+        if readable or self.has_input:
+            client.loop_read()
+            while client.unread and self.is_open:
+                client.loop_read()
+        if self.writing:
+            client.loop_write()
+        client.loop_misc()
+
+    def close(self, *, linger: float = 0) -> None:
+        """Say goodbye, and give the broker `linger` seconds to hang up first.
+
+        A socket that closes with input unread is reset, which discards what it had yet to send.
+        """
+        if self.is_open and linger:
+            deadline = time.monotonic() + linger
+            with suppress(OSError), self._tcp_socket() as tcp:
+                self._client.disconnect()
+                if self._address.websocket:  # there a broker waits for a closing frame, which paho never sends
+                    tcp.shutdown(socket.SHUT_WR)
+                while (left := deadline - time.monotonic()) > 0:
+                    tcp.settimeout(left)
+                    if not tcp.recv(_READ_SIZE):
+                        break
+        self._client._sock_close()
+
+    def why_closed(self) -> str:
+        """The reason, where another try may succeed. Otherwise raises it."""
+        error = self._client.error
+        if isinstance(error, ssl.SSLCertVerificationError):
+            if error.verify_code == _NOT_YET_VALID:  # a board without a battery boots in the past
+                return "its certificate is not valid yet. Is this machine's clock set?"
+            raise EdgeflError(
+                f"The certificate of the broker at {self._address} failed its check: "
+                f"{error.verify_message.rstrip('.')}. Use a host name that it lists, and give its authority's "
+                "certificate with --credentials or EDGEFL_CA."
+            )
+        if isinstance(error, ssl.SSLError) and any(alert in (error.reason or "") for alert in _CERTIFICATE_ALERTS):
+            raise EdgeflError(
+                f"The broker at {self._address} wants a client certificate that it trusts ({error.reason}). "
+                "Give one with --credentials, or with EDGEFL_CERTIFICATE and EDGEFL_KEY."
+            )
+        if self._reason:
+            return self._reason
+        if error is None or isinstance(error, ssl.SSLError | ConnectionResetError | WebsocketConnectionError):
+            return "it did not answer the handshake. Check the URL's scheme and port"
+        return error.strerror or str(error)
+
+    def _tcp_socket(self) -> socket.socket:
+        """A second handle on the socket under the TLS and WebSocket layers."""
+        tcp = socket.socket(fileno=socket.dup(self.fileno))
+        tcp.setblocking(False)  # the handles share this flag, and a default timeout would have changed it
+        return tcp
+
+    def _logged_in(self, client: Client, _data: object, _flags: ConnectFlags, code: ReasonCode, _: object) -> None:
+        if code == "Server unavailable":
+            self._reason = "it says that it is unavailable"
+        elif code.is_failure:
+            who = f'the login of "{self._access.username}"' if self._access.username else "a client with no login"
+            raise EdgeflError(
+                f"The broker at {self._address} refused {who} ({str(code).lower()}). Check --credentials, or "
+                "EDGEFL_USERNAME and EDGEFL_PASSWORD, and that the broker was reloaded since the login was added."
+            )
+        else:
+            self._reason = "the connection was lost"
+            if self._subscriptions:
+                client.subscribe([(topic, 0) for topic in self._subscriptions])
+            else:
+                self._on_ready()
+
+    def _subscribed(self, _client: Client, _data: object, _id: int, codes: list[ReasonCode], _: object) -> None:
+        for topic, code in zip(self._subscriptions, codes, strict=False):
+            if code.is_failure:
+                raise EdgeflError(
+                    f'The broker at {self._address} refused the subscription to "{topic}". Check its access rules.'
+                )
+        self._on_ready()
+
+    def _received(self, _client: Client, _data: object, message: MQTTMessage) -> None:
+        if not message.retain and len(message.payload) <= MAX_MESSAGE:
+            with suppress(UnicodeDecodeError):  # of the topic
+                self._on_message(message.topic, bytes(message.payload))

@@ -1,0 +1,258 @@
+"""A connection to the broker that keeps itself up, and that a program drives without callbacks."""
+
+import logging
+import random
+import selectors
+import socket
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+from edgefl_broker.errors import EdgeflError
+from edgefl_broker.mqtt.access import Access
+from edgefl_broker.mqtt.connection import MAX_MESSAGE, Connection
+
+__all__ = ["MAX_MESSAGE", "Access", "Connected", "Disconnected", "Event", "Link", "Received"]
+
+log = logging.getLogger("edgefl")
+
+MAX_BACKLOG = 16 * 2**20
+"""Bytes that may wait, each way: twice the coordinator's full window of 32 KiB chunks."""
+_OVERHEAD = 256  # what a waiting message costs besides its payload, so that empty ones count too
+_RATED_BACKLOG_SECONDS = 10  # under `max_rate`, a message that would wait longer has been asked for again by then
+_FIRST_RETRY, _LONGEST_RETRY = 0.1, 3.0
+_BRIEF_COUNT, _BRIEF_SECONDS = 8, 0.5  # so many short connections in a row look like two clients evicting each other
+_FLUSH_SECONDS = 2.0
+
+# select() fails from descriptor 1024 on, and epoll would cost each link one descriptor more. Windows has no poll().
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+
+
+@dataclass(frozen=True, slots=True)
+class Connected:
+    """Logged in and subscribed, for the first time or again. Messages may have been lost before it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Disconnected:
+    """The connection is gone and `Link.problem` says why. The link is already trying again."""
+
+
+@dataclass(frozen=True, slots=True)
+class Received:
+    topic: str
+    payload: bytes
+
+
+Event = Connected | Disconnected | Received
+
+
+class Link:
+    """MQTT 3.1.1 at QoS 0 with clean sessions. Any message may be lost; the protocol above asks again.
+
+    A thread of its own connects, reconnects and keeps the connection alive, however long the caller computes.
+    `max_rate` caps the publishes a second.
+    """
+
+    def __init__(
+        self,
+        access: Access,
+        client_id: str,
+        subscriptions: Sequence[str],
+        *,
+        keepalive: int = 15,
+        max_rate: float | None = None,
+    ) -> None:
+        if max_rate is not None and not max_rate > 0:
+            raise EdgeflError(f"--max-rate is {max_rate}, but must be above 0 publishes a second.")
+        self._access, self._client_id, self._subscriptions = access, client_id, tuple(subscriptions)
+        self._keepalive = keepalive
+        self._tls = access.tls_context() if access.address.encrypted else None
+        self._interval = 1 / max_rate if max_rate else 0.0
+
+        self._sending = threading.Lock()  # guards the connection and the outbox
+        self._ready: Connection | None = None
+        self._outbox: deque[tuple[str, bytes]] = deque()
+        self._outbox_bytes = 0
+        self._next_publish = 0.0
+
+        self._news = threading.Condition()  # guards the inbox; taken after `_sending`, never before
+        self._inbox: list[Event] = []
+        self._inbox_bytes = 0
+        self._woken = False
+        self._failure: EdgeflError | None = None
+
+        self.problem: str | None = f"No answer yet from the broker at {access.address}"
+        """Why the link is not connected, as a sentence without its full stop; None while it is."""
+        self._closing = threading.Event()
+        self._close_by = float("inf")
+        self._bell, self._ear = socket.socketpair()
+        self._bell.setblocking(False)
+        self._thread = threading.Thread(target=self._run, name=f"edgefl link {client_id}", daemon=True)
+        self._thread.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def publish(self, topic: str, payload: bytes) -> None:
+        """Send from any thread, without blocking. Dropped while offline or when the backlog is full."""
+        if len(payload) > MAX_MESSAGE or not topic or "+" in topic or "#" in topic:
+            raise ValueError(f"cannot publish {len(payload)} bytes to {topic!r}")
+        with self._sending:
+            connection = self._ready
+            size = len(payload) + _OVERHEAD
+            full = self._outbox_bytes + size > MAX_BACKLOG
+            if connection is None or full or len(self._outbox) * self._interval > _RATED_BACKLOG_SECONDS:
+                return
+            thread_knows = self._outbox or connection.writing
+            self._outbox.append((topic, bytes(payload)))
+            self._outbox_bytes += size
+            if not thread_knows:
+                # Written here, since the network thread would first have to win the GIL from this one.
+                self._send(connection)
+                if self._outbox or connection.writing or not connection.is_open:
+                    self._ring()
+
+    def poll(self, timeout: float | None) -> list[Event]:
+        """All that happened since the last call, waiting for something. Raises what retrying cannot mend."""
+        with self._news:
+            self._news.wait_for(lambda: self._inbox or self._woken or self._failure, timeout)
+            if self._failure and not self._inbox:
+                raise self._failure
+            events, self._inbox, self._inbox_bytes, self._woken = self._inbox, [], 0, False
+            return events
+
+    def wake(self) -> None:
+        """Make the current or the next `poll` return at once."""
+        with self._news:
+            self._woken = True
+            self._news.notify_all()
+
+    def close(self) -> None:
+        """Send what waits, for two seconds at most, and disconnect."""
+        self._close_by = time.monotonic() + _FLUSH_SECONDS
+        self._closing.set()
+        self._ring()
+        # A thread that is still dialling has nothing to send, and ends by itself.
+        self._thread.join(_FLUSH_SECONDS + 1 if self.problem is None else 0.1)
+
+    def _run(self) -> None:
+        try:
+            delay, brief = _FIRST_RETRY, 0
+            while not self._closing.is_set():
+                started = time.monotonic()
+                was_ready = self._connect_once()
+                brief = brief + 1 if was_ready and time.monotonic() - started < _BRIEF_SECONDS else 0
+                if brief == _BRIEF_COUNT:
+                    log.warning(
+                        "The broker keeps dropping this connection. Is another process using the same id or login? "
+                        "Each device, and each coordinator, needs its own."
+                    )
+                delay = _FIRST_RETRY if was_ready else min(delay * 1.5, _LONGEST_RETRY)
+                self._closing.wait(random.uniform(delay / 2, delay))
+        except EdgeflError as error:
+            self._fail(error)
+        except BaseException as error:
+            log.debug("The network thread failed", exc_info=True)
+            self._fail(EdgeflError(f"The network thread stopped on {type(error).__name__}: {error}"))
+        finally:
+            self._bell.close()
+            self._ear.close()
+
+    def _connect_once(self) -> bool:
+        """Hold one connection until it ends. Returns whether it got as far as subscribing."""
+
+        def on_ready() -> None:
+            self._ready, self.problem = connection, None
+            self._announce(Connected())
+
+        connection = Connection(
+            self._access, self._client_id, self._subscriptions, on_ready=on_ready, on_message=self._receive
+        )
+        try:
+            connection.open(self._tls, self._keepalive)
+            self._serve(connection)
+        finally:
+            with self._sending:
+                was_ready, self._ready = self._ready is not None, None
+                self._outbox.clear()
+                self._outbox_bytes = 0
+            connection.close(linger=_FLUSH_SECONDS / 2 if was_ready else 0)
+        if self._closing.is_set():
+            self.problem = "The link is closed"
+            return was_ready
+        self.problem = f"No link to the broker at {self._access.address}: {connection.why_closed()}"
+        log.debug("%s", self.problem)
+        if was_ready:
+            self._announce(Disconnected())
+        return was_ready
+
+    def _serve(self, connection: Connection) -> None:
+        readable = False
+        while True:
+            with self._sending:
+                connection.advance(readable=readable)
+                self._send(connection)
+                now = time.monotonic()
+                flushed = not self._outbox and not connection.writing
+                if not connection.is_open or (self._closing.is_set() and flushed) or now > self._close_by:
+                    return
+                timeout = 0 if connection.has_input else min(self._keepalive / 4, self._close_by - now)
+                if self._outbox and not connection.writing:
+                    timeout = min(timeout, self._next_publish - now)
+                fileno, writing = connection.fileno, connection.writing
+            readable = self._wait(fileno, writing, timeout)
+
+    def _wait(self, fileno: int, writing: bool, timeout: float) -> bool:
+        """Sleep until the socket or the bell stirs. Returns whether the socket is readable."""
+        with _Selector() as selector:
+            selector.register(self._ear, selectors.EVENT_READ)
+            selector.register(fileno, selectors.EVENT_READ | (selectors.EVENT_WRITE if writing else 0))
+            readable = {key.fd for key, events in selector.select(timeout) if events & selectors.EVENT_READ}
+        if self._ear.fileno() in readable:
+            self._ear.recv(4096)
+        return fileno in readable
+
+    def _ring(self) -> None:
+        with suppress(OSError):  # it has been rung already, or the thread has ended
+            self._bell.send(b"\0")
+
+    def _send(self, connection: Connection) -> None:
+        """Hand paho one message at a time, because its own queue has no bound."""
+        while self._outbox and connection.is_open and not connection.writing:
+            now = time.monotonic()
+            if now < self._next_publish:
+                return
+            # A sleep overshoots by a millisecond or two, which is given back so that high rates are reached.
+            self._next_publish = max(self._next_publish, now - 0.002) + self._interval
+            topic, payload = self._outbox.popleft()
+            self._outbox_bytes -= len(payload) + _OVERHEAD
+            connection.publish(topic, payload)
+
+    def _receive(self, topic: str, payload: bytes) -> None:
+        size = len(topic) + len(payload) + _OVERHEAD
+        with self._news:
+            if self._inbox_bytes + size <= MAX_BACKLOG:
+                self._inbox_bytes += size
+                self._inbox.append(Received(topic, payload))
+                self._news.notify_all()
+
+    def _announce(self, event: Connected | Disconnected) -> None:
+        with self._news:
+            if self._inbox[-2:-1] == [event] and not isinstance(self._inbox[-1], Received):
+                self._inbox.pop()  # a link that flaps while nobody polls must not fill the inbox
+            else:
+                self._inbox.append(event)
+            self._news.notify_all()
+
+    def _fail(self, error: EdgeflError) -> None:
+        with self._news:
+            self._failure, self.problem = error, str(error).rstrip(".")
+            self._news.notify_all()

@@ -1,0 +1,178 @@
+"""The messages that steer a run, each with a fixed little-endian layout. docs/protocol.md specifies them."""
+
+from dataclasses import dataclass
+from enum import IntEnum, IntFlag
+from typing import ClassVar, Self
+
+from edgefl_broker.errors import ProtocolError
+from edgefl_broker.protocol.abilities import EVERYTHING, Ability
+from edgefl_broker.protocol.limits import DEFAULT_CHUNK, MAX_CHUNK, MIN_CHUNK, WINDOW
+from edgefl_broker.protocol.tasks import Task
+from edgefl_broker.protocol.wire import DIGEST_SIZE, Cursor, pack, pack_text
+
+ANY_PROGRAM = bytes(DIGEST_SIZE)
+
+
+class Presence(IntFlag):
+    READY = 1  # the data is loaded: send tasks
+    RECONNECTED = 2  # whatever was on its way to or from the device is lost
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hello:
+    """A device's introduction, repeated as its heartbeat."""
+
+    KIND: ClassVar[str] = "hello"
+
+    presence: Presence = Presence(0)  # noqa: RUF009
+    abilities: Ability = EVERYTHING
+    boot: int = 0  # differs each time the device starts
+    session: int = 0  # from the welcome it last accepted
+    task: int = 0  # the task it has in hand
+    max_chunk: int = DEFAULT_CHUNK
+    memory: int = 0  # bytes; 0 is unknown
+    program: bytes = ANY_PROGRAM  # the only program that firmware can run
+    model: str = ""
+
+    def encode(self) -> bytes:
+        numbers = (self.presence, self.abilities, self.boot, self.session, self.task, self.max_chunk, self.memory)
+        return pack("BIIIQIQ16s", *numbers, self.program) + pack_text(self.model)
+
+    @classmethod
+    def read(cls, cursor: Cursor) -> Self:
+        presence, abilities, boot, session, task, max_chunk, memory, program = cursor.fields("BIIIQIQ16s")
+        if max_chunk < MIN_CHUNK:
+            raise ProtocolError(f"a device must take chunks of at least {MIN_CHUNK} bytes")
+        return cls(
+            presence=Presence(presence),
+            abilities=Ability(abilities & EVERYTHING),
+            boot=boot,
+            session=session,
+            task=task,
+            max_chunk=min(max_chunk, MAX_CHUNK),
+            memory=memory,
+            program=program,
+            model=cursor.text()[:64],
+        )
+
+
+class Status(IntEnum):
+    RUNNING = 0
+    FINISHED = 1
+    FAILED = 2
+    REFUSED = 3  # this device alone
+    STOPPED = 4  # interrupted; it may be resumed
+
+
+@dataclass(frozen=True, kw_only=True)
+class Welcome:
+    """The answer to every hello."""
+
+    KIND: ClassVar[str] = "welcome"
+
+    status: Status
+    session: int  # differs each time the coordinator starts
+    run: int  # stays the same when a run is resumed
+    heartbeat: int  # seconds
+    text: str = ""  # while running, the reader settings for a device that is new to this session; else the reason
+
+    def encode(self) -> bytes:
+        return pack("BIQH", self.status, self.session, self.run, self.heartbeat) + pack_text(self.text)
+
+    @classmethod
+    def read(cls, cursor: Cursor) -> Self:
+        status, session, run, heartbeat = cursor.fields("BIQH")
+        if status > max(Status) or not session or not heartbeat:
+            raise ProtocolError("the welcome's status, session or heartbeat is out of range")
+        return cls(status=Status(status), session=session, run=run, heartbeat=heartbeat, text=cursor.text())
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A device has a reply ready to be pulled."""
+
+    KIND: ClassVar[str] = "offer"
+
+    task: int
+    length: int
+    digest: bytes
+
+    def encode(self) -> bytes:
+        return pack("QI16s", self.task, self.length, self.digest)
+
+    @classmethod
+    def read(cls, cursor: Cursor) -> Self:
+        return cls(*cursor.fields("QI16s"))
+
+
+@dataclass(frozen=True)
+class Pull:
+    """A request for a range of a blob, in chunks of a given size."""
+
+    KIND: ClassVar[str] = "pull"
+
+    digest: bytes
+    offset: int
+    length: int
+    chunk: int
+
+    @property
+    def count(self) -> int:
+        return -(-self.length // self.chunk)
+
+    def encode(self) -> bytes:
+        return pack("16sIII", self.digest, self.offset, self.length, self.chunk)
+
+    @classmethod
+    def read(cls, cursor: Cursor) -> Self:
+        pull = cls(*cursor.fields("16sIII"))
+        if not MIN_CHUNK <= pull.chunk <= MAX_CHUNK or not 1 <= pull.count <= WINDOW:
+            raise ProtocolError(f"a pull asks for 1 to {WINDOW} chunks of {MIN_CHUNK} to {MAX_CHUNK} bytes")
+        return pull
+
+
+@dataclass(frozen=True)
+class Chunk:
+    KIND: ClassVar[str] = "chunk"
+
+    digest: bytes
+    offset: int
+    data: bytes
+
+    def encode(self) -> bytes:
+        return pack("16sI", self.digest, self.offset) + self.data
+
+    @classmethod
+    def read(cls, cursor: Cursor) -> Self:
+        digest, offset = cursor.fields("16sI")
+        if not 0 < cursor.remaining <= MAX_CHUNK:
+            raise ProtocolError(f"a chunk holds 1 to {MAX_CHUNK} bytes")
+        return cls(digest, offset, bytes(cursor.take(cursor.remaining)))
+
+
+@dataclass(frozen=True)
+class Ack:
+    """Up: the device has all that the task needs, or (task 0) knows the run is over. Down: drop that task."""
+
+    KIND: ClassVar[str] = "ack"
+
+    task: int
+
+    def encode(self) -> bytes:
+        return pack("Q", self.task)
+
+    @classmethod
+    def read(cls, cursor: Cursor) -> Self:
+        return cls(*cursor.fields("Q"))
+
+
+Message = Hello | Welcome | Task | Offer | Pull | Chunk | Ack
+
+_TYPES: dict[str, type[Message]] = {type_.KIND: type_ for type_ in (Hello, Welcome, Task, Offer, Pull, Chunk, Ack)}
+
+
+def decode(kind: str, payload: bytes) -> Message:
+    """The message that arrived on a topic of that kind. Bytes after the known fields are ignored."""
+    if kind not in _TYPES:
+        raise ProtocolError(f"{kind!r} is not a kind of message")
+    return _TYPES[kind].read(Cursor.after_version(payload))

@@ -1,0 +1,96 @@
+"""A reply as it travels: fixed fields, then tagged sections."""
+
+import math
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum, IntFlag
+from typing import Self
+
+from edgefl_broker.errors import ProtocolError
+from edgefl_broker.protocol.wire import Cursor, pack
+
+HISTOGRAM_BINS = 32
+HISTOGRAM_REACH = 4.0  # deviations either side of the mean
+
+
+class Section(IntEnum):
+    ERROR = 1
+    NOTE = 2
+    SHAPE = 3
+    CLASSES = 4
+    COLUMNS = 5
+    LABEL_COUNTS = 6
+    CHANNEL_SUMS = 7
+    HISTOGRAMS = 8
+    UPDATE = 9
+    BUFFERS = 10
+    CONTROL_CHANGE = 11
+    CORRECT = 12
+    HELD_CLASSES = 13
+    CLASS_MEANS = 14
+    FEATURE_SCATTER = 15
+
+
+class Remark(IntFlag):
+    PIXELS = 1 << 0  # the samples are stored as bytes
+    STATE_LOST = 1 << 1  # the state that the task named was gone, so the device started afresh
+    CUT_SHORT = 1 << 2  # it took fewer steps to meet the deadline
+    THROTTLED = 1 << 3
+    NOT_THROTTLED = 1 << 4
+
+
+_HEAD = "BBQiIffIff"
+_SECTIONS = {int(section) for section in Section}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reply:
+    remarks: Remark = Remark(0)  # noqa: RUF009
+    bits: int = 32
+    task: int = 0
+    samples: int = 0
+    steps: int = 0
+    loss: float = 0.0
+    seconds: float = 0.0
+    memory_kib: int = 0
+    temperature: float = math.nan
+    power: float = math.nan
+    sections: Mapping[Section, bytes | memoryview] = field(default_factory=dict)
+
+    def encode(self) -> bytes:
+        work = (self.remarks, self.bits, self.task, self.samples, self.steps, self.loss)
+        parts: list[bytes | memoryview] = [
+            pack(_HEAD, *work, self.seconds, self.memory_kib, self.temperature, self.power)
+        ]
+        for section, data in self.sections.items():
+            parts += [struct.pack("<BI", section, len(data)), data]
+        return b"".join(parts)
+
+    @classmethod
+    def decode(cls, data: bytes) -> Self:
+        cursor = Cursor.after_version(data)
+        remarks, bits, task, samples, steps, loss, seconds, memory_kib, temperature, power = cursor.fields(_HEAD)
+        sections: dict[Section, bytes | memoryview] = {}
+        seen = set()
+        while cursor.remaining:
+            tag, length = cursor.fields("BI")
+            body = cursor.take(length)
+            if tag in seen:
+                raise ProtocolError(f"section {tag} appears twice")
+            seen.add(tag)
+            if tag in _SECTIONS:  # a later device may add sections
+                sections[Section(tag)] = body
+        return cls(
+            remarks=Remark(remarks),
+            bits=bits,
+            task=task,
+            samples=samples,
+            steps=steps,
+            loss=loss,
+            seconds=seconds,
+            memory_kib=memory_kib,
+            temperature=temperature,
+            power=power,
+            sections=sections,
+        )

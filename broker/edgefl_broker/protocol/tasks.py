@@ -1,0 +1,164 @@
+"""A task as it travels: fixed fields, and the names of the blobs that the device is to pull."""
+
+import math
+import struct
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass, field
+from enum import IntEnum, IntFlag
+from typing import ClassVar, NamedTuple, Self
+
+from edgefl_broker.errors import ProtocolError
+from edgefl_broker.protocol.abilities import Ability
+from edgefl_broker.protocol.limits import MAX_BLOB
+from edgefl_broker.protocol.recipe import Optimizer, Recipe
+from edgefl_broker.protocol.wire import Cursor, digest_of, pack
+
+
+class Kind(IntEnum):
+    DESCRIBE = 1
+    TRAIN = 2
+    EVALUATE = 3
+    CLASS_STATISTICS = 4
+    KEEP_MODEL = 5
+
+
+class Option(IntFlag):
+    LABEL_COUNTS = 1 << 0  # the reply may say how many samples each class has
+    CHANNEL_SUMS = 1 << 1
+    PERSONAL = 1 << 2  # use the device's own weights; MODEL is only where they start
+    ON_TRAINING_PART = 1 << 3
+    FEATURE_SCATTER = 1 << 4
+    CLASS_MEANS = 1 << 5  # after training, report each class's mean feature
+
+
+class Selector(IntEnum):
+    ALL = 0
+    HERDING = 1
+    GRAB = 2
+    RANDOM = 3
+
+
+class Role(IntEnum):
+    CLASSES = 1
+    COLUMNS = 2
+    PROGRAM = 3
+    CONSTANTS = 4
+    MODEL = 5
+    MODEL_BASE = 6  # named only, never pulled: the earlier model that MODEL_DIFFERENCE applies to
+    MODEL_DIFFERENCE = 7
+    CONTROL = 8
+    PROTOTYPES = 9
+    SHARED_SAMPLES = 10
+    HISTOGRAM_SCALE = 11
+    MODEL_FILE = 12
+    MODEL_FILE_LAYOUT = 13
+
+
+class BlobName(NamedTuple):
+    length: int
+    digest: bytes
+
+    @classmethod
+    def of(cls, data: bytes) -> Self:
+        return cls(len(data), digest_of(data))
+
+
+_HEAD = "BHIQQQIfBBfI"
+_RECIPE = "IIIIBfffffB?"
+_BLOB = "BI16s"
+_ROLES = {int(role) for role in Role}
+_ABILITY_OF_KIND = {
+    Kind.DESCRIBE: Ability.DESCRIBE,
+    Kind.TRAIN: Ability.TRAIN,
+    Kind.EVALUATE: Ability.EVALUATE,
+    Kind.CLASS_STATISTICS: Ability.CLASS_STATISTICS,
+    Kind.KEEP_MODEL: Ability(0),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    KIND: ClassVar[str] = "task"
+
+    kind: Kind
+    options: Option = Option(0)  # noqa: RUF009
+    round: int = 0
+    id: int = 0  # the coordinator's session in the high 32 bits, a counter in the low
+    after: int = 0  # this device's last counted training task: start from the state it left
+    saved: int = 0  # the same at the last checkpoint: keep that state too
+    lineage: int = 0  # error feedback carries over only between tasks of one lineage
+    seconds: float = 0.0  # time left for the reply to arrive; 0 is no limit
+    bits: int = 32
+    selector: Selector = Selector.ALL
+    keep: float = 1.0
+    herding_kib: int = 0
+    recipe: Recipe = field(default_factory=Recipe)
+    blobs: Mapping[Role, BlobName] = field(default_factory=dict)
+
+    @property
+    def needs(self) -> Ability:
+        """What a device must be able to do for this task."""
+        recipe, needed = self.recipe, _ABILITY_OF_KIND[self.kind]
+        for ability, used in (
+            (Ability.MOMENTUM, recipe.momentum),
+            (Ability.ADAM, recipe.optimizer is Optimizer.ADAM),
+            (Ability.PROXIMAL_TERM, recipe.proximal),
+            (Ability.AUGMENTATION, recipe.crop or recipe.flip),
+            (Ability.CONTROL_VARIATE, Role.CONTROL in self.blobs),
+            (Ability.PROTOTYPES, Role.PROTOTYPES in self.blobs),
+            (Ability.SHARED_SAMPLES, Role.SHARED_SAMPLES in self.blobs),
+            (Ability.VALUE_HISTOGRAMS, Role.HISTOGRAM_SCALE in self.blobs),
+            (Ability.MODEL_FILE, Role.MODEL_FILE in self.blobs),
+            (Ability.PERSONAL_MODEL, Option.PERSONAL in self.options),
+            (Ability.FEATURE_SCATTER, Option.FEATURE_SCATTER in self.options),
+            (Ability.HERDING, self.selector is not Selector.ALL),
+        ):
+            if used:
+                needed |= ability
+        return needed
+
+    def encode(self) -> bytes:
+        identity = (self.kind, self.options, self.round, self.id, self.after, self.saved, self.lineage, self.seconds)
+        head = pack(_HEAD, *identity, self.bits, self.selector, self.keep, self.herding_kib)
+        body = struct.pack(f"<{_RECIPE}B", *astuple(self.recipe), len(self.blobs))
+        return head + body + b"".join(struct.pack("<" + _BLOB, role, *name) for role, name in self.blobs.items())
+
+    @classmethod
+    def read(cls, cursor: Cursor) -> Self:
+        kind, options, round_, id_, after, saved, lineage, seconds, bits, selector, keep, kib = cursor.fields(_HEAD)
+        recipe = dict(zip(Recipe.__dataclass_fields__, cursor.fields(_RECIPE), strict=True))
+        if bits not in (4, 8, 32) or not 0 < keep <= 1 or not recipe["batch_size"] or not recipe["epochs"]:
+            raise ProtocolError("the task's codec, kept share, batch size or epochs are out of range")
+        if not all(0 <= number < math.inf for number in (seconds, *recipe.values())):
+            raise ProtocolError("the task holds a negative or infinite number")
+        try:
+            kind, selector, recipe["optimizer"] = Kind(kind), Selector(selector), Optimizer(recipe["optimizer"])
+        except ValueError as error:
+            raise ProtocolError(f"the task is of a kind that this version does not know: {error}") from error
+        return cls(
+            kind=kind,
+            options=Option(options),
+            round=round_,
+            id=id_,
+            after=after,
+            saved=saved,
+            lineage=lineage,
+            seconds=seconds,
+            bits=bits,
+            selector=selector,
+            keep=keep,
+            herding_kib=kib,
+            recipe=Recipe(**recipe),
+            blobs=_read_blobs(cursor),
+        )
+
+
+def _read_blobs(cursor: Cursor) -> dict[Role, BlobName]:
+    blobs = {}
+    for _ in range(*cursor.fields("B")):
+        role, length, digest = cursor.fields(_BLOB)
+        if length > MAX_BLOB:
+            raise ProtocolError(f"the task names a blob of {length:,} bytes; the limit is {MAX_BLOB:,}")
+        if role in _ROLES:  # a later coordinator may add roles that are safe to skip
+            blobs[Role(role)] = BlobName(length, digest)
+    return blobs

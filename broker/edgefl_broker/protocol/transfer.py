@@ -1,0 +1,172 @@
+"""Chunked transfer. The receiver pulls, so that a lost chunk costs that chunk and nothing else."""
+
+import hashlib
+import math
+import random
+from collections.abc import Iterator
+from typing import Protocol
+
+from edgefl_broker.protocol.limits import DEFAULT_CHUNK, WINDOW
+from edgefl_broker.protocol.messages import Chunk, Pull
+from edgefl_broker.protocol.tasks import BlobName
+from edgefl_broker.protocol.wire import DIGEST_SIZE
+
+_FIRST_BURST = 8192
+_LEAST_BURST = 2048
+_LEAST_CHUNK = 1024
+_BURST_SECONDS = 0.25  # a cut link loses at most about this much of its time
+_LONGEST_WAIT = 10.0
+_HASH_STEP = 1 << 20
+
+PULL_SIZE = len(Pull(bytes(DIGEST_SIZE), 0, 0, 0).encode())
+CHUNK_HEAD_SIZE = len(Chunk(bytes(DIGEST_SIZE), 0, b"").encode())
+
+
+def framing(length: int) -> tuple[int, int]:
+    """The bytes of pulls and of chunk headers that carry a blob over a good link."""
+    chunks = math.ceil(length / DEFAULT_CHUNK)
+    return math.ceil(chunks / WINDOW) * PULL_SIZE, chunks * CHUNK_HEAD_SIZE
+
+
+def backoff(first: float, attempts: int) -> float:
+    """Seconds until the next try, with jitter so that a fleet does not retry in step."""
+    return min(first * 2.0 ** min(attempts, 8), _LONGEST_WAIT) * random.uniform(1.0, 1.25)
+
+
+class Storage(Protocol):
+    def read(self, offset: int, length: int) -> bytes: ...
+    def write(self, offset: int, data: bytes) -> None: ...
+
+
+class InMemory:
+    def __init__(self, data: bytes | int) -> None:
+        self._data = bytearray(data)
+
+    def read(self, offset: int, length: int) -> bytes:
+        return bytes(memoryview(self._data)[offset : offset + length])
+
+    def write(self, offset: int, data: bytes) -> None:
+        self._data[offset : offset + len(data)] = data
+
+
+def answer(pull: Pull, source: Storage, length: int) -> Iterator[Chunk]:
+    """The chunks that a pull asks for, as far as the blob reaches."""
+    end = min(pull.offset + pull.length, length)
+    for offset in range(pull.offset, end, pull.chunk):
+        yield Chunk(pull.digest, offset, source.read(offset, min(pull.chunk, end - offset)))
+
+
+class Pace:
+    """How much to ask of one peer at a time, and how long to wait for it."""
+
+    def __init__(self, max_chunk: int) -> None:
+        self.max_chunk = max_chunk
+        self._burst = _FIRST_BURST
+        self._usual_delay = 0.25
+        self._least_delay = math.inf
+
+    @property
+    def chunk(self) -> int:
+        return min(max(self._burst // 4, _LEAST_CHUNK), self.max_chunk)
+
+    @property
+    def burst(self) -> int:
+        return min(self._burst, self.chunk * WINDOW)
+
+    def patience(self, attempts: int) -> float:
+        return backoff(max(0.75, 3 * self._usual_delay), attempts)
+
+    def began(self, delay: float) -> None:
+        """The first chunk of a burst came this long after the pull."""
+        self._usual_delay += (delay - self._usual_delay) / 4
+        self._least_delay = min(self._least_delay, delay)
+
+    def arrived(self, size: int, seconds: float) -> None:
+        """The rest of a burst took this long. That gives the link's rate, whatever queue the pull stood in."""
+        fitting = size / max(seconds, 1e-6) * max(_BURST_SECONDS, 3 * self._least_delay)
+        self._resize(min(fitting, 4 * self._burst))
+
+    def lost(self) -> None:
+        self._resize(self._burst / 2)
+
+    def _resize(self, burst: float) -> None:
+        self._burst = int(max(_LEAST_BURST, min(burst, self.max_chunk * WINDOW)))
+
+
+class Download:
+    """The receiving end of one blob."""
+
+    def __init__(self, name: BlobName, storage: Storage, pace: Pace) -> None:
+        self.name = name
+        self.storage = storage
+        self.asked_again = 0  # bytes
+        self._pace = pace
+        self._gaps = [(0, name.length)] if name.length else []
+        self._pull: Pull | None = None
+        self._asked_up_to = 0
+        self._asked_at = self._due = 0.0
+        self._first_chunk: tuple[float, int] | None = None  # of this burst: its time and size
+        self._attempts = 0
+
+    @property
+    def complete(self) -> bool:
+        return not self._gaps
+
+    def intact(self) -> bool:
+        checksum = hashlib.sha256()
+        for offset in range(0, self.name.length, _HASH_STEP):
+            checksum.update(self.storage.read(offset, min(_HASH_STEP, self.name.length - offset)))
+        return checksum.digest()[:DIGEST_SIZE] == self.name.digest
+
+    def due(self, now: float) -> bool:
+        """Whether it is time to pull: the last burst has arrived, or is overdue."""
+        return not self.complete and now >= self._due
+
+    def hurry(self) -> None:
+        """The link was cut, so there is no point in waiting for the burst."""
+        self._due = 0.0
+
+    def pull(self, now: float) -> Pull:
+        if self._pull is not None:
+            self._attempts += 1
+            if self._first_chunk is not None or self._attempts > 2:  # mere silence is more likely a queue
+                self._pace.lost()
+        start, end = self._gaps[0]
+        end = min(end, start + self._pace.burst)
+        self.asked_again += max(0, min(end, self._asked_up_to) - start)
+        self._asked_up_to = max(self._asked_up_to, end)
+        self._pull = Pull(self.name.digest, start, end - start, self._pace.chunk)
+        self._asked_at, self._first_chunk = now, None
+        self._due = now + self._pace.patience(self._attempts)
+        return self._pull
+
+    def take(self, chunk: Chunk, now: float) -> bool:
+        """Store a chunk. False if it was a duplicate, or was never asked for."""
+        start, end = chunk.offset, chunk.offset + len(chunk.data)
+        if chunk.digest != self.name.digest or end > self._asked_up_to or not self._misses(start, end):
+            return False
+        gaps = [gap for low, high in self._gaps for gap in ((low, min(high, start)), (max(low, end), high))]
+        gaps = [(low, high) for low, high in gaps if low < high]
+        if len(gaps) > 4 * WINDOW:  # no sender that answers our pulls can leave this many
+            return False
+        self.storage.write(start, chunk.data)
+        self._gaps = gaps
+        if self._pull is not None:
+            self._time(self._pull, len(chunk.data), now)
+        return True
+
+    def _misses(self, start: int, end: int) -> bool:
+        return any(low < end and start < high for low, high in self._gaps)
+
+    def _time(self, pull: Pull, size: int, now: float) -> None:
+        if self._first_chunk is None:
+            self._first_chunk = (now, size)
+            if not self._attempts:  # after a retry, nobody knows which pull this answers
+                self._pace.began(now - self._asked_at)
+        if self._misses(pull.offset, pull.offset + pull.length):
+            self._due = now + self._pace.patience(0)
+            return
+        first_time, first_size = self._first_chunk
+        if pull.length > first_size:
+            self._pace.arrived(pull.length - first_size, now - first_time)
+        self._pull, self._attempts, self._due = None, 0, now

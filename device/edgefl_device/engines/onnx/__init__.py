@@ -1,0 +1,1 @@
+"""Trains and runs a program on stock ONNX Runtime."""

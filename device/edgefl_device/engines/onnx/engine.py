@@ -1,0 +1,134 @@
+"""The local training loop, and evaluation."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.recipe import Recipe
+from edgefl_device.engines.batches import Batches, Data
+from edgefl_device.engines.onnx.gradients import Gradients
+from edgefl_device.engines.onnx.optimizers import Penalty, make_optimizer
+from edgefl_device.engines.onnx.session import CPU, find_provider, open_session, runtime_errors
+from edgefl_device.program import Program, Values
+
+# A batch runs in pieces whose activations stay in the processor's cache. Memory allowing, a piece still has enough
+# samples to pay for a pass over the weights.
+_CACHE_BYTES, _MOST_BYTES, _ENOUGH_SAMPLES = 10 << 20, 128 << 20, 24
+_SMALL_SAMPLE = 8 << 10
+
+
+@dataclass(frozen=True)
+class Trained:
+    values: Values
+    loss: float  # the mean over the samples seen
+    steps: int
+
+
+class OnnxEngine:
+    """Trains and evaluates one program. It keeps no weights, so any number of devices can share one."""
+
+    def __init__(self, program: Program, *, threads: int = 1, provider: str | None = None) -> None:
+        self.program = program
+        self._threads, self._provider = threads, find_provider(provider)
+
+    @cached_property
+    def training_graph(self) -> bytes:
+        """The graph that `train` runs."""
+        return self._graph("gradient")
+
+    def _graph(self, name: str) -> bytes:
+        graphs = self.program.graphs
+        return graphs.get(f"{name}_cpu", graphs[name]) if self._provider == CPU else graphs[name]
+
+    @cached_property
+    def _training(self) -> onnxruntime.InferenceSession:
+        return open_session(
+            self.training_graph, self._threads, self._provider, small=self.program.sample_bytes <= _SMALL_SAMPLE
+        )
+
+    @cached_property
+    def _forward(self) -> onnxruntime.InferenceSession:
+        return open_session(self._graph("forward"), self._threads, self._provider)
+
+    def piece_size(self, batch_size: int, micro_batch: int | None = None) -> int:
+        """How many samples of a batch go through the graph at once."""
+        if self.program.batch_statistics:
+            if micro_batch is not None and micro_batch < batch_size:
+                raise EdgeflError(
+                    "This model's BatchNorm needs each batch whole, so it cannot train in micro-batches. "
+                    "Lower training.batch_size, or use GroupNorm."
+                )
+            return batch_size
+        most = min(micro_batch or batch_size, self._cache_sized if self._provider == CPU else batch_size)
+        pieces = -(-batch_size // most)
+        return -(-batch_size // pieces)
+
+    @property
+    def _cache_sized(self) -> int:
+        size = self.program.sample_bytes
+        return max(self._threads * _CACHE_BYTES // size, min(_ENOUGH_SAMPLES, _MOST_BYTES // size), 1)
+
+    def train(
+        self,
+        values: Values,
+        data: Data,
+        recipe: Recipe,
+        *,
+        correction: NDArray[np.float32] | None = None,
+        prototypes: NDArray[np.float32] | None = None,
+        on_step: Callable[[NDArray[np.float32]], object] | None = None,
+        micro_batch: int | None = None,
+        stop: Callable[[], bool] | None = None,
+    ) -> Trained:
+        """Follow the recipe from `values`, which stay as they are.
+
+        `correction` is added to every gradient. `prototypes` has a row for each class, of NaN where there is none.
+        `on_step` sees each step's weight change, in an array that the next step overwrites. `micro_batch` bounds the
+        samples in memory at once and leaves the result as it is. `stop` is asked after each step whether to end early.
+        """
+        if correction is not None and correction.shape != values.weights.shape:
+            raise EdgeflError(f"The correction has {correction.size} values for {values.weights.size} weights.")
+        most = self.piece_size(recipe.batch_size, micro_batch)
+        batches = Batches(self.program, data, recipe, prototypes)
+        weights = np.array(values.weights, np.float32)
+        current = Values(weights, np.array(values.buffers, np.float32), values.constants)
+        gradients = Gradients(self.program, self._training, current)
+        optimizer = make_optimizer(recipe, len(weights))
+        penalty = Penalty(recipe, weights, correction, optimizer.gain)
+        pieces = itertools.chain.from_iterable(batches.pieces(epoch, most) for epoch in range(recipe.epochs))
+        steps, seen, first = 0, 0, True
+        with np.errstate(all="ignore"):  # a run that diverges shows in its loss and weights
+            for inputs, batch_size, last in pieces:
+                gradients.add(inputs, optimizer.gain / batch_size, first)
+                seen += len(inputs[0])
+                if first := last:
+                    steps += 1
+                    penalty.add_to(gradients.gradient, weights)
+                    change = optimizer.change(gradients.gradient, steps)
+                    weights += change
+                    if on_step:
+                        on_step(change)
+                if steps and ((stop and stop()) or steps == recipe.max_steps):
+                    break
+        return Trained(current, gradients.loss / max(seen, 1), steps)
+
+    def forward(self, values: Values, x: NDArray[np.float32]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """The scores and features of raw samples, in evaluation mode."""
+        program, inputs = self.program, self.program.inputs(values)
+        if x.shape[1:] != program.shape:
+            raise EdgeflError(f"The model takes samples of shape {list(program.shape)}, not {list(x.shape[1:])}.")
+        scores = np.empty((len(x), program.outputs), np.float32)
+        features = np.empty((len(x), program.feature_width), np.float32)
+        session = self._forward
+        with runtime_errors():
+            for start in range(0, len(x), self._cache_sized):
+                rows = slice(start, start + self._cache_sized)
+                inputs["x"] = np.ascontiguousarray(x[rows], np.float32)
+                scores[rows], features[rows] = session.run(["scores", "features"], inputs)
+        return scores, features

@@ -1,0 +1,99 @@
+"""`edgefl join`: a device. It needs only the base install."""
+
+import logging
+import os
+import secrets
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from edgefl_broker.errors import EdgeflError
+from edgefl_broker.mqtt.access import resolve_access
+from edgefl_broker.mqtt.link import Link
+from edgefl_broker.protocol.limits import DEFAULT_CHUNK, MAX_CHUNK, MIN_CHUNK, WEBSOCKET_CHUNK
+from edgefl_broker.protocol.messages import Hello
+from edgefl_broker.protocol.topics import checked_name, topic
+from edgefl_device.agent import Agent
+from edgefl_device.blob_store import DiskBlobStore
+from edgefl_device.data import ReaderSettings, Samples, from_arrays, read_samples
+from edgefl_device.inference import Runtime
+from edgefl_device.memory import installed_memory
+from edgefl_device.sizes import parse_size
+from edgefl_device.worker import Worker
+
+log = logging.getLogger("edgefl")
+
+PathLike = str | os.PathLike[str]
+Data = PathLike | Sequence[Any]  # a path, or (x, y), or (x, y, classes)
+
+
+def join(
+    *,
+    job: str,
+    data: Data | Callable[[], Data],
+    id: str | None = None,
+    broker: str | None = None,
+    credentials: PathLike | None = None,
+    state: PathLike | None = None,
+    overrides: Sequence[str] = (),
+    model: str | None = None,
+    memory: str | int | None = None,
+    threads: int = 1,
+    provider: str | None = None,
+    stay: bool = False,
+    patience: float = 600.0,
+    max_chunk: int | None = None,
+    max_rate: float | None = None,
+) -> Path | None:
+    """Train as one device of a job until it is over, and return the final model's file, if it arrived.
+
+    `data` is a file or folder, arrays `(x, y)`, or a function that returns either, called before each round.
+    `memory`, such as "256MB", limits the resident memory of the whole process.
+    """
+    access = resolve_access(broker, None if credentials is None else Path(credentials))
+    if not (device := id or access.username):
+        raise EdgeflError("This device has no name. Give --id ID, or --credentials DIR.")
+    checked_name(device, "a device's id")
+    checked_name(job, "a job's name")
+    ReaderSettings().overridden(overrides)
+    if isinstance(data, str | os.PathLike) and not Path(data).exists():
+        raise EdgeflError(f"{data} does not exist. Give --data a file or folder on this device.")
+    chunk = max_chunk or (WEBSOCKET_CHUNK if access.address.websocket else DEFAULT_CHUNK)
+    if not MIN_CHUNK <= chunk <= MAX_CHUNK:
+        raise EdgeflError(f"--max-chunk is {chunk}, but must be from {MIN_CHUNK} to {MAX_CHUNK} bytes.")
+    if threads < 1:
+        raise EdgeflError(f"--threads is {threads}, but must be 1 or more.")
+    limit = None if memory is None else parse_size(memory)
+    hello = Hello(boot=secrets.randbits(32), max_chunk=chunk, memory=limit or installed_memory(), model=model or "")
+    runtime = Runtime(threads=threads, provider=provider)
+
+    def read(settings: ReaderSettings) -> Samples:
+        source = data() if callable(data) else data
+        return read_samples(Path(source), settings) if isinstance(source, str | os.PathLike) else from_arrays(*source)
+
+    with ExitStack() as stack:
+        folder = Path(state) if state is not None else _default_state(job, device, stack)
+        worker = Worker(read, fresh=callable(data), overrides=overrides, folder=folder, runtime=runtime, memory=limit)
+        try:
+            store = DiskBlobStore(folder / "blobs")
+            subscription = topic(job, "down", device, "+")
+            link = stack.enter_context(Link(access, f"{device}@{job}", [subscription], max_rate=max_rate))
+            Agent(link, store, worker, hello, job, device, None if stay else patience).run()
+        except OSError as error:
+            raise EdgeflError(
+                f"Cannot keep state in {folder}: {error.strerror}. Mend that, or give --state."
+            ) from error
+    return folder / "model.onnx" if (folder / "model.onnx").exists() else None
+
+
+def _default_state(job: str, device: str, stack: ExitStack) -> Path:
+    try:
+        folder = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "edgefl" / job / device
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except (OSError, RuntimeError):
+        log.warning("There is no writable home folder, so state and the final model will not be kept. Give --state.")
+        return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="edgefl-")))
+    return folder

@@ -1,0 +1,75 @@
+"""From a job's [model] table to a seeded torch module."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from edgefl.compiler.models.built_in import BUILT_IN
+from edgefl.compiler.models.pretrained import freeze_others, load_weights
+from edgefl.support.usercode import load_object
+from edgefl_broker.errors import EdgeflError
+
+
+def build_model(
+    source: str | Callable[..., nn.Module],
+    shape: Sequence[int],
+    classes: int,
+    args: Mapping[str, Any],
+    *,
+    seed: int,
+    weights: Path | None = None,
+    train: Sequence[str] = (),
+) -> nn.Module:
+    """Call a built-in's name, "file.py:name" or a factory. With `train`, only the layers it names will learn."""
+    name = source if isinstance(source, str) else getattr(source, "__name__", type(source).__name__)
+    if isinstance(source, nn.Module):
+        raise EdgeflError(f"Give a function that builds the model, such as `lambda shape, classes: {name}(...)`.")
+    if name in BUILT_IN and isinstance(source, str):
+        _check_args(name, args)
+    factory = _find(source) if isinstance(source, str) else source
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        try:
+            module = factory(tuple(shape), classes, **args)
+            if isinstance(module, nn.Module) and any(map(nn.parameter.is_lazy, module.parameters())):
+                module.eval()(torch.zeros(2, *shape))  # lazy layers take their sizes from the first batch
+                module.train()
+        except EdgeflError:
+            raise
+        except Exception as error:
+            raise EdgeflError(
+                f"The model {name} failed when called with (input_shape={tuple(shape)}, classes={classes}) "
+                f"and model.args: {type(error).__name__}: {error}"
+            ) from error
+    if not isinstance(module, nn.Module):
+        raise EdgeflError(f"The model {name} must return a torch.nn.Module, but returned {type(module).__name__}.")
+    if weights is not None:
+        load_weights(module, weights)
+    if train:
+        freeze_others(module, train)
+    return module
+
+
+def _find(source: str) -> Any:
+    if source in BUILT_IN:
+        return BUILT_IN[source]
+    if ":" not in source:
+        raise EdgeflError(f'There is no model "{source}". Use one of {", ".join(BUILT_IN)}, or "model.py:build".')
+    return load_object(source)
+
+
+def _check_args(name: str, args: Mapping[str, Any]) -> None:
+    """A built-in's options are all sizes, or lists of them where the default is one."""
+    defaults = inspect.getfullargspec(BUILT_IN[name]).kwonlydefaults or {}
+    for key, value in args.items():
+        if key not in defaults:
+            raise EdgeflError(f'model.args: "{name}" has no option "{key}", only {", ".join(defaults)}.')
+        is_list = isinstance(defaults[key], tuple)
+        sizes = value if is_list else [value]
+        if not isinstance(sizes, list | tuple) or not all(type(size) is int and size > 0 for size in sizes):
+            wanted = "a list of positive whole numbers, such as [64]" if is_list else "a positive whole number"
+            raise EdgeflError(f"model.args.{key} must be {wanted}, not {value!r}.")

@@ -1,0 +1,1 @@
+"""Reading a run folder: its records, result, status and report."""

@@ -1,0 +1,106 @@
+"""How the devices fared: their time, memory and sensors, and the updates that were rejected."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from rich.filesize import decimal
+
+from edgefl.runs.report.drawing import BLUE, ORANGE, Chart, Section, finish, marker_for, round_axes, whole_ticks
+from edgefl.runs.report.run import DeviceLog, Run, accuracy_name
+from edgefl.support.plaintext import counted, duration, printable
+
+_ROWS = 100
+# figure: (title, axis, the axis's unit in the figure's, how to write a value)
+_GAUGES: dict[str, tuple[str, str, float, Callable[[float], str]]] = {
+    "seconds": ("Time", "Time per round (s)", 1, duration),
+    "memory": ("Memory", "Memory (MB)", 1e6, lambda size: decimal(int(size))),
+    "temperature": ("Temperature", "Temperature (°C)", 1, "{:.0f} °C".format),
+    "power": ("Power", "Power (W)", 1, "{:.1f} W".format),
+}
+
+
+def device_section(run: Run) -> Section:
+    log = run.log
+    if not log.ids:
+        return Section("Devices")
+    charts = [_gauge(log, figure) for figure in _GAUGES if log.peaks(figure)]
+    notes = []
+    sensors = {"temperature": "temperature", "power": "power", "throttled": "throttling"}
+    if absent := [name for figure, name in sensors.items() if not log.peaks(figure)]:
+        notes.append(f"No sensor reported: {', '.join(absent)}. Nothing is estimated in its place.")
+    if any(log.peaks("throttled").values()):
+        counts = {number: int(flags.sum()) for number, flags in log.by_round("throttled").items()}
+        charts.append(_counts(counts, run, "Throttled devices"))
+    elif watched := log.peaks("throttled"):
+        notes.append(f"No throttling on the {counted(len(watched), 'device')} that can report it.")
+    rows, total = _device_rows(run)
+    worst = "least accurate" if run.device_accuracy else "slowest"
+    title = "Each device" if len(rows) == total else f"The {len(rows)} {worst} of {total:,} devices"
+    return Section("Devices", charts, notes, rows, title)
+
+
+def rejection_section(run: Run) -> Section:
+    counts = run.log.rejected_by_round()
+    if not counts:
+        return Section("Rejected updates")
+    causes = sorted(run.log.rejections.items(), key=lambda cause: -len(cause[1]))
+    rows = [
+        {"Device": device, "Updates": f"{len(rounds):,}", "Last round": str(max(rounds)), "Reason": reason}
+        for (device, reason), rounds in causes[:_ROWS]
+    ]
+    senders = {device for device, _ in run.log.rejections}
+    note = f"Left out of the model: {counted(counts.total(), 'update')} from {counted(len(senders), 'device')}."
+    title = "Why" if len(causes) <= _ROWS else f"Why: the {_ROWS} most frequent of {len(causes):,} cases"
+    return Section("Rejected updates", [_counts(counts, run, "Rejected updates")], [note], rows, title)
+
+
+def _gauge(log: DeviceLog, figure: str) -> Chart:
+    title, label, unit, write = _GAUGES[figure]
+    reported, peaks = log.by_round(figure), log.peaks(figure)
+    if figure == "seconds" and max(peaks.values()) < 1:
+        label, unit = "Time per round (ms)", 1e-3
+    rounds = list(reported)
+    least, median, most = (np.array([f(values) for values in reported.values()]) / unit for f in (min, np.median, max))
+    axes = round_axes(label, rounds)
+    axes.fill_between(rounds, least, most, color=BLUE, alpha=0.15, linewidth=0)
+    axes.plot(rounds, most, color=ORANGE, marker=marker_for(len(rounds)), lw=1, label="Highest")
+    axes.plot(rounds, median, color=BLUE, marker=marker_for(len(rounds)), label="Median")
+    axes.set_ylim(min(0, least.min()), max(0, 1.25 * most.max()) or 1)
+    axes.legend(loc="upper right", ncols=2, borderpad=0)
+    top = max(peaks, key=peaks.__getitem__)
+    caption = f"Highest: {printable(top)}, at {write(peaks[top])}."
+    if len(peaks) < len(log.ids):
+        caption += f" No reading from {len(log.ids) - len(peaks):,} of {len(log.ids):,} devices."
+    return finish(axes, title, caption)
+
+
+def _counts(counts: Mapping[int, int], run: Run, title: str) -> Chart:
+    rounds = np.arange(1, int(run.log.figures["round"].max()) + 1)
+    axes = round_axes(title, [1, rounds[-1]])
+    axes.stairs([counts.get(n, 0) for n in rounds.tolist()], np.append(0, rounds) + 0.5, fill=True, color=ORANGE)
+    whole_ticks(axes.yaxis)
+    return finish(axes, f"{title} in each round")
+
+
+def _device_rows(run: Run) -> tuple[list[dict[str, str]], int]:
+    labels = run.skew and run.skew.labels
+    columns: dict[str, tuple[Mapping[str, Any], Callable[[Any], str]]] = {
+        "Samples": (run.skew.samples if run.skew else {}, "{:,}".format),
+        "Label EMD": (dict(zip(labels.devices, labels.emd, strict=True)) if labels else {}, "{:.2f}".format),
+        "Region": (run.regions, str),
+        "Cluster": (run.details.get("clusters") or {}, str),
+        accuracy_name(run.summary): (run.device_accuracy, "{:.1%}".format),
+    }
+    columns |= {
+        f"Peak {title.lower()}": (run.log.peaks(figure), write) for figure, (title, *_, write) in _GAUGES.items()
+    }
+    devices = list(dict.fromkeys([*run.fleet.get("devices", ()), *run.log.ids, *run.device_accuracy]))
+    seconds = run.log.peaks("seconds")
+    worst = sorted(devices, key=lambda device: (run.device_accuracy.get(device, 2), -seconds.get(device, 0)))
+    rows = [
+        {"Device": device}
+        | {header: write(values[device]) for header, (values, write) in columns.items() if device in values}
+        for device in (worst[:_ROWS] if len(devices) > _ROWS else devices)
+    ]
+    return rows, len(devices)

@@ -1,0 +1,164 @@
+"""What every chart has in common: its size, its style, and safe text."""
+
+import io
+import math
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+from numpy.typing import ArrayLike
+
+from edgefl.support.plaintext import printable
+
+BLUE, ORANGE, GREY = "#2463a8", "#d9641e", "#6b7280"
+NAMED = 24  # the most names that fit along an axis
+
+_WIDTH, _HEIGHT = 350.0, 240.0  # points; a phone shows the chart at about this size
+_NAME_SIZE = 8
+_STYLE = {
+    "svg.fonttype": "none",  # the browser sets the text, so any script shows and names can be searched for
+    "svg.hashsalt": "edgefl",
+    "text.parse_math": False,
+    "font.size": 9,
+    "font.sans-serif": ["DejaVu Sans", "Arial"],
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": GREY,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#e5e7eb",
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+}
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    caption: str
+    svg: str
+
+
+@dataclass(frozen=True)
+class Section:
+    """One part of the page. With nothing in it, it is left out."""
+
+    title: str
+    charts: Sequence[Chart] = ()
+    notes: Sequence[str] = ()
+    rows: Sequence[Mapping[str, str]] = field(default_factory=list)
+    rows_title: str = ""
+
+
+@contextmanager
+def chart_style() -> Iterator[None]:
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")  # matplotlib only measures the text
+        yield
+
+
+def new_axes(x: str = "", y: str = "", *, left: float = 50, bottom: float = 36, right: float = 12) -> Axes:
+    """Axes with margins in points. A layout engine would draw each chart twice."""
+    height = _HEIGHT + max(0, bottom - 36)
+    figure = Figure(figsize=(_WIDTH / 72, height / 72))
+    axes = figure.add_axes((left / _WIDTH, bottom / height, 1 - (left + right) / _WIDTH, 1 - (bottom + 10) / height))
+    axes.set(xlabel=x, ylabel=y)
+    return axes
+
+
+def finish(axes: Axes, title: str, caption: str = "") -> Chart:
+    text = io.StringIO()
+    figure = axes.get_figure(root=True)
+    assert figure is not None
+    figure.savefig(text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
+    svg = text.getvalue()
+    return Chart(title, caption, svg[svg.index("<svg") :])
+
+
+def round_axes(y: str, rounds: Sequence[int]) -> Axes:
+    axes = new_axes("Round", y)
+    margin = max(0.5, 0.03 * (max(rounds) - min(rounds)))
+    axes.set_xlim(min(rounds) - margin, max(rounds) + margin)
+    whole_ticks(axes.xaxis)
+    axes.grid(axis="y")
+    return axes
+
+
+def whole_ticks(axis: Axis) -> None:
+    axis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+
+
+def percent_ticks(axis: Axis) -> None:
+    axis.set_major_formatter(PercentFormatter(1, decimals=0))
+
+
+def marker_for(points: int) -> str:
+    return "." if points <= 60 else ""
+
+
+def byte_unit(largest: float) -> tuple[str, float]:
+    power = min(4, int(math.log10(max(largest, 1)) // 3))
+    return ("bytes", "kB", "MB", "GB", "TB")[power], 1000.0**power
+
+
+def ranked_bars(values: Mapping[str, float], quantity: str, things: str, limit: float) -> Axes:
+    """A named bar for each value or, where there are too many to name, a histogram. A limit of 1 means shares."""
+    if len(values) > NAMED:
+        axes = new_axes(quantity, things, left=56)
+        counts, edges = np.histogram(np.clip(list(values.values()), 0, limit), bins=40, range=(0, limit))
+        axes.stairs(counts, edges, fill=True, color=BLUE)
+        whole_ticks(axes.yaxis)
+        axes.grid(axis="y")
+    else:
+        names = _short(values)
+        axes = new_axes(quantity, left=_room(names), right=18)
+        axes.barh(range(len(names)), list(values.values()), color=BLUE, height=0.7)
+        axes.set_yticks(range(len(names)), names, size=_NAME_SIZE)
+        axes.set_ylim(max(len(names), 4) - 0.4, -0.6)
+        axes.grid(axis="x")
+    axes.set_xlim(0, limit)
+    if limit == 1:
+        percent_ticks(axes.xaxis)
+    return axes
+
+
+def heat_map(
+    values: ArrayLike, rows: Sequence[str] | str, columns: Sequence[str] | str, colours: str, span: tuple[float, float]
+) -> Axes:
+    """Rows and columns are each named one by one, or given as a single word for all of them."""
+    row_names, column_names = (() if isinstance(names, str) else _short(names) for names in (rows, columns))
+    upright = _room(column_names) * len(column_names) > 240
+    axes = new_axes(
+        columns if isinstance(columns, str) else "",
+        rows if isinstance(rows, str) else "",
+        left=_room(row_names) if row_names else 22,
+        bottom=_room(column_names) if upright else 24,
+        right=52,
+    )
+    image = axes.imshow(values, cmap=colours, vmin=span[0], vmax=span[1], aspect="auto", interpolation="none")
+    axes.set_yticks(range(len(row_names)), row_names, size=_NAME_SIZE)
+    axes.set_xticks(range(len(column_names)), column_names, size=_NAME_SIZE, rotation=90 * upright)
+    axes.spines[:].set_visible(True)
+    axes.figure.colorbar(image, cax=axes.inset_axes((1.03, 0, 0.04, 1)), ticks=MaxNLocator(4))
+    return axes
+
+
+def _short(names: Sequence[str] | Mapping[str, float]) -> list[str]:
+    """Names cut in the middle, since those of a fleet tend to differ at the end."""
+    return [name if len(name) <= 20 else f"{name[:9]}…{name[-10:]}" for name in map(printable, names)]
+
+
+def _room(names: Sequence[str]) -> float:
+    """The margin that tick labels need, in points."""
+    font = FontProperties(size=_NAME_SIZE)
+    widths = (text_to_path.get_text_width_height_descent(name, font, ismath=False)[0] for name in names)
+    return 12 + min(max(widths, default=0), 150)

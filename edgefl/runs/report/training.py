@@ -1,0 +1,88 @@
+"""How accuracy and loss moved, round by round."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate, groupby
+
+from matplotlib.axes import Axes
+
+from edgefl.runs.records import Record
+from edgefl.runs.report.drawing import (
+    BLUE,
+    GREY,
+    ORANGE,
+    Chart,
+    Section,
+    byte_unit,
+    finish,
+    marker_for,
+    new_axes,
+    percent_ticks,
+    round_axes,
+)
+from edgefl.runs.report.run import Run, accuracy_name
+from edgefl.support.plaintext import printable
+
+
+def training_section(run: Run) -> Section:
+    totals = accumulate(line["bytes_up"] + line["bytes_down"] for line in run.rounds)
+    rounds = [line | {"bytes": total} for line, total in zip(run.rounds, totals, strict=True)]
+    charts = []
+    for name in dict.fromkeys(map(accuracy_name, rounds)):  # personal and global accuracy never share a chart
+        if scored := [line for line in rounds if accuracy_name(line) == name and line["accuracy"] is not None]:
+            charts += [_against_rounds(scored, name, run), _against_bytes(scored, name, run)]
+    if trained := [line for line in rounds if line["loss"] is not None and math.isfinite(line["loss"])]:
+        charts.append(_loss(trained))
+    return Section("Training", charts)
+
+
+def _against_rounds(rounds: Sequence[Record], name: str, run: Run) -> Chart:
+    numbers = [line["round"] for line in rounds]
+    axes = round_axes(name, numbers)
+    _plot_accuracy(axes, numbers, rounds, run)
+    return finish(axes, f"{name} against rounds")
+
+
+def _against_bytes(rounds: Sequence[Record], name: str, run: Run) -> Chart:
+    unit, size = byte_unit(rounds[-1]["bytes"])
+    axes = new_axes(f"Sent up and down by the whole fleet ({unit})", name)
+    axes.grid(axis="y")
+    _plot_accuracy(axes, [line["bytes"] / size for line in rounds], rounds, run)
+    axes.set_xlim(0, 1.05 * rounds[-1]["bytes"] / size or 1)
+    return finish(axes, f"{name} against bytes")
+
+
+def _plot_accuracy(axes: Axes, x: Sequence[float], rounds: Sequence[Record], run: Run) -> None:
+    marker = marker_for(len(rounds))
+    axes.plot(x, [line["accuracy"] for line in rounds], color=BLUE, marker=marker, label="Fleet")
+    worst = [
+        (at, line["worst_accuracy"])
+        for at, line in zip(x, rounds, strict=True)
+        if line.get("worst_accuracy") is not None
+    ]
+    if worst:
+        axes.plot(*zip(*worst, strict=True), color=ORANGE, marker=marker_for(len(worst)), lw=1, label="Worst device")
+    if (warm_up := run.details.get("warm_up_accuracy")) is not None:
+        axes.axhline(warm_up, color=GREY, ls="--", lw=1, label="Warm-up model alone")
+    if len(axes.lines) > 1:
+        axes.legend()
+    axes.set_ylim(-0.02, 1.02)
+    percent_ticks(axes.yaxis)
+    _mark_phases(axes, x, rounds)
+
+
+def _loss(rounds: Sequence[Record]) -> Chart:
+    numbers = [line["round"] for line in rounds]
+    axes = round_axes("Loss", numbers)
+    axes.plot(numbers, [line["loss"] for line in rounds], color=BLUE, marker=marker_for(len(rounds)))
+    axes.set_ylim(0, 1.1 * max(line["loss"] for line in rounds) or 1)
+    _mark_phases(axes, numbers, rounds)
+    return finish(axes, "Training loss", "On the devices' own data, while they train.")
+
+
+def _mark_phases(axes: Axes, x: Sequence[float], rounds: Sequence[Record]) -> None:
+    """A line where the strategy moves on, such as from FedConcat's encoders to its head."""
+    phases = groupby(zip(x, rounds, strict=True), key=lambda pair: pair[1].get("phase") or "")
+    for phase, start in [(phase, next(members)[0]) for phase, members in phases][1:]:
+        axes.axvline(start, color=GREY, ls=":", lw=1)
+        axes.text(start, 1, printable(phase, 24), transform=axes.get_xaxis_transform(), ha="center", size=8)

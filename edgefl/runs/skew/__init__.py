@@ -1,0 +1,1 @@
+"""How the devices' data differ, from what they said about it."""

@@ -1,0 +1,43 @@
+"""The skew in words."""
+
+from edgefl.runs.skew.distances import Outlier, Skew
+from edgefl.support.plaintext import counted, listed, printable
+
+MILD, STRONG = 0.4, 1.2  # mean label EMD; with ten classes, two to a device is 1.6
+_OUTLIERS = 10
+
+
+def findings(skew: Skew) -> list[str]:
+    """The skew in a few sentences."""
+    sizes = list(skew.samples.values())
+    each = f"{min(sizes):,}" + (f" to {max(sizes):,}" if max(sizes) > min(sizes) else "")
+    lines = [f"{counted(len(sizes), 'device')}, {counted(sum(sizes), 'sample')}: {each} each."]
+    if skew.labels:
+        emd = skew.labels.emd
+        degree = "mild" if emd.mean() < MILD else "moderate" if emd.mean() < STRONG else "strong"
+        lines.append(
+            f"Label skew is {degree}: EMD {emd.mean():.2f} on average, {emd.min():.2f} to {emd.max():.2f} "
+            "(0 is the fleet's own mix, 2 the limit)."
+        )
+    if skew.values:
+        drift = skew.values.drift
+        lines.append(
+            f"Values drift from the median device's by {drift.mean():.2f} standard deviations on average, "
+            f"{drift.max():.2f} at most."
+        )
+        lines += _standing_out(skew.values.outliers)
+    return lines
+
+
+def _standing_out(outliers: tuple[Outlier, ...]) -> list[str]:
+    by_device: dict[str, list[Outlier]] = {}
+    for outlier in outliers:
+        by_device.setdefault(outlier.device, []).append(outlier)
+    lines = [
+        f"Device {printable(device)} stands out: {printable(worst.channel)} reads {worst.reads}, by {worst.drift:.2f}"
+        + (f"; also in {listed([other.channel for other in others])}." if others else ".")
+        for device, (worst, *others) in list(by_device.items())[:_OUTLIERS]
+    ]
+    if len(by_device) > _OUTLIERS:
+        lines.append(f"Also standing out: {listed(list(by_device)[_OUTLIERS:])}.")
+    return lines or ["No sensor stands out."]

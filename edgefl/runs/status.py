@@ -1,0 +1,93 @@
+"""`edgefl status`: what a run's coordinator is doing, from its status.json. Needs only the base install."""
+
+import contextlib
+import time
+from pathlib import Path
+
+from rich.console import Console, Group, RenderableType
+from rich.filesize import decimal
+from rich.live import Live
+from rich.text import Text
+
+from edgefl.runs.records import Record, read_record
+from edgefl.support.plaintext import counted, duration, listed, output_console, printable, text_table
+from edgefl_broker.errors import EdgeflError
+
+_ACTIVE = ("waiting", "running")
+_SILENCE = 15.0  # seconds without an update, after which the coordinator is in doubt
+_REFRESH = 0.5
+_ROWS = 50
+_WORDS = ("Device", "State", "Rejected because")
+
+
+def read_status(run: Path | str) -> Record:
+    """The run's status.json (docs/runs.md), with `stale` true if an unfinished coordinator has stopped updating it."""
+    status = read_record(Path(run, "status.json"))
+    if not status:
+        raise EdgeflError(f"{run} has no status.json. Name the --out folder of `edgefl serve` or `edgefl simulate`.")
+    return status | {"stale": status["state"] in _ACTIVE and time.time() - status["updated"] > _SILENCE}
+
+
+def show_status(run: Path, *, once: bool = False, everyone: bool = False, console: Console | None = None) -> None:
+    """Print the status. On a terminal, keep it fresh until the run ends or Ctrl-C is pressed."""
+    console = console or output_console()
+    status = read_status(run)
+    if once or everyone or not console.is_interactive or status["state"] not in _ACTIVE:
+        console.print(_render(status, len(status["devices"]) if everyone else _ROWS))
+        return
+    with contextlib.suppress(KeyboardInterrupt), Live(console=console, auto_refresh=False) as live:
+        while True:
+            live.update(_render(status, max(3, console.height - 10)), refresh=True)
+            if status["state"] not in _ACTIVE:
+                return
+            time.sleep(_REFRESH)
+            status = read_status(run)
+
+
+def _render(status: Record, rows: int) -> RenderableType:
+    active = status["state"] in _ACTIVE
+    state = f"last known as {status['state']}" if status["stale"] else status["state"]
+    progress = f"round {status['round']} of {status['rounds']}, {counted(len(status['devices']), 'device')}"
+    lines: list[RenderableType] = [Text(printable(f"{status['name']}: {state}, {progress}"), style="bold")]
+    if status["stale"]:
+        silence = duration(time.time() - status["updated"])
+        warning = f"The coordinator (process {status['pid']}) stopped updating {silence} ago."
+        lines.append(Text(f"{warning} If it has died, the command that started it resumes the run.", style="red"))
+    if status["message"]:
+        lines.append(Text(printable(status["message"], 2000)))
+    if active and status["awaiting"]:
+        lines.append(Text(f"Awaiting {counted(len(status['awaiting']), 'device')}: {listed(status['awaiting'])}"))
+    if status["devices"]:
+        lines += [Text(), *_device_table(status["devices"], set(status["awaiting"] if active else ()), rows)]
+    return Group(*lines)
+
+
+def _device_table(devices: dict[str, Record], awaited: set[str], rows: int) -> list[RenderableType]:
+    def calm(device: str) -> tuple[bool, bool, bool, str]:
+        return not devices[device].get("rejected"), device not in awaited, not devices[device].get("throttled"), device
+
+    shown = sorted(sorted(devices, key=calm)[:rows])  # those in trouble, in an order that holds still
+    table = text_table([_cells(device, devices[device], device in awaited) for device in shown], words=_WORDS)
+    hidden = len(devices) - len(shown)
+    return [table, Text(f"and {hidden:,} more; --all lists them.", style="dim")] if hidden else [table]
+
+
+def _cells(device: str, seen: Record, awaited: bool) -> dict[str, str]:
+    states = {"awaited": awaited, "rejected": seen.get("rejected"), "throttled": seen.get("throttled")}
+    return {
+        "Device": device,
+        "State": ", ".join(state for state, holds in states.items() if holds),
+        "Last seen": _last_seen(seen),
+        "Time": "-" if seen.get("seconds") is None else duration(seen["seconds"]),
+        "Memory": "-" if seen.get("memory") is None else decimal(seen["memory"]),
+        "Temperature": "-" if seen.get("temperature") is None else f"{seen['temperature']:.0f} °C",
+        "Power": "" if seen.get("power") is None else f"{seen['power']:.1f} W",
+        "Rejected because": seen.get("rejected") or "",
+    }
+
+
+def _last_seen(seen: Record) -> str:
+    if seen.get("last_seen") is None:
+        return "never" if seen.get("seconds") is None else "-"  # a simulated device works without being seen
+    silence = time.time() - seen["last_seen"]
+    return "now" if silence < 1 else f"{duration(silence)} ago"

@@ -1,0 +1,99 @@
+"""From a job's [data] table to the samples that a simulation splits and tests on."""
+
+import difflib
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from edgefl.job.data import DataTable
+from edgefl.simulation.datasets.named import NAMES, load_named
+from edgefl.simulation.datasets.official import read_official
+from edgefl_broker.errors import EdgeflError
+from edgefl_device.data import Samples, has_test_part, read_parts, read_samples, relabel, reorder_columns
+
+log = logging.getLogger("edgefl")
+
+
+def load_source(data: DataTable, *, parts: bool = False) -> tuple[Samples, Samples | None]:
+    """The training samples and any test samples, in one class list. With `parts`, each file or subfolder is a group."""
+    train, test = _read_source(data, parts)
+    if data.classes:
+        train = _in_classes(train, data.classes, "training", "data.classes")
+    if data.test:
+        test = read_samples(data.test, data.reader(), part="test")
+    if test is None or data.test is False:
+        return train, None
+    test = reorder_columns(test, train.columns)
+    if test.shape != train.shape:
+        raise EdgeflError(
+            f"The test samples have the shape {test.shape}, and the training samples {train.shape}. "
+            "Set data.test to data of the same kind."
+        )
+    return train, _in_classes(test, train.classes, "test", "data.classes" if data.classes else "the training data")
+
+
+def _read_source(data: DataTable, parts: bool) -> tuple[Samples, Samples | None]:
+    if not data.source:
+        raise EdgeflError(f"The job names no data. Set data.source to a file, a folder or one of {', '.join(NAMES)}.")
+    path = Path(data.source)
+    if published := read_official(path) if path.is_absolute() else load_named(_known(data.source)):
+        if parts:
+            raise EdgeflError(f'{data.source} has no file for each device. Choose a split.kind other than "files".')
+        return _in_shape(published[0], data), _in_shape(published[1], data)
+    if has_test_part(path):
+        test = read_samples(path, data.reader(), part="test") if data.test is None else None
+    elif inner := _test_inside(path, data, parts):
+        return _all_parts_but(inner, data), read_samples(inner, data.reader()) if data.test is None else None
+    else:
+        test = None
+    return (read_parts if parts else read_samples)(path, data.reader()), test
+
+
+def _test_inside(source: Path, data: DataTable, parts: bool) -> Path | None:
+    """Test data that lies among the devices' files, as `edgefl split` leaves it. It must not be trained on."""
+    test = data.test if data.test and source.resolve() in data.test.resolve().parents else source / "test.npz"
+    if not test.exists():
+        return None
+    if parts and test.resolve().parent == source.resolve():
+        return test
+    raise EdgeflError(
+        f"{test} lies inside data.source, so the model would train on its test data. "
+        'Move it out, or make each other file a device with split.kind = "files".'
+    )
+
+
+def _all_parts_but(test: Path, data: DataTable) -> Samples:
+    samples = read_parts(test.parent, data.reader())
+    groups = [group for group, name in enumerate(samples.group_names) if name in (test.name, test.stem)]
+    log.info("%s is test data, not a device.", test)
+    return samples.subset(np.flatnonzero(~np.isin(np.asarray(samples.groups), groups)))
+
+
+def _in_shape(samples: Samples, data: DataTable) -> Samples:
+    """Published data may be flattened, or unflattened, but its axes are never swapped."""
+    shape = data.shape or samples.shape
+    have, want = ([size for size in sizes if size > 1] for sizes in (samples.shape, shape))
+    if have not in (want, [math.prod(want)]) and want != [math.prod(have)]:
+        raise EdgeflError(f"data.shape is {list(shape)}, but {data.source} has {list(samples.shape)}. Leave it out.")
+    return replace(samples, values=samples.values.reshape(-1, *shape))
+
+
+def _known(name: str) -> str:
+    if name in NAMES:
+        return name
+    nearest = difflib.get_close_matches(name.lower(), NAMES, n=1)
+    hint = f'Did you mean "{nearest[0]}"?' if nearest else f"The data sets are {', '.join(NAMES)}."
+    raise EdgeflError(f"data.source: {name!r} is no data set, and no file or folder beside the job. {hint}")
+
+
+def _in_classes(samples: Samples, classes: Sequence[str], part: str, origin: str) -> Samples:
+    kept, others = relabel(samples, classes)
+    if not len(kept):
+        raise EdgeflError(f"None of the {part} data's classes is in {origin}. Check data.label and the files.")
+    for name, count in others.items():
+        log.warning("Left out %d %s samples of the class %r, which is not in %s.", count, part, name, origin)
+    return kept

@@ -1,0 +1,35 @@
+"""A job's models without a fleet, for commands that run before any device has joined."""
+
+import numpy as np
+
+from edgefl.fleet.catalogue import Catalogue
+from edgefl.fleet.schema import Schema
+from edgefl.job import Job
+from edgefl.simulation.datasets import load_source
+from edgefl.strategies.registry import build_strategy
+from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.abilities import Ability
+from edgefl_device.data import agree_classes, read_samples
+
+
+def job_schema(job: Job) -> Schema:
+    """The shape and classes that the fleet will agree on, from the job's own keys or else its data. Not normalised."""
+    data = job.data
+    shape, classes, columns = data.shape, data.classes, data.features
+    if shape is None or classes is None:
+        if data.source:
+            samples, _ = load_source(data, parts=job.split.kind == "files")
+        elif data.test:
+            samples = read_samples(data.test, data.reader(), part="test")
+        else:
+            raise EdgeflError(
+                "The job does not say what its samples are. Give data.shape and data.classes, or data.source."
+            )
+        shape, classes = shape or samples.shape, classes or agree_classes(samples.classes)
+        columns = columns or samples.columns
+    return Schema(shape, classes, columns, False, np.zeros(shape[0], np.float32), np.ones(shape[0], np.float32))
+
+
+def job_catalogue(job: Job, schema: Schema) -> Catalogue:
+    """Gives the very programs that `serve` will send."""
+    return Catalogue(job, schema, prototypes=Ability.PROTOTYPES in build_strategy(job).abilities())

@@ -1,0 +1,112 @@
+"""A profile as tables for the terminal."""
+
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+from rich.filesize import decimal
+from rich.text import Text
+
+from edgefl.support.plaintext import counted, duration, output_console, printable, text_table
+from edgefl_device.memory import megabytes
+from edgefl_device.profile.figures import Bytes, Fit, Profile, Readings, Setting
+
+_LAYERS_SHOWN = 6
+
+
+def print_profile(profile: Profile) -> None:
+    console = output_console()
+    for part in _parts(profile):
+        console.print(Text(printable(part, 1000)) if isinstance(part, str) else part)
+
+
+def _parts(profile: Profile) -> Iterator[RenderableType]:
+    seconds, memory = profile["seconds"], profile["memory"]
+    origin = f"from {profile['data']}" if profile["data"] else "made up"
+    provider = profile["provider"].removesuffix("ExecutionProvider")
+    yield f"{profile['job']}: {profile['model']} with {counted(profile['weights'], 'weight')}, {profile['strategy']}"
+    yield (
+        f"One device on this machine: {counted(profile['samples'], 'sample')} ({origin}), "
+        f"batches of {profile['batch_size']}, {counted(profile['threads'], 'thread')}, {provider}"
+    )
+    yield ""
+    head = f", and a head round {_time(seconds['head_round'])}" if seconds["head_round"] else ""
+    yield (
+        f"A step takes {_time(seconds['step'])}. "
+        f"A round of {counted(seconds['steps'], 'step')} takes {_time(seconds['round'])}{head}, transfers aside."
+    )
+    yield _sensors(profile["sensors"])
+    yield ""
+    layers = profile["layers"][:_LAYERS_SHOWN]
+    rows = [{"Slowest layers": layer["name"], "Share": f"{layer['share']:.0%}"} for layer in layers]
+    yield text_table(rows, words={"Slowest layers"})
+    yield ""
+    sizes: dict[str, int] = dict(memory)  # type: ignore[arg-type]
+    sizes["peak"] = sizes.pop("peak")
+    yield text_table([{"Memory": name, "Size": decimal(size)} for name, size in sizes.items()], words={"Memory"})
+    yield ""
+    yield text_table(_traffic_rows(profile), words={"Codec up / down"})
+    if profile["sweep"]:
+        yield ""
+        yield text_table([_sweep_row(setting) for setting in profile["sweep"]], words=())
+    if profile["fit"]:
+        yield ""
+        yield from _verdict(profile["fit"], profile["batch_statistics"])
+
+
+def _time(seconds: float) -> str:
+    return f"{seconds * 1000:.3g} ms" if seconds < 0.1 else duration(seconds)
+
+
+def _sensors(readings: Readings) -> str:
+    temperature, power, throttled = readings["temperature"], readings["power"], readings["throttled"]
+    said = {
+        "temperature": None if temperature is None else f"{temperature:.1f} °C",
+        "power": None if power is None else f"{power:.1f} W",
+        "throttling": {None: None, True: "yes, so these times are slow", False: "no"}[throttled],
+    }
+    if not any(said.values()):
+        return "This machine has no readable sensors for temperature, power or throttling."
+    return "Just after training: " + "; ".join(f"{name} {text or 'has no sensor'}" for name, text in said.items()) + "."
+
+
+def _traffic_rows(profile: Profile) -> list[dict[str, str]]:
+    def both(counts: Bytes | None) -> str:
+        return f"{decimal(counts['up'])} / {decimal(counts['down'])}" if counts else ""
+
+    return [
+        {
+            "Codec up / down": f"{row['codec']} / {row['codec_down']}" + ("" if index else " (this job)"),
+            "A round": both(row["round"]),
+            "A head round": both(row["head_round"]),
+            "Once": both(row["once"]),
+            f"All {counted(profile['rounds'] + profile['head_rounds'], 'round')}": both(row["total"]),
+        }
+        for index, row in enumerate(profile["bytes"])
+    ]
+
+
+def _sweep_row(setting: Setting) -> dict[str, str]:
+    step, rate, peak = setting["step"], setting["samples_per_second"], setting["peak"]
+    return {
+        "Batch": f"{setting['batch_size']:,}",
+        "Threads": str(setting["threads"]),
+        "Step": _time(step) if step else "",
+        "Samples a second": f"{rate:,.0f}" if rate else "",
+        "Estimated peak": decimal(peak) if peak else "does not fit",
+    }
+
+
+def _verdict(fit: Fit, batch_statistics: bool) -> Iterator[str]:
+    limit, largest = megabytes(fit["limit"]), fit["largest_batch"]
+    if not fit["fits"]:
+        yield f"It does not fit in {limit}: {fit['reason']}."
+    elif fit["adaptations"]:
+        yield f"It fits in {limit}, if the device is given --memory: it then {' and '.join(fit['adaptations'])}."
+    else:
+        yield f"It fits in {limit}."
+    if not largest:
+        yield "No batch size fits."
+    elif batch_statistics:
+        yield f"The largest batch that fits is {largest:,}."
+    else:
+        yield f"The largest batch that fits whole is {largest:,}. Larger ones run in pieces, with the same result."

@@ -1,0 +1,216 @@
+"""Compiling a job for a board: the real coordinator runs a few rounds on made-up devices, and one's tasks are kept.
+
+So any strategy can be profiled, a user's own too, and its bytes are counted by the code that counts a run's.
+"""
+
+import json
+import logging
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgefl.coordinator.folder import open_run
+from edgefl.coordinator.plan import Plan
+from edgefl.coordinator.rounds import Coordinator
+from edgefl.coordinator.status import StatusWriter
+from edgefl.job import Job
+from edgefl.job.job import BITS
+from edgefl.job.loading import nearest
+from edgefl.simulation.carrier import SimulatedCarrier
+from edgefl.simulation.offline import job_schema
+from edgefl.simulation.partition import partition
+from edgefl.simulation.pools import Pool, local_pool
+from edgefl.strategies import Strategy
+from edgefl.strategies.fedconcat import FedConcat
+from edgefl.strategies.registry import build_strategy
+from edgefl.strategies.sharing import Sharing
+from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.orders import Order
+from edgefl_broker.protocol.tasks import Role, Task
+from edgefl_device.data import Samples, read_samples
+from edgefl_device.profile.figures import Bytes, CodecBytes
+from edgefl_device.profile.script import (
+    ROUNDS,
+    USUAL_HEAD_ROUND,
+    USUAL_ROUND,
+    Outline,
+    Script,
+    blob_members,
+)
+
+log = logging.getLogger("edgefl")
+
+_USUAL_SAMPLES = 1000  # on a device, where the job has no data to tell by
+_WATCHED = "device-0"
+_NEVER = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class _Take:
+    """One short run."""
+
+    tasks: list[Task]
+    members: dict[str, bytes]
+    traffic: NDArray[np.float64]  # [rounds, up and down], for each device
+
+
+def write_script(job: Job, model: str | None, path: Path) -> None:
+    job, strategy = _with_one_model(job, model), build_strategy(job)
+    name, table = next(iter(job.architectures.items()))
+    log.info("Compiling the model, and recording what a device is asked to do")
+    outline, shared = _outline(job, strategy)
+    head_rounds = strategy.head_rounds if isinstance(strategy, FedConcat) and job.strategy.head == "trained" else 0
+    plan = Plan(job, _hurried(strategy), outline.made_up(2) if job.data.test else None, shared)
+
+    own = job.fleet.codec, job.fleet.codec_down
+    take, traffic = _record(plan, outline, *own), []
+    for codecs in dict.fromkeys([own, *((codec, codec) for codec in BITS)]):
+        counts = take.traffic if codecs == own else _record(plan, outline, *codecs).traffic
+        if (every := job.fleet.evaluate_every) > 1:
+            unevaluated = _record(plan, outline, *codecs, evaluate_every=_NEVER).traffic
+            counts = unevaluated + (counts - unevaluated) / every
+        traffic.append(_traffic(counts, job.rounds, head_rounds, *codecs))
+
+    script = Script(
+        job=job.name,
+        model=name if job.models else Path(table.source).name,
+        strategy=job.strategy.name.rpartition(":")[2],
+        rounds=job.rounds,
+        head_rounds=head_rounds,
+        outline=outline,
+        reader=plan.reader.to_json(),
+        normalize=job.data.normalize,
+        traffic=traffic,
+        tasks=take.tasks,
+    )
+    script.write(path, take.members)
+
+
+def _with_one_model(job: Job, model: str | None) -> Job:
+    if model is not None and model not in job.architectures:
+        raise EdgeflError(f'The job has no model "{model}". {nearest(model, job.architectures)}')
+    if not job.models:
+        return job
+    name = model or next(iter(job.models))
+    return job.model_copy(update={"models": {name: job.models[name].model_copy(update={"min_memory": None})}})
+
+
+def _outline(job: Job, strategy: Strategy) -> tuple[Outline, Samples | None]:
+    """The data of an average device, and a blank in place of the shared set, if there is one."""
+    schema, data = job_schema(job), job.data
+    samples, example, shared = _USUAL_SAMPLES, None, None
+    if data.source and None in (data.shape, data.classes):
+        dealt = partition(job, strategy)
+        example, shared = dealt.train, dealt.shared
+        samples = round(np.mean([len(own) for own in dealt.split.devices.values()]))
+    elif isinstance(strategy, Sharing):
+        if strategy.shared is None:
+            raise EdgeflError("sharing needs to know its shared set. Name the file in strategy.shared.")
+        example = shared = read_samples(strategy.shared, data.reader())
+    elif data.test:
+        example = read_samples(data.test, data.reader(), part="test")
+    pixels = example is not None and example.values.dtype == np.uint8
+    outline = Outline(
+        shape=schema.shape, classes=schema.classes, columns=schema.columns, pixels=pixels, samples=samples
+    )
+    return outline, None if shared is None else outline.made_up(len(shared), distinct=1)
+
+
+def _hurried(strategy: Strategy) -> Strategy:
+    if isinstance(strategy, FedConcat):
+        return replace(strategy, head_rounds=ROUNDS if strategy.head_rounds else 0)
+    return replace(strategy, warm_up_epochs=0) if isinstance(strategy, Sharing) else strategy
+
+
+def _record(plan: Plan, outline: Outline, codec: str, codec_down: str, evaluate_every: int = 1) -> _Take:
+    samples, devices = _made_up_fleet(plan, outline)
+    settings = {"codec": codec, "codec_down": codec_down, "evaluate_every": evaluate_every}
+    fleet = type(plan.job.fleet).model_validate(settings | {"share_histograms": plan.job.fleet.share_histograms})
+    plan = replace(plan, job=plan.job.model_copy(update={"rounds": ROUNDS, "fleet": fleet}))
+    with (
+        _unlogged(),
+        tempfile.TemporaryDirectory(prefix="edgefl-") as out,
+        open_run(out, plan) as folder,
+        local_pool(samples, devices, plan.reader, 1) as pool,
+    ):
+        recorder = _Recorder(pool, devices, folder.path)
+        with StatusWriter(folder, recorder, plan.job.name) as status:
+            Coordinator(plan, folder, recorder, status).run()
+        lines = map(json.loads, (folder.path / "metrics.jsonl").read_text().splitlines())
+        traffic = np.array([(line["bytes_up"], line["bytes_down"]) for line in lines]) / len(devices)
+    return _Take(recorder.tasks, recorder.members, traffic)
+
+
+def _made_up_fleet(plan: Plan, outline: Outline) -> tuple[Samples, dict[str, NDArray[np.intp]]]:
+    """A device for each cluster. Each holds every class, in shares unlike the others'."""
+    clusters, classes = getattr(plan.strategy, "clusters", 1), len(outline.classes)
+    count = clusters if isinstance(clusters, int) else max(plan.job.fleet.min_devices, plan.job.split.devices)
+    devices = {
+        f"device-{k}": np.concatenate([np.arange(2 * classes), np.full(8 + 8 * (k // classes), k % classes)])
+        for k in range(count)
+    }
+    return outline.made_up(2 * classes), devices
+
+
+def _traffic(counts: NDArray[np.float64], rounds: int, head_rounds: int, codec: str, codec_down: str) -> CodecBytes:
+    def whole(up_and_down: Any) -> Bytes:
+        return {"up": round(up_and_down[0]), "down": round(up_and_down[1])}
+
+    usual = counts[min(USUAL_ROUND, len(counts)) - 1]
+    head = counts[USUAL_HEAD_ROUND - 1] if head_rounds else np.zeros(2)
+    once = counts.sum(axis=0) - ROUNDS * (usual + head)
+    return {
+        "codec": codec,
+        "codec_down": codec_down,
+        "round": whole(usual),
+        "head_round": whole(head) if head_rounds else None,
+        "once": whole(once),
+        "total": whole(once + rounds * usual + head_rounds * head),
+    }
+
+
+class _Recorder(SimulatedCarrier):
+    """Keeps one device's tasks. Every device takes a single step, which makes a reply of the usual size."""
+
+    def __init__(self, pool: Pool, devices: Iterable[str], folder: Path) -> None:
+        super().__init__(pool, devices, folder)
+        self.tasks: list[Task] = []
+        self.members: dict[str, bytes] = {}
+
+    def exchange(self, orders: Iterable[Order], count: int, seconds: float) -> Iterator[tuple[str, bytes | str]]:
+        return super().exchange(map(self._noted, orders), count, seconds)
+
+    @contextmanager
+    def uncounted(self) -> Iterator[None]:
+        asked = len(self.tasks)
+        with super().uncounted():
+            yield
+        del self.tasks[asked:]
+
+    def _noted(self, order: Order) -> Order:
+        task = order.task
+        if order.device == _WATCHED:
+            self.tasks.append(task)
+            for role, member in blob_members(task).items():
+                if member not in self.members:
+                    name = task.blobs[role]
+                    self.members[member] = bytes(name.length) if role is Role.MODEL_FILE else order.blobs[name.digest]()
+        return replace(order, task=replace(task, recipe=replace(task.recipe, max_steps=1)))
+
+
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    def nothing(record: logging.LogRecord) -> bool:
+        return False
+
+    log.addFilter(nothing)
+    try:
+        yield
+    finally:
+        log.removeFilter(nothing)

@@ -1,0 +1,1 @@
+"""Devices that do not run Python: firmware, and the phone page."""

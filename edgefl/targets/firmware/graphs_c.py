@@ -1,0 +1,114 @@
+"""graphs.c: a program's forward and gradient graphs for one sample."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from edgefl.targets.firmware.arena import Life, place
+from edgefl.targets.firmware.graph import Operation, SampleGraph, for_one_sample
+from edgefl.targets.firmware.kernels import Kernels, generate_kernels
+from edgefl.targets.firmware.literals import C_TYPES, c_array
+from edgefl.targets.firmware.schedule import Step, forward_steps, gradient_steps
+from edgefl_device.program import Program
+
+_SOURCE = """\
+/* Written by `edgefl firmware`. The functions named node… are from emx-onnx-cgen. */
+#include <math.h>
+#include <string.h>
+
+#include "convolution.h"
+#include "dense.h"
+#include "program.h"
+#include "random.h"
+
+{kernels}
+{declarations}
+
+void efl_forward(efl_values values, const float *x, float *scores, float *features) {{
+    {forward}
+}}
+
+float efl_gradient(efl_values values, const efl_example *example, float scale, float *total) {{
+    float loss;
+    {gradient}
+    return loss;
+}}
+"""
+_EXAMPLE = {"x": "example->x", "prototypes": "example->prototype", "pull": "(&example->pull)", "scale": "(&scale)"}
+
+
+@dataclass(frozen=True)
+class GraphCode:
+    source: str
+    arena_bytes: int
+
+
+@lru_cache(maxsize=8)
+def graph_code(program: Program) -> GraphCode:
+    forward, gradient = (for_one_sample(program.graphs[name]) for name in ("forward", "gradient"))
+    forwards, gradients = forward_steps(forward), gradient_steps(gradient, program)
+    pairs = [(forward, step.code) for step in forwards] + [(gradient, step.code) for step in gradients]
+    kernels = generate_kernels([(graph, code) for graph, code in pairs if isinstance(code, Operation)])
+    memory, slots = _Memory(kernels), _slot_addresses(program)
+    source = _SOURCE.format(
+        kernels=kernels.source,
+        forward=memory.body(forward, forwards, slots | {"x": "x"}),
+        gradient=memory.body(gradient, gradients, slots | _EXAMPLE),
+        declarations=memory.declarations(),
+    )
+    return GraphCode(source, sum(dtype.itemsize * size for dtype, size in memory.arenas.items()))
+
+
+def _slot_addresses(program: Program) -> dict[str, str]:
+    addresses = {f"weight{index}": f"(values.weights + {slot.offset})" for index, slot in enumerate(program.weights)}
+    for index, slot in enumerate(program.constants):
+        frozen = slot.offset - 2 * program.shape[0]
+        addresses[f"constant{index}"] = (
+            f"(values.scaling + {slot.offset})" if frozen < 0 else f"(efl_frozen + {frozen})"
+        )
+    return addresses
+
+
+class _Memory:
+    """Both graphs share the arenas. Each type has its own, because C lets no memory be read as another type."""
+
+    def __init__(self, kernels: Kernels) -> None:
+        self.arenas: Counter[np.dtype[Any]] = Counter()
+        self._kernels = kernels
+        self._tables: dict[tuple[str, str], str] = {}
+
+    def body(self, graph: SampleGraph, steps: list[Step], given: dict[str, str]) -> str:
+        addresses = given | self._place(steps)
+        lines = []
+        for step in steps:
+            code = step.code if isinstance(step.code, str) else self._kernels.calls[step.code]
+            homes = [tensor.home for tensor in step.reads + step.writes]
+            for position, home in enumerate(homes):
+                if home not in addresses and f"{{{position}}}" in code:
+                    table = C_TYPES[graph.constants[home].dtype], c_array(graph.constants[home])
+                    addresses[home] = self._tables.setdefault(table, f"table{len(self._tables)}")
+            lines.append(code.format(*map(addresses.get, homes)))
+        return "\n    ".join(lines)
+
+    def declarations(self) -> str:
+        tables = [f"static const {kind} {name}[] = {values};" for (kind, values), name in self._tables.items()]
+        arenas = [f"static {C_TYPES[dtype]} {dtype.name}_arena[{size}];" for dtype, size in self.arenas.items()]
+        return "\n".join(tables + arenas)
+
+    def _place(self, steps: list[Step]) -> dict[str, str]:
+        lives: dict[np.dtype[Any], dict[str, Life]] = {dtype: {} for dtype in C_TYPES}
+        for position, step in enumerate(steps):
+            for tensor in step.writes:
+                lives[tensor.dtype][tensor.home] = Life(tensor.size, position, position)
+            for tensor in step.reads:
+                if life := lives[tensor.dtype].get(tensor.home):
+                    lives[tensor.dtype][tensor.home] = replace(life, last=position)
+        addresses = {}
+        for dtype, of_type in lives.items():
+            for home, offset in place(of_type).items():
+                addresses[home] = f"({dtype.name}_arena + {offset})"
+                self.arenas[dtype] = max(self.arenas[dtype], offset + of_type[home].size)
+        return addresses

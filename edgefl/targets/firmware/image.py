@@ -1,0 +1,19 @@
+"""One board's id and samples, laid out as ports/sample_image.h reads them."""
+
+import struct
+
+import numpy as np
+
+from edgefl.targets.firmware.design import Design
+from edgefl_broker.protocol.topics import checked_name
+from edgefl_device.data import Samples
+
+_FORMAT = 1
+
+
+def sample_image(design: Design, device: str, samples: Samples) -> bytes:
+    checked_name(device, "a device's id")
+    samples = design.schema.fitted(samples, f"The data of {device}")
+    x, pixels = samples.batch(slice(None)), samples.values.dtype == np.uint8
+    head = struct.pack("<4sI68sIII", b"EFLS", _FORMAT, device.encode(), pixels, len(x), x[0].size)
+    return head + samples.labels.astype("<u4").tobytes() + x.astype("<f4").tobytes()

@@ -1,0 +1,159 @@
+import json
+import statistics
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from typer.testing import CliRunner
+
+from edgefl import EdgeflError
+from edgefl.cli import app
+from edgefl.job import load_job
+from edgefl.studies.comparison import compare
+from edgefl.studies.comparison.entries import entries_for
+from edgefl_device.data import from_arrays, hold_out
+from tests.support.fleets import metrics
+from tests.support.toy import Toy, assert_close, blobs, summary
+
+JOB = """
+rounds = 2
+model.args.hidden = [6]
+data = { source = "toy.npz", test = "test.npz", normalize = false }
+split = { kind = "group" }
+training = { batch_size = 1000, learning_rate = 0.5 }
+fleet.codec = "float32"
+"""
+
+
+def write_job(folder):
+    Toy(folder).job()
+    x, y = blobs([30, 30, 30], seed=5)
+    np.savez(folder / "test.npz", x=x, y=y)
+    (folder / "job.toml").write_text(JOB)
+    return folder / "job.toml"
+
+
+@pytest.fixture
+def job(tmp_path):
+    return write_job(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def compared(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("compared")
+    return compare(write_job(folder), ["fedavg", "fedadam+learning_rate=0.2"], out=folder / "out", seeds=2, workers=1)
+
+
+def table(text):
+    header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in text.split("\n\n")[0].splitlines())
+    return {row[0]: dict(zip(header, row, strict=True)) for row in rows}
+
+
+def test_the_table_gives_the_mean_and_spread_of_the_runs(compared):
+    rows = table(str(compared))
+    assert list(rows) == ["fedavg", "fedadam+learning_rate=0.2", "alone", "pooled"]
+    for name in ("fedavg", "fedadam+learning_rate=0.2", "pooled"):
+        points = [100 * summary(compared.folder / name / f"run-{k}")["accuracy"] for k in (1, 2)]
+        assert rows[name]["Global accuracy"] == f"{statistics.mean(points):.1f}% ± {statistics.stdev(points):.1f}"
+    assert (compared.folder / "comparison.md").read_text() == f"{compared}\n"
+    saved = json.loads((compared.folder / "comparison.json").read_text())
+    assert saved["rows"][0]["scores"][1]["bytes_up"] == summary(compared.folder / "fedavg" / "run-2")["bytes_up"]
+
+
+def test_personal_models_have_no_global_accuracy(compared):
+    alone = table(str(compared))["alone"]
+    assert (alone["Model"], alone["Global accuracy"]) == ("personal", "")
+    assert alone["Own-data accuracy"]
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_every_row_is_scored_on_the_same_held_out_samples(compared, seed):
+    for row in compared.rows:
+        run, shares = compared.folder / row.name / f"run-{seed + 1}", []
+        for device, (x, y) in Toy(run).devices.items():
+            held = torch.tensor(hold_out(from_arrays(x.numpy(), y.numpy()), 0.2, seed)[1].rows)
+            model = onnxruntime.InferenceSession(run / (f"models/{device}.onnx" if row.personal else "model.onnx"))
+            shares.append(np.mean(model.run(None, {"x": x[held].numpy()})[0].argmax(1) == y[held].numpy()))
+        assert_close([row.scores[seed].device_accuracy, row.scores[seed].worst_device], [np.mean(shares), min(shares)])
+
+
+def test_the_pooled_control_trains_on_exactly_the_devices_training_parts(compared):
+    """With one full-batch step a round, FedAvg is central training on those samples."""
+    ours, pooled = (metrics(compared.folder / name / "run-2") for name in ("fedavg", "pooled"))
+    assert_close([line["loss"] for line in pooled], [line["loss"] for line in ours])
+    assert [line["devices"] for line in pooled] == [1, 1]
+
+
+def test_seeds_and_strategies_share_one_split_even_beside_sharing(job):
+    overrides = ["split.kind=dirichlet", "split.devices=2", "rounds=1"]
+    out = compare(job, "fedavg,sharing", out=job.parent / "out", seeds=2, overrides=overrides, workers=1).folder
+    fleets = [json.loads(path.read_text())["devices"] for path in out.glob("[afs]*/run-*/fleet.json")]
+    assert len(fleets) == 6
+    assert len({str([one["label_counts"] for one in devices.values()]) for devices in fleets}) == 1
+
+
+def test_the_same_call_again_runs_only_what_is_missing(job):
+    first = compare(job, "fedavg", out=job.parent / "out", seeds=1, workers=1)
+    checkpoint = first.folder / "fedavg" / "run-1" / "checkpoint.bin"
+    written = checkpoint.stat().st_mtime_ns
+    second = compare(job, "fedprox,fedavg", out=first.folder, seeds=1, workers=1)
+    assert second.rows[1:] == first.rows
+    assert checkpoint.stat().st_mtime_ns == written
+    with pytest.raises(EdgeflError, match="a run of another job"):
+        compare(job, "fedavg", out=first.folder, overrides=["seed=1"], workers=1)
+    assert (first.folder / "comparison.md").read_text() == f"{second}\n"
+
+
+def test_the_command_prints_the_table_and_a_failed_run_costs_only_its_row(job):
+    strategies = "fedavg,scaffold+training.optimizer=adam"
+    arguments = [job, "--strategies", strategies, "--out", job.parent / "out", "--seeds", 1, "--workers", 1]
+    result = CliRunner().invoke(app, ["compare", *map(str, arguments), "--set", "data.test=false"])
+    rows = table(result.stdout)
+    assert result.exit_code == 1
+    assert [row["Model"] for row in rows.values()] == ["global", "failed", "personal", "global"]
+    assert "Global accuracy" not in rows["fedavg"]
+    assert "failed: SCAFFOLD reads gradients" in result.stdout
+
+
+def test_each_row_takes_the_jobs_keys_that_apply_to_it_and_then_its_own():
+    job = load_job({"strategy": {"name": "fedprox", "mu": 0.3, "head": "closed-form"}, "fleet": {"fraction": 0.5}})
+    listed = "fedprox, fedprox+mu=1e+1+model.args.hidden=[4,5],ifca,pooled+training.epochs=7"
+    plain, own, ifca, pooled, alone = entries_for(job, listed)
+    assert (plain.strategy.mu, plain.job.strategy.head, plain.job.fleet.fraction) == (0.3, "closed-form", 0.5)
+    assert (own.strategy.mu, own.job.model.args) == (10, {"hidden": [4, 5]})
+    assert (ifca.job.strategy.head, ifca.job.strategy.model_extra) == ("trained", {})
+    assert (pooled.job.training.epochs, pooled.job.strategy.head, alone.job.fleet.fraction) == (7, "trained", 1)
+
+
+def test_each_architecture_gets_a_pooled_row():
+    job = load_job({"models": {"a": {"source": "lenet", "devices": ["x*"]}, "b": {"source": "cnn"}}})
+    pooled = entries_for(job, "fedproto")[2:]
+    assert [(one.label, one.job.model.source) for one in pooled] == [("pooled (a)", "lenet"), ("pooled (b)", "cnn")]
+
+
+def test_a_strategy_from_a_file_gets_a_plain_folder_name(request):
+    job = load_job(request.config.rootpath / "examples" / "own-strategy.toml")
+    own, fedavg, *_ = entries_for(job, "../examples/fedavgm.py:FedAvgM,fedavg")
+    assert (own.strategy.momentum, fedavg.job.strategy.model_extra) == (0.7, {})
+    assert own.folder_name.startswith("examples_fedavgm.py_FedAvgM-")
+
+
+@pytest.mark.parametrize(
+    ("strategies", "options", "message"),
+    [
+        (" , ", {}, "Name the strategies"),
+        ("fedavg,fedporx", {}, "Did you mean fedprox"),
+        ("fedprox+mue=1", {}, "Did you mean mu"),
+        ("fedavg", {"overrides": ["strategy.mue=1"]}, "strategy.mue is not a key"),
+        ("fedavg+split.devices=3", {}, "same data"),
+        ("fedavg+data.validation=0.5", {}, "same data"),
+        ("sharing,sharing+shared_fraction=0.2", {}, "vary device_share"),
+        ("fedavg", {"overrides": ["data.validation=0"]}, "above 0"),
+        ("fedavg", {"seeds": 0}, "from 1"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_runs(job, strategies, options, message):
+    with pytest.raises(EdgeflError, match=message):
+        compare(job, strategies, out=job.parent / "out", **options)
+    assert not (job.parent / "out").exists()
