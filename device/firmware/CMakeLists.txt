@@ -7,8 +7,8 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE RelWithDebInfo)
 endif()
 
-set(sources codec convolution dense errand graphs job link objection random
-  samples session sha256 shelf survey trainer wire work)
+set(sources blob_store codec convolution dense graphs job link open_task random
+  samples session sha256 survey task_check trainer wire work)
 list(TRANSFORM sources REPLACE "(.+)" "src/\\1.c")
 add_library(edgefl STATIC ${sources})
 target_include_directories(edgefl PUBLIC include)

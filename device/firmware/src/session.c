@@ -1,9 +1,9 @@
 /* The board's standing with a coordinator: hellos, welcomes, and where each other message goes. */
 #include <string.h>
 
-#include "errand.h"
+#include "blob_store.h"
 #include "link.h"
-#include "shelf.h"
+#include "open_task.h"
 #include "work.h"
 
 #define LOYALTY 2500 /* thousandths of a heartbeat for which a silent coordinator keeps the board from another run */
@@ -26,8 +26,8 @@ static uint32_t heartbeat_wait(void) { return efl_jittered(UINT32_C(880) * sessi
 edgefl_error edgefl_start(const edgefl_config *config) {
     memset(&session, 0, sizeof session);
     session.config = *config;
-    efl_errand_clear();
-    efl_shelf_clear();
+    efl_open_task_clear();
+    efl_store_clear();
     efl_work_clear(&session.config);
     if (!config->milliseconds || !config->publish || !config->sample_count || !config->sample_label ||
         !config->sample_values || !efl_link_open(&session.config))
@@ -43,7 +43,7 @@ void edgefl_connected(void) {
     session.reconnected = true;
     session.unanswered = 0;
     session.hello_due = milliseconds();
-    efl_errand_hurry(session.hello_due);
+    efl_open_task_hurry(session.hello_due);
 }
 
 static void on_welcome(const efl_welcome *welcome, uint32_t now) {
@@ -60,7 +60,7 @@ static void on_welcome(const efl_welcome *welcome, uint32_t now) {
         memcpy(session.reason, welcome->text.bytes, length);
         session.reason[is_running() ? 0 : length] = '\0';
         session.ready = false;
-        efl_errand_clear();
+        efl_open_task_clear();
     }
     if (news && is_running())
         session.hello_due = now;
@@ -85,13 +85,13 @@ void edgefl_receive(const char *topic, size_t topic_length, const uint8_t *paylo
         on_welcome(&message.welcome, now);
     } else if (efl_link_is(topic, topic_length, "task") && efl_read_task(bytes, &message.task)) {
         heard = session.ready && message.task.id >> 32 == session.welcome.session;
-        if (heard) efl_errand_on_task(&message.task, now);
+        if (heard) efl_open_task_on_task(&message.task, now);
     } else if (efl_link_is(topic, topic_length, "chunk") && efl_read_chunk(bytes, &message.chunk)) {
-        heard = efl_errand_on_chunk(&message.chunk, now);
+        heard = efl_open_task_on_chunk(&message.chunk, now);
     } else if (efl_link_is(topic, topic_length, "pull") && efl_read_pull(bytes, &message.pull)) {
-        heard = efl_errand_on_pull(&message.pull, now);
+        heard = efl_open_task_on_pull(&message.pull, now);
     } else if (efl_link_is(topic, topic_length, "ack") && efl_read_ack(bytes, &message.ack)) {
-        efl_errand_on_ack(message.ack);
+        efl_open_task_on_ack(message.ack);
     }
     if (heard) session.last_heard = now;
 }
@@ -103,7 +103,7 @@ static void say_hello(uint32_t now) {
         .abilities = EFL_ABILITIES,
         .boot = session.config.boot,
         .session = session.welcome.session,
-        .task = efl_errand_id(),
+        .task = efl_open_task_id(),
         .max_chunk = EDGEFL_CHUNK,
         .program = efl_program_digest,
         .model = EDGEFL_MODEL,
@@ -124,7 +124,7 @@ bool edgefl_poll(void) {
         efl_send("ack");
     }
     if (efl_due(session.hello_due, now)) say_hello(now);
-    return efl_errand_poll(now);
+    return efl_open_task_poll(now);
 }
 
 edgefl_status edgefl_get_status(void) {
@@ -134,7 +134,7 @@ edgefl_status edgefl_get_status(void) {
     };
     edgefl_status status = {.state = STATES[session.welcome.status], .reason = session.reason};
     if (!session.welcome.session) status.state = EDGEFL_SEEKING;
-    if (efl_errand_is_working()) status.state = EDGEFL_WORKING;
+    if (efl_open_task_is_working()) status.state = EDGEFL_WORKING;
     efl_work_progress(&status);
     return status;
 }

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "shelf.h"
+#include "blob_store.h"
 
 static struct {
     efl_question question;

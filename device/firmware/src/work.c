@@ -3,8 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "blob_store.h"
 #include "codec.h"
-#include "shelf.h"
 #include "survey.h"
 #include "trainer.h"
 
@@ -65,8 +65,8 @@ static void begin_training(void) {
     if (EFL_STATES > 1 && task->after && !work.before) work.reply.remarks |= EFL_STATE_LOST;
     work.trainer = (efl_trainer){
         .recipe = &task->recipe,
-        .start = efl_shelf_values(),
-        .prototypes = efl_shelf_prototypes(),
+        .start = efl_store_values(),
+        .prototypes = efl_store_prototypes(),
         .weights = work.after->values,
         .velocity = efl_scratch,
     };
@@ -86,7 +86,7 @@ static void end_training(void) {
         }
     }
     if (asks(EFL_PERSONAL)) {
-        efl_shelf_choose(values, efl_names(task, EFL_PROTOTYPES));
+        efl_store_choose(values, efl_names(task, EFL_PROTOTYPES));
     } else {
         for (size_t i = 0; i < EDGEFL_WEIGHTS; i++) values[i] -= work.trainer.start.weights[i];
         if (before && !before->personal && before->lineage == task->lineage)
@@ -119,7 +119,7 @@ void efl_work_begin(const efl_task *task, const char *problem, uint32_t received
     }
     work.before = state_of(task->after);
     const bool own = asks(EFL_PERSONAL) && work.before && work.before->personal;
-    efl_shelf_choose(own ? work.before->values : NULL, efl_names(task, EFL_PROTOTYPES));
+    efl_store_choose(own ? work.before->values : NULL, efl_names(task, EFL_PROTOTYPES));
     if (task->kind == EFL_TRAIN) begin_training();
     if (task->kind == EFL_EVALUATE)
         begin_survey(EFL_ACCURACY, asks(EFL_ON_TRAINING_PART) ? EFL_TRAINING : EFL_VALIDATION);

@@ -1,4 +1,4 @@
-/* Doing a task whose blobs are on the shelf, in slices. Times are the board's milliseconds. */
+/* Doing a task whose blobs are in the blob store, in slices. Times are the board's milliseconds. */
 #ifndef EFL_WORK_H
 #define EFL_WORK_H
 

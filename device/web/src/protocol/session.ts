@@ -1,7 +1,7 @@
 /** The device's side of the protocol, free of I/O: messages and the time in seconds go in, messages come out. */
 
+import { BlobStore } from "./blobstore.ts";
 import { Presence, Status, type Hello, type Message, type Offer, type Welcome } from "./messages.ts";
-import { Shelf } from "./shelf.ts";
 import type { Blobs, Task } from "./tasks.ts";
 import { answer, backoff, Download, Pace } from "./transfer.ts";
 import { digestOf } from "./wire.ts";
@@ -33,7 +33,7 @@ export class Session {
   private inHand?: InHand;
   private newestTask = 0n;
   private download?: Download;
-  private shelf = new Shelf();
+  private store = new BlobStore();
   private readonly pace = new Pace();
 
   constructor(
@@ -109,7 +109,7 @@ export class Session {
     [this.lastHeard, this.unanswered, this.helloDueAt] = [now, 0, now + jittered(welcome.heartbeat)];
     if (welcome.status !== Status.Running && welcome.status !== Status.Refused) this.acknowledge(0n);
     if (welcome.session === known?.session && welcome.status === known.status) return;
-    if (anotherRun) this.shelf = new Shelf();
+    if (anotherRun) this.store = new BlobStore();
     this.dropTask();
     [this.welcome, this.newestTask, this.isReady] = [welcome, 0n, false];
     this.host.welcomed(welcome);
@@ -118,7 +118,7 @@ export class Session {
   private onTask(task: Task, now: number): void {
     if (task.id > this.newestTask) {
       this.dropTask();
-      this.shelf.begin(task);
+      this.store.begin(task);
       [this.inHand, this.newestTask] = [{ task, receivedAt: now, started: false }, task.id];
       this.download?.hurry();
     } else if (this.inHand?.started && task.id === this.inHand.task.id) {
@@ -130,9 +130,9 @@ export class Session {
     const { task } = inHand;
     // A download outlives its task, so that a program too large for one round on a slow link still arrives.
     const download = task.blobs.some(({ digest }) => digest === this.download?.name.digest) ? this.download : undefined;
-    if (download?.complete) this.shelf.put(task, download.name, download.data);
+    if (download?.complete) this.store.put(task, download.name, download.data);
     this.download = download?.complete ? undefined : download;
-    const name = this.shelf.missing(task);
+    const name = this.store.missing(task);
     if (name) {
       this.download ??= new Download(name, this.pace);
       const pull = !this.download.complete && this.download.pull(now);
@@ -142,7 +142,7 @@ export class Session {
     inHand.started = true;
     this.acknowledge(task.id);
     const seconds = task.seconds && Math.max(task.seconds - (now - inHand.receivedAt), 1e-3);
-    this.host.perform({ ...task, seconds }, this.shelf.load(task));
+    this.host.perform({ ...task, seconds }, this.store.load(task));
   }
 
   private dropTask(): void {

@@ -1,25 +1,25 @@
 /* The blobs that the board holds, and the model that it predicts with. */
-#ifndef EFL_SHELF_H
-#define EFL_SHELF_H
+#ifndef EFL_BLOB_STORE_H
+#define EFL_BLOB_STORE_H
 
 #include "program.h"
 
 /* Takes a download, then the optimiser's velocity, then the reply. So the model stays whole while the next arrives. */
 extern float efl_scratch[EFL_SCRATCH_VALUES];
 
-void efl_shelf_clear(void);
+void efl_store_clear(void);
 
 /* Whether each blob of the task that the board would pull has the size that its program needs. */
-bool efl_shelf_suits(const efl_task *task);
+bool efl_store_suits(const efl_task *task);
 /* A blob that the task needs and the board lacks, or EFL_NO_ROLE. Pull its first `length` bytes into efl_scratch. */
-efl_role efl_shelf_missing(const efl_task *task, uint32_t *length);
+efl_role efl_store_missing(const efl_task *task, uint32_t *length);
 /* Take that blob from efl_scratch. False if it does not match its digest. */
-bool efl_shelf_put(const efl_task *task, efl_role role);
+bool efl_store_put(const efl_task *task, efl_role role);
 
 /* From now on use these weights in place of the fleet's, unless NULL, and use the prototypes or not. */
-void efl_shelf_choose(const float *own_weights, bool prototypes);
-efl_values efl_shelf_values(void);
-const float *efl_shelf_prototypes(void); /* or NULL */
+void efl_store_choose(const float *own_weights, bool prototypes);
+efl_values efl_store_values(void);
+const float *efl_store_prototypes(void); /* or NULL */
 
 typedef struct {
     float scores[EDGEFL_CLASSES], features[EDGEFL_FEATURES];

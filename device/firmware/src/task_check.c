@@ -1,8 +1,8 @@
-#include "objection.h"
+#include "task_check.h"
 
 #include <string.h>
 
-#include "shelf.h"
+#include "blob_store.h"
 
 #define CANNOT(what) "its firmware cannot do: " what
 #define BUILD_AGAIN "Build it again with `edgefl firmware`"
@@ -25,7 +25,7 @@ static const char *missing_ability(const efl_task *task) {
     return NULL;
 }
 
-const char *efl_objection(const efl_task *task) {
+const char *efl_check_task(const efl_task *task) {
     const char *missing = missing_ability(task);
     if (missing) return missing;
     if (differs(task, EFL_CLASSES, efl_classes_digest))
@@ -37,5 +37,5 @@ const char *efl_objection(const efl_task *task) {
     if (task->kind == EFL_DESCRIBE) return NULL;
     if (!efl_names(task, EFL_PROGRAM) || differs(task, EFL_PROGRAM, efl_program_digest))
         return "its firmware was built for another program. " BUILD_AGAIN;
-    return efl_shelf_suits(task) ? NULL : "the task's model, constants or prototypes do not fit its program";
+    return efl_store_suits(task) ? NULL : "the task's model, constants or prototypes do not fit its program";
 }

@@ -1,4 +1,4 @@
-#include "shelf.h"
+#include "blob_store.h"
 
 #include <math.h>
 #include <string.h>
@@ -20,13 +20,13 @@ static struct {
     uint8_t bad_difference[EFL_DIGEST];
     const float *own_weights;
     bool has_weights, has_scaling, uses_prototypes;
-} shelf;
+} store;
 
 static bool same(const uint8_t *digest, const uint8_t *other) { return !memcmp(digest, other, EFL_DIGEST); }
 
-void efl_shelf_clear(void) { memset(&shelf, 0, sizeof shelf); }
+void efl_store_clear(void) { memset(&store, 0, sizeof store); }
 
-bool efl_shelf_suits(const efl_task *task) {
+bool efl_store_suits(const efl_task *task) {
     const efl_blob *blobs = task->blobs;
     return blobs[EFL_CONSTANTS].length == SCALING_BYTES + FROZEN_BYTES && blobs[EFL_MODEL].length == WEIGHT_BYTES &&
            (!efl_names(task, EFL_PROTOTYPES) || blobs[EFL_PROTOTYPES].length == PROTOTYPE_BYTES);
@@ -35,23 +35,23 @@ bool efl_shelf_suits(const efl_task *task) {
 /* The codec of the task's MODEL_DIFFERENCE, by its size, or 0 if the board cannot use it. */
 static unsigned difference_bits(const efl_task *task) {
     const efl_blob *difference = &task->blobs[EFL_MODEL_DIFFERENCE];
-    if (!shelf.has_weights || !same(task->blobs[EFL_MODEL_BASE].digest, shelf.weights_digest) ||
-        same(difference->digest, shelf.bad_difference))
+    if (!store.has_weights || !same(task->blobs[EFL_MODEL_BASE].digest, store.weights_digest) ||
+        same(difference->digest, store.bad_difference))
         return 0;
     for (unsigned bits = 4; bits <= 8; bits += 4)
         if (difference->length == DIFFERENCE_HEAD + efl_encoded_size(EDGEFL_WEIGHTS, bits)) return bits;
     return 0;
 }
 
-efl_role efl_shelf_missing(const efl_task *task, uint32_t *length) {
+efl_role efl_store_missing(const efl_task *task, uint32_t *length) {
     const efl_blob *blobs = task->blobs;
     efl_role role = EFL_NO_ROLE;
     if (task->kind == EFL_DESCRIBE) return role;
-    if (!shelf.has_scaling || !same(blobs[EFL_CONSTANTS].digest, shelf.scaling_digest))
+    if (!store.has_scaling || !same(blobs[EFL_CONSTANTS].digest, store.scaling_digest))
         role = EFL_CONSTANTS;
-    else if (!shelf.has_weights || !same(blobs[EFL_MODEL].digest, shelf.weights_digest))
+    else if (!store.has_weights || !same(blobs[EFL_MODEL].digest, store.weights_digest))
         role = difference_bits(task) ? EFL_MODEL_DIFFERENCE : EFL_MODEL;
-    else if (efl_names(task, EFL_PROTOTYPES) && !same(blobs[EFL_PROTOTYPES].digest, shelf.prototypes_digest))
+    else if (efl_names(task, EFL_PROTOTYPES) && !same(blobs[EFL_PROTOTYPES].digest, store.prototypes_digest))
         role = EFL_PROTOTYPES;
     *length = role == EFL_CONSTANTS ? SCALING_BYTES : blobs[role].length; /* the frozen values are in flash */
     return role;
@@ -59,15 +59,15 @@ efl_role efl_shelf_missing(const efl_task *task, uint32_t *length) {
 
 static void apply_difference(const efl_task *task) {
     const uint8_t *encoded = (const uint8_t *)efl_scratch + DIFFERENCE_HEAD;
-    efl_add_encoded(shelf.weights, encoded, EDGEFL_WEIGHTS, difference_bits(task));
-    efl_digest(shelf.weights, WEIGHT_BYTES, shelf.weights_digest);
-    if (!same(shelf.weights_digest, task->blobs[EFL_MODEL].digest)) {
-        shelf.has_weights = false;
-        memcpy(shelf.bad_difference, task->blobs[EFL_MODEL_DIFFERENCE].digest, EFL_DIGEST);
+    efl_add_encoded(store.weights, encoded, EDGEFL_WEIGHTS, difference_bits(task));
+    efl_digest(store.weights, WEIGHT_BYTES, store.weights_digest);
+    if (!same(store.weights_digest, task->blobs[EFL_MODEL].digest)) {
+        store.has_weights = false;
+        memcpy(store.bad_difference, task->blobs[EFL_MODEL_DIFFERENCE].digest, EFL_DIGEST);
     }
 }
 
-bool efl_shelf_put(const efl_task *task, efl_role role) {
+bool efl_store_put(const efl_task *task, efl_role role) {
     uint8_t digest[EFL_DIGEST];
     efl_hash hash;
     efl_hash_begin(&hash);
@@ -77,33 +77,33 @@ bool efl_shelf_put(const efl_task *task, efl_role role) {
     if (!same(digest, task->blobs[role].digest)) return false;
 
     if (role == EFL_CONSTANTS) {
-        memcpy(shelf.scaling, efl_scratch, SCALING_BYTES);
-        memcpy(shelf.scaling_digest, digest, EFL_DIGEST);
-        shelf.has_scaling = true;
+        memcpy(store.scaling, efl_scratch, SCALING_BYTES);
+        memcpy(store.scaling_digest, digest, EFL_DIGEST);
+        store.has_scaling = true;
     } else if (role == EFL_MODEL) {
-        memcpy(shelf.weights, efl_scratch, WEIGHT_BYTES);
-        memcpy(shelf.weights_digest, digest, EFL_DIGEST);
-        shelf.has_weights = true;
+        memcpy(store.weights, efl_scratch, WEIGHT_BYTES);
+        memcpy(store.weights_digest, digest, EFL_DIGEST);
+        store.has_weights = true;
     } else if (role == EFL_PROTOTYPES) {
-        memcpy(shelf.prototypes, efl_scratch, task->blobs[role].length);
-        memcpy(shelf.prototypes_digest, digest, EFL_DIGEST);
+        memcpy(store.prototypes, efl_scratch, task->blobs[role].length);
+        memcpy(store.prototypes_digest, digest, EFL_DIGEST);
     } else {
         apply_difference(task);
     }
     return true;
 }
 
-void efl_shelf_choose(const float *own_weights, bool prototypes) {
-    shelf.own_weights = own_weights;
-    shelf.uses_prototypes = prototypes;
+void efl_store_choose(const float *own_weights, bool prototypes) {
+    store.own_weights = own_weights;
+    store.uses_prototypes = prototypes;
 }
 
-efl_values efl_shelf_values(void) {
-    return (efl_values){shelf.own_weights ? shelf.own_weights : shelf.weights, shelf.scaling};
+efl_values efl_store_values(void) {
+    return (efl_values){store.own_weights ? store.own_weights : store.weights, store.scaling};
 }
 
-const float *efl_shelf_prototypes(void) {
-    return EDGEFL_PROTOTYPE_VALUES && shelf.uses_prototypes ? shelf.prototypes : NULL;
+const float *efl_store_prototypes(void) {
+    return EDGEFL_PROTOTYPE_VALUES && store.uses_prototypes ? store.prototypes : NULL;
 }
 
 /* Minus the squared distance, but for a term that all classes share. */
@@ -115,8 +115,8 @@ static float nearness(const float *features, const float *prototype) {
 
 const efl_outputs *efl_infer(const float *x) {
     static efl_outputs outputs;
-    const float *prototypes = efl_shelf_prototypes();
-    efl_forward(efl_shelf_values(), x, outputs.scores, outputs.features);
+    const float *prototypes = efl_store_prototypes();
+    efl_forward(efl_store_values(), x, outputs.scores, outputs.features);
     outputs.best = 0;
     for (uint32_t label = 0; label < EDGEFL_CLASSES; label++) {
         if (prototypes) outputs.scores[label] = nearness(outputs.features, prototypes + label * EDGEFL_FEATURES);
@@ -126,7 +126,7 @@ const efl_outputs *efl_infer(const float *x) {
 }
 
 int edgefl_predict(const float *x, float *scores) {
-    if (!shelf.has_weights) return EDGEFL_NO_MODEL;
+    if (!store.has_weights) return EDGEFL_NO_MODEL;
     const efl_outputs *outputs = efl_infer(x);
     if (scores) memcpy(scores, outputs->scores, sizeof outputs->scores);
     return (int)outputs->best;
@@ -140,14 +140,14 @@ int edgefl_predict(const float *x, float *scores) {
 #define SAVED_SCALING (SAVED_PROGRAM + EFL_DIGEST)
 
 edgefl_error edgefl_save(void (*write)(void *context, const void *bytes, size_t length), void *context) {
-    if (!shelf.has_weights) return EDGEFL_NO_MODEL;
-    const uint32_t uses_prototypes = shelf.uses_prototypes;
+    if (!store.has_weights) return EDGEFL_NO_MODEL;
+    const uint32_t uses_prototypes = store.uses_prototypes;
     const struct {
         const void *bytes;
         size_t length;
     } pieces[] = {
         {SAVED_START, SAVED_FLAG},      {&uses_prototypes, sizeof uses_prototypes}, {efl_program_digest, EFL_DIGEST},
-        {shelf.scaling, SCALING_BYTES}, {efl_shelf_values().weights, WEIGHT_BYTES}, {shelf.prototypes, PROTOTYPE_BYTES},
+        {store.scaling, SCALING_BYTES}, {efl_store_values().weights, WEIGHT_BYTES}, {store.prototypes, PROTOTYPE_BYTES},
     };
     uint8_t digest[EFL_DIGEST];
     efl_hash hash;
@@ -169,12 +169,12 @@ edgefl_error edgefl_restore(const void *bytes, size_t length) {
     if (!same(digest, saved + length - EFL_DIGEST) || memcmp(saved, SAVED_START, SAVED_FLAG) ||
         !same(saved + SAVED_PROGRAM, efl_program_digest))
         return EDGEFL_BAD_MODEL;
-    efl_shelf_clear();
-    memcpy(shelf.scaling, saved + SAVED_SCALING, SCALING_BYTES);
-    memcpy(shelf.weights, saved + SAVED_SCALING + SCALING_BYTES, WEIGHT_BYTES);
-    memcpy(shelf.prototypes, saved + SAVED_SCALING + SCALING_BYTES + WEIGHT_BYTES, (size_t){PROTOTYPE_BYTES});
-    efl_digest(shelf.weights, WEIGHT_BYTES, shelf.weights_digest);
-    shelf.has_weights = true;
-    shelf.uses_prototypes = saved[SAVED_FLAG];
+    efl_store_clear();
+    memcpy(store.scaling, saved + SAVED_SCALING, SCALING_BYTES);
+    memcpy(store.weights, saved + SAVED_SCALING + SCALING_BYTES, WEIGHT_BYTES);
+    memcpy(store.prototypes, saved + SAVED_SCALING + SCALING_BYTES + WEIGHT_BYTES, (size_t){PROTOTYPE_BYTES});
+    efl_digest(store.weights, WEIGHT_BYTES, store.weights_digest);
+    store.has_weights = true;
+    store.uses_prototypes = saved[SAVED_FLAG];
     return EDGEFL_OK;
 }

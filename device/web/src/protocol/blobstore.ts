@@ -8,7 +8,7 @@ import { digestOf } from "./wire.ts";
 const FOR_THE_RUN = [Role.Classes, Role.Columns, Role.Program, Role.Constants, Role.SharedSamples];
 
 /** Blobs that serve a whole run stay. The others go once two of the device's rounds have not named them. */
-export class Shelf {
+export class BlobStore {
   private readonly held = new Map<string, { data: Uint8Array; lastTurn: number }>();
   private round = -1;
   private turn = 0; // counts the rounds in which this device took part
