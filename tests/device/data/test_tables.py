@@ -214,6 +214,23 @@ def test_quotes_far_below_the_header_are_understood(read):
     assert names(read("x,label\n" + "1,it's on\n" * 1000 + '2,"off, cold"\n'))[-2:] == ["it's on", "off, cold"]
 
 
+@pytest.mark.parametrize(
+    ("cell", "label"),
+    [
+        ("'off, cold'", "off, cold"),
+        ("'tis off", "'tis off"),
+        (r'"a \"cold\" start"', 'a "cold" start'),
+        (r"off\, cold", "off, cold"),
+        (r"pumps\north", r"pumps\north"),
+        ('"pumps\\"', "pumps\\"),
+        ("pumps\\", "pumps\\"),
+    ],
+)
+def test_apostrophes_and_backslashes_are_text_unless_they_quote(read, cell, label):
+    assert names(read(f"label,x\non,1\n{cell},2\non,3\n")) == ["on", label, "on"]
+    assert names(read(f"x,label\n1,on\n2,{cell}\n3,on\n")) == ["on", label, "on"]
+
+
 def test_labels_are_optional_when_not_required(read):
     assert read("A title\nx,y\n1,2\n", labelled=False).labels.tolist() == [-1]
     assert read("x,label\n1,\n2,a\n", labelled=False).labels.tolist() == [-1, 0]

@@ -1,13 +1,12 @@
 """A table file as a header and a stream of rows."""
 
 import csv
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
-
-import clevercsv
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data.faults import NoSamplesError
@@ -17,7 +16,6 @@ from edgefl_device.data.tables.cells import ENCODING_CURE, starts_as_number
 
 HEAD_LINES = 200
 _LONGEST_LINE = 1_000_000
-_DIALECT_SAMPLE = 4_000  # characters; detection is slow, and more of a log tells it nothing new
 _DELIMITERS = ",;\t|"
 
 
@@ -35,12 +33,11 @@ class TableText:
         self._last_line = ""
         head = _read_head(path, file)
         wanted = {name_key(name) for name in (settings.label, *settings.features)}
-        self._skipped, delimiters = _find_header(head, wanted, settings.delimiter or _DELIMITERS)
+        self._skipped, self.delimiter = _find_header(head, wanted, settings.delimiter or _DELIMITERS)
         head = head[self._skipped :]
         head[0] = head[0].removeprefix("# ")  # as numpy.savetxt writes a header
-        dialect = _find_dialect(head, delimiters)
-        self.delimiter: str = dialect["delimiter"]
-        self._reader = csv.reader(self._remembered(chain(head, file)), skipinitialspace=True, strict=True, **dialect)
+        dialect = _find_dialect(head, self.delimiter)
+        self._reader = csv.reader(self._remembered(chain(head, file)), strict=True, **dialect)
         self.header_number = self._skipped + 1
         try:
             self.header = [tidy(cell) for cell in next(self._reader)]
@@ -48,7 +45,7 @@ class TableText:
             raise self._misquoted(self.header_number, error) from error
         self.first_rows: list[list[str]] = []
         with suppress(csv.Error):  # the full pass reports it
-            self.first_rows.extend(csv.reader(head[self._reader.line_num :], skipinitialspace=True, **dialect))
+            self.first_rows.extend(csv.reader(head[self._reader.line_num :], **dialect))
 
     @property
     def ends_mid_line(self) -> bool:
@@ -97,8 +94,8 @@ def _read_head(path: Path, file: TextIO) -> list[str]:
     return head
 
 
-def _find_header(head: list[str], wanted: set[str], delimiters: str) -> tuple[int, list[str]]:
-    """The first line that names the most wanted columns, and the delimiters with which it does.
+def _find_header(head: list[str], wanted: set[str], delimiters: str) -> tuple[int, str]:
+    """The first line that names the most wanted columns, and the delimiter with which it does.
 
     Between lines that name equally many, the one with more names wins, so "Label,pump 7" in a preamble does not.
     """
@@ -108,17 +105,20 @@ def _find_header(head: list[str], wanted: set[str], delimiters: str) -> tuple[in
             if delimiter in line or delimiter == delimiters[0]:
                 cells = {name_key(cell.strip("#\"' \t\r\n")) for cell in line.split(delimiter)} - {""}
                 scores[number, delimiter] = len(cells & wanted), sum(not starts_as_number(cell) for cell in cells)
-    best = max(scores.values())
-    header = next(number for (number, _), score in scores.items() if score == best and head[number].strip())
-    return header, [delimiter for delimiter in delimiters if scores.get((header, delimiter)) == best]
+    return max((found for found in scores if head[found[0]].strip()), key=scores.__getitem__)
 
 
-def _find_dialect(lines: list[str], delimiters: list[str]) -> dict[str, Any]:
-    text = "".join(lines)[:_DIALECT_SAMPLE].replace("\0", "")
-    found = clevercsv.Detector().detect(text[: text.rfind("\n") + 1] or text, delimiters=delimiters)
-    if found is None or found.delimiter not in delimiters:
-        return {"delimiter": delimiters[0]}
-    # clevercsv takes almost any punctuation for a quote or an escape, and a sample without quotes says nothing of
-    # the rows below it.
-    quote = "'" if found.quotechar == "'" and '"' not in text else '"'
-    return {"delimiter": found.delimiter, "quotechar": quote, "escapechar": "\\" if found.escapechar == "\\" else None}
+def _find_dialect(lines: list[str], delimiter: str) -> dict[str, Any]:
+    """Standard CSV, unless cells stand in single quotes or the rows line up only with backslash escapes."""
+    text, edge = "".join(lines), f"[{re.escape(delimiter)}\r\n]"
+    single = '"' not in text and re.search(f"(^|{edge}) *'[^']*'({edge}|$)", text)
+    plain = {"delimiter": delimiter, "quotechar": "'" if single else '"', "skipinitialspace": True}
+    return max(plain, plain | {"escapechar": "\\"}, key=lambda dialect: _whole_rows(lines, dialect))
+
+
+def _whole_rows(lines: list[str], dialect: dict[str, Any]) -> int:
+    """How many rows have as many cells as the first."""
+    widths: list[int] = []
+    with suppress(csv.Error):
+        widths.extend(map(len, csv.reader(lines, strict=True, **dialect)))
+    return widths.count(widths[0]) if widths else 0
