@@ -3,9 +3,10 @@
 import socket
 import ssl
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from io import BytesIO
+from typing import TYPE_CHECKING
 
 from paho.mqtt.client import Client, ConnectFlags, MQTTMessage, MQTTv311, WebsocketConnectionError
 from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
@@ -13,6 +14,9 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.mqtt.access import Access
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
 
 MAX_MESSAGE = 65 * 1024
 """The largest payload that a link carries: a 64 KiB chunk and room for its header."""
@@ -22,6 +26,21 @@ MAX_PACKET = MAX_MESSAGE + 1024
 _READ_SIZE = 128 * 1024
 _NOT_YET_VALID = 9  # X509_V_ERR_CERT_NOT_YET_VALID
 _CERTIFICATE_ALERTS = ("CERTIFICATE", "UNKNOWN_CA", "ACCESS_DENIED")
+
+
+class _TlsSocket(ssl.SSLSocket):
+    """Where a write fails because the broker sent an alert and hung up, this raises the alert.
+
+    In TLS 1.3 a client's handshake ends before the broker has checked its certificate, so the refusal races with the
+    client's first write. If it wins, the write sees only a reset, and the alert lies unread.
+    """
+
+    def send(self, data: "ReadableBuffer", flags: int = 0) -> int:
+        try:
+            return super().send(data, flags)
+        except (ssl.SSLEOFError, ssl.SSLSyscallError, ConnectionError):
+            self.recv(1)
+            raise
 
 
 class _Client(Client):
@@ -34,11 +53,8 @@ class _Client(Client):
     def _sock_recv(self, bufsize: int) -> bytes:
         # paho reads a header byte by byte, and beside a busy thread each system call waits its turn for the GIL.
         if not self.unread:
-            try:
+            with self._noting_tls_errors():
                 data = super()._sock_recv(_READ_SIZE)
-            except ssl.SSLError as error:
-                self.error = error
-                raise
             self._buffer, self.unread = BytesIO(data), len(data)
         if self._oversized():
             self._in_packet["packet"].clear()
@@ -54,10 +70,19 @@ class _Client(Client):
         return self._in_packet["remaining_length"] > MAX_PACKET
 
     def _sock_send(self, buf: bytes | bytearray) -> int:
-        # A WebSocket frame that left only in part counts as 0 bytes, whereupon paho would forget its packet.
-        if sent := super()._sock_send(buf):
-            return sent
-        raise BlockingIOError
+        with self._noting_tls_errors():
+            sent = super()._sock_send(buf)
+        if not sent:  # a WebSocket frame that left only in part counts as 0 bytes, and paho would forget its packet
+            raise BlockingIOError
+        return sent
+
+    @contextmanager
+    def _noting_tls_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except ssl.SSLError as error:
+            self.error = error
+            raise
 
 
 class Connection:
@@ -95,6 +120,7 @@ class Connection:
         client.username_pw_set(self._access.username, self._access.password)
         client.ws_set_options(self._address.path)
         if tls:
+            tls.sslsocket_class = _TlsSocket
             client.tls_set_context(tls)
         try:
             client.connect(self._address.host, self._address.port, keepalive)

@@ -1,6 +1,8 @@
 import json
 import logging
 import os
+import select
+import ssl
 import subprocess
 import traceback
 from dataclasses import replace
@@ -206,6 +208,25 @@ def test_a_client_certificate_logs_in_and_a_missing_or_foreign_one_is_named(tmp_
         with Link(resolve_access(access.url, folder), "a", ["a"]) as link:
             connected(link).publish("a", bytes(60_000))
             assert received(link, 1) == [Received("a", bytes(60_000))]
+        assert_refused(access, "wants a client certificate")
+        assert_refused(replace(access, **self_signed(tmp_path, "foreign")), "wants a client certificate")
+
+
+@pytest.mark.parametrize("scheme", ["mqtts", "wss"])
+def test_a_refused_certificate_is_named_when_the_broker_hangs_up_before_the_first_write(tmp_path, monkeypatch, scheme):
+    handshake = ssl.SSLSocket.do_handshake
+
+    def then_wait_for_the_hang_up(stream):
+        handshake(stream)
+        poll = select.poll()
+        poll.register(stream, select.POLLRDHUP)
+        assert poll.poll(1000 * PATIENCE)
+
+    monkeypatch.setattr(ssl.SSLSocket, "do_handshake", then_wait_for_the_hang_up)
+    own = self_signed(tmp_path, "client")
+    broker, access = tls_broker(tmp_path, f"cafile {own['certificate']}\nrequire_certificate true")
+    access = replace(access, url=f"{scheme}://127.0.0.1:{broker.port}")  # it never gets as far as HTTP
+    with broker:
         assert_refused(access, "wants a client certificate")
         assert_refused(replace(access, **self_signed(tmp_path, "foreign")), "wants a client certificate")
 
