@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 
 import pytest
@@ -6,6 +7,8 @@ import pytest
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 for threads in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(threads, "1")  # tests run side by side
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # or a suite in the background starts commands deaf to Ctrl-C
 
 _skipped = []
 

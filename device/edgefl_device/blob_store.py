@@ -7,8 +7,8 @@ from edgefl_broker.errors import ProtocolError
 from edgefl_broker.protocol.blob_index import BlobIndex
 from edgefl_broker.protocol.tasks import BlobName, Role, Task
 from edgefl_broker.protocol.wire import digest_of
+from edgefl_device.codecs.differences import apply_difference
 from edgefl_device.files import write_atomically
-from edgefl_device.payloads import apply_difference
 
 log = logging.getLogger("edgefl")
 

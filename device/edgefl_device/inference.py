@@ -1,7 +1,7 @@
-"""Running a model over samples: scores, features, and the statistics of each class's features."""
+"""Running a model over samples, for its outputs and features."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from edgefl_broker.protocol.wire import digest_of
 from edgefl_device.data import Samples
-from edgefl_device.engines import OnnxEngine
+from edgefl_device.engines import Engine, open_engine
 from edgefl_device.engines.onnx.session import find_provider
+from edgefl_device.objectives.base import Outputs
 from edgefl_device.payloads import Floats
 from edgefl_device.program import Program, Values
 
@@ -18,15 +19,19 @@ _VALUES_AT_ONCE = 50_000  # of input; keeps the activations no larger than train
 _ENGINES = 8
 _FEATURE_CACHE_BYTES = 256 * 1024 * 1024
 
-Outputs = Iterator[tuple[NDArray[np.intp], Floats, Floats]]  # labels, scores and features, a batch at a time
-
 
 @dataclass(frozen=True)
 class Features:
     """What a program with a frozen encoder trains on."""
 
-    labels: NDArray[np.intp]
+    samples: Samples
     batch: Callable[[NDArray[np.intp]], Floats]
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def targets(self, positions: NDArray[np.intp]) -> Floats:
+        return self.samples.targets(positions)
 
 
 class Runtime:
@@ -35,7 +40,7 @@ class Runtime:
     def __init__(self, *, threads: int = 1, provider: str | None = None, batch: int | None = None) -> None:
         self._threads, self._provider, self._batch = threads, find_provider(provider), batch
         self._programs: OrderedDict[bytes, Program] = OrderedDict()
-        self._engines: OrderedDict[bytes, OnnxEngine] = OrderedDict()
+        self._engines: OrderedDict[bytes, Engine] = OrderedDict()
         self._features: OrderedDict[Hashable, Floats] = OrderedDict()
         self._feature_limit: int | None = None
 
@@ -46,9 +51,9 @@ class Runtime:
                 self._programs.popitem(last=False)
         return self._programs[digest]
 
-    def engine(self, program: Program) -> OnnxEngine:
+    def engine(self, program: Program) -> Engine:
         if program.digest not in self._engines:
-            self._engines[program.digest] = OnnxEngine(program, threads=self._threads, provider=self._provider)
+            self._engines[program.digest] = open_engine(program, threads=self._threads, provider=self._provider)
             if len(self._engines) > _ENGINES:
                 self._engines.popitem(last=False)
         return self._engines[program.digest]
@@ -71,10 +76,10 @@ class Runtime:
         if key not in self._features:
             size = 4 * len(samples) * program.feature_width
             if self._feature_limit is not None and size > self._feature_limit:
-                return Features(samples.labels, lambda some: self._encode(program, values, samples.subset(some)))
+                return Features(samples, lambda some: self._encode(program, values, samples.subset(some)))
             self._make_room(size)
             self._features[key] = self._encode(program, values, samples)
-        return Features(samples.labels, self._features[key].__getitem__)
+        return Features(samples, self._features[key].__getitem__)
 
     def outputs(self, program: Program, values: Values, samples: Samples, key: Hashable) -> Outputs:
         if not (program.cached_features and program.head):
@@ -86,7 +91,7 @@ class Runtime:
             positions = np.arange(start, min(start + step, len(samples)))
             features = source.batch(positions)
             scores = features @ weight.view(values.weights).T
-            yield samples.labels[positions], scores + bias.view(values.weights) if bias else scores, features
+            yield samples.targets(positions), scores + bias.view(values.weights) if bias else scores, features
 
     def _make_room(self, size: int) -> None:
         limit = _FEATURE_CACHE_BYTES if self._feature_limit is None else self._feature_limit
@@ -105,52 +110,8 @@ class Runtime:
         step = min(self._batch or 1024, 1024, max(1, _VALUES_AT_ONCE // int(np.prod(program.shape))))
         for start in range(0, len(samples), step):
             batch = slice(start, start + step)
-            yield samples.labels[batch], *self.engine(program).forward(values, samples.batch(batch))
+            yield samples.targets(batch), *self.engine(program).forward(values, samples.batch(batch))
 
 
 def _fingerprint(constants: Floats) -> bytes:
     return digest_of(np.ascontiguousarray(constants).data)
-
-
-@dataclass(frozen=True)
-class Score:
-    seen: NDArray[np.intp]  # per class
-    correct: NDArray[np.intp]
-    loss: float
-
-
-def score(outputs: Outputs, classes: int, prototypes: Floats | None = None) -> Score:
-    """How well the model predicts: by its scores, or by the nearest prototype."""
-    seen, correct = np.zeros((2, classes), dtype=np.intp)
-    loss = 0.0
-    for labels, scores, features in outputs:
-        if prototypes is not None:
-            scores = np.nan_to_num(2 * features @ prototypes.T - np.square(prototypes).sum(axis=1), nan=-1e30)
-        shifted = scores.astype(np.float64) - scores.max(axis=1, keepdims=True)
-        loss += float((np.log(np.exp(shifted).sum(axis=1)) - shifted[np.arange(len(labels)), labels]).sum())
-        seen += np.bincount(labels, minlength=classes)
-        correct += np.bincount(labels[scores.argmax(axis=1) == labels], minlength=classes)
-    return Score(seen, correct, loss / max(int(seen.sum()), 1))
-
-
-@dataclass(frozen=True)
-class ClassStatistics:
-    held: NDArray[np.intp]  # the classes that have samples
-    counts: NDArray[np.intp]
-    means: NDArray[np.float64]  # [held, width]
-    scatter: NDArray[np.float64] | None  # Σ (f − class mean)(f − class mean)ᵀ
-
-
-def class_statistics(outputs: Outputs, classes: int, width: int, *, scatter: bool) -> ClassStatistics:
-    counts, sums = np.zeros(classes, dtype=np.intp), np.zeros((classes, width))
-    products = np.zeros((width, width)) if scatter else None
-    for labels, _, features in outputs:
-        wide = features.astype(np.float64)
-        counts += np.bincount(labels, minlength=classes)
-        for label in np.unique(labels):
-            sums[label] += wide[labels == label].sum(axis=0)
-        if products is not None:
-            products += wide.T @ wide
-    held = np.flatnonzero(counts)
-    means = sums[held] / counts[held, None]
-    return ClassStatistics(held, counts, means, None if products is None else products - means.T @ sums[held])

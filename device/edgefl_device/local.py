@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from edgefl_broker.errors import EdgeflError, ProtocolError
 from edgefl_device.data import ReaderSettings, Samples, hold_out, relabel, reorder_columns
+from edgefl_device.data.targets import one_hot
 from edgefl_device.payloads import Floats
 
 
@@ -18,6 +19,12 @@ class Parts:
     train: Samples
     validation: Samples
     strays: dict[str, int]  # samples left out because the fleet does not know their class
+
+    def notes(self) -> list[str]:
+        """What the operator should hear of these parts."""
+        listed = ", ".join(f'"{name}" ({count})' for name, count in list(self.strays.items())[:10])
+        note = f"left out samples of classes that are new since the start: {listed}. Start a new run to learn them"
+        return [note] if self.strays else []
 
 
 class LocalData:
@@ -62,7 +69,13 @@ class WithShared:
         if y.ndim != 1 or x.shape != (len(y), *own.shape) or not np.all((y >= 0) & (y < len(own.classes))):
             raise ProtocolError("the shared samples have another shape, or other classes, than this device's")
         self._own, self._x = own, x
-        self.labels: NDArray[np.intp] = np.concatenate([own.labels, y])
+        self._labels = np.concatenate([own.labels, y])
+
+    def __len__(self) -> int:
+        return len(self._labels)
+
+    def targets(self, positions: NDArray[np.intp]) -> Floats:
+        return one_hot(self._labels[positions], len(self._own.classes))
 
     def batch(self, positions: NDArray[np.intp]) -> Floats:
         own = positions < len(self._own)

@@ -10,8 +10,9 @@ from pathlib import Path
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.recipe import Optimizer
 from edgefl_broker.protocol.tasks import Kind, Option, Role, Selector, Task
+from edgefl_device.codecs import codec_with
 from edgefl_device.data import Samples
-from edgefl_device.engines import OnnxEngine
+from edgefl_device.engines import open_engine
 from edgefl_device.engines.batches import sample_inputs
 from edgefl_device.program import Program
 from edgefl_device.selection import held_bytes, window_steps
@@ -91,8 +92,9 @@ class Needs:
         personal, controlled = Option.PERSONAL in task.options, Role.CONTROL in task.blobs
         copies = 1.0 + 2 * personal
         if self._trains:
-            state = (personal or task.bits < 32) + controlled
-            sent = 0 if personal else task.bits / 32 * (1 + controlled)
+            codec = codec_with(task.codec)
+            state = (personal or not codec.lossless) + controlled
+            sent = 0 if personal else codec.most_bytes(program.weight_count) / self._vector * (1 + controlled)
             training = 2 + state + 2 * controlled
             finishing = 1 + controlled + max(2 * state + 1 + sent, 4 * state + sent, 3 * sent)
             copies = max(training, finishing - self._optimiser_copies(at_once))
@@ -138,7 +140,7 @@ class Needs:
         if not self._trains:
             return 0
         recipe = self.task.recipe
-        piece = self.batch if self.whole_batches else OnnxEngine(self.program).piece_size(self.batch, at_once)
+        piece = self.batch if self.whole_batches else open_engine(self.program).piece_size(self.batch, at_once)
         gradients = 1 + (piece < self.batch)
         moments = 2 if recipe.optimizer is Optimizer.ADAM else bool(recipe.momentum)
         penalties = bool(recipe.weight_decay or recipe.proximal) + bool(

@@ -1,15 +1,18 @@
 """Arrays as they travel inside blobs and replies."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from edgefl_broker.errors import ProtocolError
-from edgefl_kernels import Quantized, dequantize, quantize
+from edgefl_broker.protocol.replies import Reply, Section
 
 Floats = NDArray[np.float32]
-Packed = Quantized | Floats  # an update in any codec
+
+_LARGEST = 1e18  # its square still fits float32
 
 
 def to_floats(values: Any) -> Floats:
@@ -28,42 +31,27 @@ def to_array(data: bytes | memoryview, shape: tuple[int, ...], dtype: DTypeLike 
     return np.frombuffer(data, dtype=dtype).reshape(shape)
 
 
-def packed_size(size: int, bits: int) -> int:
-    return 4 * size if bits == 32 else Quantized.byte_size(bits, size)
+def bounded(values: NDArray[Any]) -> NDArray[Any]:
+    largest = _LARGEST**2 if values.itemsize == 8 else _LARGEST
+    if values.size and not -largest < values.min() <= values.max() < largest:
+        raise ProtocolError("it holds NaN, infinity or a number too large to be real")
+    return values
 
 
-def pack(values: Floats, bits: int) -> tuple[bytes, Floats]:
-    """The values in that codec, and what the receiver will make of them."""
-    if bits == 32:
-        return to_bytes(values), values
-    quantized = quantize(values, bits)
-    return quantized.to_bytes(), dequantize(quantized)
-
-
-def unpack(data: bytes | memoryview, size: int, bits: int) -> Packed:
-    if bits == 32:
-        return to_array(data, (size,))
+@contextmanager
+def section(reply: Reply, tag: Section) -> Iterator[bytes | memoryview]:
+    """A section's bytes. What is found wrong with them is said of that section."""
+    name = tag.name.lower().replace("_", " ")
+    if tag not in reply.sections:
+        raise ProtocolError(f"its reply lacks the {name}")
     try:
-        return Quantized.from_bytes(data, bits, size)
-    except ValueError as error:
-        raise ProtocolError(str(error)) from error
+        yield reply.sections[tag]
+    except ProtocolError as error:
+        raise ProtocolError(f"its {name} does not fit: {error}") from error
 
 
-def expanded(update: Packed) -> Floats:
-    return dequantize(update) if isinstance(update, Quantized) else update
-
-
-def model_difference(base: Floats, weights: Floats, buffers: Floats, bits: int) -> bytes:
-    """A MODEL_DIFFERENCE blob. Buffers are never quantized."""
-    head = to_bytes([bits, len(weights)], "<u4")
-    return head + pack(weights - base[: len(weights)], bits)[0] + to_bytes(buffers)
-
-
-def apply_difference(base: bytes, difference: bytes) -> bytes:
-    """The MODEL blob that results. Both sides compute it this way, so they agree bit for bit."""
-    bits, count = to_array(difference[:8], (2,), "<u4").tolist()
-    if bits not in (4, 8):
-        raise ProtocolError(f"a difference of {bits} bits is not a known codec")
-    end = 8 + packed_size(count, bits)
-    change = expanded(unpack(memoryview(difference)[8:end], count, bits))
-    return to_bytes(to_array(base[: 4 * count], (count,)) + change) + difference[end:]
+def section_array(reply: Reply, tag: Section, shape: tuple[int, ...] | None, dtype: DTypeLike = "<f4") -> NDArray[Any]:
+    """A section as checked numbers: of that shape, or as many as there are."""
+    with section(reply, tag) as data:
+        values = to_array(data, (len(data) // np.dtype(dtype).itemsize,) if shape is None else shape, dtype)
+        return bounded(values) if values.dtype.kind == "f" else values.astype(np.int64)

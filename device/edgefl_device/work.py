@@ -11,13 +11,16 @@ from edgefl_broker.errors import EdgeflError, ProtocolError
 from edgefl_broker.protocol.replies import Remark, Reply, Section
 from edgefl_broker.protocol.tasks import Kind, Option, Role, Selector, Task
 from edgefl_broker.protocol.wire import unpack_names
+from edgefl_device.codecs import codec_with
 from edgefl_device.data import Samples
 from edgefl_device.describe import describe
 from edgefl_device.engines import Data, Trained
-from edgefl_device.inference import Runtime, class_statistics, score
+from edgefl_device.inference import Runtime
 from edgefl_device.local import LocalData, Parts, WithShared
 from edgefl_device.memory import Budget, MemoryPlan, Needs
-from edgefl_device.payloads import Floats, pack, to_array, to_bytes
+from edgefl_device.objectives import metrics_of
+from edgefl_device.objectives.prototypes import class_statistics
+from edgefl_device.payloads import Floats, to_array, to_bytes
 from edgefl_device.program import Program, Values
 from edgefl_device.selection import selection
 from edgefl_device.state import State
@@ -88,7 +91,7 @@ class Work:
             state = replace(state, lineage=task.lineage, residual=residual)
         reply = Reply(
             remarks=Remark.CUT_SHORT if trained.steps < self._needs.steps else Remark(0),
-            bits=task.bits,
+            codec=task.codec,
             samples=self._needs.trained,
             steps=trained.steps,
             loss=trained.loss,
@@ -133,40 +136,30 @@ class Work:
         state = self.state
         if state.lineage == self.task.lineage and state.residual.size == change.size:
             change += state.residual
-        packed, sent = pack(change, self.task.bits)
-        return packed, np.subtract(change, sent, out=change) if self.task.bits < 32 else State().residual
+        codec = codec_with(self.task.codec)
+        packed, sent = codec.encode(change)
+        return packed, State().residual if codec.lossless else np.subtract(change, sent, out=change)
 
     def _control_change(self, moved: Floats, steps: int) -> tuple[bytes, Floats]:
         """It moves c_i by what was sent rather than what was meant, so that the fleet's control stays our mean."""
         recipe = self.task.recipe
         change = moved / np.float32(-recipe.learning_rate * effective_steps(steps, recipe.momentum))
         change -= self._control
-        packed, sent = pack(change, self.task.bits)
+        packed, sent = codec_with(self.task.codec).encode(change)
         return packed, np.add(self._own_control, sent, out=change)
 
     def _evaluate(self) -> Reply:
         part = "train" if Option.ON_TRAINING_PART in self.task.options else "validation"
         samples = getattr(self._parts, part)
         outputs = self.runtime.outputs(self._program, self._values, samples, (self.data.key, part))
-        result = score(outputs, self._program.outputs, self._prototypes)
-        sections = {Section.CORRECT: to_bytes([result.correct.sum()], "<u4")}
-        if Option.LABEL_COUNTS in self.task.options:
-            sections = {
-                Section.CORRECT: to_bytes(result.correct, "<u4"),
-                Section.LABEL_COUNTS: to_bytes(result.seen, "<u4"),
-            }
-        return Reply(samples=len(samples), loss=result.loss, sections=sections)
+        metrics = metrics_of(self._program)
+        sums, loss = metrics.sums(outputs, self._program, self._prototypes)
+        sections = metrics.sections(sums, detailed=Option.LABEL_COUNTS in self.task.options)
+        return Reply(samples=len(samples), loss=loss, sections=sections)
 
     def _statistics(self, values: Values) -> dict[Section, bytes]:
-        program, scatter = self._program, Option.FEATURE_SCATTER in self.task.options
-        outputs = self.runtime.outputs(program, values, self._parts.train, (self.data.key, "train"))
-        found = class_statistics(outputs, program.outputs, program.feature_width, scatter=scatter)
-        sections = {Section.HELD_CLASSES: to_bytes(found.held, "<u4"), Section.CLASS_MEANS: to_bytes(found.means)}
-        if Option.LABEL_COUNTS in self.task.options:
-            sections[Section.LABEL_COUNTS] = to_bytes(found.counts, "<u4")
-        if found.scatter is not None:
-            sections[Section.FEATURE_SCATTER] = to_bytes(found.scatter[np.triu_indices(program.feature_width)])
-        return sections
+        outputs = self.runtime.outputs(self._program, values, self._parts.train, (self.data.key, "train"))
+        return class_statistics(outputs, self._program, self.task.options)
 
     def _model_file(self) -> bytes:
         model = self._blob(Role.MODEL_FILE)
@@ -183,12 +176,7 @@ class Work:
         return bytes(filled)
 
     def _note(self) -> dict[Section, bytes]:
-        notes = []
-        if strays := self._parts.strays:
-            listed = ", ".join(f'"{name}" ({count})' for name, count in list(strays.items())[:10])
-            notes.append(
-                f"left out samples of classes that are new since the start: {listed}. Start a new run to learn them"
-            )
+        notes = self._parts.notes()
         if self._plan.window < self._needs.window:
             notes.append(f"chose among {self._plan.window} steps at a time, to stay within its --memory")
         return {Section.NOTE: "; ".join(notes).encode()[:1000]} if notes else {}
@@ -200,7 +188,7 @@ class Work:
 
     @cached_property
     def _needs(self) -> Needs:
-        return Needs(self.task, self._program, len(self.data.samples), len(self._training_samples.labels))
+        return Needs(self.task, self._program, len(self.data.samples), len(self._training_samples))
 
     @cached_property
     def _plan(self) -> MemoryPlan:
@@ -216,7 +204,7 @@ class Work:
         program = self.runtime.program(self.task.blobs[Role.PROGRAM].digest, data)
         if program.shape != self._parts.train.shape:
             raise EdgeflError(f"its samples have the shape {self._parts.train.shape}, the fleet's {program.shape}")
-        if program.outputs != len(self._parts.train.classes):
+        if program.outputs != self._parts.train.targets(slice(0)).shape[1]:
             raise ProtocolError("the task's program and class list disagree")
         return program
 

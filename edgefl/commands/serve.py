@@ -17,7 +17,6 @@ from edgefl.fleet.mqtt import MqttCarrier
 from edgefl.job import Job, JobSource, load_job
 from edgefl.runs.result import Result
 from edgefl.strategies.registry import build_strategy
-from edgefl.strategies.sharing import Sharing
 from edgefl.targets.web.page import Page, embedded_websocket_port, page_served, phones_broker
 from edgefl_broker.admin.embedded import embedded_broker
 from edgefl_broker.errors import EdgeflError
@@ -75,13 +74,8 @@ def serve(
 def _plan(job: Job) -> Plan:
     strategy, reader = build_strategy(job), job.data.reader()
     test = read_samples(job.data.test, reader, part="test") if job.data.test else None
-    if not isinstance(strategy, Sharing):
-        return Plan(job, strategy, test)
-    if strategy.shared is None:
-        raise EdgeflError(
-            "sharing needs the shared set as a file. Name it in strategy.shared; `edgefl split` writes one."
-        )
-    return Plan(job, strategy, test, read_samples(strategy.shared, reader))
+    shared = strategy.shared_set()
+    return Plan(job, strategy, test, shared.read(reader) if shared else None)
 
 
 @contextmanager

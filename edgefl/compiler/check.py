@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
 from edgefl.compiler.probed import ProbedModule
 from edgefl.compiler.recorder import EagerMode
@@ -73,7 +72,7 @@ def _gradient_case(probed: ProbedModule, prototypes: bool, mask_axes: Sequence[i
         scores, features = training_forward(probed, inputs)
     for index, (mask, axis) in enumerate(zip(draws.masks, mask_axes, strict=True)):
         before[f"mask{index}"] = mask.reshape(mask.shape[:axis].numel(), _BATCH, -1).transpose(0, 1).flatten(1)
-    loss = nn.functional.cross_entropy(scores, inputs["targets"].argmax(1), reduction="sum")
+    loss = probed.objective.loss(scores, inputs["targets"]).sum()
     if prototypes:
         loss = loss + (inputs["pull"] * (features.reshape(_BATCH, -1) - inputs["prototypes"]) ** 2).sum()
     weights = [inputs[f"weight{index}"] for index in range(len(probed.weights))]

@@ -13,23 +13,31 @@ from edgefl.compiler.recorder import functional
 from edgefl.compiler.rules import CPU_RULES, RULES
 from edgefl.compiler.tape import Tape, any_batch
 from edgefl.compiler.tracing import trace_forward, trace_gradient
+from edgefl.objectives import Classification, Objective
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.program import MAX_BYTES, Program, lay_out
 
+_CLASSIFICATION = Classification()
 _TRACED_BATCHES = (2, 3)
 _MOST_UNFOLDED_BYTES = 16 << 20  # for each sample
 
 
 def compile_model(
-    module: nn.Module, shape: Sequence[int], classes: int, *, prototypes: bool = False, cached_features: bool = False
+    module: nn.Module,
+    shape: Sequence[int],
+    outputs: int,
+    *,
+    objective: Objective = _CLASSIFICATION,
+    prototypes: bool = False,
+    cached_features: bool = False,
 ) -> Program:
-    """Compile a classifier of samples of this shape, and leave the module as it is.
+    """Compile a model of samples of this shape, and leave the module as it is.
 
     `prototypes` adds the prototype term to the loss. `cached_features` trains the head alone, on features that were
     worked out beforehand. The program depends on the architecture and these arguments, never on the weights.
     """
     with plain_torch():
-        probed = ProbedModule(module, tuple(map(int, shape)), int(classes), cached_features)
+        probed = ProbedModule(module, tuple(map(int, shape)), int(outputs), objective, cached_features)
         header = _header(probed, prototypes)
         forwards = {batch: trace_forward(probed, batch) for batch in _TRACED_BATCHES}
         gradients = {batch: trace_gradient(probed, batch, prototypes) for batch in _TRACED_BATCHES}
@@ -84,4 +92,5 @@ def _header(probed: ProbedModule, prototypes: bool) -> dict[str, Any]:
         "batch_statistics": probed.batch_statistics,
         "cached_features": probed.cached_features,
         "prototypes": prototypes,
+        "loss": probed.objective.loss_name,
     }

@@ -14,6 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from edgefl.compiler.graph import Shape
 from edgefl.compiler.layers import running_layers
 from edgefl.compiler.models.pretrained import FROZEN
+from edgefl.objectives import Objective
 from edgefl_broker.errors import EdgeflError
 
 _PROBE_BATCH = 3
@@ -43,7 +44,10 @@ def named_tensors(module: nn.Module) -> dict[str, torch.Tensor]:
 class ProbedModule:
     """The module with its tensors sorted into weights, buffers and constants, and its head found."""
 
-    def __init__(self, module: nn.Module, shape: Shape, outputs: int, cached_features: bool) -> None:
+    def __init__(
+        self, module: nn.Module, shape: Shape, outputs: int, objective: Objective, cached_features: bool
+    ) -> None:
+        self.objective = objective
         self.module, self.shape, self.outputs, self.cached_features = _copy(module), shape, outputs, cached_features
         with torch.no_grad():
             for parameter in self.module.parameters():  # a layer that starts at zero would hide what comes before it
@@ -111,7 +115,7 @@ class ProbedModule:
                 f"the shape {list(scores.shape)}" if isinstance(scores, torch.Tensor) else f"a {type(scores).__name__}"
             )
             raise EdgeflError(
-                f"The model must return one tensor with {self.outputs} class scores for each sample, "
+                f"The model must return one tensor with {self.outputs} {self.objective.outputs_are} for each sample, "
                 f"but for {len(x)} samples it returned {got}."
             )
         return scores, calls

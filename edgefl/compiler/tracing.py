@@ -26,7 +26,7 @@ def slot_inputs(probed: ProbedModule) -> Tensors:
 def training_inputs(probed: ProbedModule, batch: int, prototypes: bool) -> Tensors:
     inputs = {
         "x": torch.randn(batch, probed.feature_width) if probed.cached_features else probed.samples(batch),
-        "targets": torch.eye(probed.outputs)[torch.arange(batch) % probed.outputs],
+        "targets": probed.objective.example_targets(batch, probed.outputs),
     }
     if prototypes:
         inputs |= {"prototypes": torch.randn(batch, probed.feature_width), "pull": torch.rand(batch, 1)}
@@ -61,15 +61,12 @@ def trace_forward(probed: ProbedModule, batch: int) -> Tape:
 
 
 def trace_gradient(probed: ProbedModule, batch: int, prototypes: bool) -> Tape:
-    """Autograd's derivative of the loss is twice as long as need be, so it gets a linear surrogate with that slope."""
     probed.reset(training=True)
     inputs = training_inputs(probed, batch, prototypes)
     weights = [inputs[f"weight{index}"] for index in range(len(probed.weights))]
     with running_layers(probed.module) as layers, (recorder := Recorder(inputs, layers)):
         scores, features = training_forward(probed, inputs)
-        log_shares = scores.detach().log_softmax(1)
-        loss = -(log_shares * inputs["targets"]).sum()
-        surrogate = (scores * ((log_shares.exp() - inputs["targets"]) * inputs["scale"])).sum()
+        loss, surrogate = probed.objective.traced_loss(scores, inputs["targets"], inputs["scale"])
         if prototypes:
             miss = features.detach().reshape(batch, -1) - inputs["prototypes"]
             pulled = miss * inputs["pull"]

@@ -1,4 +1,4 @@
-"""Working out one shape, class list and normalisation from what the devices say."""
+"""Working out one shape, list of outputs and normalisation from what the devices say."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -11,9 +11,6 @@ from edgefl.coordinator.plan import Plan
 from edgefl.fleet.descriptions import Description, Introduction
 from edgefl.fleet.schema import Schema
 from edgefl.job import Job
-from edgefl_broker.errors import EdgeflError
-from edgefl_broker.protocol.limits import MAX_CLASSES
-from edgefl_device.data import agree_classes
 from edgefl_device.data.names import name_key
 from edgefl_device.describe import mean_and_deviation
 
@@ -41,17 +38,11 @@ def agree(plan: Plan, introductions: Sequence[Introduction]) -> Schema:
             layouts[layout(one)],
         ),
     )
-    lists = [one.classes for one in introductions] + [samples.classes for samples in held]
-    classes = data.classes or agree_classes(name for names in lists for name in names)
-    if not 2 <= len(classes) <= MAX_CLASSES:
-        raise EdgeflError(
-            f"The fleet has {len(classes):,} classes ({', '.join(classes[:5])}), and a model needs 2 to "
-            f"{MAX_CLASSES:,}. Check data.label, raise fleet.min_devices, or list them all in data.classes."
-        )
+    outputs = plan.objective.agree(holder.classes for holders in (introductions, held) for holder in holders)
     shape = data.shape or usual.shape
     pixels = all(one.pixels for one in introductions)
     deviation = np.full(shape[0], 255 if pixels else 1, dtype=np.float32)
-    return Schema(shape, classes, data.features or usual.columns, pixels, np.zeros_like(deviation), deviation)
+    return Schema(shape, outputs, data.features or usual.columns, pixels, np.zeros_like(deviation), deviation)
 
 
 def measured(job: Job, schema: Schema, descriptions: Sequence[Description]) -> Schema:

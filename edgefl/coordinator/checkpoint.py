@@ -41,6 +41,7 @@ class Checkpoint:
     unreported: Traffic  # what the start moved, which counts toward round 1
     summary: dict[str, Any]
     log_sizes: dict[str, int]  # lines past these belong to a round that did not finish
+    aggregator: dict[str, Any] = dataclasses.field(default_factory=dict)  # what its rule keeps
 
     def to_bytes(self, strategy: Strategy) -> bytes:
         body = dump_tree(self, _types(strategy))

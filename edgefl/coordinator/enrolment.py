@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from edgefl.coordinator.agreement import agree, measured
+from edgefl.coordinator.assignment import assign_model
 from edgefl.coordinator.plan import Plan
 from edgefl.fleet.carrier import Carrier
 from edgefl.fleet.catalogue import Catalogue, UnfitError
@@ -39,17 +40,15 @@ class Enrolment:
         prototypes = Ability.PROTOTYPES in self._needed
         catalogue = Catalogue(plan.job, schema, prototypes=prototypes, factory=plan.factory)
         shared = None if plan.shared is None else schema.fitted(plan.shared, "The shared set")
-        return Fleet(plan.job, schema, catalogue, members, shared, self._carrier, self._dispatcher)
+        return Fleet(plan.job, plan.objective, schema, catalogue, members, shared, self._carrier, self._dispatcher)
 
     def found(self) -> Fleet:
         """Wait for the first devices. If one drops out on the way, the rest agree again without it."""
-        least = self._plan.job.fleet.min_devices if self._carrier.live else 1  # no more will join a simulation
         dropped: set[str] = set()
         while True:
-            self.wait_for(least, self._able)
-            able = set(self._able())
-            founders = sorted(able - dropped if len(able - dropped) >= least else able)
-            if len(founders) >= least and (fleet := self._agree(founders, dropped)):
+            able = set(self.wait_for(self._plan.job.fleet.min_devices, self._able))
+            enough = len(able - dropped) >= self._plan.job.fleet.min_devices
+            if fleet := self._agree(sorted(able - dropped if enough else able), dropped):
                 return fleet
 
     def _agree(self, founders: list[str], dropped: set[str]) -> Fleet | None:
@@ -62,11 +61,16 @@ class Enrolment:
         if not everyone(one.device for one in introductions):
             return None
         schema = agree(self._plan, introductions)
-        wants_sums = job.data.normalize or job.fleet.share_histograms or not self._carrier.live
+        wants_sums = job.data.normalize or job.fleet.share_histograms
         descriptions = self._ask(founders, Describe(schema, sums=wants_sums))
         if not everyone(one.device for one in descriptions):
             return None
-        fleet = self.fleet(measured(job, schema, descriptions) if wants_sums else schema, {})
+        summed = (
+            descriptions
+            if wants_sums
+            else self._carrier.unshared(lambda: self._ask(founders, Describe(schema, sums=True)))
+        )
+        fleet = self.fleet(measured(job, schema, summed) if summed else schema, {})
         self.census = {}
         self._admit(fleet, descriptions)
         return fleet if everyone(fleet.members) else None
@@ -75,10 +79,12 @@ class Enrolment:
         if new := [device for device in self._able() if device not in fleet.members]:
             self._admit(fleet, self._ask(new, Describe(fleet.schema)))
 
-    def wait_for(self, count: int, devices: Callable[[], list[str]], patience: float = float("inf")) -> None:
+    def wait_for(self, count: int, devices: Callable[[], list[str]], patience: float = float("inf")) -> list[str]:
         """Until there are that many, or for `patience` seconds. A simulation has all it will ever have."""
         start, said, said_at = time.monotonic(), "", -_REMINDER_SECONDS
-        while self._carrier.live and len(here := devices()) < count and (now := time.monotonic()) < start + patience:
+        while len(here := devices()) < count and (now := time.monotonic()) < start + patience:
+            if not self._carrier.pause(0.05):
+                break
             names = f" ({listed(here)})" if here else ""
             problem = self._carrier.glance().problem if now > start + 3 else ""
             message = f"Waiting for {counted(count, 'device')}: {len(here)} here{names}. {problem}".strip()
@@ -86,8 +92,8 @@ class Enrolment:
             if now - said_at > (1 if message != said else _REMINDER_SECONDS):
                 log.info("%s", message)
                 said, said_at = message, now
-            time.sleep(0.05)
         self._waiting("")
+        return here
 
     def _able(self) -> list[str]:
         """The devices that are present, after turning away those that cannot do this job."""
@@ -101,13 +107,10 @@ class Enrolment:
 
     def _ask(self, devices: Iterable[str], request: Request[Answer]) -> list[Answer]:
         """The answers. A device that gives a bad one is turned away."""
-        receipts = self._dispatcher.receipts
-        earlier = len(receipts)
-        answers = list(self._dispatcher.run(dict.fromkeys(devices, request)))
-        for receipt in receipts[earlier:]:
+        answers, receipts = self._dispatcher.aside(dict.fromkeys(devices, request))
+        for receipt in receipts:
             if receipt.rejected:
                 self._carrier.refuse(receipt.device, receipt.rejected)
-        del receipts[earlier:]
         return answers
 
     def _admit(self, fleet: Fleet, descriptions: list[Description]) -> None:
@@ -116,12 +119,12 @@ class Enrolment:
             if (hello := present.get(one.device)) is None:
                 continue
             try:
-                architecture = fleet.catalogue.choose(one.device, hello, len(fleet.members))
+                architecture = assign_model(fleet.job, fleet.catalogue, one.device, hello, len(fleet.members))
             except UnfitError as error:
                 self._carrier.refuse(one.device, str(error))
                 continue
             fleet.members[one.device] = Member(int(hello.abilities), architecture)
-            admitted[one.device] = {"samples": one.samples, "label_counts": None, "histograms": None}
+            admitted[one.device] = one.record()
         if admitted:
             log.info("%s joined: %s", counted(len(admitted), "device"), listed(list(admitted)))
         self.census |= admitted
@@ -131,15 +134,12 @@ class Enrolment:
         """Label counts and value histograms. A simulation always has them, but counts their bytes only if shared."""
         if self._plan.job.fleet.share_histograms:
             self._take_census(schema, devices)
-        elif not self._carrier.live:
-            with self._carrier.uncounted():
-                self._take_census(schema, devices)
+        else:
+            self._carrier.unshared(lambda: self._take_census(schema, devices))
 
     def _take_census(self, schema: Schema, devices: dict[str, Ability]) -> None:
-        plain = detailed = Describe(schema, label_counts=True)
+        plain = detailed = Describe(schema, label_counts=self._plan.objective.labelled)
         if schema.shape[0] <= _MOST_HISTOGRAMS:
             detailed = replace(plain, histogram_scale=schema.measured)
         requests = {device: detailed if Ability.VALUE_HISTOGRAMS in can else plain for device, can in devices.items()}
-        for one in self._dispatcher.run(requests):
-            for key, counts in (("label_counts", one.label_counts), ("histograms", one.histograms)):
-                self.census[one.device][key] = None if counts is None else counts.tolist()
+        self.census |= {one.device: one.record() for one in self._dispatcher.run(requests)}

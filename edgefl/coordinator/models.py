@@ -54,7 +54,7 @@ def _model_file(model: Model, outcome: Outcome, fleet: Fleet) -> bytes:
     from edgefl.compiler import standalone
 
     metadata = {
-        "classes": json.dumps(fleet.classes),
+        **{key: json.dumps(value) for key, value in fleet.objective.describe(fleet.schema.classes).items()},
         "columns": json.dumps(fleet.schema.columns),
         "window": str(fleet.job.data.window),
         "reader": fleet.job.data.reader().to_json(),

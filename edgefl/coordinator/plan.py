@@ -1,25 +1,14 @@
 """All that a run is given, whether its devices are real or simulated."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any
 
 from edgefl.fleet.catalogue import Factory
 from edgefl.job import Job
+from edgefl.objectives import Objective, objective_of
 from edgefl.strategies import Strategy
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import ReaderSettings, Samples
-
-
-class Regions(Protocol):
-    """Where devices are, for the report's map."""
-
-    @property
-    def regions(self) -> Mapping[str, int]: ...
-    @property
-    def positions(self) -> Mapping[str, Sequence[float]]: ...
-    @property
-    def region_centres(self) -> Sequence[Sequence[float]]: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,13 +18,17 @@ class Plan:
     test: Samples | None
     shared: Samples | None = None
     factory: Factory | None = None  # in place of the job's model source
-    regions: Regions | None = None  # of a simulation's split
+    layout: dict[str, Any] | None = None  # of a simulation's split, for the report's map
 
     def __post_init__(self) -> None:
         if self.strategy.personal and not self.validation:
             raise EdgeflError(
                 f"{self.job.strategy.name} is scored on each device's own validation part. Set data.validation above 0."
             )
+
+    @property
+    def objective(self) -> Objective:
+        return objective_of(self.job)
 
     @property
     def validation(self) -> float:

@@ -8,18 +8,19 @@ from typing import Any
 from edgefl.coordinator import records
 from edgefl.coordinator.checkpoint import Checkpoint
 from edgefl.coordinator.enrolment import Enrolment
-from edgefl.coordinator.evaluation import Evaluator, Measure
+from edgefl.coordinator.evaluation import Evaluator, unmeasured
 from edgefl.coordinator.folder import RunFolder
 from edgefl.coordinator.models import hand_over, write_models
 from edgefl.coordinator.plan import Plan
 from edgefl.coordinator.status import StatusWriter
 from edgefl.fleet.carrier import Carrier
 from edgefl.fleet.dispatch import Dispatcher, Ledger
-from edgefl.fleet.fleet import Fleet, TooFewRepliesError
+from edgefl.fleet.fleet import Fleet
+from edgefl.fleet.round import TooFewRepliesError
+from edgefl.objectives import Measure
 from edgefl.runs.records import Record, read_record
 from edgefl.strategies import Outcome
 from edgefl.strategies.closed_form import solvable_head, with_closed_form_head
-from edgefl.strategies.sharing import Sharing
 from edgefl.support.plaintext import counted, duration, listed
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.orders import Traffic
@@ -37,7 +38,8 @@ class Coordinator:
         self._dispatcher = Dispatcher(plan.job, carrier, saved.ledger.copy() if saved else Ledger())
         self._enrolment = Enrolment(plan, carrier, self._dispatcher, status.waiting)
         self._census: Record = read_record(folder.path / "fleet.json") if saved else {}
-        status.rounds = plan.job.rounds
+        self._rounds = saved.round if saved else plan.job.rounds  # as far as is known
+        status.progress = lambda: (self._dispatcher.round.number, self._rounds)
 
     def run(self) -> Record:
         """Do the rounds that are left, and return the summary."""
@@ -45,7 +47,7 @@ class Coordinator:
         if saved:
             fleet = self._enrolment.fleet(saved.schema, dict(saved.members))
             self._carrier.memory = saved.carrier
-            self._dispatcher.round = self._status.round = self._status.rounds = saved.round
+            self._dispatcher.begin(saved.round)
         else:
             fleet = self._enrolment.found()
         evaluator = Evaluator(self._plan, fleet)
@@ -58,8 +60,7 @@ class Coordinator:
             log.info("This run has done its %s. Raise rounds to go on.", counted(saved.round, "round"))
             self._hand_over_again(saved.state, fleet)
         while (left := self._plan.strategy.rounds_left(saved.state, fleet)) > 0:
-            self._dispatcher.round = self._status.round = saved.round + 1
-            self._status.rounds = saved.round + left
+            self._rounds = saved.round + left
             saved = self._round(saved, fleet, evaluator, last=left == 1)
         self._folder.write("summary.json", saved.summary)  # the last round's may have been cut off
         return saved.summary
@@ -69,63 +70,66 @@ class Coordinator:
         if fleet.job.strategy.head == "closed-form":
             solvable_head(fleet.new_model())
         state = strategy.start(fleet)
-        if isinstance(strategy, Sharing):
-            details["warm_up_accuracy"] = evaluator.measure(strategy.outcome(state, fleet), {}, last=False).accuracy
+        if strategy.start_figure:
+            sums = evaluator.measure(strategy.outcome(state, fleet), {}, last=False).sums
+            details[strategy.start_figure] = fleet.objective.score(sums) if sums else None
         return self._save(fleet, state, {"details": details}, self._carrier.take_traffic())
 
     def _round(self, saved: Checkpoint, fleet: Fleet, evaluator: Evaluator, *, last: bool) -> Checkpoint:
         began, rejections = time.monotonic(), 0
         while True:
-            self._dispatcher.receipts.clear()
-            self._await_quorum(fleet)
             try:
-                state = self._plan.strategy.step(saved.state, fleet)
-                self._status.note(self._dispatcher.receipts)
-                self._require_updates(fleet.job.fleet.min_updates)
-                outcome, measure = self._conclude(state, fleet, evaluator, last=last)
+                state, outcome = self._attempt(saved, fleet, last=last)
                 break
             except TooFewRepliesError as error:
                 rejections += self._judge_failure(str(error), rejections)
                 self._dispatcher.roll_back()
+        measure, round_ = self._conclude(outcome, fleet, evaluator, last=last), self._dispatcher.round
 
-        receipts = self._dispatcher.receipts
-        if not self._carrier.live:  # a live run has said so as it happened
-            for receipt in [one for one in receipts if one.rejected][:5]:
-                log.warning("Round %d: rejected %s: %s", fleet.round, receipt.device, receipt.rejected)
-        traffic = saved.unreported + self._carrier.take_traffic()
-        line = records.metrics_line(fleet.round, outcome, measure, receipts, traffic, time.monotonic() - began)
+        traffic, figures = saved.unreported + self._carrier.take_traffic(), fleet.objective.figures(measure)
+        line = records.metrics_line(round_, outcome, figures, traffic, time.monotonic() - began)
         self._folder.append("metrics.jsonl", [line])
-        self._folder.append("devices.jsonl", records.device_lines(fleet.round, receipts))
+        self._folder.append("devices.jsonl", records.device_lines(round_))
         summary = records.summary_after(saved.summary, line, self._plan, measure, dict(outcome.details))
         saved = self._save(fleet, state, summary, Traffic())
         self._folder.write("summary.json", summary, durable=False)
-        log.info("%s", _in_words(line, self._status.rounds), extra={"progress": (fleet.round, self._status.rounds)})
+        words = _in_words(line, fleet.objective.in_words(measure))
+        log.info("Round %d/%d: %s", fleet.round, self._rounds, words, extra={"progress": (fleet.round, self._rounds)})
         return saved
 
-    def _conclude(self, state: Any, fleet: Fleet, evaluator: Evaluator, *, last: bool) -> tuple[Outcome, Measure]:
-        job, outcome = fleet.job, self._plan.strategy.outcome(state, fleet)
-        if not last:
-            due = fleet.round % job.fleet.evaluate_every == 0
-            return outcome, evaluator.measure(outcome, {}, last=False) if due else Measure()
-        self._enrolment.wait_for(job.fleet.min_updates, lambda: fleet.devices)
-        self._dispatcher.send_exact_models()
-        if job.strategy.head == "closed-form" and outcome.single:
+    def _attempt(self, saved: Checkpoint, fleet: Fleet, *, last: bool) -> tuple[Any, Outcome]:
+        job, strategy, rule = fleet.job, self._plan.strategy, self._plan.strategy.aggregate.state
+        self._dispatcher.begin(saved.round + 1)
+        rule.kept, rule.random = dict(saved.aggregator), fleet.random("aggregate", fleet.round)
+        self._await_quorum(fleet)
+        state = strategy.step(saved.state, fleet)
+        self._status.note(self._dispatcher.round.receipts)
+        outcome = strategy.outcome(state, fleet)
+        if last:
+            self._enrolment.wait_for(job.fleet.min_updates, lambda: fleet.devices)
+        if last and job.strategy.head == "closed-form" and outcome.single:
+            self._dispatcher.send_exact_models()
             model = with_closed_form_head(outcome.single, fleet, job.strategy.head_shrinkage)
             outcome = replace(outcome, models=(model,))
-            self._dispatcher.send_exact_models()
-        said = self._census.get("devices", {})
-        counts = {device: one["label_counts"] for device, one in said.items() if one["label_counts"]}
-        measure = evaluator.measure(outcome, counts, last=True)
+        self._dispatcher.round.require_quorum(job.fleet.min_updates)
+        return state, outcome
+
+    def _conclude(self, outcome: Outcome, fleet: Fleet, evaluator: Evaluator, *, last: bool) -> Measure:
+        if not last:
+            due = fleet.round % fleet.job.fleet.evaluate_every == 0
+            return evaluator.measure(outcome, {}, last=False) if due else unmeasured(outcome)
+        self._dispatcher.send_exact_models()
+        measure = evaluator.measure(outcome, self._census.get("devices", {}), last=True)
         write_models(outcome, fleet, self._folder.path)
         served = hand_over(outcome, fleet, self._folder.path)
         if missed := sorted(set(outcome.users(list(fleet.members))).difference(served)):
             log.warning("The final model did not reach %s. The same command sends it again.", listed(missed))
-        return outcome, measure
+        return measure
 
     def _hand_over_again(self, state: Any, fleet: Fleet) -> None:
         """For devices that were away when the run ended."""
         self._enrolment.wait_for(fleet.size, lambda: fleet.devices, fleet.job.fleet.heartbeat)
-        if self._carrier.live and fleet.devices:
+        if fleet.devices:
             self._dispatcher.send_exact_models()
             served = hand_over(self._plan.strategy.outcome(state, fleet), fleet, self._folder.path)
             log.info("Sent the final model to %s", listed(served) or "no device")
@@ -135,26 +139,19 @@ class Coordinator:
             self._enrolment.admit_newcomers(fleet)
             return fleet.devices
 
-        if len(members()) < fleet.job.fleet.min_updates and self._carrier.live:
+        if len(members()) < fleet.job.fleet.min_updates:
             self._enrolment.wait_for(fleet.job.fleet.min_updates, members)
             self._gather(fleet)
-
-    def _require_updates(self, least: int) -> None:
-        """Over the whole round, since a device may have dropped out before its training task was made."""
-        training = [one for one in self._dispatcher.receipts if one.trained]
-        count = len({one.device for one in training if one.reply and not one.rejected})
-        if training and count < least:
-            raise TooFewRepliesError(f"{counted(count, 'update')} counted, and fleet.min_updates is {least}")
 
     def _gather(self, fleet: Fleet) -> None:
         self._enrolment.wait_for(fleet.size, lambda: fleet.devices, _GATHERING_HEARTBEATS * fleet.job.fleet.heartbeat)
 
     def _judge_failure(self, problem: str, rejections: int) -> bool:
         """Whether this attempt failed through rejections. Silence is waited out; rejections again and again are not."""
-        receipts, round_ = self._dispatcher.receipts, self._dispatcher.round
+        receipts, round_ = self._dispatcher.round.receipts, self._dispatcher.round.number
         self._status.note(receipts)
         rejected = next((one for one in receipts if one.rejected), None)
-        if not self._carrier.live or (rejected and rejections + 1 >= _ATTEMPTS):
+        if (rejected and rejections + 1 >= _ATTEMPTS) or not self._carrier.pause(0.05):
             cause = f" {rejected.device}: {rejected.rejected}." if rejected else ""
             raise EdgeflError(f"Round {round_} failed: {problem}.{cause}")
         hint = "" if rejected else " If devices need longer, raise fleet.round_timeout."
@@ -176,16 +173,13 @@ class Coordinator:
             unreported=unreported,
             summary=summary,
             log_sizes=self._folder.log_sizes(),
+            aggregator=self._plan.strategy.aggregate.state.kept,
         )
         self._folder.save(checkpoint)
         self._dispatcher.commit()
         return checkpoint
 
 
-def _in_words(line: Record, rounds: int) -> str:
-    kind = "personal accuracy" if line["accuracy_kind"] == "personal" else "accuracy"
-    parts = [f"{kind} {line['accuracy']:.1%}"] if line["accuracy"] is not None else []
-    parts += [f"loss {line['loss']:.3f}"] if line["loss"] is not None else []
-    return f"Round {line['round']}/{rounds}: " + ", ".join(
-        [*parts, counted(line["devices"], "device"), duration(line["seconds"])]
-    )
+def _in_words(line: Record, score: str) -> str:
+    loss = "" if line["loss"] is None else f"loss {line['loss']:.3f}"
+    return ", ".join(filter(None, [score, loss, counted(line["devices"], "device"), duration(line["seconds"])]))

@@ -5,13 +5,13 @@ import math
 import os
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import TracebackType
 from typing import Self
 
 from edgefl.coordinator.folder import RunFolder
 from edgefl.fleet.carrier import Carrier
-from edgefl.fleet.dispatch import Receipt
+from edgefl.fleet.round import Receipt
 from edgefl.runs.records import Record
 from edgefl_broker.protocol.replies import Remark, Reply
 
@@ -36,7 +36,7 @@ def finite(number: float) -> float | None:
 
 class StatusWriter:
     def __init__(self, folder: RunFolder, carrier: Carrier, name: str) -> None:
-        self.round = self.rounds = 0
+        self.progress: Callable[[], tuple[int, int]] = lambda: (0, 0)  # the round, and how many there will be
         self._folder, self._carrier, self._name = folder, carrier, name
         self._state, self._message = "running", ""
         self._devices: dict[str, Record] = {}
@@ -75,6 +75,7 @@ class StatusWriter:
         for device, reason in glance.refused.items():
             devices[device]["rejected"] = reason
         record = {"name": self._name, "state": self._state, "message": self._message, "pid": os.getpid()}
-        progress = {"round": self.round, "rounds": self.rounds, "updated": time.time(), "awaiting": glance.awaiting}
+        number, rounds = self.progress()
+        progress = {"round": number, "rounds": rounds, "updated": time.time(), "awaiting": glance.awaiting}
         with contextlib.suppress(OSError):  # a full disk is reported when it stops the run, and must not hide why
             self._folder.write("status.json", record | progress | {"devices": devices}, durable=False)

@@ -1,13 +1,15 @@
 """What carries tasks to devices: MQTT, or a simulation."""
 
 import secrets
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from edgefl_broker.protocol.messages import Hello
 from edgefl_broker.protocol.orders import Order, Traffic
+
+T = TypeVar("T")
+Arrival = tuple[int, bytes | str | None]  # a task's id, and its reply, the reason it was cut off, or None for silence
 
 
 @dataclass(frozen=True)
@@ -19,24 +21,31 @@ class Glance:
 
 
 class Carrier(Protocol):
-    live: bool
     session: int
     memory: dict[str, Any]  # what a checkpoint must keep for it
 
     def present(self) -> dict[str, Hello]:
         """The devices that can take a task now."""
 
-    def exchange(self, orders: Iterable[Order], count: int, seconds: float) -> Iterator[tuple[str, bytes | str]]:
-        """Each device's reply as it arrives, or the reason it was cut off. The silent are left out."""
+    def submit(self, orders: Sequence[Order], seconds: float) -> None:
+        """Open these tasks. A device has one at a time, so any earlier one of its own ends in silence."""
+
+    def take(self, tasks: Collection[int]) -> Iterator[Arrival]:
+        """Each of those tasks as it ends. Those that are not taken stay open."""
+
+    def cancel(self, tasks: Collection[int]) -> None: ...
+
+    def pause(self, seconds: float) -> bool:
+        """Let time pass for devices to come or recover. False at once, if waiting can change nothing."""
 
     def refuse(self, device: str, reason: str) -> None: ...
 
     def take_traffic(self) -> Traffic:
         """The bytes moved since the last call."""
 
-    def uncounted(self) -> AbstractContextManager[None]:
-        """Leave out of the traffic what only a simulation asks."""
-        return nullcontext()
+    def unshared(self, ask: Callable[[], T]) -> T | None:
+        """Ask what the job keeps on its devices. Only a simulation may, and it counts no bytes for that."""
+        return None
 
     def glance(self) -> Glance:
         """For the status file. Safe from any thread."""

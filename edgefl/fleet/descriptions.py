@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgefl.fleet import results
 from edgefl.fleet.packing import Packer
 from edgefl.fleet.requests import Blobs, Request, flags, optional
 from edgefl.fleet.schema import Schema
@@ -17,7 +16,8 @@ from edgefl_broker.protocol.recipe import Recipe
 from edgefl_broker.protocol.replies import HISTOGRAM_BINS, Remark, Reply, Section
 from edgefl_broker.protocol.tasks import Kind, Task
 from edgefl_broker.protocol.wire import unpack_names
-from edgefl_device.payloads import Floats
+from edgefl_device.objectives.classification import read_label_counts
+from edgefl_device.payloads import Floats, section, section_array
 
 _MAX_AXES = 4
 _MAX_NAME = 200
@@ -36,8 +36,9 @@ class Introduce(Request[Introduction]):
     def pack(self, packer: Packer, recipe: Recipe) -> tuple[Task, Blobs]:
         return Task(kind=Kind.DESCRIBE), {}
 
-    def read(self, device: str, reply: Reply) -> Introduction:
-        classes = unpack_names(results.section(reply, Section.CLASSES))
+    def read(self, device: str, task: Task, reply: Reply) -> Introduction:
+        with section(reply, Section.CLASSES) as names:
+            classes = unpack_names(names)
         columns = unpack_names(reply.sections.get(Section.COLUMNS, b""))
         if len(classes) > MAX_CLASSES:
             raise ProtocolError(f"it has {len(classes):,} classes; the limit is {MAX_CLASSES:,}. Check data.label")
@@ -58,6 +59,11 @@ class Description:
     sums: NDArray[np.float64] | None
     histograms: NDArray[np.int64] | None
 
+    def record(self) -> dict[str, Any]:
+        """For fleet.json."""
+        counts = {"label_counts": self.label_counts, "histograms": self.histograms}
+        return {"samples": self.samples} | {key: None if own is None else own.tolist() for key, own in counts.items()}
+
 
 @dataclass(frozen=True, eq=False)
 class Describe(Request[Description]):
@@ -73,17 +79,17 @@ class Describe(Request[Description]):
         task = Task(kind=Kind.DESCRIBE, options=flags(label_counts=self.label_counts, channel_sums=self.sums))
         return task, packer.schema(self.schema) | optional(packer, histogram_scale=self.histogram_scale)
 
-    def read(self, device: str, reply: Reply) -> Description:
+    def read(self, device: str, task: Task, reply: Reply) -> Description:
         if (shape := _shape(reply)) != self.schema.shape:
             raise ProtocolError(f"its samples have the shape {shape}, and the fleet's {self.schema.shape}")
 
         def wanted(asked: bool, tag: Section, size: tuple[int, ...], dtype: str) -> NDArray[Any] | None:
-            return results.array(reply, tag, size, dtype) if asked else None
+            return section_array(reply, tag, size, dtype) if asked else None
 
         return Description(
             device,
             reply.samples,
-            results.label_counts(reply, len(self.schema.classes)) if self.label_counts else None,
+            read_label_counts(reply, len(self.schema.classes)) if self.label_counts else None,
             wanted(self.sums, Section.CHANNEL_SUMS, (2, shape[0]), "<f8"),
             wanted(self.histogram_scale is not None, Section.HISTOGRAMS, (shape[0], HISTOGRAM_BINS), "<u4"),
         )
@@ -94,8 +100,7 @@ class Describe(Request[Description]):
 
 
 def _shape(reply: Reply) -> tuple[int, ...]:
-    axes = len(results.section(reply, Section.SHAPE)) // 4
-    shape: tuple[int, ...] = tuple(results.array(reply, Section.SHAPE, (axes,), "<u4")[: _MAX_AXES + 1].tolist())
-    if not 0 < axes <= _MAX_AXES or not 0 < math.prod(shape) <= MAX_SAMPLE_VALUES:
+    shape: tuple[int, ...] = tuple(section_array(reply, Section.SHAPE, None, "<u4")[: _MAX_AXES + 1].tolist())
+    if not 0 < len(shape) <= _MAX_AXES or not 0 < math.prod(shape) <= MAX_SAMPLE_VALUES:
         raise ProtocolError(f"its samples have the shape {shape}; 1 to {MAX_SAMPLE_VALUES:,} values are allowed")
     return shape

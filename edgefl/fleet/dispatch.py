@@ -4,28 +4,30 @@ import itertools
 import logging
 import math
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Generic
 
 from edgefl.fleet.carrier import Carrier
 from edgefl.fleet.packing import Packer, Published
 from edgefl.fleet.requests import Answer, Request
+from edgefl.fleet.round import Receipt, Round
 from edgefl.fleet.schema import Schema
 from edgefl.job import Job
-from edgefl.job.job import BITS
 from edgefl.support.plaintext import listed
 from edgefl_broker.errors import ProtocolError
 from edgefl_broker.protocol.limits import MAX_BLOB
 from edgefl_broker.protocol.orders import Order
 from edgefl_broker.protocol.replies import Remark, Reply, Section
-from edgefl_broker.protocol.tasks import Kind, Role
+from edgefl_broker.protocol.tasks import Kind, Role, Task
 from edgefl_broker.protocol.wire import printable
+from edgefl_device.codecs import CODECS
 from edgefl_device.shuffle import mix
 
 log = logging.getLogger("edgefl")
 
 _REPLY_SLACK = 4096  # for the header, and an error or a note
+_REJECTIONS_LOGGED = 20  # in a round; devices.jsonl has them all
 
 
 @dataclass
@@ -40,89 +42,116 @@ class Ledger:
 
 
 @dataclass(frozen=True)
-class Receipt:
-    """How one device's task went. Its reply has no sections."""
-
+class OpenTask(Generic[Answer]):
     device: str
-    trained: bool
-    reply: Reply | None
-    rejected: str | None
+    task: Task
+    request: Request[Answer]
+    required: bool
 
 
 class Dispatcher:
     def __init__(self, job: Job, carrier: Carrier, ledger: Ledger) -> None:
-        self.round = 0
+        self.round = Round()
         self.schema: Schema | None = None
         self.ledger, self._saved = ledger, ledger.copy()
-        self.receipts: list[Receipt] = []
+        self._open: dict[int, OpenTask[Any]] = {}
+        self._rejections = itertools.count()
         self._job, self._carrier = job, carrier
         self._numbers = itertools.count(1)
         self._notes: set[tuple[str, str]] = set()
+
+    def begin(self, number: int) -> None:
+        """Start an attempt at that round."""
+        self.round, self._rejections = Round(number), itertools.count()
+
+    def aside(self, requests: Mapping[str, Request[Answer]]) -> tuple[list[Answer], list[Receipt]]:
+        """An exchange that is no part of the round, with its own receipts."""
+        current, self.round = self.round, Round(self.round.number)
+        try:
+            return list(self.run(requests)), self.round.receipts
+        finally:
+            self.round = current
 
     def commit(self) -> None:
         """The ledger is in a checkpoint now."""
         self._saved = self.ledger.copy()
 
     def roll_back(self) -> None:
+        self.cancel(list(self._open.values()))
         self.ledger = self._saved.copy()
 
     def send_exact_models(self) -> None:
         """Send each model whole next time: a final figure must be of the model itself, not of a quantized copy."""
         self.ledger.published.clear()
 
-    def run(self, requests: Mapping[str, Request[Answer]]) -> Iterator[Answer]:
-        """The results as they arrive. A bad reply is rejected alone, and a late one is left out."""
-        given: dict[str, tuple[int, bool]] = {}
-        orders = self._orders(requests, given)
-        for device, arrival in self._carrier.exchange(orders, len(requests), self._job.fleet.round_timeout):
-            task_id, trained = given.pop(device)
-            reply = None
-            try:
-                if isinstance(arrival, str):
-                    raise ProtocolError(arrival)
-                reply = Reply.decode(arrival)
-                self._check(reply, task_id, requests[device])
-                result = requests[device].read(device, reply)
-            except ProtocolError as error:
-                self._reject(device, trained, reply, str(error))
-                continue
-            if trained:
-                self.ledger.counted[device] = task_id
-            self._note(device, reply)
-            self.receipts.append(Receipt(device, trained, replace(reply, sections={}), None))
-            yield result
-        if given:
-            log.warning("Round %d: no reply in time from %s", self.round, listed(list(given)))
-        for device, (_, trained) in given.items():
-            self.receipts.append(Receipt(device, trained, None, None))
+    def run(self, requests: Mapping[str, Request[Answer]], *, required: bool = False) -> Iterator[Answer]:
+        """Submit, take all that arrive, and leave nothing open."""
+        tasks = self.submit(requests, required=required)
+        try:
+            yield from self.take(tasks)
+        finally:
+            self.cancel(tasks)
 
-    def _orders(self, requests: Mapping[str, Request[Any]], given: dict[str, tuple[int, bool]]) -> Iterator[Order]:
-        job, present = self._job, self._carrier.present()
-        packer = Packer(self.ledger.published, BITS[job.fleet.codec_down])
-        recipe = job.recipe(self.round)
+    def submit(self, requests: Mapping[str, Request[Answer]], *, required: bool = False) -> list[OpenTask[Answer]]:
+        """Open a task on each of those devices that is present and able. It may outlast the round."""
+        job, number, present = self._job, self.round.number, self._carrier.present()
+        packer, recipe = Packer(self.ledger.published, CODECS[job.fleet.codec_down]), job.recipe(number)
+        opened, orders = [], []
         for device, request in requests.items():
-            seed = mix(mix(mix(job.seed) + self.round) ^ zlib.crc32(device.encode()))
+            seed = mix(mix(mix(job.seed) + number) ^ zlib.crc32(device.encode()))
             task, blobs = request.pack(packer, replace(recipe, seed=seed))
             if Role.PROGRAM in blobs and self.schema:
                 blobs = packer.schema(self.schema) | blobs
             task = replace(
                 task,
-                round=self.round,
+                round=number,
                 id=self._carrier.session << 32 | next(self._numbers),
                 after=self.ledger.counted.get(device, 0),
                 saved=self._saved.counted.get(device, 0),
-                bits=BITS[job.fleet.codec],
+                codec=CODECS[job.fleet.codec].id,
                 blobs={role: blob.name for role, blob in blobs.items()},
             )
-            trained = task.kind is Kind.TRAIN
+            one = OpenTask(device, task, request, required)
             if device not in present:
-                self.receipts.append(Receipt(device, trained, None, None))
+                self._close(one, None)
             elif lacking := task.needs & ~present[device].abilities:
-                self._reject(device, trained, None, f"it cannot do: {lacking.in_words()}")
+                self._close(one, None, f"it cannot do: {lacking.in_words()}")
             else:
-                given[device] = task.id, trained
+                opened.append(one)
                 loaders = {blob.name.digest: blob.load for role, blob in blobs.items() if role is not Role.MODEL_BASE}
-                yield Order(device, task, loaders, min(request.reply_bytes + _REPLY_SLACK, MAX_BLOB))
+                orders.append(Order(device, task, loaders, min(request.reply_bytes + _REPLY_SLACK, MAX_BLOB)))
+        self._open |= {one.task.id: one for one in opened}
+        self._carrier.submit(orders, job.fleet.round_timeout)
+        return opened
+
+    def take(self, tasks: Iterable[OpenTask[Answer]]) -> Iterator[Answer]:
+        """The answers as they arrive, for as long as the caller likes. A bad one is rejected alone."""
+        silent = []
+        for task_id, arrival in self._carrier.take([one.task.id for one in tasks if one.task.id in self._open]):
+            one, reply = self._open.pop(task_id), None
+            if arrival is None:
+                silent.append(one.device)
+                self._close(one, None)
+                continue
+            try:
+                if isinstance(arrival, str):
+                    raise ProtocolError(arrival)
+                reply = Reply.decode(arrival)
+                self._check(reply, task_id, one.request)
+                answer = one.request.read(one.device, one.task, reply)
+            except ProtocolError as error:
+                self._close(one, reply, str(error))
+                continue
+            if one.task.kind is Kind.TRAIN:
+                self.ledger.counted[one.device] = task_id
+            self._note(one.device, reply)
+            self._close(one, reply)
+            yield answer
+        if silent:
+            log.warning("Round %d: no reply in time from %s", self.round.number, listed(silent))
+
+    def cancel(self, tasks: Iterable[OpenTask[Any]]) -> None:
+        self._carrier.cancel({one.task.id for one in tasks if self._open.pop(one.task.id, None)})
 
     def _check(self, reply: Reply, task_id: int, request: Request[Any]) -> None:
         most = self._job.fleet.max_samples
@@ -137,19 +166,20 @@ class Dispatcher:
         if not math.isfinite(reply.loss):
             raise ProtocolError("its loss is NaN or infinite")
 
-    def _reject(self, device: str, trained: bool, reply: Reply | None, reason: str) -> None:
-        if self.round and self._carrier.live:
-            log.warning("Round %d: rejected %s: %s", self.round, device, reason)
-        self.receipts.append(Receipt(device, trained, reply and replace(reply, sections={}), reason))
+    def _close(self, one: OpenTask[Any], reply: Reply | None, rejected: str | None = None) -> None:
+        bare = reply and replace(reply, sections={})
+        self.round.receipts.append(Receipt(one.device, one.task.kind, one.required, bare, rejected))
+        if rejected and self.round.number and next(self._rejections) < _REJECTIONS_LOGGED:
+            log.warning("Round %d: rejected %s: %s", self.round.number, one.device, rejected)
 
     def _note(self, device: str, reply: Reply) -> None:
         if Section.NOTE in reply.sections and (device, note := _text(reply, Section.NOTE)) not in self._notes:
             self._notes = {known for known in self._notes if known[0] != device} | {(device, note)}
             log.warning("%s: %s", device, note)
         if Remark.STATE_LOST in reply.remarks:
-            log.warning("Round %d: %s had lost its state, and began afresh", self.round, device)
+            log.warning("Round %d: %s had lost its state, and began afresh", self.round.number, device)
         if Remark.CUT_SHORT in reply.remarks:
-            log.warning("Round %d: %s took only %d steps, to meet the deadline", self.round, device, reply.steps)
+            log.warning("Round %d: %s took only %d steps, to meet the deadline", self.round.number, device, reply.steps)
 
 
 def _text(reply: Reply, tag: Section) -> str:

@@ -13,8 +13,10 @@ from edgefl.fleet.descriptions import Describe
 from edgefl.fleet.dispatch import Dispatcher
 from edgefl.fleet.model import Model
 from edgefl.fleet.requests import Answer, Request
+from edgefl.fleet.round import TooFewRepliesError
 from edgefl.fleet.schema import Schema
 from edgefl.job import Job
+from edgefl.objectives import Objective
 from edgefl_device.data import Samples
 
 
@@ -24,26 +26,23 @@ class Member:
     architecture: str
 
 
-class TooFewRepliesError(Exception):
-    """The round cannot count, and is to be repeated."""
-
-
 @dataclass(frozen=True)
 class Fleet:
-    """Strategies may use `round`, `size`, `classes`, `devices` and the methods. The rest is internal."""
+    """Strategies may use `round`, `size`, `classes`, `devices` and the documented methods. The rest is internal."""
 
     job: Job
+    objective: Objective
     schema: Schema
     catalogue: Catalogue
     members: dict[str, Member]
     shared: Samples | None
     _carrier: Carrier
-    _dispatcher: Dispatcher
+    tasks: Dispatcher  # for tasks that outlast a round; none outlasts one that is repeated or resumed
 
     @property
     def round(self) -> int:
         """The round in progress, from 1; 0 while the strategy starts."""
-        return self._dispatcher.round
+        return self.tasks.round.number
 
     @property
     def size(self) -> int:
@@ -81,16 +80,16 @@ class Fleet:
         Use the iterator up before the next call. If no device answers, or too few for fleet.min_updates, the whole
         round is repeated from the state before it.
         """
-        count = 0
-        for result in self._dispatcher.run(tasks):
-            count += 1
-            yield result
-        if count < max(1, min(self.job.fleet.min_updates, len(tasks))):
-            raise TooFewRepliesError(f"{count} of {len(tasks)} devices sent a usable reply")
+        answered = False
+        for answer in self.tasks.run(tasks, required=True):
+            answered = True
+            yield answer
+        if not answered:  # the strategy has nothing to go on with
+            raise TooFewRepliesError(f"0 of {len(tasks)} devices sent a usable reply")
 
     def ask(self, tasks: Mapping[str, Request[Answer]]) -> Iterator[Answer]:
         """`run`, for answers that the round can do without."""
-        return self._dispatcher.run(tasks)
+        return self.tasks.run(tasks)
 
     def label_counts(self, devices: list[str]) -> dict[str, NDArray[np.int64]]:
         """How many samples of each class those devices hold, as far as they answer."""

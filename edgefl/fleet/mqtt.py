@@ -3,14 +3,15 @@
 import logging
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from edgefl.fleet.carrier import Carrier, Glance
+from edgefl.fleet.carrier import Arrival, Carrier, Glance
 from edgefl_broker.mqtt.link import Connected, Event, Link, Received
 from edgefl_broker.protocol.hub import Hub
 from edgefl_broker.protocol.messages import Hello, Status
 from edgefl_broker.protocol.orders import Order, Traffic
+from edgefl_broker.protocol.spool import Region
 from edgefl_broker.protocol.topics import device_and_kind, topic
 
 log = logging.getLogger("edgefl")
@@ -21,8 +22,6 @@ _REPEAT_SECONDS = 0.5
 
 class MqttCarrier(Carrier):
     """Call `close` before closing the link."""
-
-    live = True
 
     def __init__(self, link: Link, hub: Hub, job: str) -> None:
         self.session = hub.session
@@ -39,28 +38,29 @@ class MqttCarrier(Carrier):
             self._check()
             return self._hub.present()
 
-    def exchange(self, orders: Iterable[Order], count: int, seconds: float) -> Iterator[tuple[str, bytes | str]]:
-        orders = list(orders)
-        deadline = time.monotonic() + seconds
+    def submit(self, orders: Sequence[Order], seconds: float) -> None:
         with self._changed:
-            exchange = self._hub.begin(orders, time.monotonic(), deadline)
+            self._hub.submit(orders, time.monotonic(), time.monotonic() + seconds)
         self._link.wake()
-        try:
-            while True:
-                with self._changed:
-                    self._changed.wait_for(
-                        lambda: exchange.arrivals or exchange.settled or self._failure, deadline - time.monotonic()
-                    )
-                    self._check()
-                    if time.monotonic() >= deadline:
-                        self._hub.end_exchange()
-                    if not exchange.arrivals:
-                        return
-                    device, arrival = exchange.arrivals.popleft()
-                yield device, arrival if isinstance(arrival, str) else arrival.read(0, arrival.length)
-        finally:
+
+    def take(self, tasks: Collection[int]) -> Iterator[Arrival]:
+        left, arrivals = set(tasks), self._hub.tasks.arrivals
+        while left:
             with self._changed:
-                self._hub.end_exchange()
+                while (task := next((one for one in arrivals if one in left), None)) is None:
+                    self._check()
+                    self._changed.wait()
+                arrival = arrivals.pop(task)
+            left.remove(task)
+            yield task, arrival.take() if isinstance(arrival, Region) else arrival
+
+    def cancel(self, tasks: Collection[int]) -> None:
+        with self._changed:
+            self._hub.tasks.cancel(tasks)
+
+    def pause(self, seconds: float) -> bool:
+        time.sleep(seconds)
+        return True
 
     def refuse(self, device: str, reason: str) -> None:
         log.warning("Refused %s: %s", device, reason)
@@ -77,7 +77,7 @@ class MqttCarrier(Carrier):
             elsewhere = sum(peer.hello.session not in (0, self.session) for peer in hub.peers.values())
             loyal = f"{elsewhere} follow another coordinator under the same job name" if elsewhere else ""
             return Glance(
-                hub.exchange.awaited if hub.exchange else [],
+                hub.tasks.awaited,
                 {device: peer.last_seen + clock for device, peer in hub.peers.items()},
                 {device: peer.refusal for device, peer in hub.peers.items() if peer.refusal},
                 self._link.problem or loyal,
@@ -88,7 +88,6 @@ class MqttCarrier(Carrier):
         end = time.monotonic() + seconds
         while not self._failure and time.monotonic() < end:
             with self._changed:
-                self._hub.end_exchange()
                 self._hub.announce(status, reason)
                 if self._changed.wait_for(lambda: self._hub.all_told, _REPEAT_SECONDS):
                     break

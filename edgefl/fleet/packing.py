@@ -10,7 +10,9 @@ from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.limits import MAX_BLOB
 from edgefl_broker.protocol.tasks import BlobName, Role
 from edgefl_broker.protocol.wire import digest_of, pack_names
-from edgefl_device.payloads import apply_difference, model_difference, to_array, to_bytes
+from edgefl_device.codecs import Codec
+from edgefl_device.codecs.differences import apply_difference, model_difference
+from edgefl_device.payloads import to_array, to_bytes
 
 
 @dataclass(frozen=True)
@@ -40,20 +42,20 @@ class Published:
     base: bytes = b""  # the digest of the copy before it
     difference: bytes = b""
 
-    def following(self, model: Model, exact: bytes, bits: int) -> "Published":
+    def following(self, model: Model, exact: bytes, codec: Codec) -> "Published":
         """The next copy. It is measured from this copy, not from the exact model, so errors never add up."""
         if digest_of(exact) == self.source:
             return self
         held = to_array(self.data, (len(self.data) // 4,))
-        difference = model_difference(held, model.weights, model.values.buffers, bits)
+        difference = model_difference(held, model.weights, model.values.buffers, codec)
         return Published(digest_of(exact), apply_difference(self.data, difference), digest_of(self.data), difference)
 
 
 class Packer:
     """Serves one exchange. It updates `published` in place."""
 
-    def __init__(self, published: dict[str, Published], bits: int) -> None:
-        self._published, self._bits = published, bits
+    def __init__(self, published: dict[str, Published], codec: Codec) -> None:
+        self._published, self._codec = published, codec
         self._made: dict[tuple[str, int], tuple[object, Any]] = {}
 
     def schema(self, schema: Schema) -> dict[Role, Blob]:
@@ -71,11 +73,11 @@ class Packer:
 
     def _weights(self, model: Model) -> dict[Role, Blob]:
         exact = to_bytes(model.weights) + to_bytes(model.values.buffers)
-        if self._bits == 32:
+        if self._codec.lossless:
             return {Role.MODEL: Blob.of(exact)}
         key = lineage(model)
         earlier = self._published.get(key)
-        copy = earlier.following(model, exact, self._bits) if earlier else Published(digest_of(exact), exact)
+        copy = earlier.following(model, exact, self._codec) if earlier else Published(digest_of(exact), exact)
         self._published[key] = copy
         blobs = {Role.MODEL: Blob.of(copy.data)}
         if copy.difference:

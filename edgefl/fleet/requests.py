@@ -17,8 +17,10 @@ from edgefl_broker.errors import ProtocolError
 from edgefl_broker.protocol.recipe import Recipe
 from edgefl_broker.protocol.replies import Reply, Section
 from edgefl_broker.protocol.tasks import Kind, Option, Role, Selector, Task
+from edgefl_device.codecs import CODECS
 from edgefl_device.data import Samples
 from edgefl_device.local import pack_shared
+from edgefl_device.objectives import metrics_of
 from edgefl_device.payloads import Floats
 from edgefl_device.program import Program
 
@@ -33,7 +35,7 @@ class Request(ABC, Generic[Answer]):
     def pack(self, packer: Packer, recipe: Recipe) -> tuple[Task, Blobs]: ...
 
     @abstractmethod
-    def read(self, device: str, reply: Reply) -> Answer:
+    def read(self, device: str, task: Task, reply: Reply) -> Answer:
         """Raises ProtocolError with the reason to reject the reply."""
 
     @property
@@ -92,18 +94,20 @@ class Train(Request[Update]):
             blobs[Role.SHARED_SAMPLES] = Blob.made_by(lambda: pack_shared(shared()))
         return task, blobs
 
-    def read(self, device: str, reply: Reply) -> Update:
+    def read(self, device: str, task: Task, reply: Reply) -> Update:
         program = self.model.program
         if not reply.steps:
             raise ProtocolError("it claims to have taken no steps")
         change = results.packed(reply, Section.UPDATE, program.weight_count)
         control = None if self.control is None else results.packed(reply, Section.CONTROL_CHANGE, program.weight_count)
-        return Update(device, reply.samples, reply.steps, reply.loss, change, results.buffers(reply, program), control)
+        buffers = results.buffers(reply, program)
+        return Update(device, reply.samples, reply.steps, reply.loss, change, buffers, control, task.round)
 
     @property
     def reply_bytes(self) -> int:
         program = self.model.program
-        return 4 * program.weight_count * (1 if self.control is None else 2) + 4 * program.buffer_count
+        vector = max(codec.most_bytes(program.weight_count) for codec in CODECS.values())
+        return vector * (1 if self.control is None else 2) + 4 * program.buffer_count
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,7 +128,7 @@ class TrainPersonal(Request[Statistics | None]):
         task = Task(kind=Kind.TRAIN, options=options, recipe=replace(recipe, prototype_weight=self.prototype_weight))
         return task, packer.model(self.model) | optional(packer, prototypes=self.prototypes)
 
-    def read(self, device: str, reply: Reply) -> Statistics | None:
+    def read(self, device: str, task: Task, reply: Reply) -> Statistics | None:
         if self.prototypes is None:
             return None
         return results.statistics(device, reply, self.model.program, counts=False, scatter=False)
@@ -152,18 +156,14 @@ class Evaluate(Request[Evaluation]):
         blobs = packer.model(self.model) | optional(packer, prototypes=self.prototypes)
         return Task(kind=Kind.EVALUATE, options=options), blobs
 
-    def read(self, device: str, reply: Reply) -> Evaluation:
-        classes = self.model.program.outputs
-        seen = results.label_counts(reply, classes) if self.by_class else np.array([reply.samples])
-        correct = results.array(reply, Section.CORRECT, seen.shape, "<u4")
-        if (correct > seen).any():
-            raise ProtocolError("it claims more correct answers than samples")
-        by_class = (seen, correct) if self.by_class else (None, None)
-        return Evaluation(device, reply.samples, int(correct.sum()), reply.loss, *by_class)
+    def read(self, device: str, task: Task, reply: Reply) -> Evaluation:
+        sums = metrics_of(self.model.program).read(reply, self.model.program, detailed=self.by_class)
+        by_class = (sums.get("seen"), sums.get("correct")) if self.by_class else (None, None)
+        return Evaluation(device, reply.samples, int(np.sum(sums.get("correct", 0))), reply.loss, *by_class, sums)
 
     @property
     def reply_bytes(self) -> int:
-        return 8 * self.model.program.outputs
+        return metrics_of(self.model.program).most_bytes(self.model.program)
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,7 +178,7 @@ class ClassStatistics(Request[Statistics]):
         options = flags(label_counts=True, feature_scatter=self.scatter)
         return Task(kind=Kind.CLASS_STATISTICS, options=options), packer.model(self.model)
 
-    def read(self, device: str, reply: Reply) -> Statistics:
+    def read(self, device: str, task: Task, reply: Reply) -> Statistics:
         return results.statistics(device, reply, self.model.program, counts=True, scatter=self.scatter)
 
     @property
@@ -208,7 +208,7 @@ class KeepModel(Request[str]):
             blobs[Role.MODEL_FILE_LAYOUT] = packer.blob(self.layout, lambda layout: layout.astype("<u4").tobytes())
         return task, blobs
 
-    def read(self, device: str, reply: Reply) -> str:
+    def read(self, device: str, task: Task, reply: Reply) -> str:
         return device
 
     @property

@@ -11,12 +11,16 @@ from edgefl_device.payloads import Floats
 @dataclass(frozen=True, eq=False)
 class Schema:
     shape: tuple[int, ...]
-    classes: tuple[str, ...]
+    classes: tuple[str, ...]  # a name for each of the model's outputs
     columns: tuple[str, ...]
     pixels: bool  # every device stores its samples as bytes
     mean: Floats  # one for each entry of a sample's first axis
     deviation: Floats
     measured: Floats | None = None  # [2, channels]: the data's own mean and deviation, where they were asked for
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes)
 
     def fitted(self, samples: Samples, what: str) -> Samples:
         """Samples that the coordinator holds, in the fleet's class and column order."""

@@ -12,7 +12,8 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from edgefl.job.job import Job, ListedModel
+from edgefl.job.job import Job
+from edgefl.job.model import ListedModel
 from edgefl_broker.errors import EdgeflError
 
 JobSource = str | os.PathLike[str] | Mapping[str, Any]

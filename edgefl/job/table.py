@@ -4,7 +4,9 @@ import os
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
+
+from edgefl_device.sizes import parse_size
 
 
 class Table(BaseModel):
@@ -17,3 +19,14 @@ def resolve(path: str | Path, info: ValidationInfo) -> Path:
 
 
 JobPath = Annotated[Path, AfterValidator(resolve)]
+
+
+def _resolve_code(source: str, info: ValidationInfo) -> str:
+    """Make the file in "file.py:name" absolute, and leave a built-in name alone."""
+    file, colon, name = source.rpartition(":")
+    return f"{resolve(file, info)}:{name}" if colon else source
+
+
+Code = Annotated[str, AfterValidator(_resolve_code)]
+Count = Annotated[int, Field(ge=1, le=2**31 - 1, strict=True)]
+Size = Annotated[int, BeforeValidator(parse_size)]

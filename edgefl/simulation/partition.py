@@ -6,8 +6,7 @@ from edgefl.job import Job
 from edgefl.simulation.datasets import load_source
 from edgefl.simulation.splits.split import Split, split_samples
 from edgefl.strategies import Strategy
-from edgefl.strategies.sharing import Sharing
-from edgefl_device.data import Samples, read_samples
+from edgefl_device.data import Samples
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,9 +20,7 @@ class Partition:
 def partition(job: Job, strategy: Strategy, source: tuple[Samples, Samples | None] | None = None) -> Partition:
     """`source` stands in for the job's training and test data."""
     train, test = source or load_source(job.data, parts=job.split.kind == "files")
-    shared = None
-    if isinstance(strategy, Sharing) and strategy.shared is not None:
-        shared = read_samples(strategy.shared, job.data.reader())
-    elif isinstance(strategy, Sharing):
-        train, shared = strategy.hold_out(train, job.seed)
+    shared, wanted = None, strategy.shared_set()
+    if wanted:
+        train, shared = (train, wanted.read(job.data.reader())) if wanted.file else wanted.hold_out(train, job.seed)
     return Partition(train, split_samples(train, job.split, job.seed), test, shared)

@@ -32,7 +32,7 @@ def simulate_partition(
     """Run on data that has been dealt already, and return the summary."""
     if workers is not None and (workers < 1 or cluster):
         raise EdgeflError("Give --workers a number from 1, or --cluster an address, but not both.")
-    plan = Plan(job, strategy, dealt.test, dealt.shared, model, dealt.split)
+    plan = Plan(job, strategy, dealt.test, dealt.shared, model, vars(dealt.split))
     devices = dealt.split.devices
     count = min(workers or loky.cpu_count(), len(devices))
     site = (dealt.train, devices, plan.reader)

@@ -1,7 +1,8 @@
 """Rules for combining updates. The mean and clipping fold them in as they arrive; the other two must hold them."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,7 +11,8 @@ from numpy.typing import NDArray
 import edgefl_kernels as kernels
 from edgefl.fleet.model import Change
 from edgefl.fleet.results import Update
-from edgefl_device.payloads import Packed
+from edgefl.job.strategy import StrategyTable
+from edgefl_device.codecs import Packed, codec_of
 
 _VECTORS_AT_ONCE, _VALUES_AT_ONCE = 8, 4_000_000  # one pass over the total serves that many
 
@@ -45,10 +47,9 @@ class Mean:
         return self._total / self._weight
 
     def _fold(self) -> None:
-        if self._waiting:
-            vectors, weights = zip(*self._waiting, strict=True)
-            kernels.accumulate_many(self._total, vectors, weights)
-            self._waiting.clear()
+        for codec, alike in groupby(self._waiting, lambda waiting: codec_of(waiting[0])):
+            codec.fold(self._total, *zip(*alike, strict=True))
+        self._waiting.clear()
 
 
 class Middle:
@@ -83,12 +84,21 @@ class Fold:
         return Change(self._weights.result(), buffers.astype(np.float32))
 
 
+@dataclass
+class RuleState:
+    """What a rule's tallies may use. The coordinator sets it anew for each attempt at a round."""
+
+    kept: dict[str, Any] = field(default_factory=dict)  # checkpointed; replace its entries, never change them in place
+    random: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
+
+
 @dataclass(frozen=True)
 class Aggregator:
     """The job's `[strategy] aggregate`. Call it with updates; each counts by its sample count."""
 
     changes: Callable[[], Tally] = Mean
     values: Callable[[], Tally] = Mean  # for what is not a change, and so has no norm to clip: buffers, prototypes
+    state: RuleState = field(default_factory=RuleState, compare=False, repr=False)
 
     def __call__(self, updates: Iterable[Update]) -> Change:
         return self.by(lambda _: 0, updates)[0]
@@ -104,10 +114,13 @@ class Aggregator:
 weighted_mean = Aggregator()
 
 
-def aggregator(rule: str, *, max_norm: float, trim: float) -> Aggregator:
-    return {
-        "mean": weighted_mean,
-        "clip": Aggregator(lambda: Mean(max_norm), Middle),
-        "median": Aggregator(Middle, Middle),
-        "trimmed-mean": Aggregator(lambda: Middle(trim), lambda: Middle(trim)),
-    }[rule]
+RULES: dict[str, Callable[[StrategyTable, RuleState], Aggregator]] = {
+    "mean": lambda table, state: Aggregator(Mean, Mean, state),
+    "clip": lambda table, state: Aggregator(lambda: Mean(table.max_norm), Middle, state),
+    "median": lambda table, state: Aggregator(Middle, Middle, state),
+    "trimmed-mean": lambda table, state: Aggregator(lambda: Middle(table.trim), lambda: Middle(table.trim), state),
+}
+
+
+def aggregator(table: StrategyTable) -> Aggregator:
+    return RULES[table.aggregate](table, RuleState())

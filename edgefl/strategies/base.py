@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from edgefl.fleet.fleet import Fleet
 from edgefl.fleet.model import Model
 from edgefl.strategies.aggregation import Aggregator, weighted_mean
+from edgefl.strategies.shared_set import SharedSet
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.abilities import NOTHING, Ability
 from edgefl_device.payloads import Floats
@@ -50,6 +51,8 @@ class Strategy:
 
     personal: ClassVar[bool] = False  # devices end with different models, scored on their own validation parts
     needs: ClassVar[Ability] = NOTHING  # beyond plain training
+    needs_labels: ClassVar[bool] = False
+    start_figure: ClassVar[str] = ""  # if `start` trains, the name under which summary.json gives that model's score
 
     _: KW_ONLY
     aggregate: Aggregator = weighted_mean
@@ -70,3 +73,11 @@ class Strategy:
     def abilities(self) -> Ability:
         """What every device must be able to do."""
         return self.needs
+
+    def shared_set(self) -> SharedSet | None:
+        """Where the samples come from that it needs on the coordinator, as `fleet.shared`."""
+        return None
+
+    def hurried(self, rounds: int) -> Self:
+        """For profiling: giving the same tasks, but with at most that many rounds of any phase of its own."""
+        return self

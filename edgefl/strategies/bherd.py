@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from edgefl.fleet.requests import Selection
-from edgefl.job.job import Size
+from edgefl.job.table import Size
 from edgefl.strategies import Fleet, Strategy
 from edgefl.strategies.fedavg import FedAvg
 from edgefl.strategies.fednova import FedNova

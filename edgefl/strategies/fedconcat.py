@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
-from edgefl.fleet.fleet import TooFewRepliesError
+from edgefl.fleet.round import TooFewRepliesError
 from edgefl.strategies import Change, Fleet, Model, Outcome, Strategy, Train, Update, clustering
 from edgefl.strategies.closed_form import check_width, head_slots
 from edgefl_broker.protocol.abilities import Ability
-from edgefl_device.engines import OnnxEngine
+from edgefl_device.engines import open_engine
 
 _PROBES, _PROBES_AT_ONCE = 10_000, 500
 
@@ -32,7 +32,7 @@ class Clusters:
 class FedConcat(Strategy):
     """FedAvg within clusters of like devices; then one head, trained by all on the encoders' joined features."""
 
-    needs = Ability.CACHED_FEATURES
+    needs, needs_labels = Ability.CACHED_FEATURES, True
 
     clusters: PositiveInt | Literal["elbow"] = 5
     balance: bool = True
@@ -68,6 +68,9 @@ class FedConcat(Strategy):
         if state.joined and state.encoder_rounds >= fleet.job.rounds:
             return head_rounds - state.head_rounds
         return max(fleet.job.rounds - state.encoder_rounds, 1) + head_rounds
+
+    def hurried(self, rounds: int) -> Self:
+        return replace(self, head_rounds=rounds if self.head_rounds else 0)
 
     def outcome(self, state: Clusters, fleet: Fleet) -> Outcome:
         details = {"clusters": state.member_of}
@@ -137,7 +140,7 @@ def _label_shares(fleet: Fleet, devices: list[str]) -> dict[str, NDArray[np.floa
 
 def _inferred_shares(start: Model, updates: list[Update], fleet: Fleet) -> dict[str, NDArray[np.float64]]:
     """Each device's model's mean softmax over uniform noise, which leans toward the classes it was trained on."""
-    schema, engine = fleet.schema, OnnxEngine(start.program)
+    schema, engine = fleet.schema, open_engine(start.program)
     mean, reach = (
         part.reshape(-1, *[1] * (len(schema.shape) - 1)) for part in (schema.mean, 3**0.5 * schema.deviation)
     )

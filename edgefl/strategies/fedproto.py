@@ -25,7 +25,7 @@ class Prototypes:
 class FedProto(Strategy):
     """Devices keep their own models, and agree only on where each class's features should lie."""
 
-    personal = True
+    personal = needs_labels = True
     needs = Ability.PERSONAL_MODEL | Ability.PROTOTYPES
 
     prototype_weight: NonNegativeFloat = 10.0  # λ

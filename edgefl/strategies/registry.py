@@ -8,8 +8,9 @@ from typing import Any
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from edgefl.job import Job
-from edgefl.job.job import StrategyTable
 from edgefl.job.loading import nearest
+from edgefl.job.strategy import StrategyTable
+from edgefl.objectives import objective_of
 from edgefl.strategies import Strategy
 from edgefl.strategies.aggregation import aggregator
 from edgefl.strategies.alone import Alone
@@ -80,9 +81,11 @@ def build_strategy(job: Job) -> Strategy:
                 f"strategy.{key} is not a key. {nearest(key, [*keys_of(kind), *StrategyTable.model_fields])}"
             )
     try:
-        strategy = kind(aggregate=aggregator(table.aggregate, max_norm=table.max_norm, trim=table.trim), **settings)
+        strategy = kind(aggregate=aggregator(table), **settings)
     except TypeError as error:
         raise EdgeflError(f"The strategy {table.name} cannot be made from [strategy]: {error}.") from error
+    if (strategy.needs_labels or table.head == "closed-form") and not objective_of(job).labelled:
+        raise EdgeflError(f"{table.name if strategy.needs_labels else 'The closed-form head'} needs labelled samples.")
     if strategy.personal and table.head == "closed-form":
         raise EdgeflError(f'head = "closed-form" needs a strategy that ends in one model, which {table.name} does not.')
     if table.head == "closed-form" and table.aggregate != "mean":

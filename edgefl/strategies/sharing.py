@@ -3,17 +3,17 @@
 import logging
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeInt
 
 from edgefl.job.table import JobPath
 from edgefl.strategies import Fleet, Model, Strategy, Train
-from edgefl_broker.errors import EdgeflError
+from edgefl.strategies.shared_set import SharedSet
 from edgefl_broker.protocol.abilities import Ability
 from edgefl_device.data import Samples
-from edgefl_device.engines import OnnxEngine
+from edgefl_device.engines import open_engine
 
 log = logging.getLogger("edgefl")
 
@@ -24,7 +24,7 @@ Share = Annotated[float, Field(gt=0, le=1)]
 class Sharing(Strategy):
     """The coordinator holds a small balanced set G. It warms the model up on G, and gives each device part of it."""
 
-    needs = Ability.SHARED_SAMPLES
+    needs, needs_labels, start_figure = Ability.SHARED_SAMPLES, True, "warm_up_accuracy"
 
     shared: JobPath | None = None  # G as a file
     shared_fraction: Share = 0.1  # β = |G| / |D|, when a simulation holds G out of its source
@@ -37,7 +37,7 @@ class Sharing(Strategy):
             return model
         log.info("Warming up on %d shared samples", len(shared))
         recipe = replace(fleet.job.recipe(), epochs=self.warm_up_epochs, seed=fleet.job.seed)
-        return replace(model, values=OnnxEngine(model.program).train(model.values, shared, recipe).values)
+        return replace(model, values=open_engine(model.program).train(model.values, shared, recipe).values)
 
     def step(self, state: Model, fleet: Fleet) -> Model:
         tasks = {device: Train(state, shared=partial(self.share, fleet, device)) for device in fleet.sample()}
@@ -49,19 +49,11 @@ class Sharing(Strategy):
         count = max(1, round(self.device_share * len(shared)))
         return shared.subset(np.sort(fleet.random("share", device).choice(len(shared), count, replace=False)))
 
-    def hold_out(self, source: Samples, seed: int) -> tuple[Samples, Samples]:
-        """D and a class-balanced G, with |G| = β·|D|."""
-        labels, counts = np.unique(source.labels, return_counts=True)
-        each = round(len(source) * self.shared_fraction / (1 + self.shared_fraction) / len(labels))
-        if not 0 < each < counts.min():
-            raise EdgeflError(
-                f"strategy.shared_fraction = {self.shared_fraction} asks for {each} samples of each class, and the "
-                f'smallest, "{source.classes[labels[counts.argmin()]]}", has {counts.min()}. Change the fraction.'
-            )
-        random, shared = np.random.default_rng(seed), np.zeros(len(source), dtype=bool)
-        for label in labels:
-            shared[random.choice(np.flatnonzero(source.labels == label), each, replace=False)] = True
-        return source.subset(np.flatnonzero(~shared)), source.subset(np.flatnonzero(shared))
+    def shared_set(self) -> SharedSet:
+        return SharedSet(self.shared, self.shared_fraction)
+
+    def hurried(self, rounds: int) -> Self:
+        return replace(self, warm_up_epochs=0)
 
 
 def _shared_set(fleet: Fleet) -> Samples:

@@ -5,8 +5,9 @@ import safetensors.numpy
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.tasks import BlobName, Kind, Role, Task
 from edgefl_device.blob_store import DiskBlobStore
+from edgefl_device.codecs import codec_with
+from edgefl_device.codecs.differences import apply_difference, model_difference
 from edgefl_device.files import write_atomically
-from edgefl_device.payloads import apply_difference, model_difference
 from edgefl_device.sizes import parse_size
 from edgefl_device.state import State, StateFolder
 
@@ -93,7 +94,7 @@ def test_a_blob_cut_short_by_a_power_failure_is_pulled_again(tmp_path):
 )
 def test_a_difference_is_pulled_only_where_it_gives_the_model(tmp_path, held, sound, pulled):
     base = np.arange(300, dtype=np.float32)
-    difference = model_difference(base, base * 1.1, np.zeros(0), 4)
+    difference = model_difference(base, base * 1.1, np.zeros(0), codec_with(4))
     blobs = {"model": apply_difference(base.tobytes(), difference), "model_base": base.tobytes()}
     blobs["model_difference"] = difference if sound else difference[:-1] + b"\x11"
     store = DiskBlobStore(tmp_path)

@@ -39,7 +39,7 @@ def test_batch_norm_statistics_travel_as_values():
     own = model(batch_norm=True)
     norm = torch_training(own.module, SAMPLES, RECIPE)[0][1]
     expected = np.concatenate([norm.running_mean, norm.running_var, [8]])
-    np.testing.assert_allclose(section(own.perform(bits=4).reply, Section.BUFFERS), expected, atol=1e-5)
+    np.testing.assert_allclose(section(own.perform(codec=4).reply, Section.BUFFERS), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("selector", [Selector.HERDING, Selector.RANDOM])
@@ -53,10 +53,10 @@ def test_keeping_every_step_gives_the_plain_update(selector):
 def test_error_feedback_loses_nothing_over_the_rounds(bits):
     change, state, sent = torch_change(model().module)[0], State(), 0
     for _ in range(6):
-        done = model().perform(bits=bits, lineage=7, state=state)
+        done = model().perform(codec=bits, lineage=7, state=state)
         state, sent = done.state, sent + model().vector(done.reply)
     np.testing.assert_allclose(sent + state.residual, 6 * change, atol=5e-6)
-    without_feedback = 6 * model().vector(model().perform(bits=bits).reply)
+    without_feedback = 6 * model().vector(model().perform(codec=bits).reply)
     assert np.linalg.norm(sent - 6 * change) < np.linalg.norm(without_feedback - 6 * change) / 3
 
 
@@ -78,7 +78,7 @@ def test_scaffold_corrects_each_gradient_and_moves_its_control_by_what_it_sent()
     done = own.perform(control=fleets, state=State(control=mine))
     np.testing.assert_allclose(own.vector(done.reply), change, atol=1e-6)
     np.testing.assert_allclose(done.state.control, mine - fleets - change / (8 * 0.1), atol=1e-5)
-    rounded = own.perform(control=fleets, state=State(control=mine), bits=4)
+    rounded = own.perform(control=fleets, state=State(control=mine), codec=4)
     np.testing.assert_array_equal(rounded.state.control, mine + own.vector(rounded.reply, Section.CONTROL_CHANGE))
 
 

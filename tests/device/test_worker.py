@@ -40,11 +40,11 @@ def test_a_task_that_is_no_longer_wanted_ends_at_once(tmp_path):
 
 def test_state_comes_from_the_task_that_counted_and_its_loss_is_remarked(tmp_path):
     worker = prepared(tmp_path)
-    first = perform(worker, id=1, bits=4)
-    second = perform(worker, id=2, after=1, bits=4)
+    first = perform(worker, id=1, codec=4)
+    second = perform(worker, id=2, after=1, codec=4)
     assert second.sections != first.sections
-    assert perform(worker, id=3, after=1, bits=4).sections == second.sections
-    lost = perform(worker, id=4, after=2, bits=4)
+    assert perform(worker, id=3, after=1, codec=4).sections == second.sections
+    lost = perform(worker, id=4, after=2, codec=4)
     assert (lost.sections, Remark.STATE_LOST in lost.remarks) == (first.sections, True)
     assert Remark.STATE_LOST not in perform(worker, Kind.EVALUATE, id=5, after=2).remarks
 

@@ -15,6 +15,7 @@ from edgefl_broker.protocol.replies import Reply
 from edgefl_broker.protocol.tasks import Role
 from edgefl_broker.protocol.transfer import InMemory, answer
 from edgefl_broker.protocol.wire import digest_of
+from edgefl_device.codecs import codec_with
 from edgefl_device.data import Samples
 from edgefl_device.inference import Runtime
 from edgefl_device.local import LocalData
@@ -101,12 +102,12 @@ class Bench:
 
     def task(self, request, recipe=None, *, bits_down=32, schema=None, **fields):
         """A task as the coordinator packs it, and its blobs."""
-        packer = Packer(self.published, bits_down)
+        packer = Packer(self.published, codec_with(bits_down))
         task, blobs = request.pack(packer, recipe or self.design.job.recipe())
         if Role.PROGRAM in blobs:
             blobs = packer.schema(schema or self.design.schema) | blobs
         names = {role: blob.name for role, blob in blobs.items()}
-        task = replace(task, **{"id": SESSION << 32 | next(self._numbers), "bits": 32, "blobs": names} | fields)
+        task = replace(task, **{"id": SESSION << 32 | next(self._numbers), "codec": 32, "blobs": names} | fields)
         return task, {role: blob.load() for role, blob in blobs.items()}
 
     def in_c(self, task, blobs, milliseconds=0):

@@ -106,7 +106,7 @@ def test_malformed_messages_harm_nothing(bench_of, job):
     for turn in range(400):
         if turn % 10 == 0:
             bench.reset()
-        task, blobs = bench.task(dice.choice(requests), bits=dice.choice([4, 8, 32]), bits_down=dice.choice([8, 32]))
+        task, blobs = bench.task(dice.choice(requests), codec=dice.choice([4, 8, 32]), bits_down=dice.choice([8, 32]))
         named = {name.digest: blobs[role] for role, name in task.blobs.items()}
         send(task)
         for _ in range(12):

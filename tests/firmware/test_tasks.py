@@ -11,8 +11,8 @@ from edgefl.targets.firmware.design import design_firmware
 from edgefl_broker.protocol.recipe import Optimizer, Recipe
 from edgefl_broker.protocol.replies import Remark, Section
 from edgefl_broker.protocol.tasks import Role
+from edgefl_device.codecs import codec_with, expanded
 from edgefl_device.engines import OnnxEngine
-from edgefl_device.payloads import expanded, unpack
 from edgefl_kernels import quantize
 from tests.firmware.jobs import AWKWARD_NAMES, job_of
 
@@ -43,7 +43,7 @@ def assert_same_reply(bench, task, blobs):
 
 
 def update_of(bench, reply):
-    return expanded(unpack(reply.sections[Section.UPDATE], bench.design.program.weight_count, reply.bits))
+    return expanded(codec_with(reply.codec).decode(reply.sections[Section.UPDATE], bench.design.program.weight_count))
 
 
 def error_of(reply):
@@ -85,7 +85,7 @@ def test_describing_evaluating_and_class_statistics(bench_of, job):
 
 def test_names_stay_text(bench_of):
     bench = bench_of("windows")
-    said = Introduce().read("mcu", bench.in_c(*bench.task(Introduce())))
+    said = Introduce().read("mcu", None, bench.in_c(*bench.task(Introduce())))
     assert (list(said.classes), list(said.columns)) == (AWKWARD_NAMES[:6], AWKWARD_NAMES[2:])
 
 
@@ -106,7 +106,7 @@ def test_only_the_scaling_of_the_constants_is_pulled_and_never_the_program(bench
 def test_error_feedback_follows_the_counted_task(bench_of, bits):
     bench = bench_of("digits")
     exact = update_of(bench, bench.in_c(*bench.task(Train(bench.model))))
-    first, blobs = bench.task(Train(bench.model), bits=bits)
+    first, blobs = bench.task(Train(bench.model), codec=bits)
     reply = bench.in_c(first, blobs)
     assert reply.sections[Section.UPDATE] == quantize(exact, bits).to_bytes()
     residual = exact - update_of(bench, reply)

@@ -11,10 +11,11 @@ from edgefl_broker.protocol.recipe import Recipe
 from edgefl_broker.protocol.replies import Section
 from edgefl_broker.protocol.tasks import BlobName, Kind, Role, Task
 from edgefl_broker.protocol.wire import pack_names
+from edgefl_device.codecs import codec_with, expanded
 from edgefl_device.data import ReaderSettings
 from edgefl_device.inference import Runtime
 from edgefl_device.local import LocalData
-from edgefl_device.payloads import expanded, to_bytes, unpack
+from edgefl_device.payloads import to_bytes
 from edgefl_device.state import State
 from edgefl_device.work import Work
 from tests.support.training import CLASSES, random_samples
@@ -51,7 +52,7 @@ class Model:
 
     def vector(self, reply, section=Section.UPDATE):
         assert Section.ERROR not in reply.sections, error(reply)
-        return np.array(expanded(unpack(reply.sections[section], self.program.weight_count, reply.bits)))
+        return np.array(expanded(codec_with(reply.codec).decode(reply.sections[section], self.program.weight_count)))
 
 
 @functools.cache

@@ -13,10 +13,11 @@ from edgefl_broker.protocol.recipe import Optimizer, Recipe
 from edgefl_broker.protocol.replies import Remark, Reply, Section
 from edgefl_broker.protocol.tasks import BlobName, Kind, Option, Role, Task
 from edgefl_broker.protocol.wire import pack_names, unpack_names
+from edgefl_device.codecs import codec_with, expanded
 from edgefl_device.data import ReaderSettings, from_arrays, read_samples
 from edgefl_device.inference import Runtime
 from edgefl_device.local import pack_shared
-from edgefl_device.payloads import expanded, to_bytes, unpack
+from edgefl_device.payloads import to_bytes
 from edgefl_device.worker import Worker
 
 CLASSES, SHAPE, WIDTH = ("absent", "Run", "sit", "walk"), (3, 8), 6
@@ -176,12 +177,14 @@ def test_error_feedback_carries_over_and_rolls_back(twins, bits):
     program, _, blobs = model()
 
     def update(**changes):
-        reply, _ = twins.perform(replace(TRAIN, **{"bits": bits} | changes), blobs)
-        return expanded(unpack(reply.sections[Section.UPDATE], program.weight_count, reply.bits)), reply.remarks
+        reply, _ = twins.perform(replace(TRAIN, **{"codec": bits} | changes), blobs)
+        return expanded(
+            codec_with(reply.codec).decode(reply.sections[Section.UPDATE], program.weight_count)
+        ), reply.remarks
 
-    exact, first = update(bits=32)[0], update(id=2)[0]
+    exact, first = update(codec=32)[0], update(id=2)[0]
     assert np.abs(first - exact).max() > 1e-4
-    np.testing.assert_allclose(first + update(id=3, after=2, bits=32)[0], 2 * exact, rtol=0, atol=1e-6)
+    np.testing.assert_allclose(first + update(id=3, after=2, codec=32)[0], 2 * exact, rtol=0, atol=1e-6)
     lost = update(id=4, after=2)[0]
     np.testing.assert_array_equal(update(id=5, after=2)[0], lost)
     np.testing.assert_array_equal(update(id=6, after=5, saved=2, lineage=6)[0], first)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from edgefl_broker.errors import ProtocolError
 from edgefl_broker.protocol.abilities import Ability
 from edgefl_broker.protocol.messages import Ack, Hello, Message, Offer, Presence, Status, Welcome, decode
-from edgefl_broker.protocol.open_tasks import Exchange
+from edgefl_broker.protocol.open_tasks import OpenTasks
 from edgefl_broker.protocol.orders import Order, Traffic
 from edgefl_broker.protocol.spool import Spool
 from edgefl_broker.protocol.topics import is_name
@@ -40,12 +40,12 @@ class Hub:
         self.outbox: list[tuple[str, str, bytes]] = []  # device, kind, payload
         self.peers: dict[str, Peer] = {}
         self.traffic = Traffic()
-        self.exchange: Exchange | None = None
+        self.tasks = OpenTasks(spool, self.traffic, self._send)
         self._welcome = Welcome(status=Status.RUNNING, session=session, run=run, heartbeat=heartbeat)
-        self._settings, self._spool = settings, spool
+        self._settings = settings
         self._max_devices, self._max_chunk = max_devices, max_chunk
         self._connected_since = math.inf
-        self._began = self._next_sweep = 0.0
+        self._next_sweep = 0.0
         self._expected: Mapping[str, Ability] = {}
         self._unheard: set[str] = set()
         self._complained: set[str] = set()
@@ -79,19 +79,9 @@ class Hub:
         self.peers[device].refusal = reason
         self._greet(device, replace(self._welcome, status=Status.REFUSED, text=reason))
 
-    def begin(self, orders: Iterable[Order], now: float, deadline: float) -> Exchange:
-        self._spool.clear()
-        self.exchange, self._began = Exchange(self._spool, self.traffic, self._send, deadline), now
+    def submit(self, orders: Iterable[Order], now: float, deadline: float) -> None:
         for order in orders:
-            self.exchange.add(order, self.peers[order.device].pace)
-        return self.exchange
-
-    def end_exchange(self) -> None:
-        if self.exchange:
-            for device in self.exchange.awaited:
-                self.peers[device].lost |= self.peers[device].last_seen <= self._began
-            self.exchange.close()
-            self.exchange = None
+            self.tasks.submit(order, self.peers[order.device].pace, now, deadline)
 
     def announce(self, status: Status, reason: str) -> None:
         """Tell the devices that have yet to confirm it, and any that come later, that the run is over."""
@@ -123,14 +113,16 @@ class Hub:
         peer.last_seen, peer.lost = now, False
         if message == Ack(0):
             peer.knows_end = True
-        elif isinstance(message, Offer) and not (self.exchange and self.exchange.expects(device, message.task)):
+        elif isinstance(message, Offer) and not self.tasks.expects(device, message.task):
             self.traffic.resent += len(payload) + self._send(device, Ack(message.task))
-        elif self.exchange:
-            self.exchange.receive(device, message, len(payload), now)
+        else:
+            self.tasks.receive(device, message, len(payload), now)
 
     def tick(self, now: float) -> None:
-        if self.exchange:
-            self.exchange.tick(now)
+        self.tasks.tick(now)
+        while self.tasks.overdue:
+            device, given = self.tasks.overdue.pop()
+            self.peers[device].lost |= self.peers[device].last_seen <= given
         if now >= self._next_sweep:
             self._next_sweep = now + 0.5
             longest = _MISSED_HEARTBEATS * self._heartbeat

@@ -8,6 +8,7 @@ from enum import IntEnum, IntFlag
 from typing import Self
 
 from edgefl_broker.errors import ProtocolError
+from edgefl_broker.protocol.tasks import CodecId
 from edgefl_broker.protocol.wire import Cursor, pack
 
 HISTOGRAM_BINS = 32
@@ -47,7 +48,7 @@ _SECTIONS = {int(section) for section in Section}
 @dataclass(frozen=True, kw_only=True)
 class Reply:
     remarks: Remark = Remark(0)  # noqa: RUF009
-    bits: int = 32
+    codec: int = CodecId.FLOAT32  # checked where it is used
     task: int = 0
     samples: int = 0
     steps: int = 0
@@ -59,7 +60,7 @@ class Reply:
     sections: Mapping[Section, bytes | memoryview] = field(default_factory=dict)
 
     def encode(self) -> bytes:
-        work = (self.remarks, self.bits, self.task, self.samples, self.steps, self.loss)
+        work = (self.remarks, self.codec, self.task, self.samples, self.steps, self.loss)
         parts: list[bytes | memoryview] = [
             pack(_HEAD, *work, self.seconds, self.memory_kib, self.temperature, self.power)
         ]
@@ -70,7 +71,7 @@ class Reply:
     @classmethod
     def decode(cls, data: bytes) -> Self:
         cursor = Cursor.after_version(data)
-        remarks, bits, task, samples, steps, loss, seconds, memory_kib, temperature, power = cursor.fields(_HEAD)
+        remarks, codec, task, samples, steps, loss, seconds, memory_kib, temperature, power = cursor.fields(_HEAD)
         sections: dict[Section, bytes | memoryview] = {}
         seen = set()
         while cursor.remaining:
@@ -83,7 +84,7 @@ class Reply:
                 sections[Section(tag)] = body
         return cls(
             remarks=Remark(remarks),
-            bits=bits,
+            codec=codec,
             task=task,
             samples=samples,
             steps=steps,

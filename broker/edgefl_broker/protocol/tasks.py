@@ -38,6 +38,12 @@ class Selector(IntEnum):
     RANDOM = 3
 
 
+class CodecId(IntEnum):
+    FLOAT32 = 32
+    INT8 = 8
+    INT4 = 4
+
+
 class Role(IntEnum):
     CLASSES = 1
     COLUMNS = 2
@@ -88,7 +94,7 @@ class Task:
     saved: int = 0  # the same at the last checkpoint: keep that state too
     lineage: int = 0  # error feedback carries over only between tasks of one lineage
     seconds: float = 0.0  # time left for the reply to arrive; 0 is no limit
-    bits: int = 32
+    codec: CodecId = CodecId.FLOAT32
     selector: Selector = Selector.ALL
     keep: float = 1.0
     herding_kib: int = 0
@@ -119,15 +125,15 @@ class Task:
 
     def encode(self) -> bytes:
         identity = (self.kind, self.options, self.round, self.id, self.after, self.saved, self.lineage, self.seconds)
-        head = pack(_HEAD, *identity, self.bits, self.selector, self.keep, self.herding_kib)
+        head = pack(_HEAD, *identity, self.codec, self.selector, self.keep, self.herding_kib)
         body = struct.pack(f"<{_RECIPE}B", *astuple(self.recipe), len(self.blobs))
         return head + body + b"".join(struct.pack("<" + _BLOB, role, *name) for role, name in self.blobs.items())
 
     @classmethod
     def read(cls, cursor: Cursor) -> Self:
-        kind, options, round_, id_, after, saved, lineage, seconds, bits, selector, keep, kib = cursor.fields(_HEAD)
+        kind, options, round_, id_, after, saved, lineage, seconds, codec, selector, keep, kib = cursor.fields(_HEAD)
         recipe = dict(zip(Recipe.__dataclass_fields__, cursor.fields(_RECIPE), strict=True))
-        if bits not in (4, 8, 32) or not 0 < keep <= 1 or not recipe["batch_size"] or not recipe["epochs"]:
+        if codec not in set(CodecId) or not 0 < keep <= 1 or not recipe["batch_size"] or not recipe["epochs"]:
             raise ProtocolError("the task's codec, kept share, batch size or epochs are out of range")
         if not all(0 <= number < math.inf for number in (seconds, *recipe.values())):
             raise ProtocolError("the task holds a negative or infinite number")
@@ -144,7 +150,7 @@ class Task:
             saved=saved,
             lineage=lineage,
             seconds=seconds,
-            bits=bits,
+            codec=CodecId(codec),
             selector=selector,
             keep=keep,
             herding_kib=kib,

@@ -1,12 +1,14 @@
 """Labelled samples, held as they were stored and turned into float32 a batch at a time."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
+
+from edgefl_device.data.targets import Label, Target
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -23,6 +25,7 @@ class Samples:
     group_names: tuple[str, ...] = ()
     timed: bool = False  # the samples come from a log, so a validation part must be cut by time
     starts: NDArray[np.intp] | None = None  # [m]: each entry's first row in its log, where `values` is not that log
+    target: Target = field(default_factory=Label)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -49,6 +52,10 @@ class Samples:
     def batch(self, positions: NDArray[np.intp] | slice) -> NDArray[np.float32]:
         """Those samples as float32, in the data's own units."""
         return np.ascontiguousarray(self.stored(positions), dtype=np.float32)
+
+    def targets(self, positions: NDArray[np.intp] | slice) -> NDArray[np.float32]:
+        """What those samples should give."""
+        return self.target.of(self, positions)
 
     def subset(self, positions: NDArray[np.intp]) -> Self:
         """Those samples, without copying their values."""

@@ -1,6 +1,11 @@
-"""Trains and runs a program on stock ONNX Runtime."""
+"""What trains and runs a program."""
 
-from edgefl_device.engines.batches import Data
-from edgefl_device.engines.onnx.engine import OnnxEngine, Trained
+from edgefl_device.engines.base import Data, Engine, Trained
+from edgefl_device.engines.onnx.engine import OnnxEngine
+from edgefl_device.program import Program
 
-__all__ = ["Data", "OnnxEngine", "Trained"]
+__all__ = ["Data", "Engine", "OnnxEngine", "Trained", "open_engine"]
+
+
+def open_engine(program: Program, *, threads: int = 1, provider: str | None = None) -> Engine:
+    return OnnxEngine(program, threads=threads, provider=provider)

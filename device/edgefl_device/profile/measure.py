@@ -14,14 +14,7 @@ from edgefl_device.memory import NUMBA, Budget, MemoryPlan, Needs, installed_mem
 from edgefl_device.payloads import to_array
 from edgefl_device.profile.figures import Bytes, CodecBytes, Fit, Layer, Memory, Profile, Setting, Time
 from edgefl_device.profile.replay import Replay, Scene
-from edgefl_device.profile.script import (
-    ROUNDS,
-    USUAL_HEAD_ROUND,
-    USUAL_ROUND,
-    Script,
-    blob_members,
-    read_member,
-)
+from edgefl_device.profile.script import ROUNDS, USUAL_HEAD_ROUND, USUAL_ROUND, Script, blob_members, read_member
 from edgefl_device.profile.timing import layer_shares, step_seconds
 from edgefl_device.program import Values
 from edgefl_device.sensors import read_sensors

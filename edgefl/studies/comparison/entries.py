@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from edgefl.job import Job, load_job
-from edgefl.job.job import ModelTable
+from edgefl.job.model import ModelTable
 from edgefl.strategies import Strategy
 from edgefl.strategies.registry import BUILT_IN, build_strategy, keys_of, strategy_class
 from edgefl_broker.errors import EdgeflError

@@ -17,11 +17,10 @@ from edgefl.simulation.partition import Partition, partition
 from edgefl.simulation.simulate import simulate_partition
 from edgefl.simulation.splits import Split
 from edgefl.strategies import Strategy
-from edgefl.strategies.sharing import Sharing
 from edgefl.studies.comparison.entries import Entry, entries_for
 from edgefl.studies.comparison.table import Comparison, Row, Score
 from edgefl_broker.errors import EdgeflError
-from edgefl_device.data import Samples, hold_out, read_samples, relabel
+from edgefl_device.data import Samples, hold_out, relabel
 
 log = logging.getLogger("edgefl")
 
@@ -69,21 +68,17 @@ def compare(
 
 def _holder_of_shared_set(entries: list[Entry]) -> Strategy:
     """A shared set that comes out of the source is withheld from every row, so that all have the same split."""
-    holders = {
-        entry.strategy.shared_fraction: entry.strategy
-        for entry in entries
-        if isinstance(entry.strategy, Sharing) and entry.strategy.shared is None
-    }
+    holders = {own: entry.strategy for entry in entries if (own := entry.strategy.shared_set()) and not own.file}
     if len(holders) > 1:
         raise EdgeflError("Each shared_fraction leaves the devices other data. Give one, and vary device_share.")
     return next(iter(holders.values()), Strategy())
 
 
 def _run(entry: Entry, dealt: Partition, out: Path, workers: int | None, cluster: str | None) -> Score:
-    if not isinstance(entry.strategy, Sharing):
+    if not (wanted := entry.strategy.shared_set()):
         dealt = replace(dealt, shared=None)
-    elif entry.strategy.shared is not None:
-        dealt = replace(dealt, shared=read_samples(entry.strategy.shared, entry.job.data.reader()))
+    elif wanted.file:
+        dealt = replace(dealt, shared=wanted.read(entry.job.data.reader()))
     if (validation := entry.pools_all_but) is None:
         summary = simulate_partition(entry.job, entry.strategy, dealt, out, workers=workers, cluster=cluster)
         asked = summary["device_accuracy_source"] == "validation parts"

@@ -6,7 +6,7 @@ So any strategy can be profiled, a user's own too, and its bytes are counted by 
 import json
 import logging
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,8 +19,8 @@ from edgefl.coordinator.folder import open_run
 from edgefl.coordinator.plan import Plan
 from edgefl.coordinator.rounds import Coordinator
 from edgefl.coordinator.status import StatusWriter
+from edgefl.fleet.carrier import T
 from edgefl.job import Job
-from edgefl.job.job import BITS
 from edgefl.job.loading import nearest
 from edgefl.simulation.carrier import SimulatedCarrier
 from edgefl.simulation.offline import job_schema
@@ -29,20 +29,13 @@ from edgefl.simulation.pools import Pool, local_pool
 from edgefl.strategies import Strategy
 from edgefl.strategies.fedconcat import FedConcat
 from edgefl.strategies.registry import build_strategy
-from edgefl.strategies.sharing import Sharing
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.orders import Order
 from edgefl_broker.protocol.tasks import Role, Task
+from edgefl_device.codecs import CODECS
 from edgefl_device.data import Samples, read_samples
 from edgefl_device.profile.figures import Bytes, CodecBytes
-from edgefl_device.profile.script import (
-    ROUNDS,
-    USUAL_HEAD_ROUND,
-    USUAL_ROUND,
-    Outline,
-    Script,
-    blob_members,
-)
+from edgefl_device.profile.script import ROUNDS, USUAL_HEAD_ROUND, USUAL_ROUND, Outline, Script, blob_members
 
 log = logging.getLogger("edgefl")
 
@@ -66,11 +59,11 @@ def write_script(job: Job, model: str | None, path: Path) -> None:
     log.info("Compiling the model, and recording what a device is asked to do")
     outline, shared = _outline(job, strategy)
     head_rounds = strategy.head_rounds if isinstance(strategy, FedConcat) and job.strategy.head == "trained" else 0
-    plan = Plan(job, _hurried(strategy), outline.made_up(2) if job.data.test else None, shared)
+    plan = Plan(job, strategy.hurried(ROUNDS), outline.made_up(2) if job.data.test else None, shared)
 
     own = job.fleet.codec, job.fleet.codec_down
     take, traffic = _record(plan, outline, *own), []
-    for codecs in dict.fromkeys([own, *((codec, codec) for codec in BITS)]):
+    for codecs in dict.fromkeys([own, *((codec, codec) for codec in CODECS)]):
         counts = take.traffic if codecs == own else _record(plan, outline, *codecs).traffic
         if (every := job.fleet.evaluate_every) > 1:
             unevaluated = _record(plan, outline, *codecs, evaluate_every=_NEVER).traffic
@@ -109,10 +102,8 @@ def _outline(job: Job, strategy: Strategy) -> tuple[Outline, Samples | None]:
         dealt = partition(job, strategy)
         example, shared = dealt.train, dealt.shared
         samples = round(np.mean([len(own) for own in dealt.split.devices.values()]))
-    elif isinstance(strategy, Sharing):
-        if strategy.shared is None:
-            raise EdgeflError("sharing needs to know its shared set. Name the file in strategy.shared.")
-        example = shared = read_samples(strategy.shared, data.reader())
+    elif wanted := strategy.shared_set():
+        example = shared = wanted.read(data.reader())
     elif data.test:
         example = read_samples(data.test, data.reader(), part="test")
     pixels = example is not None and example.values.dtype == np.uint8
@@ -120,12 +111,6 @@ def _outline(job: Job, strategy: Strategy) -> tuple[Outline, Samples | None]:
         shape=schema.shape, classes=schema.classes, columns=schema.columns, pixels=pixels, samples=samples
     )
     return outline, None if shared is None else outline.made_up(len(shared), distinct=1)
-
-
-def _hurried(strategy: Strategy) -> Strategy:
-    if isinstance(strategy, FedConcat):
-        return replace(strategy, head_rounds=ROUNDS if strategy.head_rounds else 0)
-    return replace(strategy, warm_up_epochs=0) if isinstance(strategy, Sharing) else strategy
 
 
 def _record(plan: Plan, outline: Outline, codec: str, codec_down: str, evaluate_every: int = 1) -> _Take:
@@ -183,15 +168,13 @@ class _Recorder(SimulatedCarrier):
         self.tasks: list[Task] = []
         self.members: dict[str, bytes] = {}
 
-    def exchange(self, orders: Iterable[Order], count: int, seconds: float) -> Iterator[tuple[str, bytes | str]]:
-        return super().exchange(map(self._noted, orders), count, seconds)
+    def submit(self, orders: Sequence[Order], seconds: float) -> None:
+        super().submit([*map(self._noted, orders)], seconds)
 
-    @contextmanager
-    def uncounted(self) -> Iterator[None]:
-        asked = len(self.tasks)
-        with super().uncounted():
-            yield
+    def unshared(self, ask: Callable[[], T]) -> T:
+        asked, answer = len(self.tasks), super().unshared(ask)
         del self.tasks[asked:]
+        return answer
 
     def _noted(self, order: Order) -> Order:
         task = order.task

@@ -15,7 +15,8 @@ from edgefl_broker.protocol.replies import Reply, Section
 from edgefl_broker.protocol.tasks import BlobName, Kind, Role, Task
 from edgefl_broker.protocol.topics import checked_name
 from edgefl_broker.protocol.wire import digest_of, pack_names, unpack_names
-from edgefl_device.payloads import apply_difference, pack
+from edgefl_device.codecs import codec_with
+from edgefl_device.codecs.differences import apply_difference
 from edgefl_device.shuffle import shuffled
 from edgefl_device.state import State
 
@@ -34,7 +35,7 @@ def native(fields):
             return {Role(blob["role"]): BlobName(blob["length"], bytes.fromhex(blob["digest"])) for blob in given}
         return int(given) if key in ("task", "memory", "run", "id", "after", "saved") else given
 
-    return {key: value(key, given) for key, given in fields.items()}
+    return {"codec" if key == "bits" else key: value(key, given) for key, given in fields.items()}
 
 
 @pytest.mark.parametrize("vector", VECTORS["messages"], ids=lambda vector: vector["kind"])
@@ -54,7 +55,9 @@ def test_a_reply_matches_the_shared_vector():
 
 def test_codecs_digests_and_shuffles_match_the_shared_vectors():
     values = np.frombuffer(bytes.fromhex(VECTORS["quantized"]["float32"]), "<f4")
-    assert [pack(values, bits)[0].hex() for bits in (8, 4)] == [VECTORS["quantized"][key] for key in ("int8", "int4")]
+    assert [codec_with(bits).encode(values)[0].hex() for bits in (8, 4)] == [
+        VECTORS["quantized"][key] for key in ("int8", "int4")
+    ]
     for one in VECTORS["digests"]:
         assert digest_of(bytes.fromhex(one["hex"])).hex() == one["digest"]
     for one in VECTORS["shuffles"]:

@@ -31,6 +31,21 @@ class BlobStore(BlobIndex):
         self.add(role, digest_of(data))
 
 
+class Given:
+    """Some tasks that were submitted together."""
+
+    def __init__(self, tasks, orders):
+        self.tasks, self.devices = tasks, {order.task.id: order.device for order in orders}
+
+    @property
+    def settled(self):
+        return self.devices.keys() <= self.tasks.arrivals.keys()
+
+    @property
+    def arrivals(self):
+        return [(self.devices[task], got) for task, got in self.tasks.arrivals.items() if task in self.devices]
+
+
 class Network:
     """Each device answers a task with its model reversed. `tamper` may change or drop any message."""
 
@@ -40,11 +55,12 @@ class Network:
         self.tamper = lambda direction, device, message: message
         self.now, self.flight, self.order = 0.0, [], itertools.count(1)
         self.sent, self.most_chunks, self.largest_chunk, self.worked = Counter(), Counter(), 0, Counter()
+        self.spooled = io.BytesIO()
         self.hub = Hub(
             session=SESSION,
             run=1,
             settings="{}",
-            spool=Spool(io.BytesIO()),
+            spool=Spool(self.spooled),
             heartbeat=5,
             max_devices=max_devices,
             max_chunk=65536,
@@ -54,7 +70,7 @@ class Network:
         self.sessions = {name: Session(Hello(**hello), store, 0.0) for name, store in self.stores.items()}
         self.run(lambda: len(self.hub.present()) == min(devices, max_devices))
 
-    def give(self, model, *, reply_limit=1 << 24, round_=1):
+    def give(self, model, *, reply_limit=1 << 24, round_=1, seconds=1000, to=None):
         name = BlobName.of(model)
         orders = [
             Order(
@@ -63,14 +79,14 @@ class Network:
                 {name.digest: lambda: model},
                 reply_limit,
             )
-            for device in self.hub.present()
+            for device in to or self.hub.present()
         ]
-        return self.hub.begin(orders, self.now, self.now + 1000)
+        self.hub.submit(orders, self.now, self.now + seconds)
+        return Given(self.hub.tasks, orders)
 
     def exchange(self, model, **options):
         exchange = self.give(model, **options)
         self.run(lambda: exchange.settled)
-        self.hub.end_exchange()
         return [(device, got if isinstance(got, str) else got.read(0, got.length)) for device, got in exchange.arrivals]
 
     def wait(self, seconds):
@@ -211,7 +227,7 @@ def test_a_reply_to_an_earlier_round_is_never_counted():
     late = network.give(noise(1000, 1))
     network.run(lambda: network.worked["d0"])
     network.tamper = lambda direction, device, message: message if direction == "up" else None
-    network.hub.end_exchange()
+    network.hub.tasks.cancel(late.devices)
     model = noise(1000, 2)
     exchange = network.give(model, round_=2)
     network.wait(5)  # the device still offers its old reply, and hears nothing
@@ -295,3 +311,34 @@ def test_a_device_back_from_a_long_outage_gets_its_task_as_soon_as_it_is_ready()
     network.sessions["d0"].connected(back)
     network.run(lambda: exchange.settled)
     assert network.now - back < 1
+
+
+def test_a_task_stays_open_while_other_devices_do_several():
+    network, slow_model = Network(2), noise(30_000)
+    session = network.sessions.pop("d1")
+    slow = network.give(slow_model, to=["d1"])
+    for round_ in (1, 2, 3):
+        model = noise(30_000, round_)
+        assert network.exchange(model, round_=round_, to=["d0"]) == [("d0", model[::-1])]
+    network.sessions["d1"] = session
+    network.run(lambda: slow.settled)
+    assert [region.take() for _, region in slow.arrivals] == [slow_model[::-1]]
+
+
+def test_each_task_ends_in_silence_at_its_own_deadline():
+    network = Network(2)
+    network.sessions.clear()
+    soon, later = network.give(b"a", to=["d0"], seconds=2), network.give(b"b", to=["d1"], seconds=9)
+    network.wait(3)
+    assert (soon.arrivals, later.arrivals) == ([("d0", None)], [])
+    assert list(network.hub.present()) == ["d1"]
+
+
+def test_the_spool_does_not_grow_with_the_rounds():
+    network, sizes = Network(3), []
+    for round_ in range(1, 8):
+        given = network.give(noise(20_000, round_), round_=round_)
+        network.run(lambda given=given: given.settled)
+        network.hub.tasks.cancel(given.devices)
+        sizes.append(len(network.spooled.getvalue()))
+    assert sizes[-1] == sizes[0]

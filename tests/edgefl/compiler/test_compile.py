@@ -174,7 +174,7 @@ def test_damaged_cache_entry_is_replaced(cache, damage):
 
 def test_cache_that_cannot_be_written_is_done_without(cache):
     cache.write_text("a file where the folder should be")
-    assert compile_model(small(), SHAPE, CLASSES).classes == CLASSES
+    assert compile_model(small(), SHAPE, CLASSES).outputs == CLASSES
 
 
 def test_model_that_takes_logarithms_is_checked_on_positive_samples():

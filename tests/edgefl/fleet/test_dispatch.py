@@ -21,7 +21,9 @@ from edgefl_broker.protocol.abilities import EVERYTHING, Ability
 from edgefl_broker.protocol.messages import Hello
 from edgefl_broker.protocol.replies import Reply, Section
 from edgefl_broker.protocol.tasks import Role
-from edgefl_device.payloads import apply_difference, pack, to_bytes
+from edgefl_device.codecs import codec_with
+from edgefl_device.codecs.differences import apply_difference
+from edgefl_device.payloads import to_bytes
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +36,7 @@ def model():
 class Scripted:
     """A carrier whose devices give set answers."""
 
-    live, session = True, 1
+    session = 1
 
     def __init__(self, answers, abilities=EVERYTHING):
         self.answers, self.abilities, self.tasks = answers, abilities, {}
@@ -42,17 +44,23 @@ class Scripted:
     def present(self):
         return dict.fromkeys(self.answers, Hello(abilities=self.abilities))
 
-    def exchange(self, orders, count, seconds):
-        for order in orders:
-            self.tasks[order.device] = order.task
-            if (answer := self.answers[order.device]) is not None:
-                yield order.device, replace(answer, task=answer.task or order.task.id).encode()
+    def submit(self, orders, seconds):
+        self.tasks |= {order.device: order.task for order in orders}
+
+    def take(self, tasks):
+        for device, task in self.tasks.items():
+            if task.id in tasks:
+                answer = self.answers[device]
+                yield task.id, answer and replace(answer, task=answer.task or task.id).encode()
+
+    def cancel(self, tasks):
+        pass
 
 
 def honest(model, value=1.0, bits=8, **changes):
-    update = pack(np.full(model.weights.size, value, np.float32), bits)[0]
+    update = codec_with(bits).encode(np.full(model.weights.size, value, np.float32))[0]
     sections = {Section.UPDATE: update, Section.BUFFERS: to_bytes(model.values.buffers)}
-    return Reply(**{"bits": bits, "samples": 10, "steps": 1, "sections": sections} | changes)
+    return Reply(**{"codec": bits, "samples": 10, "steps": 1, "sections": sections} | changes)
 
 
 def with_section(reply, tag, data):
@@ -74,7 +82,7 @@ BAD = {
     "lacks the buffers": lambda m: with_section(honest(m), Section.BUFFERS, None),
     "running_var is negative": lambda m: with_section(honest(m), Section.BUFFERS, to_bytes(-m.values.buffers)),
     "loss is NaN": lambda m: honest(m, loss=np.nan),
-    "bits": lambda m: replace(honest(m), bits=3),
+    "bits": lambda m: replace(honest(m), codec=3),
     "another task": lambda m: honest(m, task=12345),
     "sensor  [2J broke": lambda m: Reply(sections={Section.ERROR: b"sensor \x1b[2J broke"}),
 }
@@ -86,7 +94,7 @@ def test_a_bad_update_is_rejected_alone(model, reason):
     dispatcher = Dispatcher(load_job({}), Scripted(answers), Ledger())
     change = weighted_mean(dispatcher.run(dict.fromkeys(answers, Train(model))))
     np.testing.assert_allclose(change.weights, 3.0, rtol=1e-6)
-    [rejected] = [receipt for receipt in dispatcher.receipts if receipt.rejected]
+    [rejected] = [receipt for receipt in dispatcher.round.receipts if receipt.rejected]
     assert rejected.device == "bad"
     assert reason in rejected.rejected
     assert sorted(dispatcher.ledger.counted) == ["a", "c"]
@@ -114,7 +122,7 @@ def test_a_task_that_a_device_cannot_do_is_named_and_not_sent(model):
     dispatcher = Dispatcher(load_job({}), carrier, Ledger())
     assert not list(dispatcher.run({"a": Train(model, proximal=0.1)}))
     assert not carrier.tasks
-    assert dispatcher.receipts[0].rejected == "it cannot do: proximal term"
+    assert dispatcher.round.receipts[0].rejected == "it cannot do: proximal term"
 
 
 words = st.lists(st.sampled_from([0, 1, 2, 3, 10, 0x7FC00000, 0xFFFFFFFF]), max_size=9).map(
@@ -130,14 +138,14 @@ def test_any_reply_gives_a_result_or_a_reason(model, sections):
     for request in (Introduce(), describe, Train(model), Evaluate(model, by_class=True), ClassStatistics(model)):
         dispatcher = Dispatcher(load_job({}), Scripted({"a": honest(model, sections=sections)}), Ledger())
         results = list(dispatcher.run({"a": request}))
-        assert bool(results) != bool(dispatcher.receipts[0].rejected)
+        assert bool(results) != bool(dispatcher.round.receipts[0].rejected)
 
 
 def test_a_model_sent_as_differences_does_not_drift(model):
     random, published, held, errors = np.random.default_rng(0), {}, None, []
     for _ in range(200):
         model = model.with_weights(model.weights + random.normal(0, 0.01, model.weights.size))
-        blobs = Packer(published, 4).model(model)
+        blobs = Packer(published, codec_with(4)).model(model)
         held = apply_difference(held, blobs[Role.MODEL_DIFFERENCE].load()) if held else blobs[Role.MODEL].load()
         assert held == blobs[Role.MODEL].load()
         errors.append(np.abs(np.frombuffer(held, "<f4")[: model.weights.size] - model.weights).max())

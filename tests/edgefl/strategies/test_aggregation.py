@@ -3,6 +3,7 @@ import pytest
 import scipy.stats
 
 import edgefl
+from edgefl.job.strategy import StrategyTable
 from edgefl.strategies import Update, weighted_mean
 from edgefl.strategies.aggregation import aggregator
 from edgefl_kernels import dequantize, quantize
@@ -34,7 +35,7 @@ def test_each_rule_follows_its_definition(rule, bits):
     changes = rows if bits == 32 else [quantize(row, bits) for row in rows]
     updates = [Update(str(d), int(SAMPLES[d]), 1, 0.0, changes[d], buffers[d]) for d in range(5)]
 
-    change = aggregator(rule, max_norm=20, trim=0.2)(updates)
+    change = aggregator(StrategyTable(aggregate=rule, max_norm=20, trim=0.2))(updates)
 
     assert_close(change.weights, RULES[rule](rows if bits == 32 else np.array([*map(dequantize, changes)])))
     assert_close(change.buffers, RULES["median" if rule == "clip" else rule](buffers))

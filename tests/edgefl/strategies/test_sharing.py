@@ -53,8 +53,8 @@ def test_each_device_gets_its_own_share_once(toy, sharing, monkeypatch):
 
 def test_the_held_out_set_is_balanced_and_apart_from_the_devices_data():
     source = from_arrays(np.arange(660.0)[:, None], np.repeat([0, 1, 2], [400, 200, 60]))
-    rest, shared = Sharing(shared_fraction=0.1).hold_out(source, seed=0)
+    rest, shared = Sharing(shared_fraction=0.1).shared_set().hold_out(source, seed=0)
     assert (len(rest), np.bincount(shared.labels).tolist()) == (600, [20, 20, 20])
     assert sorted([*rest.rows, *shared.rows]) == list(range(660))
     with pytest.raises(EdgeflError, match='smallest, "2", has 60'):
-        Sharing(shared_fraction=0.5).hold_out(source, seed=0)
+        Sharing(shared_fraction=0.5).shared_set().hold_out(source, seed=0)

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +10,8 @@ from numpy.typing import NDArray
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.recipe import Recipe
-from edgefl_device.engines.batches import Batches, Data
+from edgefl_device.engines.base import Data, Engine, Trained
+from edgefl_device.engines.batches import Batches
 from edgefl_device.engines.onnx.gradients import Gradients
 from edgefl_device.engines.onnx.optimizers import Penalty, make_optimizer
 from edgefl_device.engines.onnx.session import CPU, find_provider, open_session, runtime_errors
@@ -23,16 +23,7 @@ _CACHE_BYTES, _MOST_BYTES, _ENOUGH_SAMPLES = 10 << 20, 128 << 20, 24
 _SMALL_SAMPLE = 8 << 10
 
 
-@dataclass(frozen=True)
-class Trained:
-    values: Values
-    loss: float  # the mean over the samples seen
-    steps: int
-
-
-class OnnxEngine:
-    """Trains and evaluates one program. It keeps no weights, so any number of devices can share one."""
-
+class OnnxEngine(Engine):
     def __init__(self, program: Program, *, threads: int = 1, provider: str | None = None) -> None:
         self.program = program
         self._threads, self._provider = threads, find_provider(provider)
@@ -57,7 +48,6 @@ class OnnxEngine:
         return open_session(self._graph("forward"), self._threads, self._provider)
 
     def piece_size(self, batch_size: int, micro_batch: int | None = None) -> int:
-        """How many samples of a batch go through the graph at once."""
         if self.program.batch_statistics:
             if micro_batch is not None and micro_batch < batch_size:
                 raise EdgeflError(
@@ -86,12 +76,6 @@ class OnnxEngine:
         micro_batch: int | None = None,
         stop: Callable[[], bool] | None = None,
     ) -> Trained:
-        """Follow the recipe from `values`, which stay as they are.
-
-        `correction` is added to every gradient. `prototypes` has a row for each class, of NaN where there is none.
-        `on_step` sees each step's weight change, in an array that the next step overwrites. `micro_batch` bounds the
-        samples in memory at once and leaves the result as it is. `stop` is asked after each step whether to end early.
-        """
         if correction is not None and correction.shape != values.weights.shape:
             raise EdgeflError(f"The correction has {correction.size} values for {values.weights.size} weights.")
         most = self.piece_size(recipe.batch_size, micro_batch)
@@ -119,7 +103,6 @@ class OnnxEngine:
         return Trained(current, gradients.loss / max(seen, 1), steps)
 
     def forward(self, values: Values, x: NDArray[np.float32]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """The scores and features of raw samples, in evaluation mode."""
         program, inputs = self.program, self.program.inputs(values)
         if x.shape[1:] != program.shape:
             raise EdgeflError(f"The model takes samples of shape {list(program.shape)}, not {list(x.shape[1:])}.")

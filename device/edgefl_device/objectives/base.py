@@ -1,0 +1,27 @@
+"""What a device needs to know of an objective: how to measure a model, in sums that merge across devices."""
+
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+from edgefl_broker.protocol.replies import Reply, Section
+from edgefl_device.payloads import Floats
+from edgefl_device.program import Program
+
+Outputs = Iterator[tuple[Floats, Floats, Floats]]  # targets, outputs and features, a batch at a time
+Sums = dict[str, NDArray[Any]]
+
+
+class Metrics(Protocol):
+    """`detailed` sums may tell what the device's targets are, so they are sent only where the job allows that."""
+
+    def sums(self, outputs: Outputs, program: Program, prototypes: Floats | None) -> tuple[Sums, float]:
+        """The detailed sums, and the mean loss."""
+
+    def sections(self, sums: Sums, *, detailed: bool) -> dict[Section, bytes]: ...
+
+    def read(self, reply: Reply, program: Program, *, detailed: bool) -> Sums:
+        """What `sections` sent. Raises ProtocolError unless it could be true."""
+
+    def most_bytes(self, program: Program) -> int: ...

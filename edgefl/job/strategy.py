@@ -1,0 +1,20 @@
+"""The job file's `[strategy]` table."""
+
+from typing import Literal
+
+from pydantic import ConfigDict, Field
+
+from edgefl.job.table import Code, Table
+
+
+class StrategyTable(Table):
+    """Other keys are the named strategy's own, and are checked when it is built."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: Code = "fedavg"
+    head: Literal["trained", "closed-form"] = "trained"
+    head_shrinkage: float = Field(default=1e-3, gt=0)
+    aggregate: Literal["mean", "clip", "median", "trimmed-mean"] = "mean"
+    max_norm: float = Field(default=1.0, gt=0)
+    trim: float = Field(default=0.2, ge=0, lt=0.5)

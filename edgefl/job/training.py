@@ -1,0 +1,23 @@
+"""The job file's `[training]` table."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from edgefl.job.table import Count, Table
+
+
+class TrainingTable(Table):
+    epochs: Count = 1
+    batch_size: Count = 32
+    optimizer: Literal["sgd", "adam"] = "sgd"
+    learning_rate: float = Field(default=0.01, ge=0, le=1e6)
+    momentum: float = Field(default=0.0, ge=0, lt=1)
+    weight_decay: float = Field(default=0.0, ge=0, le=1e6)
+    learning_rate_decay: float = Field(default=1.0, gt=0, le=1)
+
+    @model_validator(mode="after")
+    def _momentum_needs_sgd(self) -> Self:
+        if self.momentum and self.optimizer == "adam":
+            raise ValueError('momentum is for optimizer = "sgd"; Adam has its own. Remove it, or set it to 0')
+        return self
