@@ -7,10 +7,11 @@ import struct
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Self
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.onnx_bytes import check_plain

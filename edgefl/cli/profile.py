@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import asdict
-from enum import StrEnum
+from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
@@ -16,7 +16,7 @@ app = typer.Typer()
 ModelOption = Annotated[str | None, typer.Option(metavar="NAME", help="Which of the job's models.")]
 
 
-class Target(StrEnum):
+class Target(str, Enum):
     LOCAL = "local"
     CORTEX_M4 = "cortex-m4"
 

@@ -2,37 +2,24 @@
 
 import logging
 import os
-import secrets
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
-from edgefl.coordinator.folder import RunFolder, open_run
+from edgefl.coordinator.broker import mqtt_carrier
+from edgefl.coordinator.folder import open_run
 from edgefl.coordinator.plan import Plan
 from edgefl.coordinator.rounds import Coordinator
 from edgefl.coordinator.status import StatusWriter
-from edgefl.fleet.carrier import new_session
-from edgefl.fleet.mqtt import MqttCarrier
 from edgefl.job import Job, JobSource, load_job
 from edgefl.runs.result import Result
 from edgefl.strategies.registry import build_strategy
 from edgefl.targets.web.page import Page, embedded_websocket_port, page_served, phones_broker
 from edgefl_broker.admin.embedded import embedded_broker
-from edgefl_broker.errors import EdgeflError
-from edgefl_broker.mqtt.access import Access, resolve_access
-from edgefl_broker.mqtt.link import Link
-from edgefl_broker.protocol.abilities import Ability
-from edgefl_broker.protocol.hub import Hub
-from edgefl_broker.protocol.limits import MAX_CHUNK, MAX_TEXT, WEBSOCKET_CHUNK
-from edgefl_broker.protocol.messages import Status
-from edgefl_broker.protocol.spool import Spool
-from edgefl_broker.protocol.topics import topic
+from edgefl_broker.mqtt.access import resolve_access
 from edgefl_device.data import read_samples
 
 log = logging.getLogger("edgefl")
-
-_FAREWELL_SECONDS = {Status.FINISHED: 5.0, Status.FAILED: 1.5, Status.STOPPED: 0.5}
 
 
 def serve(
@@ -64,7 +51,7 @@ def serve(
         if page:
             stack.enter_context(page_served(page, plan.job.name, phones_broker(page, websocket or access.url, login)))
         log.info('Serving the job "%s" on %s', plan.job.name, access.address)
-        carrier = stack.enter_context(_carrier(plan, folder, access, max_rate))
+        carrier = stack.enter_context(mqtt_carrier(plan, folder, access, max_rate))
         with StatusWriter(folder, carrier, plan.job.name) as status:
             summary = Coordinator(plan, folder, carrier, status).run()
     write_report(folder.path)
@@ -72,41 +59,7 @@ def serve(
 
 
 def _plan(job: Job) -> Plan:
-    strategy, reader = build_strategy(job), job.data.reader()
+    strategy, reader = build_strategy(job), job.reader()
     test = read_samples(job.data.test, reader, part="test") if job.data.test else None
     shared = strategy.shared_set()
     return Plan(job, strategy, test, shared.read(reader) if shared else None)
-
-
-@contextmanager
-def _carrier(plan: Plan, folder: RunFolder, access: Access, max_rate: float | None) -> Iterator[MqttCarrier]:
-    job, settings = plan.job, plan.reader.to_json()
-    if len(settings) > MAX_TEXT:
-        raise EdgeflError(f"[data] takes {len(settings):,} bytes, and the limit is {MAX_TEXT:,}. Name fewer columns.")
-    client_id = f"coordinator-{secrets.token_hex(4)}"
-    with (
-        tempfile.TemporaryFile(dir=folder.path) as spool,
-        Link(access, client_id, [topic(job.name, "up", "+", "+")], max_rate=max_rate) as link,
-    ):
-        hub = Hub(
-            session=new_session(),
-            run=folder.run,
-            settings=settings,
-            spool=Spool(spool),
-            heartbeat=job.fleet.heartbeat,
-            max_devices=job.fleet.max_devices,
-            max_chunk=WEBSOCKET_CHUNK if access.address.websocket else MAX_CHUNK,
-        )
-        if folder.checkpoint:
-            hub.expect({device: Ability(member.abilities) for device, member in folder.checkpoint.members.items()})
-        carrier, status, reason = MqttCarrier(link, hub, job.name), Status.STOPPED, ""
-        try:
-            yield carrier
-            status = Status.FINISHED
-        except OSError:  # such as a full disk: the run can resume, so the devices should stay
-            raise
-        except Exception as error:
-            status, reason = Status.FAILED, str(error)
-            raise
-        finally:
-            carrier.close(status, reason, _FAREWELL_SECONDS[status])

@@ -50,4 +50,4 @@ def simulate(
 def _given(job: Job, data: Sequence[Any], test: Sequence[Any] | None) -> tuple[Samples, Samples | None]:
     if test is not None:
         return from_arrays(*data), from_arrays(*test)
-    return from_arrays(*data), read_samples(job.data.test, job.data.reader(), part="test") if job.data.test else None
+    return from_arrays(*data), read_samples(job.data.test, job.reader(), part="test") if job.data.test else None

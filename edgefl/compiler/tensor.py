@@ -7,11 +7,12 @@ particular order, so most of them vanish, and a layout that one operator prefers
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from onnx.helper import np_dtype_to_tensor_dtype
+from typing_extensions import Self
 
 from edgefl.compiler.graph import Graph, Shape, Value, batched
 

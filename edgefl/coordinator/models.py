@@ -57,6 +57,6 @@ def _model_file(model: Model, outcome: Outcome, fleet: Fleet) -> bytes:
         **{key: json.dumps(value) for key, value in fleet.objective.describe(fleet.schema.classes).items()},
         "columns": json.dumps(fleet.schema.columns),
         "window": str(fleet.job.data.window),
-        "reader": fleet.job.data.reader().to_json(),
+        "reader": fleet.job.reader().to_json(),
     }
     return standalone(model.program, model.values, metadata, prototypes=outcome.prototypes)

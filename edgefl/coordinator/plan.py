@@ -39,4 +39,4 @@ class Plan:
 
     @property
     def reader(self) -> ReaderSettings:
-        return self.job.data.reader(self.validation, self.job.seed)
+        return self.job.reader(self.validation, self.job.seed)

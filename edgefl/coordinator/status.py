@@ -7,7 +7,8 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from types import TracebackType
-from typing import Self
+
+from typing_extensions import Self
 
 from edgefl.coordinator.folder import RunFolder
 from edgefl.fleet.carrier import Carrier

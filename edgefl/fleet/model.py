@@ -1,10 +1,11 @@
 """A model on the coordinator: a compiled program and its numbers."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Self
 
 from edgefl_device.payloads import Floats
 from edgefl_device.program import Program, Values

@@ -1,10 +1,10 @@
 """What devices send back, checked before anything uses it."""
 
 from dataclasses import dataclass, field, replace
-from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Self
 
 from edgefl_broker.errors import ProtocolError
 from edgefl_broker.protocol.replies import Reply, Section

@@ -2,9 +2,10 @@
 
 from dataclasses import fields
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt, ValidationInfo, field_validator, model_validator
+from typing_extensions import Self
 
 from edgefl.job.table import JobPath, Table, resolve
 from edgefl_broker.errors import EdgeflError
@@ -39,7 +40,7 @@ class DataTable(Table):
     decimal: Literal["", ".", ","] = _DEFAULT.decimal
     max_megabytes: int = _DEFAULT.max_megabytes
 
-    def reader(self, validation: float = 0.0, seed: int = 0) -> ReaderSettings:
+    def reader(self, validation: float = 0.0, seed: int = 0, objective: str = "classification") -> ReaderSettings:
         """The keys that a device needs to read its own data."""
         given = {field.name: getattr(self, field.name, None) for field in fields(ReaderSettings)}
         settings: dict[str, Any] = given | {"shape": self.shape or (), "validation": validation, "seed": seed}

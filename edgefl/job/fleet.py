@@ -1,8 +1,9 @@
 """The job file's `[fleet]` table."""
 
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field, model_validator
+from typing_extensions import Self
 
 from edgefl.job.table import Count, Table
 from edgefl_device.codecs import CODECS

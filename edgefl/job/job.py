@@ -1,19 +1,23 @@
 """A whole job."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated
 
 from pydantic import AfterValidator, Field, model_validator
+from typing_extensions import Self
 
 from edgefl.job.data import DataTable
 from edgefl.job.fleet import FleetTable
 from edgefl.job.model import ListedModel, ModelTable
+from edgefl.job.objective import ObjectiveTable
 from edgefl.job.split import SplitTable
 from edgefl.job.strategy import StrategyTable
 from edgefl.job.table import Count, Table
 from edgefl.job.training import TrainingTable
-from edgefl_broker.protocol.recipe import Optimizer, Recipe
+from edgefl_broker.protocol.recipe import Recipe
 from edgefl_broker.protocol.topics import checked_name
+from edgefl_device.data import ReaderSettings
 
 ModelName = Annotated[str, AfterValidator(lambda name: checked_name(name, "a model's name"))]
 
@@ -22,6 +26,7 @@ class Job(Table):
     name: Annotated[str, AfterValidator(lambda name: checked_name(name, "a job's name"))] = "job"
     rounds: Count = 10
     seed: int = Field(default=0, ge=0, le=2**32 - 1)
+    objective: ObjectiveTable = ObjectiveTable()
     model: ModelTable = ModelTable()
     models: dict[ModelName, ListedModel] = Field(default_factory=dict)
     data: DataTable = DataTable()
@@ -41,16 +46,9 @@ class Job(Table):
     def architectures(self) -> dict[str, ModelTable]:
         return dict(self.models) or {"model": self.model}
 
+    def reader(self, validation: float = 0.0, seed: int = 0) -> ReaderSettings:
+        return self.data.reader(validation, seed, self.objective.kind)
+
     def recipe(self, round_: int = 1) -> Recipe:
         """How devices train in that round."""
-        training = self.training
-        return Recipe(
-            epochs=training.epochs,
-            batch_size=training.batch_size,
-            optimizer=Optimizer[training.optimizer.upper()],
-            learning_rate=training.learning_rate * training.learning_rate_decay ** max(round_ - 1, 0),
-            momentum=training.momentum,
-            weight_decay=training.weight_decay,
-            crop=self.data.crop,
-            flip=self.data.flip,
-        )
+        return replace(self.training.recipe(round_, self.rounds), crop=self.data.crop, flip=self.data.flip)

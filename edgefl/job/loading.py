@@ -4,11 +4,11 @@ import copy
 import difflib
 import os
 import re
-import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import tomli
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
@@ -55,14 +55,14 @@ def _read(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise EdgeflError(f"{path} is over {_MAX_BYTES:,} bytes, too large for a job file. Name the job.toml.")
-        keys = tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
+        keys = tomli.loads(text := path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise EdgeflError(
             f"Cannot read the job file {path}: {error.strerror}. `edgefl init DIR` writes one."
         ) from error
     except UnicodeDecodeError as error:
         raise EdgeflError(f"{path} is not UTF-8 text, as TOML must be. Save it as UTF-8.") from error
-    except tomllib.TOMLDecodeError as error:
+    except tomli.TOMLDecodeError as error:
         place = re.search(r"at line (\d+)", str(error))
         line = " That line is " + ascii(text.split("\n")[int(place[1]) - 1][:100]) if place else ""
         raise EdgeflError(f"{path} is not valid TOML: {error}.{line}") from error
@@ -81,8 +81,8 @@ def _override(keys: dict[str, Any], override: str) -> None:
         if not isinstance(keys, dict):
             raise EdgeflError(f"--set {override}: {table} is a value, not a table.")
     try:
-        value = tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
+        value = tomli.loads(f"value = {text}")["value"]
+    except tomli.TOMLDecodeError:
         value = text  # the shell has taken its quotes
     field = (_TABLES.get(tables[0], ListedModel) if tables else Job).model_fields.get(key)
     keys[key] = text if field and field.annotation is str and not isinstance(value, str) else value

@@ -1,10 +1,12 @@
 """The job file's `[training]` table."""
 
-from typing import Literal, Self
+from typing import Literal
 
 from pydantic import Field, model_validator
+from typing_extensions import Self
 
 from edgefl.job.table import Count, Table
+from edgefl_broker.protocol.recipe import Optimizer, Recipe
 
 
 class TrainingTable(Table):
@@ -21,3 +23,13 @@ class TrainingTable(Table):
         if self.momentum and self.optimizer == "adam":
             raise ValueError('momentum is for optimizer = "sgd"; Adam has its own. Remove it, or set it to 0')
         return self
+
+    def recipe(self, round_: int, rounds: int) -> Recipe:
+        return Recipe(
+            epochs=self.epochs,
+            batch_size=self.batch_size,
+            optimizer=Optimizer[self.optimizer.upper()],
+            learning_rate=self.learning_rate * self.learning_rate_decay ** max(round_ - 1, 0),
+            momentum=self.momentum,
+            weight_decay=self.weight_decay,
+        )

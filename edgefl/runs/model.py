@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
+from typing_extensions import Self
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import ReaderSettings, Samples

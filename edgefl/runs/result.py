@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from rich.filesize import decimal
+from typing_extensions import Self
 
 from edgefl.support.plaintext import counted
 

@@ -20,7 +20,7 @@ def job_schema(job: Job) -> Schema:
         if data.source:
             samples, _ = load_source(data, parts=job.split.kind == "files")
         elif data.test:
-            samples = read_samples(data.test, data.reader(), part="test")
+            samples = read_samples(data.test, job.reader(), part="test")
         else:
             raise EdgeflError(
                 "The job does not say what its samples are. Give data.shape and data.classes, or data.source."

@@ -22,5 +22,5 @@ def partition(job: Job, strategy: Strategy, source: tuple[Samples, Samples | Non
     train, test = source or load_source(job.data, parts=job.split.kind == "files")
     shared, wanted = None, strategy.shared_set()
     if wanted:
-        train, shared = (train, wanted.read(job.data.reader())) if wanted.file else wanted.hold_out(train, job.seed)
+        train, shared = (train, wanted.read(job.reader())) if wanted.file else wanted.hold_out(train, job.seed)
     return Partition(train, split_samples(train, job.split, job.seed), test, shared)

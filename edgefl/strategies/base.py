@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
+
+from typing_extensions import Self
 
 from edgefl.fleet.fleet import Fleet
 from edgefl.fleet.model import Model

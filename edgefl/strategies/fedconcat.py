@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from typing_extensions import Self
 
 from edgefl.fleet.round import TooFewRepliesError
 from edgefl.strategies import Change, Fleet, Model, Outcome, Strategy, Train, Update, clustering

@@ -3,10 +3,11 @@
 import logging
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Self
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field, NonNegativeInt
+from typing_extensions import Self
 
 from edgefl.job.table import JobPath
 from edgefl.strategies import Fleet, Model, Strategy, Train

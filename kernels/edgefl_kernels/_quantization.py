@@ -2,10 +2,11 @@
 
 import operator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from typing_extensions import Self
 
 from edgefl_kernels._checks import finite_array
 

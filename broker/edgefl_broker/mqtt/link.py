@@ -10,7 +10,8 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Self
+
+from typing_extensions import Self
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.mqtt.access import Access

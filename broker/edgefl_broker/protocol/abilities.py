@@ -22,10 +22,21 @@ class Ability(IntFlag):
     FEATURE_SCATTER = 1 << 15
     VALUE_HISTOGRAMS = 1 << 16
     CACHED_FEATURES = 1 << 17
+    OBJECTIVES = 1 << 18  # runs programs for regression, forecasts and anomalies, by their own metrics graph
+    TABLE_OPTIONS = 1 << 19  # reads tables by the [data] keys that version 1 lacks
+    OTHER_FORMATS = 1 << 20  # reads by the keys for files that are not one plain table
+    COMPACT_CODEC = 1 << 21
+    BROADCAST = 1 << 22  # listens to the topic that the whole job reads
+    CATCH_UP = 1 << 23  # applies several differences in a row
+    GRADIENT_CLIPPING = 1 << 24
+    LABEL_OFFSET = 1 << 25
+    NATIVE_ENGINE = 1 << 26  # wants each program's list of layers
+    SECURE_AGGREGATION = 1 << 27
+    DIFFERENTIAL_PRIVACY = 1 << 28
 
     def in_words(self) -> str:
-        return ", ".join(str(ability.name).lower().replace("_", " ") for ability in self)
+        return ", ".join(str(ability.name).lower().replace("_", " ") for ability in Ability if ability in self)
 
 
 NOTHING = Ability(0)
-EVERYTHING = ~NOTHING
+EVERYTHING = Ability(sum(Ability))

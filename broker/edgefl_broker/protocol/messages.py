@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 from enum import IntEnum, IntFlag
-from typing import ClassVar, Self
+from typing import ClassVar
+
+from typing_extensions import Self
 
 from edgefl_broker.errors import ProtocolError
 from edgefl_broker.protocol.abilities import EVERYTHING, Ability

@@ -25,3 +25,5 @@ class Recipe:
     prototype_weight: float = 0.0  # λ: adds λ·mean((f(x) − t_y)²) to the loss
     crop: int = 0  # pad images by this many pixels and cut back at a random offset
     flip: bool = False  # mirror half of the images left to right
+    clip: float = 0.0  # the longest that a batch's gradient may be; 0 is no limit
+    label_offset: float = 0.0  # τ: in training, adds τ·log(the device's label shares) to the scores

@@ -5,7 +5,8 @@ import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum, IntFlag
-from typing import Self
+
+from typing_extensions import Self
 
 from edgefl_broker.errors import ProtocolError
 from edgefl_broker.protocol.tasks import CodecId
@@ -31,6 +32,9 @@ class Section(IntEnum):
     HELD_CLASSES = 13
     CLASS_MEANS = 14
     FEATURE_SCATTER = 15
+    METRICS = 16
+    TARGET_SUMS = 17
+    MASKING = 18
 
 
 class Remark(IntFlag):

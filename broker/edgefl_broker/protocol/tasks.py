@@ -5,7 +5,9 @@ import struct
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass, field
 from enum import IntEnum, IntFlag
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple
+
+from typing_extensions import Self
 
 from edgefl_broker.errors import ProtocolError
 from edgefl_broker.protocol.abilities import Ability
@@ -20,6 +22,7 @@ class Kind(IntEnum):
     EVALUATE = 3
     CLASS_STATISTICS = 4
     KEEP_MODEL = 5
+    MASKING = 6  # a step of secure aggregation
 
 
 class Option(IntFlag):
@@ -29,6 +32,8 @@ class Option(IntFlag):
     ON_TRAINING_PART = 1 << 3
     FEATURE_SCATTER = 1 << 4
     CLASS_MEANS = 1 << 5  # after training, report each class's mean feature
+    INTERIM = 1 << 6  # the model to keep is not the last: the job goes on
+    TARGET_SUMS = 1 << 7
 
 
 class Selector(IntEnum):
@@ -42,6 +47,7 @@ class CodecId(IntEnum):
     FLOAT32 = 32
     INT8 = 8
     INT4 = 4
+    COMPACT = 1
 
 
 class Role(IntEnum):
@@ -58,6 +64,9 @@ class Role(IntEnum):
     HISTOGRAM_SCALE = 11
     MODEL_FILE = 12
     MODEL_FILE_LAYOUT = 13
+    LAYERS = 14
+    PRIVACY = 15
+    MASKING = 16
 
 
 class BlobName(NamedTuple):
@@ -71,7 +80,9 @@ class BlobName(NamedTuple):
 
 _HEAD = "BHIQQQIfBBfI"
 _RECIPE = "IIIIBfffffB?"
+_LATER = "ff"  # the recipe's last fields follow the blobs, and only if one of them is set
 _BLOB = "BI16s"
+_CODECS = {int(codec) for codec in CodecId}
 _ROLES = {int(role) for role in Role}
 _ABILITY_OF_KIND = {
     Kind.DESCRIBE: Ability.DESCRIBE,
@@ -79,6 +90,7 @@ _ABILITY_OF_KIND = {
     Kind.EVALUATE: Ability.EVALUATE,
     Kind.CLASS_STATISTICS: Ability.CLASS_STATISTICS,
     Kind.KEEP_MODEL: Ability(0),
+    Kind.MASKING: Ability.SECURE_AGGREGATION,
 }
 
 
@@ -110,6 +122,8 @@ class Task:
             (Ability.ADAM, recipe.optimizer is Optimizer.ADAM),
             (Ability.PROXIMAL_TERM, recipe.proximal),
             (Ability.AUGMENTATION, recipe.crop or recipe.flip),
+            (Ability.GRADIENT_CLIPPING, recipe.clip),
+            (Ability.LABEL_OFFSET, recipe.label_offset),
             (Ability.CONTROL_VARIATE, Role.CONTROL in self.blobs),
             (Ability.PROTOTYPES, Role.PROTOTYPES in self.blobs),
             (Ability.SHARED_SAMPLES, Role.SHARED_SAMPLES in self.blobs),
@@ -126,14 +140,19 @@ class Task:
     def encode(self) -> bytes:
         identity = (self.kind, self.options, self.round, self.id, self.after, self.saved, self.lineage, self.seconds)
         head = pack(_HEAD, *identity, self.codec, self.selector, self.keep, self.herding_kib)
-        body = struct.pack(f"<{_RECIPE}B", *astuple(self.recipe), len(self.blobs))
-        return head + body + b"".join(struct.pack("<" + _BLOB, role, *name) for role, name in self.blobs.items())
+        recipe = astuple(self.recipe)
+        first, later = recipe[: len(_RECIPE)], recipe[len(_RECIPE) :]
+        blobs = b"".join(struct.pack("<" + _BLOB, role, *name) for role, name in self.blobs.items())
+        tail = struct.pack("<" + _LATER, *later) if any(later) else b""
+        return head + struct.pack(f"<{_RECIPE}B", *first, len(self.blobs)) + blobs + tail
 
     @classmethod
     def read(cls, cursor: Cursor) -> Self:
         kind, options, round_, id_, after, saved, lineage, seconds, codec, selector, keep, kib = cursor.fields(_HEAD)
-        recipe = dict(zip(Recipe.__dataclass_fields__, cursor.fields(_RECIPE), strict=True))
-        if codec not in set(CodecId) or not 0 < keep <= 1 or not recipe["batch_size"] or not recipe["epochs"]:
+        first, blobs = cursor.fields(_RECIPE), _read_blobs(cursor)
+        later = cursor.fields(_LATER) if cursor.remaining >= struct.calcsize(_LATER) else ()
+        recipe = dict(zip(Recipe.__dataclass_fields__, first + later, strict=False))
+        if codec not in _CODECS or not 0 < keep <= 1 or not recipe["batch_size"] or not recipe["epochs"]:
             raise ProtocolError("the task's codec, kept share, batch size or epochs are out of range")
         if not all(0 <= number < math.inf for number in (seconds, *recipe.values())):
             raise ProtocolError("the task holds a negative or infinite number")
@@ -155,7 +174,7 @@ class Task:
             keep=keep,
             herding_kib=kib,
             recipe=Recipe(**recipe),
-            blobs=_read_blobs(cursor),
+            blobs=blobs,
         )
 
 

@@ -2,11 +2,13 @@
 
 import json
 import math
-import tomllib
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
+
+import tomli
+from typing_extensions import Self
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data.names import name_key, quoted, suggestion
@@ -91,8 +93,8 @@ def _parse(key: str, text: str) -> Any:
     """A TOML value, whose quotes a shell may have removed."""
     like = getattr(ReaderSettings, key)
     try:
-        value = tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
+        value = tomli.loads(f"value = {text}")["value"]
+    except tomli.TOMLDecodeError:
         value = text
     if isinstance(like, str) and not isinstance(value, str):
         return text

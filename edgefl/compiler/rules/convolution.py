@@ -3,9 +3,10 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
+from typing_extensions import Self
 
 from edgefl.compiler.graph import Shape, Value
 from edgefl.compiler.rules.registry import Result, rule

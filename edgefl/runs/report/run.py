@@ -5,10 +5,10 @@ from array import array
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Self
 
 from edgefl.runs.records import Record, read_lines, read_record
 from edgefl.runs.skew.distances import Skew

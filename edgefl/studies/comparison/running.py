@@ -78,7 +78,7 @@ def _run(entry: Entry, dealt: Partition, out: Path, workers: int | None, cluster
     if not (wanted := entry.strategy.shared_set()):
         dealt = replace(dealt, shared=None)
     elif wanted.file:
-        dealt = replace(dealt, shared=wanted.read(entry.job.data.reader()))
+        dealt = replace(dealt, shared=wanted.read(entry.job.reader()))
     if (validation := entry.pools_all_but) is None:
         summary = simulate_partition(entry.job, entry.strategy, dealt, out, workers=workers, cluster=cluster)
         asked = summary["device_accuracy_source"] == "validation parts"

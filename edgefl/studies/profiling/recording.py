@@ -103,9 +103,9 @@ def _outline(job: Job, strategy: Strategy) -> tuple[Outline, Samples | None]:
         example, shared = dealt.train, dealt.shared
         samples = round(np.mean([len(own) for own in dealt.split.devices.values()]))
     elif wanted := strategy.shared_set():
-        example = shared = wanted.read(data.reader())
+        example = shared = wanted.read(job.reader())
     elif data.test:
-        example = read_samples(data.test, data.reader(), part="test")
+        example = read_samples(data.test, job.reader(), part="test")
     pixels = example is not None and example.values.dtype == np.uint8
     outline = Outline(
         shape=schema.shape, classes=schema.classes, columns=schema.columns, pixels=pixels, samples=samples

@@ -44,7 +44,7 @@ def write_firmware(
     design = design_firmware(job, model, limit)
     if design.buffer_bytes > limit:
         raise too_large(design, "RAM", f"over {design.buffer_bytes:,}", limit)
-    image = sample_image(design, id, read_samples(Path(data), job.data.reader())) if data and id else None
+    image = sample_image(design, id, read_samples(Path(data), job.reader())) if data and id else None
 
     write_library(design, out)
     if image:
