@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import Field, model_validator
 from typing_extensions import Self
 
-from edgefl.job.table import Count, Table
+from edgefl.job.table import Count, Seconds, Table
 from edgefl_device.codecs import CODECS
 
 if TYPE_CHECKING:
@@ -26,6 +26,12 @@ class FleetTable(Table):
     share_histograms: bool = False
     max_devices: Count = 10_000
     max_samples: Count = 1_000_000
+    every: Seconds = 0.0
+    publish_every: Count | None = None
+    keep_models: Count = 5
+    keep_rounds: Count = 1000
+    keep_best: bool = False
+    early_stopping: Count | None = None
 
     @model_validator(mode="after")
     def _limits_agree(self) -> Self:

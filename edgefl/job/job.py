@@ -4,9 +4,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, model_validator
 from typing_extensions import Self
 
+from edgefl.job.clock import ClockTable
 from edgefl.job.data import DataTable
 from edgefl.job.fleet import FleetTable
 from edgefl.job.model import ListedModel, ModelTable
@@ -20,11 +21,17 @@ from edgefl_broker.protocol.topics import checked_name
 from edgefl_device.data import ReaderSettings
 
 ModelName = Annotated[str, AfterValidator(lambda name: checked_name(name, "a model's name"))]
+FOREVER = 2**31 - 1
+Rounds = Annotated[
+    Count,
+    BeforeValidator(lambda rounds: FOREVER if rounds == "forever" else rounds),
+    PlainSerializer(lambda rounds: "forever" if rounds == FOREVER else rounds),
+]
 
 
 class Job(Table):
     name: Annotated[str, AfterValidator(lambda name: checked_name(name, "a job's name"))] = "job"
-    rounds: Count = 10
+    rounds: Rounds = 10
     seed: int = Field(default=0, ge=0, le=2**32 - 1)
     objective: ObjectiveTable = ObjectiveTable()
     model: ModelTable = ModelTable()
@@ -34,6 +41,7 @@ class Job(Table):
     training: TrainingTable = TrainingTable()
     strategy: StrategyTable = StrategyTable()
     fleet: FleetTable = FleetTable()
+    clock: ClockTable = ClockTable()
     folder: Path = Field(default_factory=Path.cwd, exclude=True)  # what relative paths start from; not a key
 
     @model_validator(mode="after")
@@ -41,6 +49,15 @@ class Job(Table):
         if self.models and self.model != ModelTable():
             raise ValueError("give either [model] or [models.NAME] tables, not both")
         return self
+
+    @property
+    def endless(self) -> bool:
+        return self.rounds == FOREVER
+
+    @property
+    def publish_every(self) -> int | None:
+        """The rounds between hand-overs of the model while the job goes on."""
+        return self.fleet.publish_every or (1 if self.endless else None)
 
     @property
     def architectures(self) -> dict[str, ModelTable]:

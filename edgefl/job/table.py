@@ -1,6 +1,7 @@
 """What every table of a job file has in common."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -30,3 +31,18 @@ def _resolve_code(source: str, info: ValidationInfo) -> str:
 Code = Annotated[str, AfterValidator(_resolve_code)]
 Count = Annotated[int, Field(ge=1, le=2**31 - 1, strict=True)]
 Size = Annotated[int, BeforeValidator(parse_size)]
+
+
+_SECONDS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+
+
+def _seconds(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    found = re.fullmatch(r"\s*([0-9]+\.?[0-9]*)\s*([a-z]*)\s*", value)
+    if not found or found[2] not in _SECONDS:
+        raise ValueError(f'{value!r} is no length of time. Write it as "30s", "10m", "2h" or "1d"')
+    return float(found[1]) * _SECONDS[found[2]]
+
+
+Seconds = Annotated[float, BeforeValidator(_seconds), Field(ge=0, le=1e8)]

@@ -33,6 +33,7 @@ class Ability(IntFlag):
     NATIVE_ENGINE = 1 << 26  # wants each program's list of layers
     SECURE_AGGREGATION = 1 << 27
     DIFFERENTIAL_PRIVACY = 1 << 28
+    MODEL_FILE_PARTS = 1 << 29
 
     def in_words(self) -> str:
         return ", ".join(str(ability.name).lower().replace("_", " ") for ability in Ability if ability in self)

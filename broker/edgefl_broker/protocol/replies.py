@@ -43,6 +43,7 @@ class Remark(IntFlag):
     CUT_SHORT = 1 << 2  # it took fewer steps to meet the deadline
     THROTTLED = 1 << 3
     NOT_THROTTLED = 1 << 4
+    OWN_FAULT = 1 << 5  # the error comes from the device's disk, memory or data, and not from the job
 
 
 _HEAD = "BBQiIffIff"

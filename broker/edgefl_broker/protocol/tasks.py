@@ -67,6 +67,7 @@ class Role(IntEnum):
     LAYERS = 14
     PRIVACY = 15
     MASKING = 16
+    MODEL_FILE_PARTS = 17  # MODEL_FILE without what CONSTANTS holds
 
 
 class BlobName(NamedTuple):
@@ -129,6 +130,7 @@ class Task:
             (Ability.SHARED_SAMPLES, Role.SHARED_SAMPLES in self.blobs),
             (Ability.VALUE_HISTOGRAMS, Role.HISTOGRAM_SCALE in self.blobs),
             (Ability.MODEL_FILE, Role.MODEL_FILE in self.blobs),
+            (Ability.MODEL_FILE_PARTS, Role.MODEL_FILE_PARTS in self.blobs),
             (Ability.PERSONAL_MODEL, Option.PERSONAL in self.options),
             (Ability.FEATURE_SCATTER, Option.FEATURE_SCATTER in self.options),
             (Ability.HERDING, self.selector is not Selector.ALL),

@@ -1,0 +1,56 @@
+"""A run's connection to its broker, from the first hello to the farewell."""
+
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from edgefl.coordinator.folder import RunFolder
+from edgefl.coordinator.plan import Plan
+from edgefl.fleet.carrier import new_session
+from edgefl.fleet.mqtt import MqttCarrier
+from edgefl_broker.errors import EdgeflError
+from edgefl_broker.mqtt.access import Access
+from edgefl_broker.mqtt.link import Link
+from edgefl_broker.protocol.abilities import Ability
+from edgefl_broker.protocol.hub import Hub
+from edgefl_broker.protocol.limits import MAX_CHUNK, MAX_TEXT, WEBSOCKET_CHUNK
+from edgefl_broker.protocol.messages import Status
+from edgefl_broker.protocol.spool import Spool
+from edgefl_broker.protocol.topics import topic
+
+_FAREWELL_SECONDS = {Status.FINISHED: 5.0, Status.FAILED: 1.5, Status.STOPPED: 0.5}
+
+
+@contextmanager
+def mqtt_carrier(plan: Plan, folder: RunFolder, access: Access, max_rate: float | None) -> Iterator[MqttCarrier]:
+    job, settings = plan.job, plan.reader.to_json()
+    if len(settings) > MAX_TEXT:
+        raise EdgeflError(f"[data] takes {len(settings):,} bytes, and the limit is {MAX_TEXT:,}. Name fewer columns.")
+    client_id = f"coordinator-{secrets.token_hex(4)}"
+    with (
+        tempfile.TemporaryFile(dir=folder.path) as spool,
+        Link(access, client_id, [topic(job.name, "up", "+", "+")], max_rate=max_rate) as link,
+    ):
+        hub = Hub(
+            session=new_session(),
+            run=folder.run,
+            settings=settings,
+            spool=Spool(spool),
+            heartbeat=job.fleet.heartbeat,
+            max_devices=job.fleet.max_devices,
+            max_chunk=WEBSOCKET_CHUNK if access.address.websocket else MAX_CHUNK,
+        )
+        if folder.checkpoint:
+            hub.expect({device: Ability(member.abilities) for device, member in folder.checkpoint.members.items()})
+        carrier, status, reason = MqttCarrier(link, hub, job.name), Status.STOPPED, ""
+        try:
+            yield carrier
+            status = Status.FINISHED
+        except OSError:  # such as a full disk: the run can resume, so the devices should stay
+            raise
+        except Exception as error:
+            status, reason = Status.FAILED, str(error)
+            raise
+        finally:
+            carrier.close(status, reason, _FAREWELL_SECONDS[status])
