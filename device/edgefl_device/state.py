@@ -1,5 +1,6 @@
 """What a device remembers between rounds, kept under the id of the task that left it."""
 
+import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -29,6 +30,7 @@ class State:
 
     def to_bytes(self) -> bytes:
         numbers = {"format": np.array([FORMAT], np.uint32), "lineage": np.array([self.lineage], np.uint32)}
+        numbers["checksum"] = np.array([self._checksum()], np.uint32)
         return safetensors.numpy.save(numbers | {name: getattr(self, name) for name in _ARRAYS})
 
     @classmethod
@@ -38,9 +40,17 @@ class State:
             arrays = safetensors.numpy.load(data)
             if (found := arrays["format"].item()) > FORMAT:
                 raise EdgeflError(f"its state has format {found}, from a later edgefl. Update edgefl on this device")
-            return cls(lineage=arrays["lineage"].item(), **{name: arrays[name] for name in _ARRAYS})
+            state = cls(lineage=arrays["lineage"].item(), **{name: arrays[name] for name in _ARRAYS})
+            return state if "checksum" not in arrays or arrays["checksum"].item() == state._checksum() else None
         except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
             return None
+
+    def _checksum(self) -> int:
+        """A card that loses power may keep a file's length and not its contents."""
+        checksum = self.lineage
+        for name in _ARRAYS:
+            checksum = zlib.crc32(np.ascontiguousarray(getattr(self, name)), checksum)
+        return checksum
 
 
 class StateFolder:
@@ -53,13 +63,18 @@ class StateFolder:
         """The state to start this task from, or None if it has been lost."""
         if not task.after:
             return State()
-        path = self._path(task.after)
-        return State.from_bytes(path.read_bytes()) if path.exists() else None
+        try:
+            return State.from_bytes(self._path(task.after).read_bytes())
+        except OSError:
+            return None
 
     def save(self, task: Task, state: State) -> None:
+        if self._folder.is_file():
+            self._folder.unlink()
         self._folder.mkdir(parents=True, exist_ok=True)
         for path in set(self._folder.iterdir()) - {self._path(task.after), self._path(task.saved)}:
-            path.unlink()
+            if not path.is_dir():
+                path.unlink(missing_ok=True)
         write_atomically(self._path(task.id), state.to_bytes(), durable=self._durable)
 
     def _path(self, task_id: int) -> Path:

@@ -11,10 +11,11 @@ from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.replies import Remark, Reply, Section
 from edgefl_broker.protocol.tasks import Kind, Option, Role, Task
 from edgefl_device.data import ReaderSettings, Samples
-from edgefl_device.files import write_atomically
 from edgefl_device.inference import Runtime
+from edgefl_device.live.feed import Feed
 from edgefl_device.local import LocalData
 from edgefl_device.memory import Budget, MemoryPlan, Needs, data_bytes, megabytes, resident_memory, return_freed_memory
+from edgefl_device.model_store import ModelStore
 from edgefl_device.sensors import peak_memory, read_sensors
 from edgefl_device.state import State, StateFolder
 from edgefl_device.work import Done, Work, failure
@@ -25,11 +26,11 @@ _TRAINING_SHARE = 0.7  # of the time left; the rest is for the upload
 
 
 class Worker:
-    """With `fresh`, `read` is called again before each round. `memory` limits the whole process."""
+    """A feed is asked before each round, and so is a function with `fresh`. `memory` limits the whole process."""
 
     def __init__(
         self,
-        read: Callable[[ReaderSettings], Samples],
+        read: Callable[[ReaderSettings], Samples] | Feed,
         *,
         fresh: bool,
         overrides: Sequence[str],
@@ -40,9 +41,9 @@ class Worker:
         return_freed_memory()
         self.budget: Budget | None = None
         self.fitted: tuple[Needs, MemoryPlan] | None = None  # the latest task's
-        self._read, self._fresh, self._overrides = read, fresh, overrides
-        self._folder, self._runtime, self._memory = folder, runtime, memory
-        self._states = StateFolder(folder / "state")
+        self._read, self._fresh, self._overrides = read, fresh or isinstance(read, Feed), overrides
+        self._runtime, self._memory = runtime, memory
+        self._states, self._models = StateFolder(folder / "state"), ModelStore(folder)
         self._settings = ReaderSettings()
         self._data: LocalData | None = None
         self._run = self._round = self._reads = 0
@@ -53,9 +54,13 @@ class Worker:
         wanted = ReaderSettings.from_json(settings).overridden(self._overrides)
         if self._data is None or (run, wanted) != (self._run, self._settings):
             self._run, self._settings, self._round = run, wanted, 1
-            self.budget = None
+            self.budget = self._data = None
             samples = self._load().samples
             log.info("Read %d samples of shape %s", len(samples), "×".join(map(str, samples.shape)))
+
+    def finish(self, run: int, last_round: str) -> None:
+        """The run is over. Raises if the model here could pass for its final one, and is not."""
+        self._models.require_final(run, int(last_round) if last_round.isdecimal() else None)
 
     def perform(self, task: Task, blobs: dict[Role, bytes], wanted: Callable[[], bool]) -> bytes:
         deadline = time.monotonic() + (_TRAINING_SHARE * task.seconds or math.inf)
@@ -63,6 +68,9 @@ class Worker:
             reply = self._reply(task, blobs, lambda: time.monotonic() > deadline or not wanted())
         except (EdgeflError, OSError, MemoryError) as error:
             reply = replace(failure(str(error) or "it ran out of memory"), task=task.id)
+        except Exception as error:  # from a library or the user's own function; the next task may do better
+            log.debug("The task failed", exc_info=True)
+            reply = replace(failure(f"{type(error).__name__}: {error}"), task=task.id)
         if self.budget:
             self._runtime.close_sessions()
         for section in (Section.ERROR, Section.NOTE):
@@ -73,18 +81,18 @@ class Worker:
         return _with_readings(reply).encode()
 
     def _reply(self, task: Task, blobs: dict[Role, bytes], stop: Callable[[], bool]) -> Reply:
-        if self._data is None or (self._fresh and task.round > self._round):
-            self._round = task.round
+        if self._data is None or (self._fresh and task.round > self._round and task.kind is not Kind.KEEP_MODEL):
             self._load()
+            self._round = task.round
         done = self._work(task, blobs, stop)
         self.fitted = done.fitted
         if self.budget and done.fitted and task.kind is Kind.TRAIN:
             self._say_how_it_fits(self.budget, *done.fitted)
         if done.state is not None:
             self._states.save(task, done.state)
+            self._models.outdate()
         if done.model_file is not None:
-            write_atomically(self._folder / "model.onnx", done.model_file)
-            log.info("The final model is in %s", self._folder / "model.onnx")
+            self._models.keep(done.model_file, self._run, task.round, final=Option.INTERIM not in task.options)
         return done.reply
 
     def _work(self, task: Task, blobs: dict[Role, bytes], stop: Callable[[], bool]) -> Done:
@@ -103,10 +111,16 @@ class Worker:
         self._adaptation = adaptation
 
     def _load(self) -> LocalData:
-        self._data = None  # so that two copies are never held
+        if isinstance(self._read, Feed):
+            samples = self._read.refresh(self._settings)
+            if self._data and self._data.samples is samples:
+                return self._data
+        else:
+            self._data = None  # so that two copies are never held
+            samples = self._read(self._settings)
         self._runtime.forget_features()
         self._reads += 1
-        self._data = LocalData(samples := self._read(self._settings), self._settings, key=self._reads)
+        self._data = LocalData(samples, self._settings, key=self._reads)
         if self._memory:
             # Measured once a run, so that every round is planned alike.
             idle = self.budget.idle if self.budget else resident_memory() - samples.values.nbytes
