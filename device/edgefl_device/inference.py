@@ -37,14 +37,23 @@ class Features:
 class Runtime:
     """The engines and frozen features that outlive a task. One serves any number of simulated devices."""
 
-    def __init__(self, *, threads: int = 1, provider: str | None = None, batch: int | None = None) -> None:
+    def __init__(
+        self,
+        *,
+        threads: int = 1,
+        provider: str | None = None,
+        batch: int | None = None,
+        engine: str | None = None,
+        memory: int | None = None,
+    ) -> None:
+        self._engine, self._memory = engine, memory
         self._threads, self._provider, self._batch = threads, find_provider(provider), batch
         self._programs: OrderedDict[bytes, Program] = OrderedDict()
         self._engines: OrderedDict[bytes, Engine] = OrderedDict()
         self._features: OrderedDict[Hashable, Floats] = OrderedDict()
         self._feature_limit: int | None = None
 
-    def program(self, digest: bytes, data: bytes) -> Program:
+    def program(self, digest: bytes, data: bytes, layers: bytes = b"") -> Program:
         if digest not in self._programs:
             self._programs[digest] = Program.from_bytes(data)
             if len(self._programs) > _ENGINES:
@@ -57,6 +66,10 @@ class Runtime:
             if len(self._engines) > _ENGINES:
                 self._engines.popitem(last=False)
         return self._engines[program.digest]
+
+    def prepare(self, program: Program) -> None:
+        """Do now whatever compiling the program's first task would have to."""
+        self.engine(program)
 
     def confine(self, batch: int | None, feature_bytes: int | None) -> None:
         """Evaluate at most `batch` samples at a time from now on, and keep at most that many bytes of features."""

@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.recipe import Recipe
 from edgefl_device.program import Program, Values
 
@@ -45,9 +46,18 @@ class Engine(Protocol):
     ) -> Trained:
         """Follow the recipe from `values`, which stay as they are.
 
-        `correction` is added to every gradient. `prototypes` has a row for each class, of NaN where there is none.
+        `correction` is added to every gradient, after clipping.
+        `prototypes` has a row for each class, of NaN where there is none.
         `on_step` sees each step's weight change, in an array that the next step overwrites. `micro_batch` bounds the
         samples in memory at once and leaves the result as it is. `stop` is asked after each step whether to end early.
+        """
+
+    def clipped_sum(
+        self, values: Values, data: Data, positions: NDArray[np.intp], recipe: Recipe, clip: float
+    ) -> NDArray[np.float32]:
+        """The sum of these samples' own gradients, each first shortened to a Euclidean norm of `clip` if it is longer.
+
+        A sample whose gradient is not finite adds nothing. Of the recipe, only the seed, crop and flip count.
         """
 
     def forward(self, values: Values, x: NDArray[np.float32]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
@@ -55,3 +65,8 @@ class Engine(Protocol):
 
     def piece_size(self, batch_size: int, micro_batch: int | None = None) -> int:
         """How many samples of a batch it holds at once."""
+
+
+def check_separable(program: Program) -> None:
+    if program.batch_statistics:
+        raise EdgeflError("With BatchNorm a sample has no gradient of its own. Use GroupNorm, or freeze those layers.")

@@ -44,10 +44,10 @@ class Batches:
                 end = min(start + most, batch_end)
                 if end > ready:
                     first, ready = start, start + max(1, self._chunk // most) * most
-                    inputs = self._prepare(order[first:ready], epoch)
+                    inputs = self.prepare(order[first:ready], epoch)
                 yield [rows[start - first : end - first] for rows in inputs], batch_end - batch_start, end == batch_end
 
-    def _prepare(self, positions: NDArray[np.intp], epoch: int) -> list[NDArray[np.float32]]:
+    def prepare(self, positions: NDArray[np.intp], epoch: int) -> list[NDArray[np.float32]]:
         program, recipe = self._program, self._recipe
         x, targets = self._data.batch(positions), self._data.targets(positions)
         if x.shape[1:] != program.training_shape:

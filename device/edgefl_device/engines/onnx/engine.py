@@ -1,6 +1,7 @@
 """The local training loop, and evaluation."""
 
 import itertools
+import math
 from collections.abc import Callable
 from functools import cached_property
 
@@ -10,8 +11,9 @@ from numpy.typing import NDArray
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.recipe import Recipe
-from edgefl_device.engines.base import Data, Engine, Trained
+from edgefl_device.engines.base import Data, Engine, Trained, check_separable
 from edgefl_device.engines.batches import Batches
+from edgefl_device.engines.label_offset import label_offsets
 from edgefl_device.engines.onnx.gradients import Gradients
 from edgefl_device.engines.onnx.optimizers import Penalty, make_optimizer
 from edgefl_device.engines.onnx.session import CPU, find_provider, open_session, runtime_errors
@@ -82,7 +84,8 @@ class OnnxEngine(Engine):
         batches = Batches(self.program, data, recipe, prototypes)
         weights = np.array(values.weights, np.float32)
         current = Values(weights, np.array(values.buffers, np.float32), values.constants)
-        gradients = Gradients(self.program, self._training, current)
+        offsets = label_offsets(self.program, data, recipe.label_offset) if recipe.label_offset else None
+        gradients = Gradients(self.program, self._training, current, offsets)
         optimizer = make_optimizer(recipe, len(weights))
         penalty = Penalty(recipe, weights, correction, optimizer.gain)
         pieces = itertools.chain.from_iterable(batches.pieces(epoch, most) for epoch in range(recipe.epochs))
@@ -93,6 +96,8 @@ class OnnxEngine(Engine):
                 seen += len(inputs[0])
                 if first := last:
                     steps += 1
+                    if recipe.clip and (norm := gradients.norm()) > recipe.clip * abs(optimizer.gain):
+                        gradients.gradient *= np.float32(recipe.clip * abs(optimizer.gain) / norm)
                     penalty.add_to(gradients.gradient, weights)
                     change = optimizer.change(gradients.gradient, steps)
                     weights += change
@@ -101,6 +106,18 @@ class OnnxEngine(Engine):
                 if steps and ((stop and stop()) or steps == recipe.max_steps):
                     break
         return Trained(current, gradients.loss / max(seen, 1), steps)
+
+    def clipped_sum(
+        self, values: Values, data: Data, positions: NDArray[np.intp], recipe: Recipe, clip: float
+    ) -> NDArray[np.float32]:
+        check_separable(self.program)
+        batches, gradients = Batches(self.program, data, recipe, None), Gradients(self.program, self._training, values)
+        total = np.zeros(self.program.weight_count)
+        for index in range(len(positions)):
+            gradients.add(batches.prepare(positions[index : index + 1], 0), 1.0, True)
+            if math.isfinite(norm := gradients.norm()):
+                total += gradients.gradient * np.float32(clip / max(norm, clip))
+        return total.astype(np.float32)
 
     def forward(self, values: Values, x: NDArray[np.float32]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         program, inputs = self.program, self.program.inputs(values)
