@@ -16,8 +16,14 @@ def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-    if durable and os.name == "posix":
-        folder = os.open(path.parent, os.O_RDONLY)
+    if durable:
+        sync_folder(path.parent)
+
+
+def sync_folder(path: Path) -> None:
+    """Make the folder's list of names survive a power cut."""
+    if os.name == "posix":
+        folder = os.open(path, os.O_RDONLY)
         try:
             os.fsync(folder)
         finally:
