@@ -41,8 +41,8 @@ class Assignment:
 
     @cached_property
     def program(self) -> Program:
-        data = self.blob(Role.PROGRAM)
-        program = self.runtime.program(self.task.blobs[Role.PROGRAM].digest, data)
+        self.blob(Role.PROGRAM)
+        program = program_of(self.task, self.blobs, self.runtime)
         if program.shape != self.parts.train.shape:
             raise EdgeflError(f"its samples have the shape {self.parts.train.shape}, the fleet's {program.shape}")
         if program.outputs != self.parts.train.targets(slice(0)).shape[1]:
@@ -78,3 +78,7 @@ class Assignment:
         if role not in self.blobs:
             raise ProtocolError(f"the task names no {role.name} blob")
         return self.blobs[role]
+
+
+def program_of(task: Task, blobs: Mapping[Role, bytes], runtime: Runtime) -> Program:
+    return runtime.program(task.blobs[Role.PROGRAM].digest, blobs[Role.PROGRAM], blobs.get(Role.LAYERS, b""))

@@ -8,7 +8,7 @@ from edgefl_broker.errors import EdgeflError, ProtocolError
 from edgefl_broker.protocol.replies import Remark, Reply, Section
 from edgefl_broker.protocol.tasks import Kind, Option, Role
 from edgefl_broker.protocol.wire import pack_names
-from edgefl_device.assignment import Assignment
+from edgefl_device.assignment import Assignment, program_of
 from edgefl_device.data import relabel
 from edgefl_device.describe import describe
 from edgefl_device.memory import MemoryPlan, Needs
@@ -48,6 +48,8 @@ class Work(Assignment):
 
     def _dispatch(self) -> Done:
         if self.task.kind is Kind.DESCRIBE:
+            if Role.PROGRAM in self.blobs:  # a warm-up
+                self.runtime.prepare(program_of(self.task, self.blobs, self.runtime))
             samples = self.parts.train if Role.CLASSES in self.blobs else self.data.samples
             return Done(describe(self.task, self.blobs, samples))
         if self.task.kind is Kind.KEEP_MODEL:

@@ -10,6 +10,7 @@ from pathlib import Path
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.replies import Remark, Reply, Section
 from edgefl_broker.protocol.tasks import Kind, Option, Role, Task
+from edgefl_device.assignment import program_of
 from edgefl_device.data import ReaderSettings, Samples
 from edgefl_device.inference import Runtime
 from edgefl_device.live.feed import Feed
@@ -23,6 +24,7 @@ from edgefl_device.work import Done, Work, failure
 log = logging.getLogger("edgefl")
 
 _TRAINING_SHARE = 0.7  # of the time left; the rest is for the upload
+_NO_NEW_DATA = (Kind.KEEP_MODEL, Kind.MASKING)
 
 
 class Worker:
@@ -63,8 +65,10 @@ class Worker:
         self._models.require_final(run, int(last_round) if last_round.isdecimal() else None)
 
     def perform(self, task: Task, blobs: dict[Role, bytes], wanted: Callable[[], bool]) -> bytes:
-        deadline = time.monotonic() + (_TRAINING_SHARE * task.seconds or math.inf)
         try:
+            if Role.PROGRAM in blobs:
+                self._runtime.prepare(program_of(task, blobs, self._runtime))
+            deadline = time.monotonic() + (_TRAINING_SHARE * task.seconds or math.inf)
             reply = self._reply(task, blobs, lambda: time.monotonic() > deadline or not wanted())
         except (EdgeflError, OSError, MemoryError) as error:
             reply = replace(failure(str(error) or "it ran out of memory"), task=task.id)
@@ -81,7 +85,7 @@ class Worker:
         return _with_readings(reply).encode()
 
     def _reply(self, task: Task, blobs: dict[Role, bytes], stop: Callable[[], bool]) -> Reply:
-        if self._data is None or (self._fresh and task.round > self._round and task.kind is not Kind.KEEP_MODEL):
+        if self._data is None or (self._fresh and task.round > self._round and task.kind not in _NO_NEW_DATA):
             self._load()
             self._round = task.round
         done = self._work(task, blobs, stop)

@@ -25,6 +25,7 @@ def join(
     memory: Annotated[str | None, typer.Option(metavar="SIZE", help="Stay within this, such as 256MB.")] = None,
     threads: Annotated[int, typer.Option(min=1, help="Threads to train with.")] = 1,
     provider: Annotated[str | None, typer.Option(metavar="NAME", help="An ONNX Runtime provider: cuda.")] = None,
+    engine: Annotated[str | None, typer.Option(metavar="auto|native|onnx", help="What trains the model.")] = None,
     max_chunk: Annotated[int | None, typer.Option(metavar="BYTES", help="The largest chunk to move.")] = None,
     max_rate: MaxRateOption = None,
     overrides: Annotated[
@@ -44,6 +45,7 @@ def join(
         memory=memory,
         threads=threads,
         provider=provider,
+        engine=engine,
         stay=stay,
         patience=patience,
         max_chunk=max_chunk,

@@ -42,6 +42,7 @@ def join(
     memory: str | int | None = None,
     threads: int = 1,
     provider: str | None = None,
+    engine: str | None = None,
     stay: bool = False,
     patience: float = 600.0,
     max_chunk: int | None = None,
@@ -67,7 +68,7 @@ def join(
         raise EdgeflError(f"--threads is {threads}, but must be 1 or more.")
     limit = None if memory is None else parse_size(memory)
     hello = Hello(boot=secrets.randbits(32), max_chunk=chunk, memory=limit or installed_memory(), model=model or "")
-    runtime = Runtime(threads=threads, provider=provider)
+    runtime = Runtime(threads=threads, provider=provider, engine=engine, memory=limit)
 
     def read(settings: ReaderSettings) -> Samples:
         source = data() if callable(data) else data

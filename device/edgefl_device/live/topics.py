@@ -31,7 +31,7 @@ class Topic:
         if not (found := _URL.match(url)):
             raise EdgeflError("A topic is written mqtt://HOST/TOPIC, or with mqtts://, ws:// or wss://.")
         if "@" in found["broker"]:
-            raise EdgeflError("Take the login out of the topic's URL. Set EDGEFL_DATA_USERNAME and EDGEFL_DATA_PASSWORD.")
+            raise EdgeflError("Take the login out of the URL. Set EDGEFL_DATA_USERNAME and EDGEFL_DATA_PASSWORD.")
         user, password, ca = (os.environ.get(f"EDGEFL_DATA_{name}") or None for name in ("USERNAME", "PASSWORD", "CA"))
         if password and not user:
             raise EdgeflError("EDGEFL_DATA_PASSWORD is set without a user name. Set EDGEFL_DATA_USERNAME too.")
