@@ -60,6 +60,10 @@ class Worker:
             samples = self._load().samples
             log.info("Read %d samples of shape %s", len(samples), "×".join(map(str, samples.shape)))
 
+    def forget(self) -> None:
+        """Make the next `prepare` read the data again."""
+        self._data = None
+
     def finish(self, run: int, last_round: str) -> None:
         """The run is over. Raises if the model here could pass for its final one, and is not."""
         self._models.require_final(run, int(last_round) if last_round.isdecimal() else None)

@@ -28,6 +28,9 @@ def join(
     engine: Annotated[str | None, typer.Option(metavar="auto|native|onnx", help="What trains the model.")] = None,
     max_chunk: Annotated[int | None, typer.Option(metavar="BYTES", help="The largest chunk to move.")] = None,
     max_rate: MaxRateOption = None,
+    client_id: Annotated[
+        str | None, typer.Option(metavar="ID", help="The MQTT client id, for a broker that dictates it.")
+    ] = None,
     overrides: Annotated[
         list[str] | None, typer.Option("--set", metavar="data.KEY=VALUE", help="Read this device's data otherwise.")
     ] = None,
@@ -50,4 +53,5 @@ def join(
         patience=patience,
         max_chunk=max_chunk,
         max_rate=max_rate,
+        client_id=client_id,
     )

@@ -47,6 +47,7 @@ def join(
     patience: float = 600.0,
     max_chunk: int | None = None,
     max_rate: float | None = None,
+    client_id: str | None = None,
 ) -> Path | None:
     """Train as one device of a job until it is over, and return the final model's file, if it arrived.
 
@@ -80,7 +81,7 @@ def join(
         try:
             store = DiskBlobStore(folder / "blobs")
             subscription = topic(job, "down", device, "+")
-            link = stack.enter_context(Link(access, f"{device}@{job}", [subscription], max_rate=max_rate))
+            link = stack.enter_context(Link(access, client_id or f"{device}@{job}", [subscription], max_rate=max_rate))
             Agent(link, store, worker, hello, job, device, None if stay else patience).run()
         except OSError as error:
             raise EdgeflError(
