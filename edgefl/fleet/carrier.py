@@ -1,6 +1,7 @@
 """What carries tasks to devices: MQTT, or a simulation."""
 
 import secrets
+import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
@@ -18,6 +19,9 @@ class Glance:
     last_seen: dict[str, float] = field(default_factory=dict)  # Unix time
     refused: dict[str, str] = field(default_factory=dict)
     problem: str = ""  # why devices may be unable to reach us
+    absent: dict[str, str] = field(default_factory=dict)  # why each cannot take a task
+    unready: dict[str, str] = field(default_factory=dict)  # why each is here but not ready for one
+    contested: dict[str, str] = field(default_factory=dict)  # ids that a second device uses too
 
 
 class Carrier(Protocol):
@@ -36,7 +40,18 @@ class Carrier(Protocol):
     def cancel(self, tasks: Collection[int]) -> None: ...
 
     def pause(self, seconds: float) -> bool:
-        """Let time pass for devices to come or recover. False at once, if waiting can change nothing."""
+        """Wait, at most that long, for devices to come or recover. False at once, if waiting can change nothing."""
+
+    def now(self) -> float:
+        return time.monotonic()
+
+    def wait_until(self, moment: float) -> None:
+        """Between rounds. It may return early, so that the coordinator can see to other things."""
+        time.sleep(min(max(moment - self.now(), 0), 0.5))
+
+    def timing(self) -> dict[str, float]:
+        """What it adds to a round's record."""
+        return {}
 
     def refuse(self, device: str, reason: str) -> None: ...
 

@@ -150,9 +150,11 @@ class Evaluate(Request[Evaluation]):
     personal: bool = False
     prototypes: Floats | None = None
     by_class: bool = False
+    predictions: bool = False
 
     def pack(self, packer: Packer, recipe: Recipe) -> tuple[Task, Blobs]:
         options = flags(on_training_part=self.on_training_part, personal=self.personal, label_counts=self.by_class)
+        options |= flags(predictions=self.predictions)
         blobs = packer.model(self.model) | optional(packer, prototypes=self.prototypes)
         return Task(kind=Kind.EVALUATE, options=options), blobs
 

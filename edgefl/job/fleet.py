@@ -24,6 +24,7 @@ class FleetTable(Table):
     codec_down: CodecName = "float32"
     evaluate_every: Count = 1
     share_histograms: bool = False
+    share_predictions: bool = False
     max_devices: Count = 10_000
     max_samples: Count = 1_000_000
     every: Seconds = 0.0

@@ -12,6 +12,7 @@ from edgefl.job.data import DataTable
 from edgefl.job.fleet import FleetTable
 from edgefl.job.model import ListedModel, ModelTable
 from edgefl.job.objective import ObjectiveTable
+from edgefl.job.privacy import PrivacyTable
 from edgefl.job.split import SplitTable
 from edgefl.job.strategy import StrategyTable
 from edgefl.job.table import Count, Table
@@ -41,6 +42,7 @@ class Job(Table):
     training: TrainingTable = TrainingTable()
     strategy: StrategyTable = StrategyTable()
     fleet: FleetTable = FleetTable()
+    privacy: PrivacyTable = PrivacyTable()
     clock: ClockTable = ClockTable()
     folder: Path = Field(default_factory=Path.cwd, exclude=True)  # what relative paths start from; not a key
 

@@ -35,6 +35,7 @@ class Section(IntEnum):
     METRICS = 16
     TARGET_SUMS = 17
     MASKING = 18
+    PREDICTIONS = 19
 
 
 class Remark(IntFlag):

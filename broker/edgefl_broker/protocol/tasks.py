@@ -34,6 +34,7 @@ class Option(IntFlag):
     CLASS_MEANS = 1 << 5  # after training, report each class's mean feature
     INTERIM = 1 << 6  # the model to keep is not the last: the job goes on
     TARGET_SUMS = 1 << 7
+    PREDICTIONS = 1 << 8
 
 
 class Selector(IntEnum):
@@ -68,6 +69,7 @@ class Role(IntEnum):
     PRIVACY = 15
     MASKING = 16
     MODEL_FILE_PARTS = 17  # MODEL_FILE without what CONSTANTS holds
+    MODEL_HISTORY = 18
 
 
 class BlobName(NamedTuple):
@@ -131,6 +133,8 @@ class Task:
             (Ability.VALUE_HISTOGRAMS, Role.HISTOGRAM_SCALE in self.blobs),
             (Ability.MODEL_FILE, Role.MODEL_FILE in self.blobs),
             (Ability.MODEL_FILE_PARTS, Role.MODEL_FILE_PARTS in self.blobs),
+            (Ability.DIFFERENTIAL_PRIVACY, Role.PRIVACY in self.blobs),
+            (Ability.SECURE_AGGREGATION, Role.MASKING in self.blobs),
             (Ability.PERSONAL_MODEL, Option.PERSONAL in self.options),
             (Ability.FEATURE_SCATTER, Option.FEATURE_SCATTER in self.options),
             (Ability.HERDING, self.selector is not Selector.ALL),
