@@ -73,7 +73,7 @@ def test_insecure_origin_teaches_a_class_that_only_the_phone_has(tmp_path):
     assert rounds[-1]["accuracy"] >= 0.9
     assert rounds[-1]["class_accuracy"][9] >= 0.8
     last = [line for line in metrics(tmp_path / "run", "devices.jsonl") if line["device"] == "phone-1"][-1]
-    assert (figures["Round"], float(figures["Loss"])) == ("12", pytest.approx(last["loss"], abs=1e-4))
+    assert (figures["Round"], float(figures["Loss"])) == ("12 of 12", pytest.approx(last["loss"], abs=1e-4))
     updates = 12 * len(weights(tmp_path / "run"))  # a byte a weight
     assert updates < 1e3 * float(figures["Bytes sent"].removesuffix(" kB")) < min(link.bytes_up, own.stat().st_size)
 
@@ -98,7 +98,7 @@ def test_https_and_wss_with_a_login_after_a_wrong_password_and_a_bad_file(tmp_pa
         expect(tab.get_by_role("alert")).to_contain_text('<b>bad.csv, row 3: "a" is "<img src=x>", not a number')
         assert tab.locator("b, img").count() == 0
         join(tab, "phone-1", good, password)
-        assert finished(tab)["Round"] == "2"
+        assert finished(tab)["Round"] == "2 of 2"
         run.result(60)
     assert [line["devices"] for line in metrics(tmp_path / "run")] == [1, 1]
 

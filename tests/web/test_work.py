@@ -101,8 +101,9 @@ def twins(node_device, tmp_path):
         {"momentum": 0.9, "weight_decay": 0.05},
         {"optimizer": Optimizer.ADAM, "learning_rate": 0.005, "weight_decay": 0.05},
         {"proximal": 0.5, "max_steps": 8},
+        {"clip": 0.4, "weight_decay": 0.05, "label_offset": 0.5},
     ],
-    ids=["sgd", "momentum", "adam", "proximal"],
+    ids=["sgd", "momentum", "adam", "proximal", "clipped and offset"],
 )
 def test_update_after_shuffled_steps(twins, kind, changes):
     reply = twins.agree(replace(TRAIN, recipe=replace(RECIPE, **changes)), model(kind)[2])
@@ -130,10 +131,11 @@ def test_personal_model_learns_towards_prototypes_and_ends_in_the_model_file(twi
     twins.agree(replace(task, id=2, after=1), blobs)
     twins.agree(Task(kind=Kind.EVALUATE, options=Option.PERSONAL | Option.LABEL_COUNTS, after=2), blobs)
 
-    file = standalone(program, values, {})
+    file = standalone(program, values, {"reader": "{}"})
     layout = standalone_layout(program, file)
     keep = Task(kind=Kind.KEEP_MODEL, options=Option.PERSONAL, after=2)
-    twins.agree(keep, {Role.MODEL_FILE: file, Role.MODEL_FILE_LAYOUT: to_bytes(layout, "<u4")})
+    names = {role: blobs[role] for role in (Role.CLASSES, Role.COLUMNS)}
+    twins.agree(keep, names | {Role.MODEL_FILE: file, Role.MODEL_FILE_LAYOUT: to_bytes(layout, "<u4")})
     expected = (twins.folder / "model.onnx").read_bytes()
     assert len(twins.model_file) == len(expected) and expected != file
     for offset, length in layout[layout[:, 0] > 0].tolist():

@@ -2,18 +2,22 @@
 
 import { ProtocolError } from "./errors.ts";
 import { Link, type Login } from "./link.ts";
-import type { Order, Report } from "./orders.ts";
+import type { Helper, Report, Source } from "./orders.ts";
+import type { Contact, Phase } from "./page/standing.ts";
 import { Ability, decode, encode, Status, type Welcome } from "./protocol/messages.ts";
 import { Session, type Host } from "./protocol/session.ts";
 import { Kind, reply, type Task } from "./protocol/tasks.ts";
 import { CHUNK } from "./protocol/transfer.ts";
+import type { KeptModel } from "./training/predictor.ts";
 
 const TICK = 100; // milliseconds
-const PATIENCE = 15; // seconds of silence before the page says what to check
-const ABILITIES = 2 ** (Ability.CachedFeatures + 1) - 1 - 2 ** Ability.Herding - 2 ** Ability.Augmentation;
+const SUSPENDED = 5; // seconds without a tick
+const LACKING = [Ability.Herding, Ability.Augmentation];
+const ABILITIES = Object.values(Ability)
+  .filter((bit): bit is Ability => typeof bit === "number" && !LACKING.includes(bit))
+  .reduce((bits, bit) => bits | (1 << bit), 0);
 
 export interface Progress {
-  activity: string;
   bytesSent: number;
   samples?: number;
   round?: number;
@@ -21,35 +25,46 @@ export interface Progress {
 }
 
 export interface View {
-  show(progress: Progress): void;
+  show(contact: Contact): void;
   warn(message: string): void;
-  offerModel(file: Uint8Array): void;
+  heardFrom(run: bigint, session: number): void;
+  keep(model: KeptModel): Promise<void>;
+  hasFinalModel(): boolean;
   /** The device has left: because of a problem, or else because the job is finished. */
   ended(problem?: string): void;
 }
 
 export class Agent {
-  private readonly worker = new Worker("worker.js", { type: "module" });
   private readonly timer = setInterval(() => this.tick(), TICK);
-  private readonly progress: Progress = { activity: "Looking for the coordinator", bytesSent: 0 };
   private readonly session: Session;
   private readonly link: Link;
-  private offlineSince = now();
+  private readonly stopListening: () => void;
+  private phase: Phase = "seeking";
+  private welcome?: Welcome;
+  private downSince = now();
+  private tickedAt = Date.now(); // which, unlike `now`, runs on while a phone sleeps
   private over = false;
 
+  /** It keeps `progress` up to date. */
   constructor(
     private readonly login: Login,
-    private readonly file: File,
+    private source: Source,
+    private readonly progress: Progress,
+    private readonly helper: Helper,
     private readonly view: View,
   ) {
     const host: Host = {
-      send: (message) => this.link.publish(message.kind, encode(message)),
+      send: (message) => (progress.bytesSent += this.link.publish(message.kind, encode(message))),
       welcomed: (welcome) => this.onWelcome(welcome),
       perform: (task, blobs) => {
         this.onTask(task);
-        this.order({ type: "perform", task, blobs });
+        helper.order({ type: "perform", task, blobs });
       },
-      cancel: () => this.order({ type: "cancel" }),
+      cancel: () => {
+        this.phase = "idle";
+        helper.order({ type: "cancel" });
+      },
+      ousted: () => this.end(`Another device or tab is in the job as "${login.device}". Choose another name.`),
     };
     const [boot] = crypto.getRandomValues(new Uint32Array(1));
     const hello = { abilities: ABILITIES, boot, maxChunk: CHUNK, memory: 0n, program: "00".repeat(16), model: "" };
@@ -59,38 +74,49 @@ export class Agent {
       received: (kind, payload) => this.onMessage(kind, payload),
       failed: (problem) => this.end(problem),
     });
-    this.worker.onmessage = ({ data }: MessageEvent<Report>) => this.onReport(data);
-    this.worker.onerror = () => this.end("The training code did not start. Load the page again, in a recent browser.");
+    this.stopListening = helper.listen((report) => void this.onReport(report));
   }
 
-  leave(): void {
+  /** Train on that from the next task on. */
+  renew(source: Source): void {
+    this.source = source;
+    if (this.welcome?.status === Status.Running) this.helper.order({ type: "renew", source });
+  }
+
+  leave(reason = "its user left"): void {
     this.over = true;
     clearInterval(this.timer);
-    this.worker.terminate();
+    this.stopListening();
+    this.session.leave(reason);
     this.link.close();
   }
 
   private tick(): void {
     if (this.over) return;
-    if (this.link.online) this.offlineSince = now();
+    this.noticeSuspension();
+    const { online, flapping } = this.link;
+    if (online) this.downSince = now();
     this.session.tick(now());
     this.view.show({
-      ...this.progress,
-      activity: this.trouble() ?? this.progress.activity,
-      bytesSent: this.link.bytesSent,
+      phase: this.phase,
+      device: this.login.device,
+      broker: this.login.broker,
+      networked: navigator.onLine,
+      downFor: online ? undefined : now() - this.downSince,
+      flapping,
+      silentFor: now() - this.session.lastHeard,
+      heartbeat: this.session.heartbeat,
     });
   }
 
-  private trouble(): string | undefined {
-    const { broker, job } = this.login;
-    if (!this.link.online) {
-      // A browser does not say why a WebSocket failed.
-      const certificate = broker.startsWith("wss:") ? ", and that this phone trusts its certificate" : "";
-      if (now() - this.offlineSince < PATIENCE / 3) return "Connecting to the broker";
-      return `Still trying to reach ${broker}. Check the network${certificate}.`;
-    }
-    if (now() - this.session.lastHeard < Math.max(PATIENCE, 2 * this.session.heartbeat)) return undefined;
-    return `No word from the coordinator. Check that it is serving "${job}", and that the broker's access rules allow this device.`;
+  /** The silence was the page's own, and its socket may have died without saying so. */
+  private noticeSuspension(): void {
+    const seconds = (Date.now() - this.tickedAt) / 1000;
+    this.tickedAt = Date.now();
+    if (seconds < SUSPENDED) return;
+    this.view.warn(`This page was suspended for ${Math.round(seconds)} s, and may have missed rounds.`);
+    this.downSince = this.session.lastHeard = now();
+    this.link.reconnect();
   }
 
   private onMessage(kind: string, payload: Uint8Array): void {
@@ -104,38 +130,51 @@ export class Agent {
     this.tick();
   }
 
-  private onWelcome({ status, session, run, text }: Welcome): void {
+  private onWelcome(welcome: Welcome): void {
+    const { status, session, run, text } = welcome;
+    if (this.welcome && run !== this.welcome.run) this.progress.round = this.progress.loss = undefined;
+    this.welcome = welcome;
+    this.view.heardFrom(run, session);
     if (status === Status.Running) {
-      this.progress.activity = "Reading the file";
-      this.order({ type: "prepare", file: this.file, session, run, settings: text });
+      const { job, device } = this.login;
+      this.phase = "reading";
+      this.helper.order({ type: "prepare", job, device, source: this.source, session, run, settings: text });
     } else if (status === Status.Stopped) {
-      this.progress.activity = "The coordinator was stopped. Waiting for it to resume";
+      this.phase = "stopped";
     } else if (status === Status.Finished) {
-      this.end();
+      if (this.view.hasFinalModel()) this.end();
+      else this.phase = "missed";
     } else {
       this.end(`${status === Status.Failed ? "The job failed" : "The coordinator refused this device"}: ${text}`);
     }
   }
 
   private onTask({ kind, round }: Task): void {
-    if (round && kind !== Kind.KeepModel) this.progress.round = round;
-    this.progress.activity = kind === Kind.Train ? "Training" : "Taking part";
+    if (round) this.progress.round = round;
+    this.phase = kind === Kind.Train ? "training" : "busy";
   }
 
-  private onReport(report: Report): void {
+  private async onReport(report: Report): Promise<void> {
     switch (report.type) {
       case "loading":
         this.progress.samples = report.samples;
-        this.progress.activity = "Loading the training code";
+        this.advance(["reading"], "loading");
+        break;
+      case "read":
+        this.progress.samples = report.samples;
         break;
       case "ready":
-        this.progress.activity = "Joined. Waiting for a task";
+        this.advance(["loading"], "idle");
         this.session.ready(report.session, now());
         break;
       case "done":
-        this.progress.activity = "Taking part";
+        if (!this.session.holds(report.reply.task)) return;
+        this.advance(["training", "busy"], "idle");
         if (report.reply.steps) this.progress.loss = report.reply.loss;
-        if (report.modelFile) this.view.offerModel(report.modelFile);
+        if (report.model) {
+          const { run, session } = this.welcome!;
+          await this.view.keep({ ...report.model, run, session, received: Date.now() });
+        }
         this.session.finish(report.reply.task, reply.write(report.reply));
         break;
       case "warning":
@@ -147,14 +186,14 @@ export class Agent {
     this.tick();
   }
 
-  private order(order: Order): void {
-    this.worker.postMessage(order);
+  /** The worker's news may be older than the coordinator's. */
+  private advance(from: Phase[], to: Phase): void {
+    if (from.includes(this.phase)) this.phase = to;
   }
 
   private end(problem?: string): void {
     if (this.over) return;
-    this.leave();
-    this.view.show({ ...this.progress, bytesSent: this.link.bytesSent });
+    this.leave(problem ? "its page shows a problem" : ""); // whose words may quote the data
     this.view.ended(problem);
   }
 }

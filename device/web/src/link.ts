@@ -3,6 +3,7 @@
 import mqtt from "mqtt";
 
 const REFUSED_LOGIN = [4, 5]; // CONNACK's return codes
+const BRIEF = 5000; // milliseconds
 
 export interface Login {
   broker: string;
@@ -20,8 +21,8 @@ export interface Listener {
 }
 
 export class Link {
-  /** The payload bytes published so far, resends and heartbeats included. */
-  bytesSent = 0;
+  private briefConnections = 0; // in a row
+  private connectedAt?: number;
   private readonly client: mqtt.MqttClient;
   private readonly upward: string;
 
@@ -45,6 +46,11 @@ export class Link {
           listener.failed("The broker does not let this device read its topics. Check its access rules.");
       }),
     );
+    this.client.on("connect", () => (this.connectedAt = Date.now()));
+    this.client.on("close", () => {
+      this.briefConnections = this.connectedAt && Date.now() - this.connectedAt < BRIEF ? this.briefConnections + 1 : 0;
+      this.connectedAt = undefined;
+    });
     this.client.on("message", (topic, payload) => listener.received(topic.slice(topic.lastIndexOf("/") + 1), payload));
     this.client.on("error", (error) => {
       if ("code" in error && REFUSED_LOGIN.includes(Number(error.code))) {
@@ -59,11 +65,20 @@ export class Link {
     return this.client.connected;
   }
 
-  /** At QoS 0, and dropped when offline: the protocol asks again for what is lost. */
-  publish(kind: string, payload: Uint8Array): void {
-    if (!this.online) return;
-    this.bytesSent += payload.length;
+  /** The broker takes the connection and ends it, again and again, as when two clients share an id. */
+  get flapping(): boolean {
+    return this.briefConnections >= 3 && Date.now() - (this.connectedAt ?? Infinity) < BRIEF;
+  }
+
+  /** At QoS 0, and dropped when offline: the protocol asks again for what is lost. Returns the bytes sent. */
+  publish(kind: string, payload: Uint8Array): number {
+    if (!this.online) return 0;
     this.client.publish(`${this.upward}/${kind}`, payload as Buffer); // the library takes any bytes
+    return payload.length;
+  }
+
+  reconnect(): void {
+    if (this.online) this.client.stream.destroy();
   }
 
   close(): void {

@@ -1,16 +1,86 @@
-/** The form and the figures. Text from a file or a coordinator only ever reaches `textContent`. */
+/** The page: it joins the form, the recorder, the models and the device's figures to one another. */
 
-import { Agent, type Progress, type View } from "./agent.ts";
+import { Agent, type View } from "./agent.ts";
+import { messageOf } from "./errors.ts";
+import { Helper, type Source } from "./orders.ts";
+import { element, note, write } from "./page/dom.ts";
+import { chosenSource, showNeeds, showSources, typedName } from "./page/form.ts";
+import { recall, remember, type Membership } from "./page/membership.ts";
+import { Models } from "./page/models.ts";
+import { fetchNews, followNews, roundInWords, type Heard } from "./page/news.ts";
+import { Recorder } from "./page/recorder.ts";
+import { jobInWords, standing } from "./page/standing.ts";
+import { keepAwake } from "./page/wake.ts";
+import { Storage } from "./storage.ts";
 
-const MOST_NOTES = 20;
+const form = element<HTMLFormElement>("form");
+const { job, broker } = form.dataset as Record<"job" | "broker", string>;
+const [storage, helper] = [new Storage(job, note), new Helper()];
+const served = await fetchNews();
+const heard: Heard = { news: served ?? (await storage.get("news")), fresh: served !== undefined };
+const models = new Models(await storage.get("model"), await storage.get("previousModel"), storage, helper, heard);
+const recorder = new Recorder(await storage.recordings(), storage, heard, () => {
+  showSources(recorder.recorded);
+  if (recorder.recorded && !member?.fromFile) agent?.renew(recorder.recorded);
+});
+let member = recall(job);
+let agent: Agent | undefined;
 
-function element<T extends HTMLElement = HTMLElement>(id: string): T {
-  return document.getElementById(id) as T;
+const view: View = {
+  show(contact) {
+    write("activity", standing(contact, heard));
+    keepAwake("job", contact.phase !== "missed");
+    showFigures();
+  },
+  warn: note,
+  heardFrom: (run, session) => models.heardFrom(run, session),
+  keep: (model) => models.keep(model),
+  hasFinalModel: () => models.hasFinal,
+  ended(problem) {
+    agent = undefined;
+    member = problem ? undefined : { ...member!, password: "", finished: true };
+    write("problem", problem ?? "");
+    showMembership();
+  },
+};
+
+function showNews(): void {
+  if (heard.fresh) void storage.set("news", heard.news);
+  write("state", jobInWords(heard));
+  showNeeds(heard.news);
+  showSources(recorder.recorded);
+  recorder.show();
+  models.show();
+  showFigures();
 }
 
-/** A screen reader speaks a live region each time it is written, so write only what has changed. */
-function write(id: string, text: string): void {
-  if (element(id).textContent !== text) element(id).textContent = text;
+function showFigures(): void {
+  remember(job, member);
+  if (!member) return;
+  const { news, fresh } = heard;
+  const { round, loss, bytesSent, samples } = member.progress;
+  const shown = Math.max(round ?? 0, fresh && agent ? news!.round : 0);
+  write("round", shown ? roundInWords(shown, news?.rounds) : "–");
+  write("loss", loss?.toFixed(4) ?? "–");
+  write("sent", size(bytesSent));
+  write("samples", samples?.toLocaleString("en") ?? "–");
+  const final = news?.state === "finished";
+  write("score", news?.score ? `${final ? "Final score" : "Latest score"}: ${news.score}` : "");
+}
+
+function showMembership(): void {
+  form.hidden = element("state").hidden = member !== undefined;
+  element("progress").hidden = !member;
+  element("awake").hidden = !agent;
+  write("leave", agent ? "Leave" : "Join again");
+  write("progress-title", member?.title ?? "");
+  if (member?.finished) write("activity", "The job is finished");
+  if (member?.finished && !navigator.serviceWorker?.controller) {
+    note("Download the model now: this page will not load again until the job is served again.");
+  }
+  recorder.used = agent !== undefined && !member?.fromFile;
+  keepAwake("job", agent !== undefined);
+  showFigures();
 }
 
 function size(bytes: number): string {
@@ -18,75 +88,50 @@ function size(bytes: number): string {
   return bytes < 1e6 ? `${(bytes / 1e3).toFixed(1)} kB` : `${(bytes / 1e6).toFixed(2)} MB`;
 }
 
-const form = element<HTMLFormElement>("form");
-const download = element<HTMLAnchorElement>("download");
-const notes = element("notes");
-const { job, broker } = form.dataset as Record<"job" | "broker", string>;
-let agent: Agent | undefined;
-let wakeLock: WakeLockSentinel | undefined;
-
-const view: View = {
-  show({ activity, round, loss, bytesSent, samples }: Progress) {
-    write("activity", activity);
-    write("round", round?.toString() ?? "–");
-    write("loss", loss?.toFixed(4) ?? "–");
-    write("sent", size(bytesSent));
-    write("samples", samples?.toLocaleString("en") ?? "–");
-  },
-  warn(message) {
-    if ([...notes.children].some((note) => note.textContent === message)) return;
-    notes.append(Object.assign(document.createElement("li"), { textContent: message }));
-    if (notes.children.length > MOST_NOTES) notes.firstElementChild?.remove();
-  },
-  offerModel(file) {
-    URL.revokeObjectURL(download.href);
-    download.href = URL.createObjectURL(new Blob([new Uint8Array(file)], { type: "application/octet-stream" }));
-    download.hidden = false;
-  },
-  ended(problem) {
-    setAgent(undefined);
-    if (problem) return showForm(problem);
-    write("activity", "The job is finished");
-  },
-};
-
-function setAgent(next: Agent | undefined): void {
-  agent = next;
-  element("running").hidden = !agent;
-  void keepAwake();
+function start(membership: Membership, source: Source): void {
+  const { device, password, progress } = (member = membership);
+  agent = new Agent({ broker, job, device, password }, source, progress, helper, view);
 }
 
-function showForm(problem: string): void {
-  form.hidden = false;
-  element("progress").hidden = true;
-  write("problem", problem);
-  element("join").focus();
-}
-
-/** A phone suspends the page when its screen goes off. Only a secure origin may prevent that. */
-async function keepAwake(): Promise<void> {
-  await wakeLock?.release();
-  wakeLock = agent && (await navigator.wakeLock?.request().catch(() => undefined));
-}
-
-form.addEventListener("submit", (event) => {
-  event.preventDefault();
-  const [device, password] = ["device", "password"].map((id) => element<HTMLInputElement>(id).value.trim());
-  const [file] = element<HTMLInputElement>("file").files!;
-  write("problem", "");
-  notes.replaceChildren();
-  form.hidden = true;
-  element("progress").hidden = false;
-  write("progress-title", `${device}: ${file.name}`);
+async function join(): Promise<void> {
+  const [device, password] = [typedName(), element<HTMLInputElement>("password").value.trim()];
+  const source = await chosenSource(recorder.recorded);
+  const file = source instanceof File ? source : undefined;
+  await Promise.all([storage.set("device", device), storage.set("file", file)]);
+  const title = `${device}: ${file?.name ?? "its recordings"}`;
+  start({ device, password, fromFile: !!file, title, progress: { bytesSent: 0 }, finished: false }, source);
+  showMembership();
   element("progress-title").focus();
-  setAgent(new Agent({ broker, job, device, password }, file, view));
+}
+
+async function carryOn(earlier: Membership): Promise<void> {
+  const source = earlier.fromFile ? await storage.get("file") : recorder.recorded;
+  if (source) return start(earlier, source);
+  member = undefined;
+  write("problem", "The reload took this phone out of the job, because its data was not stored. Join again.");
+}
+
+form.addEventListener("submit", async (event) => {
+  event.preventDefault();
+  write("problem", "");
+  element("notes").replaceChildren();
+  element<HTMLButtonElement>("join").disabled = true;
+  await join().catch((error) => write("problem", messageOf(error)));
+  element<HTMLButtonElement>("join").disabled = false;
 });
 
 element("leave").addEventListener("click", () => {
   agent?.leave();
-  setAgent(undefined);
-  showForm("");
+  agent = member = undefined;
+  void storage.set("file", undefined);
+  showMembership();
+  element("join").focus();
 });
 
-document.addEventListener("visibilitychange", keepAwake);
+element<HTMLInputElement>("device").value ||= (await storage.get("device")) ?? "";
+if (member && !member.finished) await carryOn(member);
+showMembership();
+showNews();
 element<HTMLButtonElement>("join").disabled = false;
+navigator.serviceWorker?.register("offline.js").catch(() => undefined); // refused under an untrusted certificate
+void followNews(heard, showNews);

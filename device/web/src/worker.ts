@@ -1,36 +1,83 @@
-/** The worker, which reads the file and trains, so that the page and the link never wait for either. */
+/** The worker, which reads the data, trains and predicts, so that the page and the link never wait for any of it. */
 
+import { parseSettings } from "./data/settings.ts";
 import { messageOf } from "./errors.ts";
-import type { Order, Report } from "./orders.ts";
+import { logOf, logSettings } from "./motion/recordings.ts";
+import type { Order, Report, Source } from "./orders.ts";
 import { backoff } from "./protocol/transfer.ts";
+import { Storage } from "./storage.ts";
 import { Device } from "./training/device.ts";
-import { useRuntime } from "./training/program.ts";
+import { filePredictor, inWords, type Predictor } from "./training/predictor.ts";
+import { useRuntime } from "./training/runtime.ts";
+import type { States } from "./training/states.ts";
 
 const LISTEN_EVERY = 100; // milliseconds of training between looks at the inbox
 
+type Of<Type> = Extract<Order, { type: Type }>;
+
 const runtime = fetchRuntime();
-let opened: { device: Device; run: bigint; settings: string } | undefined;
+const predictors: { kept?: ReturnType<typeof filePredictor>; round?: Predictor } = {};
+let opened: { device: Device; order: Of<"prepare">; storage: Storage } | undefined;
 let queue = Promise.resolve();
 let newest: Order | undefined;
 let listenedAt = 0;
 
 self.onmessage = ({ data: order }: MessageEvent<Order>) => {
-  newest = order;
+  if (order.type === "keep") return keep(order);
+  if (order.type === "predict") return void predict(order);
+  if (order.type !== "renew") newest = order;
   queue = queue.then(() => obey(order)).catch((error) => report({ type: "failure", message: messageOf(error) }));
 };
 
 async function obey(order: Order): Promise<void> {
-  if (order.type === "prepare") {
-    const { file, session, run, settings } = order;
-    if (opened?.run !== run || opened.settings !== settings) {
-      const device = await Device.open(file, settings, (message) => report({ type: "warning", message }));
-      opened = { device, run, settings };
-    }
-    report({ type: "loading", samples: opened.device.samples.labels.length });
-    await runtime;
-    report({ type: "ready", session });
-  } else if (order.type === "perform" && opened && order === newest) {
-    report({ type: "done", ...(await opened.device.perform(order.task, order.blobs, () => isWanted(order))) });
+  if (order.type === "prepare") await prepare(order);
+  if (order.type === "renew") await renew(order.source);
+  if (order.type === "perform" && order === newest) await perform(order);
+}
+
+async function prepare(order: Of<"prepare">): Promise<void> {
+  const storage = new Storage(order.job, warn);
+  const held = opened ? { ...opened.order, states: opened.device.states } : await storage.get("states");
+  const states: States = held?.run === order.run && held.device === order.device ? held.states : new Map();
+  opened = { device: await open(order.source, order.settings, states), order, storage };
+  report({ type: "loading", samples: opened.device.samples.count });
+  await runtime;
+  report({ type: "ready", session: order.session });
+}
+
+async function renew(source: Source): Promise<void> {
+  if (!opened) return;
+  opened.device = await open(source, opened.order.settings, opened.device.states);
+  report({ type: "read", samples: opened.device.samples.count });
+}
+
+function open(source: Source, json: string, states: States): Promise<Device> {
+  const settings = parseSettings(json);
+  if (source instanceof File) return Device.open(source, settings, states, warn);
+  return Device.open(logOf(source, settings.label), logSettings(source, settings), states, warn);
+}
+
+async function perform(order: Of<"perform">): Promise<void> {
+  if (!opened) return;
+  const { device, storage } = opened;
+  const { reply, model, predictor, state } = await device.perform(order.task, order.blobs, () => isWanted(order));
+  if (state) await storage.set("states", { run: opened.order.run, device: opened.order.device, states: device.states });
+  if (predictor) report({ type: "learning", card: (predictors.round = predictor).card });
+  report({ type: "done", reply, model });
+}
+
+function keep({ model }: Of<"keep">): void {
+  const earlier = predictors.kept;
+  predictors.kept = runtime.then(() => filePredictor(model));
+  void earlier?.then((predictor) => predictor.release());
+}
+
+async function predict({ by, x }: Of<"predict">): Promise<void> {
+  try {
+    const predictor = (await predictors[by])!;
+    report({ type: "prediction", words: inWords(predictor.card, await predictor.predict(x)) });
+  } catch (error) {
+    report({ type: "prediction", words: ["–", `The model did not run: ${messageOf(error)}`] });
   }
 }
 
@@ -50,8 +97,8 @@ async function fetchRuntime(): Promise<void> {
       const response = await fetch("runtime.wasm");
       if (!response.ok) throw new Error(response.statusText);
       return useRuntime(await response.arrayBuffer());
-    } catch (error) {
-      report({ type: "warning", message: `Loading the training code is being tried again: ${messageOf(error)}` });
+    } catch {
+      warn("The training code did not arrive from the coordinator, and is being asked for again.");
       await sleep(backoff(1, attempts));
     }
   }
@@ -59,6 +106,10 @@ async function fetchRuntime(): Promise<void> {
 
 function sleep(seconds: number): Promise<void> {
   return new Promise((resolve) => setTimeout(resolve, 1000 * seconds));
+}
+
+function warn(message: string): void {
+  report({ type: "warning", message });
 }
 
 function report(news: Report): void {

@@ -11,7 +11,7 @@ import { EdgeflError } from "../src/errors.ts";
 import { reply, task } from "../src/protocol/tasks.ts";
 import { Cursor } from "../src/protocol/wire.ts";
 import { Device } from "../src/training/device.ts";
-import { useRuntime } from "../src/training/program.ts";
+import { useRuntime } from "../src/training/runtime.ts";
 
 let device: Device;
 
@@ -24,7 +24,12 @@ const commands = {
   async open({ path, settings }: { path: string; settings: string }) {
     const warnings: string[] = [];
     const warn = (message: string) => warnings.push(message);
-    device = await Device.open(new File([readFileSync(path)], basename(path)), settings, warn);
+    device = await Device.open(
+      new File([readFileSync(path)], basename(path)),
+      parseSettings(settings),
+      new Map(),
+      warn,
+    );
     const { samples } = device;
     const { train, validation } = partsOf(samples, [...samples.classes], [], parseSettings(settings), warn);
     return { train: listing(train), validation: listing(validation), columns: samples.table.columns, warnings };
@@ -33,7 +38,7 @@ const commands = {
   async perform(order: { task: string; blobs: [number, string][] }) {
     const blobs = new Map(order.blobs.map(([role, hex]) => [role, hexToBytes(hex)]));
     const done = await device.perform(task.read(new Cursor(hexToBytes(order.task))), blobs, async () => true);
-    return { reply: bytesToHex(reply.write(done.reply)), file: done.modelFile && bytesToHex(done.modelFile) };
+    return { reply: bytesToHex(reply.write(done.reply)), file: done.model && bytesToHex(done.model.file) };
   },
 };
 

@@ -11,7 +11,7 @@ import { answer } from "../src/protocol/transfer.ts";
 import { bytesOf, digestOf } from "../src/protocol/wire.ts";
 import { shuffled } from "../src/random.ts";
 
-const WELCOME = { status: Status.Running, session: 7, run: 1n, heartbeat: 5, text: "" };
+const WELCOME = { status: Status.Running, session: 7, run: 1n, heartbeat: 5, text: "{}" };
 const HELLO = { abilities: 0, boot: 1, maxChunk: 3900, memory: 0n, program: "", model: "" };
 
 class Coordinator {
@@ -20,6 +20,7 @@ class Coordinator {
   welcomes: Welcome[] = [];
   performed: Blobs[] = [];
   cancels = 0;
+  oustings = 0;
   pulled = new Set<Role>();
   readonly session: Session;
 
@@ -29,6 +30,7 @@ class Coordinator {
       welcomed: (welcome: Welcome) => this.welcomes.push(welcome),
       perform: (_: Task, blobs: Blobs) => this.performed.push(blobs),
       cancel: () => this.cancels++,
+      ousted: () => this.oustings++,
     };
     this.session = new Session(HELLO, host, 0);
     this.session.receive({ kind: "welcome", body: WELCOME }, 0);
@@ -117,4 +119,22 @@ test("another run is followed only once the known one has fallen silent", () => 
     return welcomes.map(({ run }) => run);
   };
   assert.deepEqual([12, 13].map(runsAfter), [[1n], [1n, 2n]]);
+});
+
+test("a claim is answered by the boot that it names, and sends any other away once it is settled", () => {
+  const coordinator = new Coordinator();
+  const claim = (boot: number, settled: number) => {
+    coordinator.sent = [];
+    coordinator.session.receive({ kind: "claim", body: { boot, settled } }, 1);
+    return [coordinator.sent.length, coordinator.oustings];
+  };
+  assert.deepEqual([claim(1, 0), claim(1, 1), claim(2, 0), claim(2, 1)].flat(), [1, 0, 0, 0, 0, 0, 0, 1]);
+});
+
+test("a new session's welcome counts only with its reader settings", () => {
+  const coordinator = new Coordinator();
+  coordinator.session.receive({ kind: "welcome", body: { ...WELCOME, session: 8, text: "" } }, 1);
+  assert.equal(coordinator.welcomes.length, 1);
+  coordinator.session.receive({ kind: "welcome", body: { ...WELCOME, session: 8 } }, 1);
+  assert.equal(coordinator.welcomes.length, 2);
 });

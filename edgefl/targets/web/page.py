@@ -6,13 +6,15 @@ import json
 import logging
 import os
 import ssl
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
 from ipaddress import ip_address
 from pathlib import Path
 from string import Template
 
+from edgefl.runs.records import Record
 from edgefl.targets.assets import asset_folder
 from edgefl.targets.web.build import page_folder
 from edgefl.targets.web.server import File, files_served
@@ -22,6 +24,8 @@ from edgefl_broker.mqtt.access import Address
 log = logging.getLogger("edgefl")
 
 _BUILT = {"page.js": "text/javascript", "worker.js": "text/javascript", "runtime.wasm": "application/wasm"}
+_FASTEST_RATE = 100  # browsers give 60 readings a second at most; beyond that, rows are mostly interpolated
+_LINGER = 2.0  # seconds: an open page asks for news every second
 _POLICY = (
     "default-src 'none'; script-src 'self' 'wasm-unsafe-eval'; style-src 'self'; img-src data:; "
     "connect-src 'self' {broker}; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
@@ -34,6 +38,7 @@ class Page:
 
     `broker` is the ws:// or wss:// URL that phones connect to, where it does not follow from the coordinator's own.
     `tls` is a folder with server.crt and server.key, such as `edgefl broker init` makes, and turns HTTPS on.
+    `rate` is the rows a second of a phone's motion recordings, which must be that of the other devices' logs.
     """
 
     port: int
@@ -41,6 +46,11 @@ class Page:
     bind: str = "127.0.0.1"
     broker: str | None = None
     tls: str | os.PathLike[str] | None = None
+    rate: float = 50.0
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.rate <= _FASTEST_RATE:
+            raise EdgeflError(f"--page-rate is {self.rate:g}. Give 1 to {_FASTEST_RATE} rows a second.")
 
 
 def embedded_websocket_port(page: Page | None) -> int | None:
@@ -67,18 +77,29 @@ def phones_broker(page: Page, own_url: str, credentials: Path | None) -> Address
 
 
 @contextmanager
-def page_served(page: Page, job: str, broker: Address) -> Iterator[str]:
-    """Serve the page until the block ends, and give its URL."""
+def page_served(page: Page, job: str, broker: Address, news: Callable[[], Record] = dict) -> Iterator[str]:
+    """Serve the page until the block ends, and give its URL. Open pages then get time to hear the last news."""
+    asked_at = -_LINGER
+
+    def news_file() -> File:
+        nonlocal asked_at
+        asked_at = time.monotonic()
+        return File("application/json", gzip.compress(json.dumps(news()).encode(), 1, mtime=0))
+
     # The policy's grammar has no IPv6 addresses.
     source = f"{broker.scheme}://*:{broker.port}" if ":" in broker.host else str(broker)
     headers = {"Content-Security-Policy": _POLICY.format(broker=source), "X-Content-Type-Options": "nosniff"}
     tls = _tls_context(Path(page.tls)) if page.tls else None
-    with files_served(_files(job, broker), headers, (page.bind, page.port), tls) as port:
+    with files_served({**_files(job, broker), "/job.json": news_file}, headers, (page.bind, page.port), tls) as port:
         url = f"{Address('https' if tls else 'http', page.bind, port)}/"
         if not tls and not _is_loopback(page.bind):
             log.warning("The page is not encrypted, so others on the network could alter it. Prefer --page-tls.")
         log.info("Phones join at %s", url)
-        yield url
+        try:
+            yield url
+        finally:
+            if time.monotonic() - asked_at < _LINGER:
+                time.sleep(_LINGER)
 
 
 def _files(job: str, broker: Address) -> dict[str, File]:
@@ -87,11 +108,15 @@ def _files(job: str, broker: Address) -> dict[str, File]:
         raise EdgeflError("The phone page is not built for this version of edgefl. Run `edgefl web fetch` once.")
     fields = {"job": html.escape(job), "broker": html.escape(f"{broker}{broker.path}")}
     index = Template((static / "index.html").read_text("utf-8")).substitute(fields)
-    return {
+    files = {
         "/": File("text/html; charset=utf-8", gzip.compress(index.encode(), mtime=0)),
         "/page.css": File("text/css", gzip.compress((static / "page.css").read_bytes(), mtime=0)),
         **{f"/{name}": File(media_type, (built / f"{name}.gz").read_bytes()) for name, media_type in _BUILT.items()},
     }
+    # A browser copies the page anew only when its service worker's bytes change.
+    version = f"// {' '.join(file.tag for file in files.values())}\n".encode()
+    worker = gzip.decompress((built / "offline.js.gz").read_bytes()) + version
+    return files | {"/offline.js": File("text/javascript", gzip.compress(worker, mtime=0))}
 
 
 def _tls_context(folder: Path) -> ssl.SSLContext:

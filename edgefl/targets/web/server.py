@@ -8,7 +8,7 @@ import shutil
 import socket
 import ssl
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -36,9 +36,12 @@ class File:
         return gzip.decompress(self.gzipped)
 
 
+Files = Mapping[str, File | Callable[[], File]]  # by path; a function is asked for each request
+
+
 @contextmanager
 def files_served(
-    files: Mapping[str, File], headers: Mapping[str, str], address: tuple[str, int], tls: ssl.SSLContext | None
+    files: Files, headers: Mapping[str, str], address: tuple[str, int], tls: ssl.SSLContext | None
 ) -> Iterator[int]:
     """Serve `files` by their paths until the block ends, and give the port. `headers` go with every file."""
     try:
@@ -61,7 +64,7 @@ class _Server(ThreadingTCPServer):
 
     def __init__(
         self,
-        files: Mapping[str, File],
+        files: Files,
         headers: Mapping[str, str],
         address: tuple[str, int],
         tls: ssl.SSLContext | None,
@@ -85,6 +88,8 @@ class _Handler(BaseHTTPRequestHandler):
         if file is None:
             self.send_error(HTTPStatus.NOT_FOUND)
             return
+        if callable(file):
+            file = file()
         headers = {**self.server.headers, "ETag": file.tag, "Cache-Control": "no-cache", "Vary": "Accept-Encoding"}
         if self.headers["If-None-Match"] == file.tag:
             self._send_head(HTTPStatus.NOT_MODIFIED, headers)

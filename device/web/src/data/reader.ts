@@ -12,6 +12,7 @@ import { TableText } from "./text.ts";
 import { windowStarts } from "./windows.ts";
 
 const MAX_MEGABYTES = 50; // reading takes about nine times as much, and a phone ends a tab that grows too large
+const NOT_A_TABLE = /^(%PDF-|\{\\rtf|\xff\xd8\xff|RIFF.{4}WAVE|\s*<[?!a-z]|\s*[[{]\s*["[{])/is; // whose start may be text
 
 export async function readSamples(file: File, settings: Settings, warn: Warn): Promise<Samples> {
   const text = new TableText(file.name, await contentsOf(file, settings), settings);
@@ -40,13 +41,22 @@ export async function readSamples(file: File, settings: Settings, warn: Warn): P
   return withoutEmptyClasses(samples, warn);
 }
 
-async function contentsOf(file: File, settings: Settings): Promise<string> {
-  const limit = Math.min(settings.max_megabytes, MAX_MEGABYTES);
+/** Refuse a file that is too large, or that no settings would make a table. */
+export async function checkFile(file: File, limit = MAX_MEGABYTES): Promise<void> {
+  const start = new TextDecoder("latin1").decode(await file.slice(0, 2048).arrayBuffer());
+  const controls = /^(\xff\xfe|\xfe\xff)/.test(start) ? 0 : (start.match(/[\x01-\x08\x0e-\x19]/g)?.length ?? 0);
+  if (controls > 1 + start.length / 200 || NOT_A_TABLE.test(start)) {
+    throw new EdgeflError(`${file.name} is not a table. Pick a CSV file; a spreadsheet can be saved as one.`);
+  }
   if (file.size > limit * 1e6) {
     throw new EdgeflError(
       `${file.name} holds ${Math.ceil(file.size / 1e6)} MB, over the limit of ${limit} MB. Use less of it.`,
     );
   }
+}
+
+async function contentsOf(file: File, settings: Settings): Promise<string> {
+  await checkFile(file, Math.min(settings.max_megabytes, MAX_MEGABYTES));
   let decoder;
   try {
     decoder = new TextDecoder(settings.encoding.replace(/^latin.1$/i, "latin1").replace(/.sig$/i, ""));

@@ -25,6 +25,10 @@ export class Samples implements Dataset {
     readonly classes: readonly string[],
   ) {}
 
+  get count(): number {
+    return this.rows.length;
+  }
+
   get shape(): number[] {
     const { channels, window } = this.table;
     return window ? [channels.length, window] : [channels.length];

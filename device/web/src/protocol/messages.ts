@@ -2,7 +2,7 @@
 
 import { ProtocolError } from "../errors.ts";
 import { task } from "./tasks.ts";
-import { Cursor, digest, remainder, struct, text, u16, u32, u64, u8, versioned } from "./wire.ts";
+import { Cursor, digest, grown, remainder, struct, text, u16, u32, u64, u8, versioned } from "./wire.ts";
 import type { Layout, Value } from "./wire.ts";
 
 export const WINDOW = 8; // chunks outstanding in one transfer
@@ -12,6 +12,7 @@ const MAX_CHUNK = 65536;
 export enum Presence {
   Ready = 1,
   Reconnected = 2,
+  Leaving = 4,
 }
 
 export enum Status {
@@ -42,21 +43,27 @@ export enum Ability {
   FeatureScatter,
   ValueHistograms,
   CachedFeatures,
+  GradientClipping = 24,
+  LabelOffset,
 }
 
 const layouts = {
   hello: versioned(
-    struct({
-      presence: u8,
-      abilities: u32,
-      boot: u32,
-      session: u32,
-      task: u64,
-      maxChunk: u32,
-      memory: u64,
-      program: digest,
-      model: text,
-    }),
+    grown(
+      struct({
+        presence: u8,
+        abilities: u32,
+        boot: u32,
+        session: u32,
+        task: u64,
+        maxChunk: u32,
+        memory: u64,
+        program: digest,
+        model: text,
+      }),
+      3,
+      struct({ tag: u8, reason: text }),
+    ),
   ),
   welcome: versioned(
     struct({ status: u8, session: u32, run: u64, heartbeat: u16, text }),
@@ -73,6 +80,7 @@ const layouts = {
     ({ data }) => data.length > 0 && data.length <= MAX_CHUNK,
   ),
   ack: versioned(struct({ task: u64 })),
+  claim: versioned(struct({ boot: u32, settled: u8 })),
 };
 
 type Bodies = { [Kind in keyof typeof layouts]: Value<(typeof layouts)[Kind]> };

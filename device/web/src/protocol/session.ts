@@ -6,6 +6,7 @@ import type { Blobs, Task } from "./tasks.ts";
 import { answer, backoff, Download, Pace } from "./transfer.ts";
 import { digestOf } from "./wire.ts";
 
+const REASON = 1; // the tag of a hello's extra
 const LOYALTY = 2.5; // heartbeats for which a silent coordinator keeps its devices from another run's
 
 export interface Host {
@@ -16,6 +17,8 @@ export interface Host {
   perform(task: Task, blobs: Blobs): void;
   /** The task last given to `perform` is no longer wanted. */
   cancel(): void;
+  /** Another device has this one's name. */
+  ousted(): void;
 }
 
 interface InHand {
@@ -60,6 +63,17 @@ export class Session {
     this.sayHello(now);
   }
 
+  holds(task: bigint): boolean {
+    return this.inHand?.task.id === task;
+  }
+
+  /** Say goodbye, so that no round waits for this device. The coordinator's status shows the reason. */
+  leave(reason: string): void {
+    this.dropTask();
+    const state = { presence: Presence.Leaving, session: this.welcome?.session ?? 0, task: 0n };
+    this.host.send({ kind: "hello", body: { ...this.hello, ...state, later: { tag: REASON, reason } } });
+  }
+
   finish(task: bigint, data: Uint8Array): void {
     if (this.inHand?.task.id !== task) return;
     this.inHand.reply = { offer: { task, length: data.length, digest: digestOf(data) }, data, offers: 0, dueAt: 0 };
@@ -81,6 +95,9 @@ export class Session {
       reply.dueAt = now + backoff(5, 0);
     } else if (kind === "ack" && body.task === this.inHand?.task.id) {
       this.dropTask();
+    } else if (kind === "claim") {
+      if (body.boot === this.hello.boot && !body.settled) this.sayHello(now);
+      if (body.boot !== this.hello.boot && body.settled) this.host.ousted();
     }
   }
 
@@ -104,6 +121,8 @@ export class Session {
 
   private onWelcome(welcome: Welcome, now: number): void {
     const known = this.welcome;
+    // Without the reader settings, a new session's welcome answers a hello from before a reload.
+    if (welcome.status === Status.Running && welcome.session !== known?.session && !welcome.text) return;
     const anotherRun = known !== undefined && known.run !== welcome.run;
     if (anotherRun && known.status === Status.Running && now - this.lastHeard < LOYALTY * known.heartbeat) return;
     [this.lastHeard, this.unanswered, this.helloDueAt] = [now, 0, now + jittered(welcome.heartbeat)];

@@ -4,6 +4,7 @@ import {
   counted,
   digest,
   f32,
+  grown,
   i32,
   repeated,
   sized,
@@ -17,6 +18,7 @@ import {
 } from "./wire.ts";
 
 const MAX_BLOB = 256 * 1024 * 1024;
+export const COMPACT = 1; // a codec that the page lacks
 
 export enum Kind {
   Describe = 1,
@@ -33,6 +35,7 @@ export enum Option {
   OnTrainingPart = 8,
   FeatureScatter = 16,
   ClassMeans = 32,
+  Interim = 64,
 }
 
 export enum Role {
@@ -97,28 +100,32 @@ const recipe = struct({
 const blobName = struct({ role: u8, length: u32, digest });
 
 export const task = versioned(
-  struct({
-    kind: u8,
-    options: u16,
-    round: u32,
-    id: u64,
-    after: u64,
-    saved: u64,
-    lineage: u32,
-    seconds: f32,
-    bits: u8,
-    selector: u8,
-    keep: f32,
-    herdingKib: u32,
-    recipe,
-    blobs: counted(blobName),
-  }),
-  ({ kind, bits, seconds, recipe, blobs }) =>
+  grown(
+    struct({
+      kind: u8,
+      options: u16,
+      round: u32,
+      id: u64,
+      after: u64,
+      saved: u64,
+      lineage: u32,
+      seconds: f32,
+      bits: u8,
+      selector: u8,
+      keep: f32,
+      herdingKib: u32,
+      recipe,
+      blobs: counted(blobName),
+    }),
+    8,
+    struct({ clip: f32, labelOffset: f32 }),
+  ),
+  ({ kind, bits, seconds, recipe, blobs, later }) =>
     kind in Kind &&
     recipe.optimizer in Optimizer &&
-    [4, 8, 32].includes(bits) &&
+    [COMPACT, 4, 8, 32].includes(bits) &&
     Math.min(recipe.epochs, recipe.batchSize) > 0 &&
-    [seconds, ...Object.values(recipe)].every((number) => number >= 0 && number < Infinity) &&
+    [seconds, ...Object.values({ ...recipe, ...later })].every((number) => number >= 0 && number < Infinity) &&
     blobs.every(({ length }) => length <= MAX_BLOB),
 );
 

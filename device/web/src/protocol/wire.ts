@@ -105,6 +105,18 @@ export function counted<T>(item: Layout<T>): Layout<T[]> {
   };
 }
 
+/** `body`, then the fields that were added to it later, where the message has them. */
+export function grown<T extends object, Later extends object>(
+  body: Layout<T>,
+  size: number,
+  later: Layout<Later>,
+): Layout<T & { later?: Later }> {
+  return {
+    write: (value) => concatBytes(body.write(value), value.later ? later.write(value.later) : new Uint8Array()),
+    read: (cursor) => ({ ...body.read(cursor), ...(cursor.remaining >= size && { later: later.read(cursor) }) }),
+  };
+}
+
 /** The protocol's version, then a body that is refused unless `sound`. */
 export function versioned<T>(body: Layout<T>, sound: (value: T) => boolean = () => true): Layout<T> {
   return {

@@ -3,19 +3,19 @@
 import { partsOf, type Parts } from "../data/parts.ts";
 import { readSamples } from "../data/reader.ts";
 import type { Dataset, Samples, Warn } from "../data/samples.ts";
-import { parseSettings, type Settings } from "../data/settings.ts";
+import type { Settings } from "../data/settings.ts";
 import { EdgeflError, messageOf } from "../errors.ts";
 import { blobNamed, Kind, Remark, Role, Section, type Blobs, type Reply, type Task } from "../protocol/tasks.ts";
 import { Cursor, names } from "../protocol/wire.ts";
 import { Program } from "./program.ts";
-import { blobOf, textSection, Work, type Done, type State, type Workshop } from "./work.ts";
+import { saveState, type States } from "./states.ts";
+import { blobOf, textSection, Work, type Done, type Workshop } from "./work.ts";
 
 const TRAINING_SHARE = 0.7; // of the time left; the rest is for the upload
 const NOTHING = { remarks: 0, bits: 32, samples: 0, steps: 0, loss: 0, sections: [] };
 const NO_SENSORS = { memoryKib: 0, temperature: NaN, power: NaN };
 
 export class Device {
-  private readonly states = new Map<bigint, State>();
   private readonly parts = new Map<string, Parts>();
   private readonly programs = new Map<string, Program>();
   private readonly features = new Map<string, Promise<Dataset>>();
@@ -23,21 +23,17 @@ export class Device {
   private constructor(
     readonly samples: Samples,
     private readonly settings: Settings,
+    readonly states: States,
     private readonly warn: Warn,
   ) {}
 
   /** Read the file under the reader settings of a welcome. */
-  static async open(file: File, settingsJson: string, warn: Warn): Promise<Device> {
-    const settings = parseSettings(settingsJson);
-    return new Device(await readSamples(file, settings, warn), settings, warn);
+  static async open(file: File, settings: Settings, states: States, warn: Warn): Promise<Device> {
+    return new Device(await readSamples(file, settings, warn), settings, states, warn);
   }
 
   /** Do the task. Whatever goes wrong comes back as a reply that names it. */
-  async perform(
-    task: Task,
-    blobs: Blobs,
-    wanted: () => Promise<boolean>,
-  ): Promise<{ reply: Reply; modelFile?: Uint8Array }> {
+  async perform(task: Task, blobs: Blobs, wanted: () => Promise<boolean>): Promise<Done & { reply: Reply }> {
     const began = performance.now();
     const seconds = () => (performance.now() - began) / 1000;
     const stop = async () => seconds() > (TRAINING_SHARE * task.seconds || Infinity) || !(await wanted());
@@ -45,20 +41,14 @@ export class Device {
     const done = await new Work(task, blobs, state ?? {}, this.workshop(task, blobs, stop))
       .perform()
       .catch((error): Done => ({ reply: { sections: [textSection(Section.Error, messageOf(error))] } }));
-    if (done.state) this.save(task, done.state);
+    if (done.state) saveState(this.states, task, done.state);
     const reply = { ...NOTHING, ...NO_SENSORS, ...done.reply, task: task.id, seconds: seconds() };
     if (!state && task.kind === Kind.Train) reply.remarks |= Remark.StateLost;
     for (const { tag, data } of reply.sections) {
       if (tag === Section.Error) this.warn(`This device cannot do its task: ${new TextDecoder().decode(data)}`);
       if (tag === Section.Note) this.warn(`This device ${new TextDecoder().decode(data)}.`);
     }
-    return { reply, modelFile: done.modelFile };
-  }
-
-  /** Keep the checkpoint's state, the last counted one, and the one that may yet be counted. */
-  private save(task: Task, state: State): void {
-    for (const id of this.states.keys()) if (id !== task.after && id !== task.saved) this.states.delete(id);
-    this.states.set(task.id, state);
+    return { ...done, reply };
   }
 
   private workshop(task: Task, blobs: Blobs, stop: Workshop["stop"]): Workshop {

@@ -5,7 +5,8 @@ import { range } from "../numbers.ts";
 import { rowsOf, stacked, type Program, type Values } from "./program.ts";
 import { slices, type Prototypes } from "./trainer.ts";
 
-type Outputs = AsyncIterable<{ label: number; scores: Float32Array; features: Float32Array }>;
+type Output = { label: number; scores: Float32Array; features: Float32Array };
+type Outputs = AsyncGenerator<Output>;
 
 /** What the model makes of each sample, in evaluation mode. */
 export async function* outputsOf(program: Program, values: Values, data: Dataset): Outputs {
@@ -42,15 +43,17 @@ export async function score(
 ): Promise<{ correct: Uint32Array; loss: number }> {
   const correct = new Uint32Array(classes);
   let loss = 0;
-  for await (const { label, scores: own, features } of outputs) {
-    const scores = prototypes?.map((prototype) => (prototype ? -squaredDistance(features, prototype) : -1e30)) ?? [
-      ...own,
-    ];
+  for await (const output of outputs) {
+    const [label, scores] = [output.label, scoresOf(output, prototypes)];
     const best = Math.max(...scores);
     loss += Math.log(scores.reduce((total, score) => total + Math.exp(score - best), 0)) - (scores[label] - best);
     if (scores.indexOf(best) === label) correct[label]++;
   }
   return { correct, loss };
+}
+
+export function scoresOf({ scores, features }: Output, prototypes?: Prototypes): number[] {
+  return prototypes?.map((prototype) => (prototype ? -squaredDistance(features, prototype) : -1e30)) ?? [...scores];
 }
 
 function squaredDistance(one: Float32Array, other: Float32Array): number {

@@ -1,9 +1,10 @@
 /** A compiled model, as docs/programs.md specifies it, running on ONNX Runtime. */
 
-import { env, InferenceSession, Tensor } from "onnxruntime-web/wasm";
+import { Tensor, type InferenceSession } from "onnxruntime-web/wasm";
 import { ProtocolError } from "../errors.ts";
 import { product, sum } from "../numbers.ts";
 import { Cursor, sized, u32 } from "../protocol/wire.ts";
+import { sessionOf } from "./runtime.ts";
 
 const FORMAT = 1;
 const PIECE_BYTES = 8 << 20;
@@ -18,6 +19,7 @@ interface Header {
   weights: Slot[];
   buffers: Slot[];
   constants: Slot[];
+  head: [weight: number, bias: number | null] | null;
   masks: [size: number, keep: number][];
   prototypes: boolean;
   cached_features: boolean;
@@ -28,13 +30,6 @@ interface Header {
 
 export type Values = Record<"weights" | "buffers" | "constants", Float32Array>;
 export type Feeds = Record<string, Tensor>;
-
-/** Call this once before any program runs. */
-export function useRuntime(wasm: ArrayBufferLike | Uint8Array): void {
-  env.wasm.wasmBinary = wasm;
-  env.wasm.numThreads = 1; // more would need cross-origin isolation, which an insecure origin cannot have
-  env.logLevel = "error";
-}
 
 export class Program {
   readonly header: Header;
@@ -81,7 +76,7 @@ export class Program {
   private async open(name: string): Promise<InferenceSession> {
     const graph = this.graphs.get(name);
     if (!graph) throw new ProtocolError(`the program has no ${name} graph`);
-    const session = await InferenceSession.create(graph, { executionProviders: ["wasm"], logSeverityLevel: 3 });
+    const session = await sessionOf(graph);
     this.sessions.set(name, session);
     return session;
   }

@@ -2,10 +2,14 @@
 
 import { Tensor } from "onnxruntime-web/wasm";
 import type { Dataset } from "../data/samples.ts";
+import { EdgeflError } from "../errors.ts";
+import { tally } from "../numbers.ts";
 import type { Recipe } from "../protocol/tasks.ts";
 import { dropoutRow, sampleKey, shuffled } from "../random.ts";
 import { optimizer } from "./optimizers.ts";
 import { stacked, type Feeds, type Program, type Values } from "./program.ts";
+
+const LEAST_SHARE = 1e-8; // that of a class which the device lacks
 
 /** A row for each class, where it has one. */
 export type Prototypes = (Float32Array | undefined)[];
@@ -15,7 +19,9 @@ export interface Training {
   start: Values;
   data: Dataset;
   recipe: Recipe;
-  correction?: Float32Array; // added to every gradient
+  clip?: number; // the longest that a batch's gradient may be
+  labelOffset?: number;
+  correction?: Float32Array; // added to every gradient, after clipping
   prototypes?: Prototypes;
   /** Asked after each step whether to end early. */
   stop(): Promise<boolean>;
@@ -29,10 +35,11 @@ export interface Trained {
 }
 
 export async function train(training: Training): Promise<Trained> {
-  const { program, start, data, recipe, correction } = training;
+  const { program, start, data, recipe, clip, correction } = training;
   const values = { ...start, weights: start.weights.slice(), buffers: start.buffers.slice() };
   const { weights } = values;
   const slots = program.feeds(values);
+  const offsetBias = biasWithOffsets(training, slots);
   const gradient = new Float32Array(weights.length);
   const move = optimizer(recipe, weights.length);
   const planned = Math.min(
@@ -41,22 +48,37 @@ export async function train(training: Training): Promise<Trained> {
   );
   let [loss, seen, steps] = [0, 0, 0];
   for (const { epoch, batch } of batches(data.labels.length, recipe)) {
-    const { weightDecay, proximal } = recipe;
-    for (let i = 0; i < weights.length; i++) {
-      gradient[i] = weightDecay * weights[i] + proximal * (weights[i] - start.weights[i]) + (correction?.[i] ?? 0);
-    }
+    gradient.fill(0);
+    const tensors = { ...slots, ...offsetBias() };
     const scale = new Tensor(Float32Array.of(1 / batch.length), [1]);
     for (const piece of slices(batch, program.header.batch_statistics ? batch.length : program.piece)) {
-      const outputs = await program.run("gradient", { ...slots, ...sampleFeeds(training, piece, epoch), scale });
+      const outputs = await program.run("gradient", { ...tensors, ...sampleFeeds(training, piece, epoch), scale });
       loss += outputs.loss[0];
       addSlots(gradient, outputs, "gradient");
       addSlots(values.buffers.fill(0), outputs, "new_buffer");
+    }
+    const shortening = clip ? Math.min(1, clip / Math.sqrt(gradient.reduce((sum, value) => sum + value ** 2, 0))) : 1;
+    for (let i = 0; i < weights.length; i++) {
+      const penalty = recipe.weightDecay * weights[i] + recipe.proximal * (weights[i] - start.weights[i]);
+      gradient[i] = shortening * gradient[i] + penalty + (correction?.[i] ?? 0);
     }
     seen += batch.length;
     move(weights, gradient, ++steps);
     if (steps === planned || (await training.stop())) break;
   }
   return { values, loss: loss / seen, steps, cutShort: steps < planned };
+}
+
+/** Logit adjustment (Menon et al., 2021): gives the head's present bias plus τ · log(each class's share). */
+function biasWithOffsets({ program, data, labelOffset }: Training, slots: Feeds): () => Feeds {
+  if (!labelOffset) return () => ({});
+  const name = `weight${program.header.head?.[1]}`;
+  if (!slots[name]) {
+    throw new EdgeflError("training.label_offset needs scores that come from a last, trainable nn.Linear with a bias.");
+  }
+  const counts = [...tally(data.labels, program.header.classes)];
+  const offsets = counts.map((count) => labelOffset * Math.log(Math.max(count / data.labels.length, LEAST_SHARE)));
+  return () => ({ [name]: new Tensor((slots[name].data as Float32Array).map((bias, label) => bias + offsets[label])) });
 }
 
 export function* slices(positions: readonly number[], size: number): Generator<number[]> {

@@ -6,21 +6,15 @@ import { withShared } from "../data/shared.ts";
 import { EdgeflError, ProtocolError } from "../errors.ts";
 import { sum, tally } from "../numbers.ts";
 import { pack, unpack } from "../protocol/codecs.ts";
-import { Kind, Option, Remark, Role, Section, type Blobs, type Reply, type Task } from "../protocol/tasks.ts";
+import { COMPACT, Kind, Option, Remark, Role, Section, type Blobs, type Reply, type Task } from "../protocol/tasks.ts";
 import { bytesOf, Cursor, floatsOf, names, repeated, struct, u32 } from "../protocol/wire.ts";
 import { channelSums, valueHistograms } from "./describe.ts";
-import { classStatistics, featuresOf, outputsOf, score } from "./inference.ts";
+import { classStatistics, featuresOf, outputsOf, score, scoresOf } from "./inference.ts";
 import { effectiveSteps } from "./optimizers.ts";
+import { checkModelFile, type ModelCard, type ModelFile, type Predictor } from "./predictor.ts";
 import { rowsOf, type Program, type Values } from "./program.ts";
+import type { State } from "./states.ts";
 import { train, type Prototypes, type Trained } from "./trainer.ts";
-
-/** What a device remembers between rounds. */
-export interface State {
-  lineage?: number; // the model that the residual belongs to
-  residual?: Float32Array; // what quantization has dropped so far
-  control?: Float32Array; // SCAFFOLD's c_i
-  personal?: Float32Array; // its own weights, then buffers
-}
 
 /** What outlives a task. */
 export interface Workshop {
@@ -35,7 +29,8 @@ export interface Workshop {
 export interface Done {
   reply: Partial<Reply>;
   state?: State; // after training
-  modelFile?: Uint8Array; // after KEEP_MODEL
+  model?: ModelFile; // after KEEP_MODEL
+  predictor?: Predictor; // the weights that the task came with, once they have been trained
 }
 
 const fileLayout = repeated(struct({ offset: u32, length: u32 }));
@@ -58,7 +53,7 @@ export class Work {
 
   async perform(): Promise<Done> {
     const done = await this.dispatch();
-    return { ...done, reply: { ...done.reply, sections: this.sections } };
+    return { ...done, predictor: this.predictor(), reply: { ...done.reply, sections: this.sections } };
   }
 
   private async dispatch(): Promise<Done> {
@@ -73,13 +68,13 @@ export class Work {
         await this.addStatistics(this.values());
         return { reply: { samples: this.shop.parts().train.labels.length } };
       case Kind.KeepModel:
-        return { reply: {}, modelFile: this.modelFile() };
+        return this.keepModel();
     }
   }
 
   private describe(): Done {
     const agreed = this.blobs.has(Role.Classes);
-    const samples = agreed ? this.shop.parts().train : this.shop.samples;
+    const { samples } = this;
     this.add(Section.Shape, Uint32Array.from(samples.shape));
     if (!agreed) {
       this.add(Section.Classes, names.write([...samples.classes]));
@@ -94,13 +89,13 @@ export class Work {
   }
 
   private async train(): Promise<Done> {
-    const { recipe, bits } = this.task;
+    const [{ recipe, later }, { bits }] = [this.task, this];
     const [program, start] = [this.shop.program(), this.values()];
     const data = await this.trainingData(start);
     const control = this.blobs.has(Role.Control) ? this.floats(Role.Control, start.weights.length) : undefined;
     const correction = control?.map((value, i) => value - (this.state.control?.[i] ?? 0));
     const [prototypes, stop] = [this.prototypes(), this.shop.stop];
-    const trained = await train({ program, start, data, recipe, correction, prototypes, stop });
+    const trained = await train({ program, start, data, recipe, ...later, correction, prototypes, stop });
     const { values: end, steps, loss, cutShort } = trained;
     if (!end.weights.every(Number.isFinite) || !end.buffers.every(Number.isFinite)) {
       throw new EdgeflError("training diverged: the weights are no longer finite. Lower training.learning_rate");
@@ -163,6 +158,29 @@ export class Work {
     if (scatter) this.add(Section.FeatureScatter, found.scatter);
   }
 
+  private async keepModel(): Promise<Done> {
+    const model = { ...this.card(), file: this.modelFile(), final: !this.wants(Option.Interim) };
+    await checkModelFile(model, this.samples.sample(0));
+    return { reply: {}, model };
+  }
+
+  private predictor(): Predictor | undefined {
+    const { kind, round } = this.task;
+    const trained = kind === Kind.Train ? round - 1 : round;
+    if ((kind !== Kind.Train && kind !== Kind.Evaluate) || trained < 1) return undefined;
+    const [program, values, prototypes] = [this.shop.program(), this.values(), this.prototypes()];
+    const predict = async (x: Float32Array) => {
+      const { value } = await outputsOf(program, values, { labels: [0], sample: () => x }).next();
+      return Float32Array.from(scoresOf(value, prototypes));
+    };
+    return { card: { ...this.card(), round: trained }, predict };
+  }
+
+  private card(): ModelCard {
+    const { shape, classes, table } = this.samples;
+    return { round: this.task.round, shape, columns: table.columns, outputs: [...classes] };
+  }
+
   private modelFile(): Uint8Array {
     const file = new Uint8Array(blobOf(this.blobs, Role.ModelFile));
     if (!this.wants(Option.Personal) || !this.state.personal) return file;
@@ -190,13 +208,18 @@ export class Work {
 
   /** Add the values in the task's codec, and return what the coordinator will make of them. */
   private addVector(tag: Section, values: Float32Array): Float32Array {
-    const packed = pack(values, this.task.bits);
+    const packed = pack(values, this.bits);
     this.add(tag, packed);
-    return unpack(new Cursor(packed), values.length, this.task.bits);
+    return unpack(new Cursor(packed), values.length, this.bits);
   }
 
   private add(tag: Section, array: ArrayBufferView): void {
     this.sections.push({ tag, data: bytesOf(array) });
+  }
+
+  /** The training part, once the fleet has agreed on its classes. */
+  private get samples(): Samples {
+    return this.blobs.has(Role.Classes) ? this.shop.parts().train : this.shop.samples;
   }
 
   private values(): Values {
@@ -219,6 +242,10 @@ export class Work {
 
   private floats(role: Role, count: number): Float32Array {
     return floatsOf(blobOf(this.blobs, role), count);
+  }
+
+  private get bits(): number {
+    return this.task.bits === COMPACT ? 4 : this.task.bits;
   }
 
   private wants(option: Option): boolean {

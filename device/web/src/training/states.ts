@@ -1,0 +1,18 @@
+/** What a device remembers between rounds, under the id of the task that left it. */
+
+import type { Task } from "../protocol/tasks.ts";
+
+export interface State {
+  lineage?: number; // the model that the residual belongs to
+  residual?: Float32Array; // what quantization has dropped so far
+  control?: Float32Array; // SCAFFOLD's c_i
+  personal?: Float32Array; // its own weights, then buffers
+}
+
+export type States = Map<bigint, State>;
+
+/** Keep the checkpoint's state, the last counted one, and the one that may yet be counted. */
+export function saveState(states: States, task: Task, state: State): void {
+  for (const id of states.keys()) if (id !== task.after && id !== task.saved) states.delete(id);
+  states.set(task.id, state);
+}
