@@ -7,19 +7,24 @@ with phone(f"http://127.0.0.1:{PORT}/", "phone-1", csv) as tab:
 """
 
 import os
+import re
 import socket
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import numpy as np
 from filelock import FileLock
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
-from edgefl.targets.web import fetch_page
+from edgefl.targets.web import Page, fetch_page
+from edgefl.targets.web.news import job_news
+from edgefl.targets.web.page import page_served
+from edgefl_broker.mqtt.access import Address
+from tests.support.brokers import free_ports
 from tests.support.programs import require
 
 HOST = "phone.test"  # to Chromium not this machine, so no secure origin without TLS; mapped to loopback all the same
@@ -31,6 +36,8 @@ FLAGS = [
     "--no-proxy-server",
     f"--host-resolver-rules=MAP {HOST} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+
+expect.set_options(timeout=200_000)
 
 
 def built_page():
@@ -58,7 +65,7 @@ def phone(url, device, csv, *, password="", ca=None):
 
 
 @contextmanager
-def browser_tab(ca=None):
+def browser_tab(ca=None, **options):
     """An empty tab at phone width, in a browser that trusts the authority in the file `ca`."""
     with tempfile.TemporaryDirectory() as home, sync_playwright() as playwright:
         if ca:
@@ -67,7 +74,7 @@ def browser_tab(ca=None):
                 subprocess.run([require("certutil"), "-d", f"sql:{store}", *action], check=True)
         environment = {"HOME": home, "PATH": os.environ["PATH"]}
         with playwright.chromium.launch(executable_path=require("chromium"), args=FLAGS, env=environment) as browser:
-            tab = browser.new_page(viewport={"width": 360, "height": 740}, is_mobile=True)
+            tab = browser.new_page(viewport={"width": 360, "height": 740}, is_mobile=True, **options)
             tab.set_default_timeout(200_000)
             yield tab
 
@@ -82,10 +89,12 @@ def visit(tab, url):
     tab.goto(url)
 
 
-def join(tab, device, csv, password=""):
+def join(tab, device, csv=None, password=""):
+    """Without a file, it joins with its recordings."""
     tab.get_by_label("Device name").fill(device)
     tab.get_by_label("Password").fill(password)
-    tab.get_by_label("CSV file").set_input_files(csv)
+    if csv:
+        tab.get_by_label("CSV file").set_input_files(csv)
     tab.get_by_role("button", name="Join").click()
 
 
@@ -95,3 +104,52 @@ def finished(tab):
     tab.get_by_text("The job is finished").or_(problem).filter(visible=True).wait_for()
     assert not problem.is_visible(), problem.inner_text()
     return dict(zip(tab.locator("dt").all_inner_texts(), tab.locator("dd").all_inner_texts(), strict=True))
+
+
+def free_port_pair():
+    """A port for the page, with the next one free for the embedded broker."""
+    while True:
+        (port,) = free_ports(1)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port + 1)):
+            return port
+
+
+class Hand:
+    """Moves a tab's emulated sensors. A motion is a function of seconds that gives m/s² and rad/s along x, y and z."""
+
+    def __init__(self, tab, gyroscope=True):
+        self._tab, self._devtools = tab, tab.context.new_cdp_session(tab)
+        for sensor in ("accelerometer", "linear-acceleration", "gyroscope"):
+            about = {"available": gyroscope or sensor != "gyroscope"}
+            self._devtools.send(
+                "Emulation.setSensorOverrideEnabled", {"enabled": True, "type": sensor, "metadata": about}
+            )
+
+    def move(self, motion, until):
+        """Until that locator shows."""
+        deadline = time.monotonic() + 200
+        while not until.is_visible():
+            assert time.monotonic() < deadline, self._tab.locator("main").inner_text()
+            values = [float(value) for value in motion(time.monotonic())]
+            readings = {"accelerometer": values[:3], "linear-acceleration": values[:3], "gyroscope": values[3:]}
+            for sensor, xyz in readings.items():
+                reading = {"xyz": dict(zip("xyz", xyz, strict=True))}
+                self._devtools.send("Emulation.setSensorOverrideReadings", {"type": sensor, "reading": reading})
+            time.sleep(0.03)
+
+    def record(self, label, motion, seconds):
+        tab = self._tab
+        tab.get_by_label("Label").fill(label)
+        tab.get_by_role("button", name="Record", exact=True).click()
+        self.move(motion, tab.get_by_text(re.compile(rf"Recording “.*”: ([{seconds}-9]|\d\d+) s")))
+        tab.get_by_role("button", name="Stop").click()
+
+
+@contextmanager
+def page_alone(job, folder, script="", **options):
+    """A tab on the job's page, with no coordinator or broker behind it."""
+    page, broker = Page(0), Address.parse(f"ws://127.0.0.1:{free_ports(1)[0]}")
+    with browser_tab(**options) as tab, page_served(page, job.name, broker, job_news(job, folder, page)) as url:
+        tab.add_init_script(script)
+        tab.goto(url)
+        yield tab

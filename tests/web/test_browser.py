@@ -1,8 +1,5 @@
 """Headless Chromium in real jobs."""
 
-import socket
-from contextlib import suppress
-
 import numpy as np
 import pytest
 from playwright.sync_api import expect
@@ -14,13 +11,11 @@ from edgefl.targets.web import Page
 from edgefl_broker.admin.embedded import embedded_broker
 from edgefl_broker.admin.mosquitto import add_devices, init_broker
 from tests.support.brokers import Mosquitto, MosquittoProcess, free_ports
-from tests.support.browser import HOST, browser_tab, built_page, finished, join, phone, visit, write_csv
+from tests.support.browser import HOST, browser_tab, built_page, finished, free_port_pair, join, phone, visit, write_csv
 from tests.support.fleets import in_thread, join_all, metrics, serve_with_threads, small_job, weights
 from tests.support.proxy import Proxy
 
 X, Y = load_digits(return_X_y=True)
-
-expect.set_options(timeout=200_000)
 
 
 @pytest.fixture(autouse=True)
@@ -30,14 +25,6 @@ def _page():
 
 def digits_job(devices, *overrides):
     return small_job(f"fleet.min_devices={devices}", *overrides, data=None, split=None)
-
-
-def free_port_pair():
-    """A port for the page, with the next one free for the embedded broker."""
-    while True:
-        (port,) = free_ports(1)
-        with suppress(OSError), socket.create_server(("127.0.0.1", port + 1)):
-            return port
 
 
 def test_insecure_origin_teaches_a_class_that_only_the_phone_has(tmp_path):

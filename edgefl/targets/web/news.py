@@ -1,4 +1,4 @@
-"""What the page is told about its job. Anyone who can load the page can read it, so it holds only what a phone shows."""
+"""What the page is told about its job. Anyone who loads the page can read it, so it is only what a phone shows."""
 
 import os
 from collections.abc import Callable

@@ -68,8 +68,8 @@ export function recordedColumns({ recordings, columns }: Recorded): string[] {
   return columns.length ? columns : CHANNELS.filter((_, at) => firsts.every((first) => Number.isFinite(first[1 + at])));
 }
 
-/** A log that any device could read. */
-export function logOf(recorded: Recorded, label: string): File {
+/** A log that any device could read. `escapeFormulae` keeps labels text in a spreadsheet. */
+export function logOf(recorded: Recorded, label: string, escapeFormulae = false): File {
   const columns = recordedColumns(recorded);
   const rows = recorded.recordings.flatMap((recording) =>
     stretches(recording.readings, recorded.rate)
@@ -81,7 +81,7 @@ export function logOf(recorded: Recorded, label: string): File {
       ]),
   );
   const header = ["time", ...columns, ...(label ? [label] : [])];
-  return new File([Papa.unparse([header, ...rows], { newline: "\n" }), "\n"], "recordings.csv");
+  return new File([Papa.unparse([header, ...rows], { newline: "\n", escapeFormulae }), "\n"], "recordings.csv");
 }
 
 /** The job's settings, without those that describe how other devices' files are written. */

@@ -24,7 +24,7 @@ export class Recorder {
     private readonly changed: () => void,
   ) {
     listenOnTap("record", () => this.begin());
-    element("export").addEventListener("click", () => offer("export", logOf(this.recorded!, heard.news!.label)));
+    element("export").addEventListener("click", () => offer("export", logOf(this.recorded!, heard.news!.label, true)));
   }
 
   /** Undefined while there is nothing that this job could use. */
