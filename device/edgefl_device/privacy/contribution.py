@@ -1,0 +1,57 @@
+"""What a device puts into a masked sum: vectors that add up across devices, and then integers."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgefl_broker.errors import EdgeflError, ProtocolError
+from edgefl_broker.protocol.replies import Reply, Section
+from edgefl_broker.protocol.tasks import Kind, Option, Task
+from edgefl_device.payloads import section_array
+from edgefl_device.program import Program
+
+MOST_EXPONENT = 120
+_OF_UPDATES = (Section.UPDATE, Section.BUFFERS, Section.CONTROL_CHANGE)
+_OF_CLASSES = (Section.HELD_CLASSES, Section.CLASS_MEANS, Section.LABEL_COUNTS, Section.FEATURE_SCATTER)
+HIDDEN = _OF_UPDATES + _OF_CLASSES
+
+
+def is_summed(task: Task) -> bool:
+    """Whether the task's result is one that secure aggregation hides."""
+    if task.kind is Kind.TRAIN:
+        return Option.PERSONAL not in task.options or Option.CLASS_MEANS in task.options
+    return task.kind is Kind.CLASS_STATISTICS
+
+
+def vectors_of(reply: Reply, program: Program) -> list[NDArray[Any]]:
+    """Of a float32 update: its change, buffers and control change. Of class statistics: counts, sums and products."""
+    if Section.UPDATE in reply.sections:
+        return [np.frombuffer(reply.sections.get(tag, b""), "<f4") for tag in _OF_UPDATES]
+    held, width = section_array(reply, Section.HELD_CLASSES, None, "<u4"), program.feature_width
+    counts, means = np.zeros(program.outputs), np.zeros((program.outputs, width))
+    counts[held], means[held] = 1, section_array(reply, Section.CLASS_MEANS, (len(held), width))
+    if Section.LABEL_COUNTS in reply.sections:
+        counts[:] = section_array(reply, Section.LABEL_COUNTS, counts.shape, "<u4")
+    sums, products = counts[:, None] * means, np.zeros(0)
+    if Section.FEATURE_SCATTER in reply.sections:
+        products = section_array(reply, Section.FEATURE_SCATTER, None) + (means.T @ sums)[np.triu_indices(width)]
+    return [np.concatenate([counts, sums.ravel(), products])]
+
+
+def exponent_of(vector: NDArray[Any]) -> int:
+    """Every value is smaller than 2 to this power. From these the coordinator picks a step that clips nothing."""
+    most = float(np.abs(vector).max(initial=0))
+    if not most < 2.0**MOST_EXPONENT:
+        raise EdgeflError("its result holds NaN, infinity or a number too large to be real")
+    return max(math.frexp(most)[1], -MOST_EXPONENT) if most else -MOST_EXPONENT
+
+
+def rounded(vector: NDArray[Any], factor: float, largest: int, seed: int) -> NDArray[np.int64]:
+    """Up or down at random, so that small values are right on average. This hides nothing, so it follows the seed."""
+    scaled = np.multiply(vector, factor, dtype=np.float64)
+    if np.abs(scaled).max(initial=0) >= largest:
+        raise ProtocolError("its update would overflow the masked sum")
+    scaled += np.random.default_rng(seed).random(len(scaled))
+    return np.floor(scaled, out=scaled).astype(np.int64)
