@@ -59,7 +59,8 @@ class MqttCarrier(Carrier):
             self._hub.tasks.cancel(tasks)
 
     def pause(self, seconds: float) -> bool:
-        time.sleep(seconds)
+        self._check()
+        time.sleep(min(seconds, 0.05))
         return True
 
     def refuse(self, device: str, reason: str) -> None:
