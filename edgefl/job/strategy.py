@@ -15,6 +15,7 @@ class StrategyTable(Table):
     name: Code = "fedavg"
     head: Literal["trained", "closed-form"] = "trained"
     head_shrinkage: float = Field(default=1e-3, gt=0)
+    personalize: int = Field(default=0, ge=0, le=10_000, strict=True)  # epochs
     aggregate: Literal["mean", "clip", "median", "trimmed-mean"] = "mean"
     max_norm: float = Field(default=1.0, gt=0)
     trim: float = Field(default=0.2, ge=0, lt=0.5)

@@ -1,5 +1,6 @@
 """The job file's `[training]` table."""
 
+import math
 from typing import Literal
 
 from pydantic import Field, model_validator
@@ -17,6 +18,9 @@ class TrainingTable(Table):
     momentum: float = Field(default=0.0, ge=0, lt=1)
     weight_decay: float = Field(default=0.0, ge=0, le=1e6)
     learning_rate_decay: float = Field(default=1.0, gt=0, le=1)
+    schedule: Literal["constant", "cosine"] = "constant"
+    clip_norm: float | None = Field(default=None, ge=1e-9, le=1e9)
+    label_offset: float = Field(default=0.0, ge=0, le=4)
 
     @model_validator(mode="after")
     def _momentum_needs_sgd(self) -> Self:
@@ -25,11 +29,17 @@ class TrainingTable(Table):
         return self
 
     def recipe(self, round_: int, rounds: int) -> Recipe:
+        done = max(round_ - 1, 0)
+        rate = self.learning_rate * self.learning_rate_decay**done
+        if self.schedule == "cosine":
+            rate *= (1 + math.cos(math.pi * min(done, rounds - 1) / rounds)) / 2
         return Recipe(
             epochs=self.epochs,
             batch_size=self.batch_size,
             optimizer=Optimizer[self.optimizer.upper()],
-            learning_rate=self.learning_rate * self.learning_rate_decay ** max(round_ - 1, 0),
+            learning_rate=rate,
             momentum=self.momentum,
             weight_decay=self.weight_decay,
+            clip=self.clip_norm or 0.0,
+            label_offset=self.label_offset,
         )

@@ -15,6 +15,7 @@ class Alone(Strategy):
 
     personal = True
     needs = Ability.PERSONAL_MODEL
+    needs_only_sums = True
 
     def start(self, fleet: Fleet) -> tuple[Model, ...]:
         return starting_models(fleet)

@@ -8,10 +8,12 @@ from typing_extensions import Self
 
 from edgefl.fleet.fleet import Fleet
 from edgefl.fleet.model import Model
+from edgefl.job import Job
 from edgefl.strategies.aggregation import Aggregator, weighted_mean
 from edgefl.strategies.shared_set import SharedSet
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.abilities import NOTHING, Ability
+from edgefl_broker.protocol.recipe import Recipe
 from edgefl_device.payloads import Floats
 
 
@@ -54,6 +56,7 @@ class Strategy:
     personal: ClassVar[bool] = False  # devices end with different models, scored on their own validation parts
     needs: ClassVar[Ability] = NOTHING  # beyond plain training
     needs_labels: ClassVar[bool] = False
+    needs_only_sums: ClassVar[bool] = False  # it only averages a round's updates, so secure aggregation can hide them
     start_figure: ClassVar[str] = ""  # if `start` trains, the name under which summary.json gives that model's score
 
     _: KW_ONLY
@@ -75,6 +78,14 @@ class Strategy:
     def abilities(self) -> Ability:
         """What every device must be able to do."""
         return self.needs
+
+    def device_recipe(self, job: Job) -> Recipe:
+        """How its devices train, for what must know that before the run."""
+        return job.recipe()
+
+    def weight(self, samples: int, steps: int, job: Job) -> float:
+        """How much an update counts in the mean. Secure aggregation applies it before it sums."""
+        return samples
 
     def shared_set(self) -> SharedSet | None:
         """Where the samples come from that it needs on the coordinator, as `fleet.shared`."""

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from edgefl.fleet.requests import Selection
+from edgefl.job import Job
 from edgefl.job.table import Size
 from edgefl.strategies import Fleet, Strategy
 from edgefl.strategies.fedavg import FedAvg
@@ -18,6 +19,8 @@ from edgefl_broker.protocol.tasks import Selector
 @dataclass(frozen=True)
 class BHerd(Strategy):
     """Each device sends only the local steps that best stand for the mean of them all."""
+
+    needs_only_sums = True
 
     keep: Annotated[float, Field(ge=1e-6, le=1)] = 0.5
     selector: Literal["herding", "grab", "random"] = "herding"
@@ -32,6 +35,9 @@ class BHerd(Strategy):
 
     def abilities(self) -> Ability:
         return Ability.HERDING | self._base.abilities()
+
+    def weight(self, samples: int, steps: int, job: Job) -> float:
+        return self._base.weight(samples, steps, job)
 
     @property
     def _base(self) -> Strategy:

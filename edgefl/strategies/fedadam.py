@@ -23,6 +23,8 @@ class Moments:
 class FedAdam(Strategy):
     """Adam on the coordinator, with the mean update as its direction and, as in the paper, no bias correction."""
 
+    needs_only_sums = True
+
     learning_rate: PositiveFloat = 0.01
     beta1: Decay = 0.9
     beta2: Decay = 0.99

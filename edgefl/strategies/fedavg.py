@@ -10,6 +10,8 @@ from edgefl.strategies import Fleet, Model, Strategy, Train
 class FedAvg(Strategy):
     """The mean of the updates, weighted by sample count."""
 
+    needs_only_sums = True
+
     selection: Selection | None = None
 
     def step(self, state: Model, fleet: Fleet) -> Model:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from edgefl.fleet.requests import Selection
+from edgefl.job import Job
 from edgefl.strategies import Fleet, Model, Strategy, Train, Update
 from edgefl.strategies.aggregation import Tally
 from edgefl_device.payloads import to_floats
@@ -12,6 +13,8 @@ from edgefl_device.work import effective_steps
 @dataclass(frozen=True)
 class FedNova(Strategy):
     """Averages progress per step, so that a device that takes more steps does not pull harder."""
+
+    needs_only_sums = True
 
     selection: Selection | None = None
 
@@ -26,3 +29,6 @@ class FedNova(Strategy):
         updates = fleet.run(dict.fromkeys(fleet.sample(), Train(state, selection=self.selection)))
         change = self.aggregate(map(per_step, updates))
         return state.moved_by(replace(change, weights=change.weights * mean_steps.result()))
+
+    def weight(self, samples: int, steps: int, job: Job) -> float:
+        return samples / effective_steps(steps, job.training.momentum)

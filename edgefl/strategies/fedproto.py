@@ -27,6 +27,7 @@ class FedProto(Strategy):
 
     personal = needs_labels = True
     needs = Ability.PERSONAL_MODEL | Ability.PROTOTYPES
+    needs_only_sums = True
 
     prototype_weight: NonNegativeFloat = 10.0  # λ
 

@@ -13,6 +13,7 @@ class FedProx(Strategy):
     """FedAvg with a pull toward the global model."""
 
     needs = Ability.PROXIMAL_TERM
+    needs_only_sums = True
 
     mu: NonNegativeFloat = 0.01
 

@@ -25,6 +25,7 @@ from edgefl.strategies.ifca import Ifca
 from edgefl.strategies.protonorm import ProtoNorm
 from edgefl.strategies.scaffold import Scaffold
 from edgefl.strategies.sharing import Sharing
+from edgefl.strategies.soap import Soap
 from edgefl.support.usercode import load_object
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.abilities import Ability
@@ -40,6 +41,7 @@ BUILT_IN: dict[str, type[Strategy]] = {
         Scaffold,
         FedNova,
         FedAdam,
+        Soap,
         Ifca,
         Sharing,
         BHerd,
@@ -84,20 +86,34 @@ def build_strategy(job: Job) -> Strategy:
         strategy = kind(aggregate=aggregator(table), **settings)
     except TypeError as error:
         raise EdgeflError(f"The strategy {table.name} cannot be made from [strategy]: {error}.") from error
-    if (strategy.needs_labels or table.head == "closed-form") and not objective_of(job).labelled:
-        raise EdgeflError(f"{table.name if strategy.needs_labels else 'The closed-form head'} needs labelled samples.")
-    if strategy.personal and table.head == "closed-form":
-        raise EdgeflError(f'head = "closed-form" needs a strategy that ends in one model, which {table.name} does not.')
+    _refuse_misfits(job, strategy)
+    return strategy
+
+
+def _refuse_misfits(job: Job, strategy: Strategy) -> None:
+    table = job.strategy
+    for name, used in (
+        (table.name, strategy.needs_labels),
+        ("The closed-form head", table.head == "closed-form"),
+        ("training.label_offset", job.training.label_offset),
+    ):
+        if used and not objective_of(job).labelled:
+            raise EdgeflError(f'{name} needs class labels, which objective.kind = "{job.objective.kind}" has not.')
+    if strategy.personal and (table.head == "closed-form" or table.personalize):
+        key = "strategy.personalize" if table.personalize else 'head = "closed-form"'
+        raise EdgeflError(f"{key} needs a strategy that ends in one model, which {table.name} does not.")
+    if job.endless and (table.personalize or job.training.schedule == "cosine"):
+        key = "strategy.personalize" if table.personalize else 'training.schedule = "cosine"'
+        raise EdgeflError(f'{key} needs a last round, which rounds = "forever" has not. Give a number of rounds.')
     if table.head == "closed-form" and table.aggregate != "mean":
         log.warning("strategy.aggregate does not guard the closed-form head, which sums every device's statistics")
     if len(job.architectures) > 1 and Ability.PERSONAL_MODEL not in strategy.abilities():
         raise EdgeflError(f"{table.name} trains one architecture. Use [model], or fedproto, protonorm or alone.")
-    return strategy
 
 
 def abilities_needed(job: Job, strategy: Strategy, *, validation: bool) -> Ability:
     """All that a device will be asked to do in this job."""
-    needed = Ability.DESCRIBE | Task(kind=Kind.TRAIN, recipe=job.recipe()).needs | strategy.abilities()
+    needed = Ability.DESCRIBE | Task(kind=Kind.TRAIN, recipe=strategy.device_recipe(job)).needs | strategy.abilities()
     if job.strategy.head == "closed-form":
         needed |= Ability.CLASS_STATISTICS | Ability.FEATURE_SCATTER
     return needed | Ability.EVALUATE if validation else needed

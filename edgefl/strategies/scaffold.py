@@ -22,6 +22,7 @@ class Scaffold(Strategy):
     """Each device corrects its gradient by c − c_i: how the fleet's usual gradient differs from its own."""
 
     needs = Ability.CONTROL_VARIATE
+    needs_only_sums = True
 
     selection: Selection | None = None
 

@@ -26,6 +26,7 @@ class Sharing(Strategy):
     """The coordinator holds a small balanced set G. It warms the model up on G, and gives each device part of it."""
 
     needs, needs_labels, start_figure = Ability.SHARED_SAMPLES, True, "warm_up_accuracy"
+    needs_only_sums = True
 
     shared: JobPath | None = None  # G as a file
     shared_fraction: Share = 0.1  # β = |G| / |D|, when a simulation holds G out of its source

@@ -1,0 +1,40 @@
+"""`strategy.personalize`: each device goes on from the final model, on its own data alone."""
+
+from dataclasses import dataclass, replace
+
+from edgefl.fleet.packing import Packer
+from edgefl.fleet.requests import Blobs, Request, TrainPersonal
+from edgefl.strategies import Fleet, Model, Outcome
+from edgefl_broker.protocol.abilities import Ability
+from edgefl_broker.protocol.recipe import Recipe
+from edgefl_broker.protocol.replies import Reply
+from edgefl_broker.protocol.tasks import Task
+
+
+@dataclass(frozen=True, eq=False)
+class Personalize(Request[str]):
+    model: Model
+    recipe: Recipe
+
+    def pack(self, packer: Packer, recipe: Recipe) -> tuple[Task, Blobs]:
+        return TrainPersonal(self.model).pack(packer, replace(self.recipe, seed=recipe.seed))
+
+    def read(self, device: str, task: Task, reply: Reply) -> str:
+        return device
+
+    @property
+    def reply_bytes(self) -> int:
+        return 0
+
+
+def personalized(model: Model, fleet: Fleet) -> Outcome:
+    """The devices that now have weights of their own. The others, such as those that cannot, keep `model`.
+
+    Call this after the last checkpoint, and roll the tasks back after the hand-over. A run that is taken further then
+    personalizes its new model afresh.
+    """
+    job = fleet.job
+    task = Personalize(model, replace(job.recipe(1), epochs=job.strategy.personalize, label_offset=0.0))
+    able = [device for device in fleet.devices if fleet.members[device].abilities & Ability.PERSONAL_MODEL]
+    done = sorted(fleet.ask(dict.fromkeys(able, task)))
+    return Outcome((model,), assigned=dict.fromkeys(done, 0), own_weights=True)
