@@ -24,6 +24,7 @@ Positions = NDArray[np.intp]
 MOMENTUM, MEMORY = 0.8, 0.8  # what each step keeps of the mean gradient, and of the second moments
 LOOK_AHEAD = 0.3  # the newest gradient's further share in the step, as in Nesterov's method
 DAMPING = 0.01  # relative to the mean, so that rounding noise in unused directions is not blown up
+SMALL = 12  # a step's spectral norm grows as √rows + √columns. Below this, it is scaled up, or the layer would lag.
 
 _SIDES = (1024, 512, 256, 128, 64)
 _SQUARES_PER_WEIGHT, _SQUARES_PER_MODEL, _SQUARES_PER_LAYER = 4, 1 << 20, 1 << 17
@@ -69,8 +70,10 @@ def preconditioned(gradient: Floats, known: Curvature, slots: tuple[Slot, ...]) 
         rows, columns = _followed(gradient[positions], sides)
         spread = np.sqrt(np.outer(rows.second * (correction / (rows.second.sum() + _TINY)), columns.second))
         spread += DAMPING * math.sqrt(correction * rows.second.sum() / positions.size + _TINY)
-        turned = (rows.basis.T @ ahead[positions] @ columns.basis / spread).astype(np.float32)
-        direction[positions] = rows.basis @ turned @ columns.basis.T
+        turned = rows.basis.T @ ahead[positions] @ columns.basis / spread
+        turned /= max(np.linalg.norm(turned) / math.sqrt(turned.size), 1)  # the bases can turn faster than the moments
+        turned *= max(SMALL / sum(map(math.sqrt, turned.shape)), 1)
+        direction[positions] = rows.basis @ turned.astype(np.float32) @ columns.basis.T
         followed.append((rows, columns))
     return direction, Curvature(steps, first, second, tuple(followed))
 

@@ -47,7 +47,7 @@ class Soap(Strategy):
     needs_only_sums = True
 
     learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.02
-    weight_decay: Annotated[float, Field(ge=0, le=1)] = 0.1
+    weight_decay: Annotated[float, Field(ge=0, le=1)] = 0.3
     batch_size: Count | None = None  # by default, a device's share of the round's samples
 
     def start(self, fleet: Fleet) -> Preconditioned:

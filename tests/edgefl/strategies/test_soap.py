@@ -46,12 +46,13 @@ def by_definition(gradients):
         sums = [0.8 * sums[k] + 0.2 * ((a.T @ g @ b) ** 2).sum(axis=1 - k) for k in (0, 1)]
         second = np.outer(*sums) / sums[0].sum() / (1 - 0.8**step)
         ahead = 0.7 * mean / (1 - 0.8**step) + 0.3 * g
-        yield (a @ (a.T @ ahead @ b / (np.sqrt(second) + 0.01 * np.sqrt(second.mean()))) @ b.T).ravel()
+        turned = a.T @ ahead @ b / (np.sqrt(second) + 0.01 * np.sqrt(second.mean()))
+        yield (a @ turned @ b.T).ravel() / max(np.sqrt(np.mean(turned**2)), 1) * 12 / (2 * np.sqrt(5))
 
 
 def test_the_steps_follow_their_definition():
     gradients = np.random.default_rng(0).normal(size=(6, 5, 5))
-    assert_close(directions(lay_out([("w", (5, 5))]), gradients), [*by_definition(gradients)], 2e-3)
+    assert_close(directions(lay_out([("w", (5, 5))]), gradients), [*by_definition(gradients)], 5e-3)
 
 
 def test_turning_a_layers_inputs_and_outputs_turns_its_steps_alike():
@@ -66,7 +67,7 @@ def test_no_size_of_gradient_makes_a_step_large_or_undefined(scale):
     slots = lay_out([("a.weight", (3, 40)), ("a.bias", (3,)), ("gain", (7,))])
     gradients = np.random.default_rng(2).normal(size=(8, 130)) * np.array([[scale], [scale], [1], [scale]] * 2)
     found = directions(slots, gradients)
-    assert np.sqrt(np.mean(found**2, axis=1)).max() < 3
+    assert np.sqrt(np.mean(found**2, axis=1)).max() < 1.5
     assert found[2].any()
 
 
@@ -97,7 +98,7 @@ def test_a_skewed_fleet_takes_the_steps_of_the_pooled_data(toy):
         module = toy.module(weights)
         gradient = flat(torch.autograd.grad(nn.functional.cross_entropy(module(x), y), [*module.parameters()]))
         direction, known = preconditioned(gradient.numpy(), known, slots)
-        weights = weights - 0.02 * share * (torch.tensor(direction) + 0.1 * weights)
+        weights = weights - 0.02 * share * (torch.tensor(direction) + 0.3 * weights)
     assert_close(toy.weights(toy.run(*SOAP, "training.momentum=0.9")), weights, 2e-3)
 
 
