@@ -7,6 +7,7 @@ import struct
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,9 @@ from edgefl_device.onnx_bytes import check_plain
 FORMAT = 1
 MAX_BYTES = 32 << 20
 MAX_VALUES = 1 << 28  # in one vector, sample or mask
+
+CLASSIFIER, ANOMALY = "cross_entropy", "anomaly"
+LOSSES = (CLASSIFIER, "regression", "forecast", ANOMALY)
 
 _MAGIC = b"EFLP"
 _PREFIX = struct.Struct("<4sII")  # magic, format, length of the JSON header
@@ -84,7 +88,24 @@ class Program:
     prototypes: bool  # the loss has the prototype term
     sample_bytes: int  # the most memory that one sample's activations hold at a time in training
     graphs: Mapping[str, bytes] = field(repr=False, hash=False)
-    loss: str = "cross_entropy"
+    layers: bytes = field(default=b"", repr=False, compare=False)  # for the native engine; no part of `data`
+    loss: str = CLASSIFIER
+    metrics: int = 0  # how many sums the metrics graph gives; a classifier has no such graph
+    own_loss: bool = False  # only the gradient graph knows the loss
+    own_scaling: bool = False  # each device normalises by the statistics of its own training part
+
+    @property
+    def own_constants(self) -> bool:
+        """Whether each device works out some of the constants from its own data."""
+        return self.own_scaling or self.loss == ANOMALY
+
+    @property
+    def given_constants(self) -> tuple[Slot, ...]:
+        """The first constants, which come from the job and its data rather than from the module."""
+        return tuple(takewhile(lambda slot: slot.name.startswith("<"), self.constants))
+
+    def constant(self, name: str) -> Slot | None:
+        return next((slot for slot in self.constants if slot.name == name), None)
 
     @property
     def weight_count(self) -> int:
@@ -127,6 +148,7 @@ class Program:
             "head": self.head and [slot and self.weights.index(slot) for slot in self.head],
             "masks": [[mask.size, mask.keep] for mask in self.masks],
             "graphs": [[name, len(graph)] for name, graph in self.graphs.items()],
+            **{key: getattr(self, key) for key in _OPTIONAL_KEYS if getattr(self, key)},
         }
         text = json.dumps(header, separators=(",", ":")).encode()
         return b"".join([_PREFIX.pack(_MAGIC, FORMAT, len(text)), text, *self.graphs.values()])
@@ -136,7 +158,7 @@ class Program:
         return hashlib.sha256(self.data).digest()[:16]
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> Self:
+    def from_bytes(cls, data: bytes, layers: bytes = b"") -> Self:
         data = bytes(data)
         if len(data) > MAX_BYTES:
             raise EdgeflError(f"The program has {len(data):,} bytes, and the limit is {MAX_BYTES:,}.")
@@ -148,11 +170,13 @@ class Program:
         end = _PREFIX.size + length
         try:
             header = json.loads(data[_PREFIX.size : end])
-            program = cls(**_read_header(header), graphs=_read_graphs(header["graphs"], data[end:]))
+            program = cls(**_read_header(header), graphs=_read_graphs(header["graphs"], data[end:]), layers=layers)
         except (ValueError, TypeError, LookupError, RecursionError) as error:
             raise EdgeflError(f"The program is damaged or not allowed: {error}. Compile it again.") from error
-        if program.loss != cls.loss:
+        if program.loss not in LOSSES:
             raise EdgeflError(f'The program uses the loss "{program.loss}", which is unknown here. Upgrade edgefl.')
+        if program.loss != CLASSIFIER and not (program.metrics and "metrics" in program.graphs):
+            raise EdgeflError("The program is damaged: it has no metrics graph. Compile it again.")
         vars(program)["data"] = data  # so that keys added by a later release stay in the digest
         return program
 
@@ -168,14 +192,17 @@ _PLAIN_KEYS = {
     "prototypes": bool,
     "sample_bytes": int,
 }
+_OPTIONAL_KEYS = {"metrics": int, "own_loss": bool, "own_scaling": bool}  # left out unless set
 
 
 def _read_header(header: dict[str, Any]) -> dict[str, Any]:
-    fields = {key: header[key] for key in _PLAIN_KEYS}
-    for key, kind in _PLAIN_KEYS.items():
+    kinds = _PLAIN_KEYS | {key: kind for key, kind in _OPTIONAL_KEYS.items() if key in header}
+    fields = {key: header[key] for key in kinds}
+    for key, kind in kinds.items():
         if type(fields[key]) is not kind or (kind is int and fields[key] < 1):
             raise ValueError(f'"{key}" is {fields[key]!r:.40}')
     _sizes([fields["classes"], fields["feature_width"]])
+    _sizes([fields.get("metrics", 1)])
     for key in _SLOT_KEYS:
         fields[key] = lay_out((str(name), _sizes(shape)) for name, shape in header[key])
         if sum(slot.size for slot in fields[key]) > MAX_VALUES:

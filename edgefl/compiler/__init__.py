@@ -1,7 +1,8 @@
 """Compiles torch modules to programs that train without torch. docs/programs.md tells how."""
 
 from edgefl.compiler.compile import compile_model
+from edgefl.compiler.probed import raw_channels
 from edgefl.compiler.standalone import standalone, standalone_layout
 from edgefl.compiler.values import read_values, state_dict
 
-__all__ = ["compile_model", "read_values", "standalone", "standalone_layout", "state_dict"]
+__all__ = ["compile_model", "raw_channels", "read_values", "standalone", "standalone_layout", "state_dict"]

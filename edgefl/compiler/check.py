@@ -8,7 +8,17 @@ import torch
 
 from edgefl.compiler.probed import ProbedModule
 from edgefl.compiler.recorder import EagerMode
-from edgefl.compiler.tracing import Tensors, forward, new_buffers, slot_inputs, training_forward, training_inputs
+from edgefl.compiler.tracing import (
+    Tensors,
+    batch_of,
+    forward,
+    metrics,
+    metrics_inputs,
+    new_buffers,
+    slot_inputs,
+    training_forward,
+    training_inputs,
+)
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.engines.onnx.session import CPU, open_session, runtime_errors
 from edgefl_device.program import Program
@@ -24,6 +34,8 @@ def check(program: Program, probed: ProbedModule, mask_axes: Sequence[int]) -> N
     for name, graph in program.graphs.items():
         if name.startswith("forward"):
             wrong = _mismatch(graph, lambda: _forward_case(probed))
+        elif name == "metrics":
+            wrong = _mismatch(graph, lambda: ((inputs := metrics_inputs(probed, _BATCH)), metrics(probed, inputs)))
         else:
             wrong = _mismatch(graph, lambda: _gradient_case(probed, program.prototypes, mask_axes))
         if wrong:
@@ -39,7 +51,9 @@ def _mismatch(graph: bytes, case: Callable[[], tuple[Tensors, Tensors]]) -> str 
     for _ in range(_ATTEMPTS):
         inputs, expected = ({name: each.detach().float().numpy() for name, each in part.items()} for part in case())
         if not all(np.isfinite(each).all() for each in expected.values()):
-            raise EdgeflError("The model gives NaN or infinity in torch itself, on random samples, so it cannot train.")
+            raise EdgeflError(
+                "The model or its loss gives NaN or infinity in torch itself, on random samples, so it cannot train."
+            )
         with runtime_errors():
             actual = dict(zip(expected, session.run(list(expected), inputs), strict=True))
         # Some gradients are zero but for rounding, such as that of a bias before a norm.
@@ -72,7 +86,7 @@ def _gradient_case(probed: ProbedModule, prototypes: bool, mask_axes: Sequence[i
         scores, features = training_forward(probed, inputs)
     for index, (mask, axis) in enumerate(zip(draws.masks, mask_axes, strict=True)):
         before[f"mask{index}"] = mask.reshape(mask.shape[:axis].numel(), _BATCH, -1).transpose(0, 1).flatten(1)
-    loss = probed.objective.loss(scores, inputs["targets"]).sum()
+    loss = probed.objective.loss(scores, batch_of(probed, inputs)).sum()
     if prototypes:
         loss = loss + (inputs["pull"] * (features.reshape(_BATCH, -1) - inputs["prototypes"]) ** 2).sum()
     weights = [inputs[f"weight{index}"] for index in range(len(probed.weights))]

@@ -12,7 +12,7 @@ from edgefl.compiler.probed import ProbedModule, named_tensors, plain_torch
 from edgefl.compiler.recorder import functional
 from edgefl.compiler.rules import CPU_RULES, RULES
 from edgefl.compiler.tape import Tape, any_batch
-from edgefl.compiler.tracing import trace_forward, trace_gradient
+from edgefl.compiler.tracing import trace_forward, trace_gradient, trace_metrics
 from edgefl.objectives import Classification, Objective
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.program import MAX_BYTES, Program, lay_out
@@ -41,7 +41,8 @@ def compile_model(
         header = _header(probed, prototypes)
         forwards = {batch: trace_forward(probed, batch) for batch in _TRACED_BATCHES}
         gradients = {batch: trace_gradient(probed, batch, prototypes) for batch in _TRACED_BATCHES}
-        path = cache.cache_path([*forwards.values(), *gradients.values()], header)
+        sums = {batch: tape for batch in _TRACED_BATCHES if (tape := trace_metrics(probed, batch)).outputs}
+        path = cache.cache_path([*forwards.values(), *gradients.values(), *sums.values()], header)
         if program := cache.load(path):
             return program
 
@@ -52,6 +53,12 @@ def compile_model(
         plain = {"forward": lower(forward_tape, RULES, training=False), "gradient": gradient}
         on_cpu = _for_cpu(forward_tape, gradient_tape)
         graphs = {name: lowered.onnx for name, lowered in (plain | on_cpu).items()}
+        if sums:
+            tape = any_batch({batch: functional(tape) for batch, tape in sums.items()})
+            graphs["metrics"], header["metrics"] = (
+                lower(tape, RULES, training=False).onnx,
+                tape.outputs["sums"].shape[0],
+            )
         sample_bytes = max(lowered.sample_bytes for lowered in (on_cpu or plain).values())
         program = Program(**header, masks=gradient.masks, sample_bytes=sample_bytes, graphs=graphs)
         if len(program.data) > MAX_BYTES:
@@ -87,10 +94,12 @@ def _header(probed: ProbedModule, prototypes: bool) -> dict[str, Any]:
         "feature_width": probed.feature_width,
         "weights": lay_out(weights),
         "buffers": lay_out(buffers),
-        "constants": lay_out([("<mean>", probed.shape[:1]), ("<deviation>", probed.shape[:1]), *constants]),
+        "constants": lay_out([*((name, [size]) for name, size in probed.given.items()), *constants]),
         "head": probed.head and (slots[id(probed.head.weight)], slots.get(id(probed.head.bias))),
         "batch_statistics": probed.batch_statistics,
         "cached_features": probed.cached_features,
         "prototypes": prototypes,
         "loss": probed.objective.loss_name,
+        "own_loss": probed.objective.has_own_loss,
+        "own_scaling": probed.objective.own_scaling,
     }

@@ -15,10 +15,21 @@ class Layer:
     kind: str = ""
 
     def __str__(self) -> str:
+        if self == LOSS:
+            return "The loss"
         return f'Layer "{self.name}" ({self.kind})' if self.name else "The model's own forward code"
 
     def refusal(self, reason: str) -> EdgeflError:
         return EdgeflError(f"{self} {reason}, which devices cannot do. docs/models.md lists what they can.")
+
+
+LOSS = Layer(kind="<loss>")
+
+
+def owner(module: nn.Module, tensor: str) -> Layer:
+    """The layer that holds the parameter or buffer of this name."""
+    path = tensor.rpartition(".")[0]
+    return Layer(path, type(module.get_submodule(path)).__name__)
 
 
 @contextmanager

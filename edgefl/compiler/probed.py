@@ -6,16 +6,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 from torch.autograd.grad_mode import _force_original_view_tracking
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from edgefl.compiler.graph import Shape
-from edgefl.compiler.layers import running_layers
+from edgefl.compiler.ids import id_channels, usable_ids
+from edgefl.compiler.layers import owner, running_layers
 from edgefl.compiler.models.pretrained import FROZEN
-from edgefl.objectives import Objective
+from edgefl.compiler.outputs import Chooser
+from edgefl.compiler.side_effects import check_batch_independence, check_loss, check_side_effects
+from edgefl.objectives import Known, Objective
+from edgefl.support.plaintext import listed
 from edgefl_broker.errors import EdgeflError
+
+log = logging.getLogger("edgefl")
 
 _PROBE_BATCH = 3
 
@@ -41,6 +49,12 @@ def named_tensors(module: nn.Module) -> dict[str, torch.Tensor]:
     return dict(chain(module.named_parameters(), module.named_buffers()))
 
 
+def raw_channels(module: nn.Module, shape: Shape) -> NDArray[np.bool_]:
+    """The channels that must not be normalised, because the module takes them as ids."""
+    with plain_torch():
+        return id_channels(_copy(module).eval(), shape).numpy()
+
+
 class ProbedModule:
     """The module with its tensors sorted into weights, buffers and constants, and its head found."""
 
@@ -53,9 +67,13 @@ class ProbedModule:
             for parameter in self.module.parameters():  # a layer that starts at zero would hide what comes before it
                 parameter.add_(torch.randn_like(parameter), alpha=0.01)
         self._start = {name: buffer.clone() for name, buffer in self.module.named_buffers()}
-        self._signed = True
-        self.reset(training=False)
-        self._signed = bool(self.run(self.samples(_PROBE_BATCH))[0].isfinite().all())
+        sizes = {name: np.size(each) for name, each in objective.constants(outputs, Known()).items()}
+        self.given = {"<mean>": shape[0], "<deviation>": shape[0]} | sizes  # constants that are not the module's
+        self._choose = Chooser(objective, shape, outputs)
+        self._unused: set[nn.Module] = set()
+        self._learn_samples()
+        self._check_behaviour()
+        self._freeze_unused()
         head = self._find_head()
         if cached_features:
             if head is None:
@@ -65,13 +83,16 @@ class ProbedModule:
         self.head = head if head is not None and all(each.requires_grad for each in head.parameters()) else None
         self.weights = [name for name, parameter in self.module.named_parameters() if parameter.requires_grad]
         if not self.weights:
-            raise EdgeflError("The model has nothing to train: it has no parameters, or all are frozen.")
+            raise EdgeflError("The model has nothing to train: it has no parameters, or all are frozen or unused.")
         self.buffers, self.batch_statistics = ([], False) if cached_features else self._watch_training()
         self.constants = [name for name in named_tensors(self.module) if name not in {*self.weights, *self.buffers}]
 
     def samples(self, count: int) -> torch.Tensor:
         """Random samples: positive ones for a model that needs them, such as one that takes logarithms."""
-        return torch.randn(count, *self.shape) if self._signed else 1 + torch.rand(count, *self.shape)
+        x = torch.randn(count, *self.shape) if self._signed else 1 + torch.rand(count, *self.shape)
+        if self.ids.any():
+            x[:, self.ids] = torch.randint(*self._id_range, x.shape).float()[:, self.ids]
+        return x
 
     def reset(self, *, training: bool) -> None:
         """Set the mode, with frozen normalisation layers always evaluating, and undo what running changed."""
@@ -85,7 +106,7 @@ class ProbedModule:
             buffer.detach().copy_(self._start[name])
 
     def run(self, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """The scores and the features: the last Linear layer's input, or without one the scores again."""
+        """The outputs and the features: the last Linear layer's input, or without one the outputs again."""
         scores, calls = self._run(x)
         return scores, calls[-1][1] if calls else scores
 
@@ -93,7 +114,7 @@ class ProbedModule:
         calls = []
 
         def note(layer: nn.Linear, args: tuple[torch.Tensor, ...], output: torch.Tensor) -> None:
-            if args and args[0].shape[:-1].numel() == len(x):
+            if args and args[0].shape[:-1].numel() == len(x) and layer not in self._unused:
                 calls.append((layer, args[0], output))
 
         hooks = [layer.register_forward_hook(note) for layer in self.module.modules() if isinstance(layer, nn.Linear)]
@@ -110,22 +131,54 @@ class ProbedModule:
         finally:
             for hook in hooks:
                 hook.remove()
-        if not isinstance(scores, torch.Tensor) or scores.shape != (len(x), self.outputs):
-            got = (
-                f"the shape {list(scores.shape)}" if isinstance(scores, torch.Tensor) else f"a {type(scores).__name__}"
+        return self._choose(scores, len(x)), calls
+
+    def _learn_samples(self) -> None:
+        """What samples the module can take: which channels are ids, and whether the rest may be negative."""
+        self.reset(training=False)
+        self.ids = id_channels(self.module, self.shape)
+        if self.ids.any():
+            if self.objective.own_scaling:
+                raise EdgeflError('The model takes ids, which data.normalize = "device" would scale. Set it to true.')
+            self._id_range = usable_ids(self.module, self.shape)
+        self._signed = True
+        self._signed = bool(self.run(self.samples(_PROBE_BATCH))[0].isfinite().all())
+
+    def _check_behaviour(self) -> None:
+        """Refuse what the module does that a graph of its outputs would leave out in silence."""
+        for training in (True, False):
+            self.reset(training=training)
+            check_side_effects(self.module, lambda x: self.run(x)[0], self.samples(_PROBE_BATCH))
+        self.reset(training=False)
+        check_batch_independence(self.module, lambda x: self.run(x)[0], self.samples)
+        if self.objective.own_loss:
+            check_loss(self.objective, self.shape, self.outputs, self.given, self.run(self.samples(_PROBE_BATCH))[0])
+
+    def _freeze_unused(self) -> None:
+        """torch's optimisers pass over a parameter without a gradient, so it stays as it is here too."""
+        self.reset(training=True)
+        named = {name: each for name, each in self.module.named_parameters() if each.requires_grad}
+        outputs = self.run(self.samples(_PROBE_BATCH))[0]
+        reached = _leaves(outputs)
+        unused = [name for name, each in named.items() if id(each) not in reached]
+        for name in unused:
+            named[name].requires_grad_(False)
+        if unused and len(unused) < len(named):
+            layers = {owner(self.module, name).name: None for name in unused}
+            self._unused = {self.module.get_submodule(name) for name in layers}
+            log.warning(
+                "The model's outputs pass no gradient to %s: unused, or behind a detach(). Frozen, as torch leaves it.",
+                listed([f'"{name}"' for name in unused]),
             )
-            raise EdgeflError(
-                f"The model must return one tensor with {self.outputs} {self.objective.outputs_are} for each sample, "
-                f"but for {len(x)} samples it returned {got}."
-            )
-        return scores, calls
 
     def _find_head(self) -> nn.Linear | None:
         self.reset(training=False)
         scores, calls = self._run(self.samples(_PROBE_BATCH))
-        self.feature_width = calls[-1][0].in_features if calls else self.outputs
-        if self.outputs > 1 and scores.min() >= 0 and torch.allclose(scores.sum(1), torch.ones(())):
-            logging.getLogger("edgefl").warning("The model ends in softmax. It will learn much faster without it.")
+        self.feature_width = calls[-1][0].in_features if calls else scores[0].numel()
+        if not self.objective.labelled:
+            return None
+        if scores.min() >= 0 and torch.allclose(scores.sum(1), torch.ones(())):
+            log.warning("The model ends in softmax. It will learn much faster without it.")
         if not calls or calls[-1][0].out_features != self.outputs:
             return None
         layer, features, _ = calls[-1]
@@ -147,6 +200,16 @@ class ProbedModule:
         return changed, bool(changed) or not torch.allclose(outcomes[0], outcomes[1])
 
 
+def _leaves(tensor: torch.Tensor) -> set[int]:
+    """The ids of the parameters that autograd can reach from here."""
+    seen, waiting = set(), [tensor.grad_fn]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+    return {id(node.variable) for node in seen if hasattr(node, "variable")}
+
+
 def _copy(module: nn.Module) -> nn.Module:
     if any(isinstance(layer, torch.jit.ScriptModule) for layer in module.modules()):
         raise EdgeflError("The model holds TorchScript. Give the plain module, without torch.jit.script or trace.")
@@ -154,8 +217,14 @@ def _copy(module: nn.Module) -> nn.Module:
     attributes = [value for layer in module.modules() for value in vars(layer).values()]
     computed = {id(each): each.detach() for each in attributes if isinstance(each, torch.Tensor) and each.grad_fn}
     try:
-        return copy.deepcopy(module, computed).to("cpu", torch.float32)
+        copied = copy.deepcopy(module, computed).to("cpu", torch.float32)
     except (TypeError, RuntimeError) as error:
         raise EdgeflError(
             f"The model cannot be copied: {error}. Keep files and locks out of its attributes."
         ) from error
+    for (name, original), twin in zip(module.named_parameters(), copied.parameters(), strict=True):
+        if original._post_accumulate_grad_hooks:
+            raise owner(module, name).refusal(f'has a hook that runs after the gradient of "{name}" is stored')
+        for hook in (original._backward_hooks or {}).values() if twin.requires_grad else ():
+            twin.register_hook(hook)  # copies lose them, and with them such things as a pruning mask
+    return copied

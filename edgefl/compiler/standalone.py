@@ -35,11 +35,15 @@ def standalone(
 
 
 def standalone_layout(program: Program, onnx_bytes: bytes) -> NDArray[np.uint32]:
-    """The byte offset and length in a standalone model of each weight slot, then each buffer; offset 0 if unused."""
+    """The byte offset and length in a standalone model of each weight slot, then each buffer; offset 0 if unused.
+
+    Where a device has constants of its own, the given constants follow.
+    """
     spans = initializer_spans(onnx_bytes)
+    given = program.given_constants if program.own_constants else ()
     rows = [
         (spans.get(f"{prefix}{index}", slice(0, 0)).start, 4 * slot.size)
-        for prefix, slots in (("weight", program.weights), ("buffer", program.buffers))
+        for prefix, slots in (("weight", program.weights), ("buffer", program.buffers), ("constant", given))
         for index, slot in enumerate(slots)
     ]
     return np.array(rows, np.uint32)

@@ -1,26 +1,39 @@
-"""The two computations of a program, written in torch and recorded."""
+"""The computations of a program, written in torch and recorded."""
 
 import torch
 from torch import nn
 
-from edgefl.compiler.layers import Layer, running_layers
+from edgefl.compiler.layers import LOSS, Layer, owner, running_layers
 from edgefl.compiler.probed import ProbedModule, named_tensors
 from edgefl.compiler.recorder import Recorder
 from edgefl.compiler.tape import Tape
+from edgefl.objectives import Batch
 from edgefl_broker.errors import EdgeflError
 
 Tensors = dict[str, torch.Tensor]
 
+_NO_TARGETS = torch.empty(0)
+
 
 def slot_inputs(probed: ProbedModule) -> Tensors:
-    """The module's own tensors and a made-up mean and deviation, under their names in the graphs."""
-    tensors, channels = named_tensors(probed.module), probed.shape[0]
+    """The module's own tensors and a made-up given constants, under their names in the graphs."""
+    tensors = named_tensors(probed.module)
     groups = {
         "weight": [tensors[name] for name in probed.weights],
         "buffer": [tensors[name] for name in probed.buffers],
-        "constant": [torch.rand(channels) - 0.5, torch.rand(channels) + 0.5, *(tensors[n] for n in probed.constants)],
+        "constant": [*_given_constants(probed), *(tensors[name] for name in probed.constants)],
     }
     return {f"{prefix}{index}": tensor for prefix, group in groups.items() for index, tensor in enumerate(group)}
+
+
+def _given_constants(probed: ProbedModule) -> list[torch.Tensor]:
+    mean, deviation, *others = (torch.rand(size) + 0.5 for size in probed.given.values())
+    return [(mean - 1).masked_fill(probed.ids, 0), deviation.masked_fill(probed.ids, 1), *others]
+
+
+def batch_of(probed: ProbedModule, inputs: Tensors) -> Batch:
+    constants = {name: inputs[f"constant{index}"] for index, name in enumerate(probed.given)}
+    return Batch(inputs["x"], constants, inputs.get("targets", _NO_TARGETS))
 
 
 def training_inputs(probed: ProbedModule, batch: int, prototypes: bool) -> Tensors:
@@ -34,16 +47,27 @@ def training_inputs(probed: ProbedModule, batch: int, prototypes: bool) -> Tenso
 
 
 def forward(probed: ProbedModule, inputs: Tensors) -> Tensors:
-    shape = [-1] + [1] * (len(probed.shape) - 1)
-    scores, features = probed.run((inputs["x"] - inputs["constant0"].view(shape)) / inputs["constant1"].view(shape))
-    return {"scores": scores, "features": features}
+    batch = batch_of(probed, inputs)
+    outputs, features = probed.run(batch.normalised)
+    return {"scores": probed.objective.scores(outputs, batch), "features": features}
 
 
 def training_forward(probed: ProbedModule, inputs: Tensors) -> tuple[torch.Tensor, torch.Tensor]:
     if probed.cached_features and probed.head:
         return nn.functional.linear(inputs["x"], probed.head.weight, probed.head.bias), inputs["x"]
-    outputs = forward(probed, inputs)
-    return outputs["scores"], outputs["features"]
+    return probed.run(batch_of(probed, inputs).normalised)
+
+
+def metrics_inputs(probed: ProbedModule, batch: int) -> Tensors:
+    targets = probed.objective.example_targets(batch, probed.outputs)
+    constants = {f"constant{index}": each for index, each in enumerate(_given_constants(probed))}
+    return {"x": probed.samples(batch), "targets": targets, "scores": 2 * torch.rand_like(targets)} | constants
+
+
+def metrics(probed: ProbedModule, inputs: Tensors) -> Tensors:
+    """Nothing, for an objective that needs no such graph."""
+    tallies = probed.objective.tallies(inputs["scores"], batch_of(probed, inputs))
+    return {} if tallies is None else {"sums": tallies.sum(0)}
 
 
 def new_buffers(probed: ProbedModule) -> Tensors:
@@ -60,13 +84,22 @@ def trace_forward(probed: ProbedModule, batch: int) -> Tape:
     return recorder.finish(outputs)
 
 
+def trace_metrics(probed: ProbedModule, batch: int) -> Tape:
+    inputs = metrics_inputs(probed, batch)
+    with (recorder := Recorder(inputs, [LOSS])):
+        outputs = metrics(probed, inputs)
+    return recorder.finish(outputs)
+
+
 def trace_gradient(probed: ProbedModule, batch: int, prototypes: bool) -> Tape:
     probed.reset(training=True)
     inputs = training_inputs(probed, batch, prototypes)
     weights = [inputs[f"weight{index}"] for index in range(len(probed.weights))]
     with running_layers(probed.module) as layers, (recorder := Recorder(inputs, layers)):
         scores, features = training_forward(probed, inputs)
-        loss, surrogate = probed.objective.traced_loss(scores, inputs["targets"], inputs["scale"])
+        layers.append(LOSS)
+        loss, surrogate = probed.objective.traced_loss(scores, batch_of(probed, inputs), inputs["scale"])
+        layers.pop()
         if prototypes:
             miss = features.detach().reshape(batch, -1) - inputs["prototypes"]
             pulled = miss * inputs["pull"]
@@ -85,10 +118,8 @@ def _gradients(probed: ProbedModule, surrogate: torch.Tensor, weights: list[torc
     found = {f"gradient{index}": gradient for index, gradient in enumerate(gradients) if gradient is not None}
     for index, name in enumerate(probed.weights):
         if f"gradient{index}" not in found:
-            path = name.rpartition(".")[0]
-            layer = Layer(path, type(probed.module.get_submodule(path)).__name__)
             raise EdgeflError(
-                f'{layer} gets no gradient for "{name}": it is unused, '
-                "or comes before a detach() or a step without a derivative. Remove it, or freeze it with model.train."
+                f'{owner(probed.module, name)} gets no gradient for "{name}" from the loss. '
+                "Look in objective.loss for a detach() or a step without a derivative."
             )
     return found

@@ -1,6 +1,6 @@
 """Moves numbers between a torch module and a program's flat vectors."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,18 @@ from edgefl.compiler.probed import named_tensors
 from edgefl_device.program import Program, Slot, Values
 
 
-def read_values(program: Program, module: nn.Module, mean: ArrayLike, deviation: ArrayLike) -> Values:
-    """The module's present numbers, with a mean and a deviation for each channel (or one for all)."""
+def read_values(
+    program: Program,
+    module: nn.Module,
+    mean: ArrayLike,
+    deviation: ArrayLike,
+    constants: Mapping[str, ArrayLike] | None = None,
+) -> Values:
+    """The module's present numbers, a mean and a deviation for each channel (or one for all), and the objective's."""
     tensors = {name: tensor.detach().cpu().float().numpy() for name, tensor in named_tensors(module).items()}
-    for slot, given in zip(program.constants, (mean, deviation), strict=False):
-        tensors[slot.name] = np.broadcast_to(given, slot.shape)
+    given = {"<mean>": mean, "<deviation>": deviation, **(constants or {})}
+    for slot in program.given_constants:
+        tensors[slot.name] = np.broadcast_to(given[slot.name], slot.shape)
 
     def flat(slots: Sequence[Slot]) -> NDArray[np.float32]:
         return np.concatenate([[], *(tensors[slot.name].reshape(slot.size) for slot in slots)], dtype=np.float32)

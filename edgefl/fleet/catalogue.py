@@ -2,13 +2,16 @@
 
 import logging
 from collections.abc import Callable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from edgefl.fleet.model import Model
 from edgefl.fleet.schema import Schema
 from edgefl.job import Job
 from edgefl.job.loading import nearest
-from edgefl.objectives import objective_of
+from edgefl.objectives import Known, Objective, objective_of
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.limits import MAX_BLOB
 from edgefl_device.program import Program
@@ -35,6 +38,10 @@ class Catalogue:
         self._job, self._schema, self._prototypes, self._factory = job, schema, prototypes, factory
         self._programs: dict[str, Program] = {}
 
+    @cached_property
+    def _objective(self) -> Objective:
+        return objective_of(self._job).over(self._schema.columns)
+
     def module(self, architecture: str | None = None, variant: int = 0) -> "nn.Module":
         """A freshly initialised torch module. Each variant starts from other random weights."""
         from edgefl.compiler.models import build_model
@@ -43,11 +50,13 @@ class Catalogue:
         return build_model(
             self._factory or table.source,
             self._schema.shape,
-            self._schema.outputs,
+            self._objective.module_outputs(self._schema.shape, self._schema.outputs),
             table.args,
             seed=self._job.seed ^ mix(variant),
             weights=table.weights,
             train=table.train,
+            names=() if self._objective.kind == "anomaly" else self._schema.classes,
+            zero_head=self._objective.kind == "forecast",
         )
 
     def program(self, architecture: str | None = None) -> Program:
@@ -75,11 +84,15 @@ class Catalogue:
 
         if (count := sum(tensor.numel() for tensor in module.state_dict().values())) > _MAX_VALUES:
             raise EdgeflError(f"The model has {count:,} weights; the limit is {_MAX_VALUES:,}. Use a smaller one.")
-        return compile_model(
-            module, self._schema.shape, self._schema.outputs, objective=objective_of(self._job), **options
-        )
+        return compile_model(module, self._schema.shape, self._schema.outputs, objective=self._objective, **options)
 
     def _read(self, name: str, program: Program, module: "nn.Module") -> Model:
-        from edgefl.compiler import read_values
+        from edgefl.compiler import raw_channels, read_values
 
-        return Model(name, program, read_values(program, module, self._schema.mean, self._schema.deviation))
+        schema = self._schema
+        raw = raw_channels(module, schema.shape)
+        known = Known(getattr(schema, "target_scale", None), getattr(schema, "class_counts", None))
+        scaling = np.where(raw, 0, schema.mean), np.where(raw, 1, schema.deviation)
+        return Model(
+            name, program, read_values(program, module, *scaling, self._objective.constants(schema.outputs, known))
+        )

@@ -1,11 +1,35 @@
 """What a model is to learn. To add an objective, write one file and list it here."""
 
 from edgefl.job import Job
-from edgefl.objectives.base import Measure, Objective
+from edgefl.objectives.anomaly import Anomaly
+from edgefl.objectives.base import Batch, Known, Objective
 from edgefl.objectives.classification import Classification
+from edgefl.objectives.forecast import Forecast
+from edgefl.objectives.measure import Coverage, Measure, higher_is_better, shown
+from edgefl.objectives.ranking import Standing, clearly_worse, improves
+from edgefl.objectives.regression import Regression
 
-__all__ = ["Classification", "Measure", "Objective", "objective_of"]
+__all__ = [
+    "OBJECTIVES",
+    "Anomaly",
+    "Batch",
+    "Classification",
+    "Coverage",
+    "Forecast",
+    "Known",
+    "Measure",
+    "Objective",
+    "Regression",
+    "Standing",
+    "clearly_worse",
+    "higher_is_better",
+    "improves",
+    "objective_of",
+    "shown",
+]
+
+OBJECTIVES: dict[str, type[Objective]] = {kind.kind: kind for kind in (Classification, Regression, Forecast, Anomaly)}
 
 
 def objective_of(job: Job) -> Objective:
-    return Classification(job.data.classes)
+    return OBJECTIVES[job.objective.kind].of(job)

@@ -5,8 +5,12 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from typing_extensions import Self
 
-from edgefl.objectives.base import Measure, Objective
+from edgefl.job import Job
+from edgefl.objectives.base import Batch, Known, Metrics, Objective
+from edgefl.objectives.measure import Measure, shown
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.limits import MAX_CLASSES
 from edgefl_device.data import agree_classes
@@ -15,12 +19,20 @@ from edgefl_device.objectives import Sums
 if TYPE_CHECKING:
     from torch import Tensor
 
+_HEAVIEST_CLASS = 100.0  # or one rare sample would throw a whole step off
+
 
 @dataclass(frozen=True)
 class Classification(Objective):
-    loss_name, outputs_are, labelled = "cross_entropy", "class scores", True
+    kind, loss_name, outputs_are = "classification", "cross_entropy", "class scores"
+    labelled, headline = True, "accuracy"
 
     classes: tuple[str, ...] | None = None  # the job's own list
+    balance: bool = False
+
+    @classmethod
+    def of(cls, job: Job, **own: Any) -> Self:
+        return super().of(job, classes=job.data.classes, balance=job.objective.balance)
 
     def agree(self, named: Iterable[Sequence[str]]) -> tuple[str, ...]:
         classes = self.classes or agree_classes(name for names in named for name in names)
@@ -31,30 +43,64 @@ class Classification(Objective):
             )
         return classes
 
-    def describe(self, outputs: Sequence[str]) -> dict[str, Any]:
-        return {"classes": outputs}
+    def module_shapes(self, shape: Sequence[int], outputs: int) -> list[tuple[int, ...]]:
+        return [(2,), (1,), ()] if outputs == 2 else [(outputs,)]  # one logit can tell two classes apart
+
+    def constants(self, outputs: int, known: Known) -> dict[str, ArrayLike]:
+        """Balanced, every class weighs the same in all, and a sample weighs 1 on average."""
+        if not self.balance:
+            return {}
+        counts = np.zeros(outputs)
+        if known.class_counts is not None:
+            counts[: len(known.class_counts)] = known.class_counts
+        weights, held = np.ones(outputs), counts > 0
+        weights[held] = np.minimum(counts.sum() / (held.sum() * counts[held]), _HEAVIEST_CLASS)
+        return {"<class weights>": weights}
+
+    @property
+    def has_own_loss(self) -> bool:
+        return self.balance or self.loss_source is not None
 
     def example_targets(self, batch: int, outputs: int) -> "Tensor":
         import torch
 
         return torch.eye(outputs)[torch.arange(batch) % outputs]
 
-    def loss(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
+    def loss(self, outputs: "Tensor", batch: Batch) -> "Tensor":
         import torch
 
-        return torch.nn.functional.cross_entropy(outputs, targets.argmax(1), reduction="none")
+        if self.own_loss:
+            losses = self.own_loss.of_classes(outputs, batch.targets)
+        else:
+            losses = torch.nn.functional.cross_entropy(outputs, batch.targets.argmax(1), reduction="none")
+        return losses * (batch.targets * batch.constants["<class weights>"]).sum(1) if self.balance else losses
 
-    def traced_loss(self, outputs: "Tensor", targets: "Tensor", scale: "Tensor") -> tuple["Tensor", "Tensor"]:
+    def traced_loss(self, outputs: "Tensor", batch: Batch, scale: "Tensor") -> tuple["Tensor", "Tensor"]:
         """Autograd's derivative is twice as long as need be, so it gets a linear surrogate with that slope."""
-        log_shares = outputs.detach().log_softmax(1)
+        if self.own_loss:
+            return super().traced_loss(outputs, batch, scale)
+        log_shares, targets = outputs.detach().log_softmax(1), batch.targets
+        if self.balance:
+            weights = (targets * batch.constants["<class weights>"]).sum(1, keepdim=True)
+            slope = (log_shares.exp() - targets) * (weights * scale)
+            return -(log_shares * targets * weights).sum(), (outputs * slope).sum()
         return -(log_shares * targets).sum(), (outputs * ((log_shares.exp() - targets) * scale)).sum()
 
-    def score(self, sums: Sums) -> float:
-        return float(sums["correct"].sum() / sums["seen"].sum())
+    def metrics(self, sums: Sums) -> Metrics:
+        """Beside accuracy, means over the classes that occur or are predicted."""
+        metrics = {"accuracy": float(sums["correct"].sum() / sums["seen"].sum())}
+        if "confusion" in sums:
+            occurs = sums["confusion"].any(axis=0) | sums["confusion"].any(axis=1)
+            metrics |= {name: float(each[occurs].mean()) for name, each in _by_class(sums["confusion"]).items()}
+        return metrics
+
+    def error_rate(self, sums: Sums) -> float:
+        return 1 - self.score(sums)
 
     def estimate_by_device(self, measure: Measure, census: Mapping[str, Mapping[str, Any]]) -> Measure:
         """What each device can expect, where devices differ only in their labels."""
         counts = {device: said["label_counts"] for device, said in census.items() if said["label_counts"]}
+        counts = {device: own for device, own in counts.items() if len(own) == len(_recall(measure) or ())}
         if not counts:
             return measure
         recall = np.array(_recall(measure), dtype=float)
@@ -65,21 +111,40 @@ class Classification(Objective):
 
     def figures(self, measure: Measure) -> dict[str, Any]:
         worst = min(measure.by_device.values(), default=None)
-        return self._headline(measure) | {"class_accuracy": _recall(measure), "worst_accuracy": worst}
+        return super().figures(measure) | {"class_accuracy": _recall(measure), "worst_accuracy": worst}
 
     def summary(self, measure: Measure) -> dict[str, Any]:
-        return self._headline(measure) | {
-            "accuracy_source": measure.source,
-            "device_accuracy": measure.by_device,
-            "device_accuracy_source": measure.by_device_source,
-        }
+        summary = {"device_accuracy": measure.by_device, "device_accuracy_source": measure.by_device_source}
+        confusion = (measure.sums or {}).get("confusion")
+        if confusion is not None:
+            each = _by_class(confusion) | {"samples": confusion.sum(axis=1)}
+            by_class = {
+                name: {key: numbers[index].item() for key, numbers in each.items()}
+                for index, name in enumerate(measure.outputs)
+                if confusion[index].any()
+            }
+            return super().summary(measure) | summary | {"confusion": confusion.tolist(), "by_output": by_class}
+        return super().summary(measure) | summary
 
-    def in_words(self, measure: Measure) -> str:
-        return f"{'personal ' * measure.personal}accuracy {self.score(measure.sums):.1%}" if measure.sums else ""
+    @classmethod
+    def phrase(cls, metrics: Metrics) -> str:
+        return f"accuracy {shown('accuracy', metrics['accuracy'])}"
 
-    def _headline(self, measure: Measure) -> dict[str, Any]:
-        accuracy = self.score(measure.sums) if measure.sums else None
-        return {"accuracy": accuracy, "accuracy_kind": "personal" if measure.personal else "global"}
+    @classmethod
+    def sentence(cls, metrics: Metrics) -> str:
+        if "f1" not in metrics:
+            return ""
+        precision, recall, f1 = (shown(name, metrics[name]) for name in ("precision", "recall", "f1"))
+        return f"Averaged over the classes: precision {precision}, recall {recall}, F1 {f1}."
+
+
+def _by_class(confusion: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    right, true, predicted = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
+    return {
+        "precision": right / np.maximum(predicted, 1),
+        "recall": right / np.maximum(true, 1),
+        "f1": 2 * right / np.maximum(true + predicted, 1),
+    }
 
 
 def _recall(measure: Measure) -> list[float | None] | None:

@@ -1,14 +1,17 @@
 """What a finished run hands back."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 from rich.filesize import decimal
 from typing_extensions import Self
 
-from edgefl.support.plaintext import counted
+from edgefl.objectives import OBJECTIVES, shown
+from edgefl.support.plaintext import counted, printable
+
+_MOST_TARGETS_LISTED = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,27 +19,54 @@ class Result:
     """The run folder, and the headline figures of its summary.json."""
 
     folder: Path
-    accuracy: float | None
+    accuracy: float | None  # None unless the model classifies
     accuracy_kind: str  # "global" or "personal"
     accuracy_source: str | None  # "test set" or "validation parts"
     rounds: int
     bytes_up: int
     bytes_down: int
     seconds: float
+    objective: str = "classification"
+    metrics: Mapping[str, float] = field(default_factory=dict, hash=False)  # by name: "f1", "rmse", ...
+    measured_on: int | None = None  # how many devices' validation parts gave them; None for a test set
+    _summary: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
     def _of(cls, folder: Path, summary: Mapping[str, Any]) -> Self:
-        return cls(folder=folder, **{key.name: summary[key.name] for key in fields(cls) if key.name != "folder"})
+        known = {key.name: summary[key.name] for key in fields(cls) if key.name in summary}
+        return cls(folder=folder, **known, _summary=summary)
 
     def __str__(self) -> str:
-        rounds = counted(self.rounds, "round")
-        score = f"Finished {rounds}; no data was held out, so accuracy is unknown."
-        if self.accuracy is not None:
-            kind = "Personal accuracy" if self.accuracy_kind == "personal" else "Accuracy"
-            score = f"{kind} {self.accuracy:.1%} on the {self.accuracy_source} after {rounds}."
         models = [path for path in (self.folder / "model.onnx", self.folder / "models") if path.exists()]
-        return (
-            f"{score}\nMoved {decimal(self.bytes_up)} up and {decimal(self.bytes_down)} down.\n"
-            f"Model:  {models[0] if models else 'on each device, in its state folder'}\n"
-            f"Report: {self.folder / 'report.html'}"
-        )
+        lines = [
+            *self._score(),
+            *self._summary.get("caveats", ()),
+            f"Moved {decimal(self.bytes_up)} up and {decimal(self.bytes_down)} down.",
+            f"Model:  {models[0] if models else 'on each device, in its state folder'}",
+            f"Report: {self.folder / 'report.html'}",
+        ]
+        return "\n".join(filter(None, lines))
+
+    def _score(self) -> list[str]:
+        objective, summary, rounds = OBJECTIVES[self.objective], self._summary, counted(self.rounds, "round")
+        withheld = summary.get("withheld", {})
+        metrics = dict(self.metrics) or ({} if self.accuracy is None else {"accuracy": self.accuracy})
+        if not metrics:
+            why = "no held-out data was scored" if summary.get("coverage", {}).get("absent") else "no data was held out"
+            if key := withheld.get("validation") or withheld.get("thresholds"):
+                why = f"{key} keeps the scores on the devices"
+            return [f"Finished {rounds}; {why}, so {'accuracy' if objective.labelled else 'the error'} is unknown."]
+        phrase = "personal " * (self.accuracy_kind == "personal") + objective.phrase(metrics)
+        source = summary.get("metrics_source") or self.accuracy_source
+        lines = [f"{phrase[0].upper()}{phrase[1:]} on the {source} after {rounds}.", objective.sentence(metrics)]
+        targets = summary.get("by_output", {}) if self.objective == "regression" else {}
+        if 1 < len(targets) <= _MOST_TARGETS_LISTED:
+            each = (f"{printable(name)} {shown('rmse', errors['rmse'])}" for name, errors in targets.items())
+            lines.append(f"RMSE of each target: {', '.join(each)}.")
+        if self.measured_on is not None:
+            coverage = summary.get("coverage", {})
+            devices = counted(self.measured_on + len(coverage.get("absent", ())), "device")
+            kept = f"; {withheld['classes']} = true would add figures by class" if "classes" in withheld else ""
+            samples = counted(coverage.get("samples", 0), "sample")
+            lines.append(f"Measured on {self.measured_on:,} of {devices} ({samples}){kept}.")
+        return lines

@@ -2,12 +2,11 @@
 
 from edgefl_device.objectives.base import Metrics, Outputs, Sums
 from edgefl_device.objectives.classification import Accuracy
-from edgefl_device.program import Program
+from edgefl_device.objectives.graph import GraphMetrics
+from edgefl_device.program import CLASSIFIER, Program
 
 __all__ = ["Metrics", "Outputs", "Sums", "metrics_of"]
 
-_BY_LOSS: dict[str, Metrics] = {"cross_entropy": Accuracy()}
-
 
 def metrics_of(program: Program) -> Metrics:
-    return _BY_LOSS[program.loss]
+    return Accuracy() if program.loss == CLASSIFIER else GraphMetrics()

@@ -6,20 +6,26 @@ from typing import Any, Protocol
 from numpy.typing import NDArray
 
 from edgefl_broker.protocol.replies import Reply, Section
+from edgefl_device.data import Samples
 from edgefl_device.payloads import Floats
-from edgefl_device.program import Program
+from edgefl_device.program import Program, Values
 
 Outputs = Iterator[tuple[Floats, Floats, Floats]]  # targets, outputs and features, a batch at a time
 Sums = dict[str, NDArray[Any]]
 
 
 class Metrics(Protocol):
-    """`detailed` sums may tell what the device's targets are, so they are sent only where the job allows that."""
+    """`detailed` sums may tell what the device's targets are, and `predictions` what the model made of them.
 
-    def sums(self, outputs: Outputs, program: Program, prototypes: Floats | None) -> tuple[Sums, float]:
-        """The detailed sums, and the mean loss."""
+    So each is sent only where the job allows that.
+    """
 
-    def sections(self, sums: Sums, *, detailed: bool) -> dict[Section, bytes]: ...
+    def sums(
+        self, outputs: Outputs, program: Program, prototypes: Floats | None, values: Values, samples: Samples
+    ) -> tuple[Sums, float]:
+        """All that may be sent of those samples' outputs, and the mean loss."""
+
+    def sections(self, sums: Sums, *, detailed: bool, predictions: bool) -> dict[Section, bytes]: ...
 
     def read(self, reply: Reply, program: Program, *, detailed: bool) -> Sums:
         """What `sections` sent. Raises ProtocolError unless it could be true."""

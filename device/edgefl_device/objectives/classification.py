@@ -9,13 +9,19 @@ from edgefl_device.objectives.base import Metrics, Outputs, Sums
 from edgefl_device.payloads import Floats, section_array, to_bytes
 from edgefl_device.program import Program
 
+MOST_CONFUSED_CLASSES = 256  # beyond this no confusion matrix is kept
+
 
 class Accuracy(Metrics):
-    """The sums are `seen` and `correct`: for each class if detailed, else one of each."""
+    """The sums are `seen` and `correct`: for each class if detailed, else one of each. Predictions add
+    `confusion`, with a row for each true class.
+    """
 
-    def sums(self, outputs: Outputs, program: Program, prototypes: Floats | None) -> tuple[Sums, float]:
+    def sums(self, outputs: Outputs, program: Program, prototypes: Floats | None, *_: object) -> tuple[Sums, float]:
         seen, correct = np.zeros((2, program.outputs), dtype=np.intp)
-        loss = 0.0
+        sums, loss = {"seen": seen, "correct": correct}, 0.0
+        if program.outputs <= MOST_CONFUSED_CLASSES:
+            sums["confusion"] = np.zeros((program.outputs, program.outputs), dtype=np.intp)
         for targets, scores, features in outputs:
             labels = targets.argmax(axis=1)
             if prototypes is not None:
@@ -23,23 +29,44 @@ class Accuracy(Metrics):
             shifted = scores.astype(np.float64) - scores.max(axis=1, keepdims=True)
             loss += float((np.log(np.exp(shifted).sum(axis=1)) - shifted[np.arange(len(labels)), labels]).sum())
             seen += np.bincount(labels, minlength=len(seen))
-            correct += np.bincount(labels[scores.argmax(axis=1) == labels], minlength=len(seen))
-        return {"seen": seen, "correct": correct}, loss / max(int(seen.sum()), 1)
+            chosen = scores.argmax(axis=1)
+            correct += np.bincount(labels[chosen == labels], minlength=len(seen))
+            if "confusion" in sums:
+                np.add.at(sums["confusion"], (labels, chosen), 1)
+        return sums, loss / max(int(seen.sum()), 1)
 
-    def sections(self, sums: Sums, *, detailed: bool) -> dict[Section, bytes]:
+    def sections(self, sums: Sums, *, detailed: bool, predictions: bool = False) -> dict[Section, bytes]:
         if not detailed:
             return {Section.CORRECT: to_bytes([sums["correct"].sum()], "<u4")}
-        return {Section.CORRECT: to_bytes(sums["correct"], "<u4"), Section.LABEL_COUNTS: to_bytes(sums["seen"], "<u4")}
+        counts = {Section.CORRECT: sums["correct"], Section.LABEL_COUNTS: sums["seen"]}
+        if predictions and "confusion" in sums:
+            cells = np.nonzero(sums["confusion"])
+            counts[Section.PREDICTIONS] = np.column_stack([*cells, sums["confusion"][cells]])
+        return {section: to_bytes(numbers, "<u4") for section, numbers in counts.items()}
 
     def read(self, reply: Reply, program: Program, *, detailed: bool) -> Sums:
         seen = read_label_counts(reply, program.outputs) if detailed else np.array([reply.samples])
         correct = section_array(reply, Section.CORRECT, seen.shape, "<u4")
         if (correct > seen).any():
             raise ProtocolError("it claims more correct answers than samples")
-        return {"seen": seen, "correct": correct}
+        sums = {"seen": seen, "correct": correct}
+        if detailed and Section.PREDICTIONS in reply.sections and program.outputs <= MOST_CONFUSED_CLASSES:
+            sums["confusion"] = _read_confusion(reply, seen, correct)
+        return sums
 
     def most_bytes(self, program: Program) -> int:
-        return 8 * program.outputs
+        return 8 * program.outputs + 12 * min(program.outputs, MOST_CONFUSED_CLASSES) ** 2
+
+
+def _read_confusion(reply: Reply, seen: NDArray[np.int64], correct: NDArray[np.int64]) -> NDArray[np.int64]:
+    cells = section_array(reply, Section.PREDICTIONS, (len(reply.sections[Section.PREDICTIONS]) // 12, 3), "<u4")
+    if (cells[:, :2] >= len(seen)).any():
+        raise ProtocolError("its confusion matrix names a class that the model lacks")
+    confusion = np.zeros((len(seen), len(seen)), np.int64)
+    confusion[cells[:, 0], cells[:, 1]] = cells[:, 2]
+    if (confusion.sum(axis=1) != seen).any() or (confusion.diagonal() != correct).any():
+        raise ProtocolError("its confusion matrix does not add up to its counts")
+    return confusion
 
 
 def read_label_counts(reply: Reply, classes: int) -> NDArray[np.int64]:

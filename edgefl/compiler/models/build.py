@@ -23,8 +23,27 @@ def build_model(
     seed: int,
     weights: Path | None = None,
     train: Sequence[str] = (),
+    names: Sequence[str] = (),
+    zero_head: bool = False,
 ) -> nn.Module:
-    """Call a built-in's name, "file.py:name" or a factory. With `train`, only the layers it names will learn."""
+    """Call a built-in's name, "file.py:name" or a factory. With `train`, only the layers it names will learn.
+
+    `names` are the outputs', which `weights` are matched with. With `zero_head`, a built-in starts by giving zeros.
+    """
+    module = _fresh(source, shape, classes, args, seed)
+    if zero_head and isinstance(source, str) and source in BUILT_IN:
+        for parameter in module.get_submodule("head").parameters():
+            nn.init.zeros_(parameter)
+    if weights is not None:
+        load_weights(module, weights)
+    if train:
+        freeze_others(module, train)
+    return module
+
+
+def _fresh(
+    source: str | Callable[..., nn.Module], shape: Sequence[int], classes: int, args: Mapping[str, Any], seed: int
+) -> nn.Module:
     name = source if isinstance(source, str) else getattr(source, "__name__", type(source).__name__)
     if isinstance(source, nn.Module):
         raise EdgeflError(f"Give a function that builds the model, such as `lambda shape, classes: {name}(...)`.")
@@ -47,10 +66,6 @@ def build_model(
             ) from error
     if not isinstance(module, nn.Module):
         raise EdgeflError(f"The model {name} must return a torch.nn.Module, but returned {type(module).__name__}.")
-    if weights is not None:
-        load_weights(module, weights)
-    if train:
-        freeze_others(module, train)
     return module
 
 
@@ -67,7 +82,7 @@ def _check_args(name: str, args: Mapping[str, Any]) -> None:
     defaults = inspect.getfullargspec(BUILT_IN[name]).kwonlydefaults or {}
     for key, value in args.items():
         if key not in defaults:
-            raise EdgeflError(f'model.args: "{name}" has no option "{key}", only {", ".join(defaults)}.')
+            raise EdgeflError(f'model.args: "{name}" has no option "{key}", only {", ".join(defaults) or "none"}.')
         is_list = isinstance(defaults[key], tuple)
         sizes = value if is_list else [value]
         if not isinstance(sizes, list | tuple) or not all(type(size) is int and size > 0 for size in sizes):

@@ -1,4 +1,4 @@
-"""The built-in classifiers. Each is sized from the sample shape and ends in a Linear layer named `head`."""
+"""The built-in models. Each is sized from the sample shape and ends in a Linear layer named `head`."""
 
 import math
 from collections import OrderedDict
@@ -19,6 +19,23 @@ def mlp(
     """Dense layers with ReLU."""
     widths = [math.prod(shape), *(hidden if features is None else [*hidden[:-1], features])]
     return _classifier({"flatten": nn.Flatten(), **_dense(widths)}, widths[-1], classes)
+
+
+def linear(shape: Sequence[int], classes: int) -> nn.Module:
+    """One dense layer: linear or logistic regression."""
+    return _classifier({"flatten": nn.Flatten()}, math.prod(shape), classes)
+
+
+def autoencoder(
+    shape: Sequence[int], classes: int, *, hidden: Sequence[int] = (), code: int | None = None
+) -> nn.Module:
+    """Dense layers down to a narrow code, and their mirror image back. A code as wide as a sample would only copy."""
+    size = math.prod(shape)
+    code = code or min(16, max(1, size // 2))
+    layers: Layers = {"flatten": nn.Flatten(), **_dense([size, *hidden]), "code": nn.Linear([size, *hidden][-1], code)}
+    layers["code_tanh"] = nn.Tanh()  # bounded, so that what lies far outside the training data cannot be rebuilt
+    layers |= {f"up_{name}": layer for name, layer in _dense([code, *reversed(hidden)]).items()}
+    return _classifier(layers, hidden[0] if hidden else code, classes)
 
 
 def lenet(shape: Sequence[int], classes: int, *, features: int = 84) -> nn.Module:
@@ -82,6 +99,8 @@ BUILT_IN: Mapping[str, Callable[..., nn.Module]] = {
     "cnn": cnn,
     "ds-cnn": ds_cnn,
     "cnn1d": cnn1d,
+    "linear": linear,
+    "autoencoder": autoencoder,
 }
 
 

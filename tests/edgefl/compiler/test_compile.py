@@ -14,7 +14,7 @@ from edgefl.compiler import compile_model
 from edgefl.compiler.models import build_model
 from edgefl.compiler.rules import RULES
 from edgefl_broker.errors import EdgeflError
-from tests.support.training import CLASSES, Net, with_head
+from tests.support.training import CLASSES, Net, assert_steps_like_torch, with_head
 
 SHAPE = (4, 6)
 
@@ -75,9 +75,10 @@ def test_sequence_layer_that_runs_across_the_batch_is_refused(layer):
     ("module", "layer"),
     [(around(lambda _, x: x.detach()), "0"), (around(lambda _, x: x, spare=nn.Linear(2, 2)), "1.spare")],
 )
-def test_trainable_layer_without_a_gradient_is_refused(module, layer):
-    with pytest.raises(EdgeflError, match=rf'Layer "{layer}" \(Linear\) gets no gradient'):
-        compile_model(module, SHAPE, CLASSES)
+def test_layer_without_a_gradient_is_frozen_as_torch_leaves_it(module, layer, caplog):
+    program = assert_steps_like_torch(module, SHAPE)
+    assert [slot.name for slot in program.constants[2:]] == [f"{layer}.weight", f"{layer}.bias"]
+    assert f'no gradient to "{layer}.weight"' in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from edgefl.compiler import compile_model
-from edgefl.compiler.models import BUILT_IN, build_model
+from edgefl.compiler.models import build_model
 from edgefl_broker.errors import EdgeflError
 from tests.support.training import CLASSES, assert_steps_like_torch
 
@@ -23,7 +23,7 @@ def trained_names(module):
     return [name for name, parameter in module.named_parameters() if parameter.requires_grad]
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", SHAPES)
 def test_built_in_trains_like_torch_with_the_chosen_feature_width(name):
     program = assert_steps_like_torch(build(name, SHAPES[name], {"features": 11}), SHAPES[name])
     assert program.feature_width == 11

@@ -1,0 +1,41 @@
+"""Which classes a classifier's score says nothing about."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from edgefl.job import Job
+from edgefl.objectives.measure import Measure
+from edgefl_device.data import class_key
+
+
+def with_class_coverage(measure: Measure, census: Mapping[str, Mapping[str, Any]], job: Job) -> Measure:
+    """As far as the counts, or without them the names, that the devices gave can tell."""
+    if not measure.sums:
+        return measure
+    classes, seen = measure.outputs, measure.sums["seen"]
+    measured = seen > 0 if len(seen) == len(classes) else _held(classes, census, list(measure.by_device))
+    trained = _held(classes, census, list(census))
+    if measure.source == "validation parts" and len(seen) == len(classes):
+        trained |= measured  # the data may have grown since the census
+    not_measured, not_trained = (tuple(np.array(classes)[~known].tolist()) for known in (measured, trained))
+    advice = measure.advice
+    if (not_trained or not_measured) and job.data.window and not getattr(job.data, "window_label", None):
+        advice += ('A label that lasts less than a window gives no samples; data.window_label = "any" keeps them.',)
+    coverage = replace(measure.coverage, not_measured=not_measured, not_trained=not_trained)
+    return replace(measure, coverage=coverage, advice=advice)
+
+
+def _held(classes: tuple[str, ...], census: Mapping[str, Mapping[str, Any]], devices: list[str]) -> Any:
+    """For each class, whether one of those devices holds it, or may."""
+    held = np.full(len(classes), not devices)
+    for said in (census.get(device, {}) for device in devices):
+        if (counts := said.get("label_counts")) and len(counts) == len(classes):
+            held |= np.array(counts) > 0
+        elif (names := said.get("classes")) and not counts:
+            held |= np.isin(list(map(class_key, classes)), list(map(class_key, names)))
+        else:
+            held[:] = True
+    return held
