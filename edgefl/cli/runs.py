@@ -53,6 +53,7 @@ def serve(
     page_broker: Annotated[
         str | None, typer.Option(metavar="URL", help="The ws:// or wss:// URL at which phones reach the broker.")
     ] = None,
+    page_rate: Annotated[float, typer.Option(metavar="HZ", help="Rows a second in a phone's recordings.")] = 50.0,
     page_tls: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Use HTTPS, with the certificate in this broker folder.")
     ] = None,
@@ -71,7 +72,9 @@ def serve(
         overrides=overrides or (),
         port=port,
         max_rate=max_rate,
-        page=None if page is None else Page(page, bind=page_bind or Page.bind, broker=page_broker, tls=page_tls),
+        page=None
+        if page is None
+        else Page(page, bind=page_bind or Page.bind, broker=page_broker, tls=page_tls, rate=page_rate),
     )
     typer.echo(result)
 

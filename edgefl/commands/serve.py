@@ -14,6 +14,7 @@ from edgefl.coordinator.status import StatusWriter
 from edgefl.job import Job, JobSource, load_job
 from edgefl.runs.result import Result
 from edgefl.strategies.registry import build_strategy
+from edgefl.targets.web.news import job_news
 from edgefl.targets.web.page import Page, embedded_websocket_port, page_served, phones_broker
 from edgefl_broker.admin.embedded import embedded_broker
 from edgefl_broker.mqtt.access import resolve_access
@@ -49,7 +50,8 @@ def serve(
             broker, websocket = embedded, embedded.websocket
         access = resolve_access(broker, login)
         if page:
-            stack.enter_context(page_served(page, plan.job.name, phones_broker(page, websocket or access.url, login)))
+            phones = phones_broker(page, websocket or access.url, login)
+            stack.enter_context(page_served(page, plan.job.name, phones, job_news(plan.job, folder.path, page)))
         log.info('Serving the job "%s" on %s', plan.job.name, access.address)
         carrier = stack.enter_context(mqtt_carrier(plan, folder, access, max_rate))
         with StatusWriter(folder, carrier, plan.job.name) as status:
