@@ -12,7 +12,8 @@ import edgefl_kernels as kernels
 from edgefl.fleet.model import Change
 from edgefl.fleet.results import Update
 from edgefl.job.strategy import StrategyTable
-from edgefl_device.codecs import Packed, codec_of
+from edgefl_device.codecs import Packed, codec_of, expanded
+from edgefl_device.payloads import Floats
 
 _VECTORS_AT_ONCE, _VALUES_AT_ONCE = 8, 4_000_000  # one pass over the total serves that many
 
@@ -35,9 +36,8 @@ class Mean:
         if not self._weight:
             self._total = np.zeros(vector.size)
         self._weight += weight
-        if self._max_norm is not None:
-            kernels.accumulate_clipped(self._total, vector, weight, self._max_norm)
-            return
+        if self._max_norm is not None and (norm := codec_of(vector).norm(vector)) > self._max_norm:
+            weight *= self._max_norm / norm
         self._waiting.append((vector, weight))
         if len(self._waiting) >= min(_VECTORS_AT_ONCE, _VALUES_AT_ONCE // vector.size):
             self._fold()
@@ -57,10 +57,10 @@ class Middle:
 
     def __init__(self, trim: float | None = None) -> None:
         self._trim = trim
-        self._vectors: list[Packed] = []
+        self._vectors: list[kernels.Quantized | Floats] = []
 
     def add(self, vector: Packed, weight: float) -> None:
-        self._vectors.append(vector)
+        self._vectors.append(vector if isinstance(vector, kernels.Quantized) else expanded(vector))
 
     def result(self) -> NDArray[Any]:
         return kernels.median(self._vectors) if self._trim is None else kernels.trimmed_mean(self._vectors, self._trim)

@@ -3,12 +3,18 @@
 from edgefl_broker.errors import ProtocolError
 from edgefl_broker.protocol.tasks import CodecId
 from edgefl_device.codecs.base import Codec, Packed
+from edgefl_device.codecs.compact import Compact
 from edgefl_device.codecs.fixed import Blocks, Float32
 from edgefl_device.payloads import Floats
 
-__all__ = ["CODECS", "Codec", "Packed", "codec_of", "codec_with", "expanded"]
+__all__ = ["CODECS", "Codec", "Packed", "codec_for", "codec_of", "codec_with", "expanded"]
 
-CODECS: dict[str, Codec] = {"float32": Float32(), "int8": Blocks(CodecId.INT8), "int4": Blocks(CodecId.INT4)}
+CODECS: dict[str, Codec] = {
+    "float32": Float32(),
+    "int8": Blocks(CodecId.INT8),
+    "int4": Blocks(CodecId.INT4),
+    "compact": Compact(),
+}
 
 
 def codec_with(number: int) -> Codec:
@@ -17,6 +23,12 @@ def codec_with(number: int) -> Codec:
         if codec.id == number:
             return codec
     raise ProtocolError(f"a codec of {number} bits is not known")
+
+
+def codec_for(name: str, abilities: int) -> Codec:
+    """The job's codec, or its fallback for a device that lacks it."""
+    codec = CODECS[name]
+    return codec_with(codec.fallback) if codec.needs & ~abilities else codec
 
 
 def codec_of(vector: Packed) -> Codec:

@@ -2,21 +2,29 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 import edgefl_kernels as kernels
+from edgefl_broker.protocol.abilities import NOTHING, Ability
 from edgefl_broker.protocol.tasks import CodecId
 from edgefl_device.payloads import Floats
 
-Packed: TypeAlias = kernels.Quantized | Floats  # a vector as some codec decoded it
+
+class Packed(Protocol):
+    """A vector as some codec decoded it."""
+
+    @property
+    def size(self) -> int: ...
 
 
 class Codec(ABC):
     id: CodecId
     lossless = False  # otherwise the sender keeps what was dropped, and adds it to the next vector
+    needs: Ability = NOTHING
+    fallback = CodecId.FLOAT32  # for the devices that lack what it needs
 
     @abstractmethod
     def encode(self, values: Floats) -> tuple[bytes, Floats]:
@@ -25,6 +33,10 @@ class Codec(ABC):
     @abstractmethod
     def decode(self, data: bytes | memoryview, size: int) -> Packed:
         """Raises ProtocolError unless the bytes hold that many plausible values."""
+
+    def read(self, data: bytes | memoryview, size: int) -> Floats:
+        """Decode and expand, as a device does: never with Numba, and to the same bits on every machine."""
+        return self.expand(self.decode(data, size))
 
     @abstractmethod
     def most_bytes(self, size: int) -> int: ...
@@ -38,6 +50,9 @@ class Codec(ABC):
 
     @abstractmethod
     def scaled(self, vector: Any, factor: np.float32) -> Packed: ...
+
+    def norm(self, vector: Any) -> float:
+        return kernels.update_norm(vector)
 
     def fold(self, total: NDArray[np.float64], vectors: Sequence[Any], weights: Sequence[float]) -> None:
         """Add the weighted vectors to the total, without expanding them."""

@@ -1,0 +1,137 @@
+"""The codec `compact`: NumPy's writer and reader and Numba's fold, against the format as docs/protocol.md gives it."""
+
+import struct
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from edgefl_broker.errors import ProtocolError
+from edgefl_broker.protocol.abilities import Ability
+from edgefl_device.codecs import CODECS, codec_for, compact
+from edgefl_kernels import _compact
+
+CODEC = CODECS["compact"]
+RANDOM = np.random.default_rng(0)
+VECTORS = {
+    "normal": RANDOM.normal(size=1000),
+    "heavy tails": RANDOM.standard_cauchy(size=3000),
+    "zeros": np.zeros(70),
+    "one value": np.array([-3.0]),
+    "equal values": np.ones(64),
+    "every other": np.tile([0, 1.0], 500),
+    "only the last of a segment": np.eye(1, 2**16, 2**16 - 1)[0],
+    "an empty segment between": np.r_[RANDOM.normal(size=9), np.zeros(2**17), RANDOM.normal(size=9)],
+    "denormal": RANDOM.normal(size=50) * 1e-43,
+    "large": RANDOM.normal(size=50) * 1e12,
+}
+
+
+def by_definition(values):
+    def packed(bits):
+        return bytes(int(bits[start : start + 8][::-1], 2) for start in range(0, len(bits), 8))
+
+    step = np.float32(max(1.5 * np.sqrt(np.mean(np.float64(values) ** 2)), 1e-30))
+    codes, data = np.rint(values / step).astype(int), struct.pack("<f", step)
+    for start in range(0, len(codes), 2**16):
+        unary, binary, last = "", "", start - 1
+        for position in start + np.flatnonzero(codes[start : start + 2**16]):
+            gap, last = f"{position - last:b}", position
+            unary += "0" * (len(gap) - 1) + "1" + "0" * (abs(codes[position]) - 1) + "1"
+            binary += str(int(codes[position] < 0)) + gap[:0:-1]
+        data += struct.pack("<II", len(packed(unary)), len(packed(binary))) + packed(unary) + packed(binary)
+    return data, np.float32(codes) * step
+
+
+@pytest.mark.parametrize("values", [*map(np.float32, VECTORS.values())], ids=VECTORS)
+def test_every_path_follows_the_format(values):
+    data, expected = by_definition(values)
+    written, sent = CODEC.encode(values)
+    assert written == data
+    assert len(data) <= CODEC.most_bytes(values.size)
+    vector, total = CODEC.decode(data, values.size), np.zeros(values.size)
+    for found in (sent, CODEC.read(data, values.size), CODEC.expand(vector)):
+        assert found.tobytes() == expected.tobytes()
+    CODEC.fold(total, [vector, CODEC.scaled(vector, np.float32(-2))], [7, 2])
+    np.testing.assert_allclose(total, 3 * np.float64(expected), rtol=1e-6)
+    assert CODEC.norm(vector) == pytest.approx(np.linalg.norm(np.float64(expected)), rel=1e-6)
+
+
+def test_error_feedback_delivers_even_the_smallest_values():
+    values = np.float32(np.geomspace(0.01, 10, 200))
+    residual, received = np.zeros_like(values), np.zeros(200)
+    for _ in range(3000):
+        sent = CODEC.encode(values + residual)[1]
+        residual, received = values + residual - sent, received + sent
+    np.testing.assert_allclose(received / 3000, values, atol=1e-3)
+
+
+def mutants(data, random):
+    for _ in range(1500):
+        changed = bytearray(data)
+        for position in random.integers(len(data), size=random.integers(1, 4)):
+            changed[position] ^= 1 << random.integers(8)
+        yield bytes(changed)
+    yield from (data[:end] for end in range(len(data)))
+    yield data + b"\0"
+    for _ in range(1500):
+        unary, binary = (np.packbits(random.random(8 * random.integers(4)) < random.random()) for _ in range(2))
+        yield struct.pack("<fII", 1, len(unary), len(binary)) + unary.tobytes() + binary.tobytes()
+
+
+def outcome(read):
+    try:
+        return read()
+    except ProtocolError:
+        return None
+
+
+def test_both_decoders_agree_on_damaged_input_and_stay_in_bounds(monkeypatch):
+    def folded(data):
+        total = np.zeros(100)
+        CODEC.fold(total, [CODEC.decode(data, 100)], [1])
+        return total
+
+    random, accepted = np.random.default_rng(1), 0
+    for data in mutants(CODEC.encode(np.float32(random.laplace(size=100)))[0], random):
+        plain, compiled = outcome(lambda data=data: CODEC.read(data, 100)), outcome(lambda data=data: folded(data))
+        with monkeypatch.context() as patch:  # uncompiled, the kernel raises IndexError if it strays
+            patch.setattr(_compact, "walk", _compact.walk._loop)
+            patch.setattr(_compact, "trailing_zeros", lambda word: (word & -word).bit_length() - 1)
+            checked = outcome(lambda data=data: folded(data))
+        assert (plain is None) == (compiled is None) == (checked is None)
+        if plain is not None:
+            accepted += 1
+            assert np.abs(plain).max() < 1e18
+            np.testing.assert_allclose(compiled, plain, rtol=1e-6, atol=1e-40)
+    assert 100 < accepted < 1500
+
+
+@pytest.mark.parametrize("step", [0, -1, np.nan, np.inf, -np.inf, -3e38, 1e17])
+@pytest.mark.parametrize("read", [CODEC.read, CODEC.decode])
+def test_a_step_that_no_device_would_choose_is_rejected(read, step):
+    with pytest.raises(ProtocolError):
+        read(struct.pack("<f", step) + CODEC.encode(np.ones(9, np.float32))[0][4:], 9)
+
+
+@pytest.mark.parametrize("read", [CODEC.read, CODEC.decode])
+def test_more_bytes_than_any_vector_takes_are_rejected_unread(read):
+    with pytest.raises(ProtocolError, match="take up to"):
+        read(struct.pack("<fII", 1, 10**6, 1) + b"\1" + bytes(10**6 - 2) + b"\1\0", compact.SEGMENT)
+
+
+def test_a_device_that_lacks_it_keeps_int8():
+    assert codec_for("compact", Ability.TRAIN) is CODECS["int8"]
+    assert codec_for("compact", Ability.COMPACT_CODEC) is CODEC
+    assert codec_for("int4", 0) is CODECS["int4"]
+
+
+def test_a_device_writes_and_reads_it_without_numba():
+    code = """
+import sys, numpy as np
+from edgefl_device.codecs import CODECS
+codec = CODECS["compact"]
+assert (codec.read(codec.encode(np.ones(99, np.float32))[0], 99) == 1.5).all() and "numba" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
