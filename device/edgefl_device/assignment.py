@@ -11,6 +11,7 @@ from edgefl_device.data import Samples
 from edgefl_device.inference import Runtime
 from edgefl_device.local import LocalData, Parts, WithShared
 from edgefl_device.memory import Budget, MemoryPlan, Needs
+from edgefl_device.objectives.own import with_own_scaling
 from edgefl_device.payloads import Floats, to_array
 from edgefl_device.program import Program, Values
 from edgefl_device.state import State
@@ -56,7 +57,8 @@ class Assignment:
         if Option.PERSONAL in self.task.options and self.state.personal.size == model.size:
             model = self.state.personal
         constants = self.array(Role.CONSTANTS, program.constant_count)
-        return Values(model[: program.weight_count], model[program.weight_count :], constants)
+        values = Values(model[: program.weight_count], model[program.weight_count :], constants)
+        return with_own_scaling(program, values, self.parts.train)
 
     @property
     def prototypes(self) -> Floats | None:

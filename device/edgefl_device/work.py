@@ -8,14 +8,15 @@ from edgefl_broker.errors import EdgeflError, ProtocolError
 from edgefl_broker.protocol.replies import Remark, Reply, Section
 from edgefl_broker.protocol.tasks import Kind, Option, Role
 from edgefl_broker.protocol.wire import pack_names
-from edgefl_device.assignment import Assignment, program_of
+from edgefl_device.assignment import Assignment
 from edgefl_device.data import relabel
 from edgefl_device.describe import describe
 from edgefl_device.memory import MemoryPlan, Needs
 from edgefl_device.model_file import holds_trained_weights
 from edgefl_device.model_parts import assemble
-from edgefl_device.objectives import metrics_of
-from edgefl_device.payloads import to_array, to_bytes
+from edgefl_device.objectives.evaluate import evaluate
+from edgefl_device.objectives.own import filled, with_own_threshold
+from edgefl_device.program import Values
 from edgefl_device.state import State
 from edgefl_device.training import DivergedError, effective_steps, statistics, train
 
@@ -48,8 +49,6 @@ class Work(Assignment):
 
     def _dispatch(self) -> Done:
         if self.task.kind is Kind.DESCRIBE:
-            if Role.PROGRAM in self.blobs:  # a warm-up
-                self.runtime.prepare(program_of(self.task, self.blobs, self.runtime))
             samples = self.parts.train if Role.CLASSES in self.blobs else self.data.samples
             return Done(describe(self.task, self.blobs, samples))
         if self.task.kind is Kind.KEEP_MODEL:
@@ -59,19 +58,11 @@ class Work(Assignment):
         if self.task.kind is Kind.TRAIN:
             done = Done(*train(self))
         elif self.task.kind is Kind.EVALUATE:
-            done = Done(self._evaluate())
+            key, options = self.data.key, self.task.options
+            done = Done(evaluate(self.runtime, self.program, self.values, self.parts, key, options, self.prototypes))
         else:
             done = Done(Reply(samples=len(self.parts.train), sections=statistics(self, self.values)))
         return replace(done, fitted=(self.needs, self.plan))
-
-    def _evaluate(self) -> Reply:
-        part = "train" if Option.ON_TRAINING_PART in self.task.options else "validation"
-        samples = getattr(self.parts, part)
-        outputs = self.runtime.outputs(self.program, self.values, samples, (self.data.key, part))
-        metrics = metrics_of(self.program)
-        sums, loss = metrics.sums(outputs, self.program, self.prototypes)
-        sections = metrics.sections(sums, detailed=Option.LABEL_COUNTS in self.task.options)
-        return Reply(samples=len(samples), loss=loss, sections=sections)
 
     def _new_classes(self) -> dict[Section, bytes]:
         """The classes that this device has and the fleet lacks, the most frequent first."""
@@ -89,21 +80,16 @@ class Work(Assignment):
             model = assemble(self.blobs[Role.MODEL_FILE_PARTS], self.blob(Role.CONSTANTS))
         else:
             model = self.blob(Role.MODEL_FILE)
-        if Option.PERSONAL not in self.task.options:
-            return model
-        if not self.state.personal.size:
-            if holds_trained_weights(model):
-                return model
+        personal = Option.PERSONAL in self.task.options
+        if personal and not self.state.personal.size and not holds_trained_weights(model):
             raise EdgeflError("it has no trained weights of its own, so it does not take this model")
-        layout = self.blob(Role.MODEL_FILE_LAYOUT)
-        own, filled, taken = to_bytes(self.state.personal), bytearray(model), 0
-        for offset, length in to_array(layout, (len(layout) // 8, 2), "<u4").tolist():
-            if offset:
-                filled[offset : offset + length] = own[taken : taken + length]
-            taken += length
-        if taken != len(own) or len(filled) != len(model):
-            raise ProtocolError("the model file does not fit this device's own weights")
-        return bytes(filled)
+        if Role.PROGRAM in self.blobs and self.program.own_constants:
+            values = with_own_threshold(self.runtime, self.program, self.values, self.parts.train)
+        elif personal and self.state.personal.size:
+            values = Values(self.state.personal, self.state.personal[:0], self.state.personal[:0])
+        else:
+            return model
+        return filled(model, self.blob(Role.MODEL_FILE_LAYOUT), values)
 
 
 def failure(reason: str, *, own: bool = True) -> Reply:

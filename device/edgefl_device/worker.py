@@ -17,6 +17,7 @@ from edgefl_device.live.feed import Feed
 from edgefl_device.local import LocalData
 from edgefl_device.memory import Budget, MemoryPlan, Needs, data_bytes, megabytes, resident_memory, return_freed_memory
 from edgefl_device.model_store import ModelStore
+from edgefl_device.privacy import Guard
 from edgefl_device.sensors import peak_memory, read_sensors
 from edgefl_device.state import State, StateFolder
 from edgefl_device.work import Done, Work, failure
@@ -39,10 +40,13 @@ class Worker:
         folder: Path,
         runtime: Runtime,
         memory: int | None = None,
+        guard: Guard | None = None,
     ) -> None:
         return_freed_memory()
         self.budget: Budget | None = None
         self.fitted: tuple[Needs, MemoryPlan] | None = None  # the latest task's
+        self.compiling = False  # for the agent, which then asks for more time
+        self._guard = guard or Guard(folder)
         self._read, self._fresh, self._overrides = read, fresh or isinstance(read, Feed), overrides
         self._runtime, self._memory = runtime, memory
         self._states, self._models = StateFolder(folder / "state"), ModelStore(folder)
@@ -70,8 +74,7 @@ class Worker:
 
     def perform(self, task: Task, blobs: dict[Role, bytes], wanted: Callable[[], bool]) -> bytes:
         try:
-            if Role.PROGRAM in blobs:
-                self._runtime.prepare(program_of(task, blobs, self._runtime))
+            self._compile(task, blobs)
             deadline = time.monotonic() + (_TRAINING_SHARE * task.seconds or math.inf)
             reply = self._reply(task, blobs, lambda: time.monotonic() > deadline or not wanted())
         except (EdgeflError, OSError, MemoryError) as error:
@@ -86,7 +89,15 @@ class Worker:
                 log.warning("Round %d: %s", task.round, str(reply.sections[section], errors="replace"))
         if reply.steps:
             log.info("Round %d: %d steps in %.1f s, loss %.4f", task.round, reply.steps, reply.seconds, reply.loss)
-        return _with_readings(reply).encode()
+        return self._guard.released(blobs, _with_readings(reply)).encode()
+
+    def _compile(self, task: Task, blobs: dict[Role, bytes]) -> None:
+        self.compiling = Role.PROGRAM in blobs
+        try:
+            if self.compiling:
+                self._runtime.prepare(program_of(task, blobs, self._runtime))
+        finally:
+            self.compiling = False
 
     def _reply(self, task: Task, blobs: dict[Role, bytes], stop: Callable[[], bool]) -> Reply:
         if self._data is None or (self._fresh and task.round > self._round and task.kind not in _NO_NEW_DATA):
@@ -108,7 +119,7 @@ class Worker:
         assert self._data is not None
         trains = task.kind is Kind.TRAIN
         state = self._states.load(task) if trains or Option.PERSONAL in task.options else State()
-        done = Work(task, blobs, state or State(), self._data, self._runtime, stop, self.budget).perform()
+        done = self._guard.perform(Work(task, blobs, state or State(), self._data, self._runtime, stop, self.budget))
         if state is None and trains:
             return replace(done, reply=replace(done.reply, remarks=done.reply.remarks | Remark.STATE_LOST))
         return done

@@ -7,6 +7,7 @@ import typer
 
 import edgefl
 from edgefl.cli.options import BrokerOption, CredentialsOption, MaxRateOption
+from edgefl_broker.errors import EdgeflError
 
 app = typer.Typer()
 
@@ -31,12 +32,24 @@ def join(
     client_id: Annotated[
         str | None, typer.Option(metavar="ID", help="The MQTT client id, for a broker that dictates it.")
     ] = None,
+    secure_aggregation: Annotated[
+        bool, typer.Option("--secure-aggregation", help="Refuse to send an update unmasked.")
+    ] = False,
+    min_group: Annotated[int, typer.Option(metavar="N", help="The fewest devices that a sum may hold.")] = 3,
+    epsilon: Annotated[float | None, typer.Option(help="This device's own privacy budget, over all jobs.")] = None,
+    delta: Annotated[float, typer.Option(help="The delta of that budget.")] = 1e-5,
+    trust_peers: Annotated[
+        bool, typer.Option("--trust-peers", help="Count the noise that other devices add to a masked sum.")
+    ] = False,
+    ledger: Annotated[Path | None, typer.Option(metavar="FILE", help="Where the spent budget is kept.")] = None,
     overrides: Annotated[
         list[str] | None, typer.Option("--set", metavar="data.KEY=VALUE", help="Read this device's data otherwise.")
     ] = None,
 ) -> None:
     """Train as one device of a job."""
-    edgefl.join(
+    from edgefl.commands.join import state_home
+
+    kept = edgefl.join(
         job=job,
         data=data,
         id=device,
@@ -54,4 +67,12 @@ def join(
         max_chunk=max_chunk,
         max_rate=max_rate,
         client_id=client_id,
+        secure_aggregation=secure_aggregation,
+        min_group=min_group,
+        epsilon=epsilon,
+        delta=delta,
+        trust_peers=trust_peers,
+        ledger=ledger,
     )
+    if kept is None and (state or state_home(job)):
+        raise EdgeflError("The job is finished, but this device has no model from it.")

@@ -20,6 +20,7 @@ from edgefl_device.blob_store import DiskBlobStore
 from edgefl_device.data import ReaderSettings, Samples, from_arrays, read_samples
 from edgefl_device.inference import Runtime
 from edgefl_device.memory import installed_memory
+from edgefl_device.privacy import Demands, Guard
 from edgefl_device.sizes import parse_size
 from edgefl_device.worker import Worker
 
@@ -48,11 +49,18 @@ def join(
     max_chunk: int | None = None,
     max_rate: float | None = None,
     client_id: str | None = None,
+    secure_aggregation: bool = False,
+    min_group: int = 3,
+    epsilon: float | None = None,
+    delta: float = 1e-5,
+    trust_peers: bool = False,
+    ledger: PathLike | None = None,
 ) -> Path | None:
     """Train as one device of a job until it is over, and return the final model's file, if it arrived.
 
     `data` is a file or folder, arrays `(x, y)`, or a function that returns either, called before each round.
     `memory`, such as "256MB", limits the resident memory of the whole process.
+    With `secure_aggregation` or `epsilon`, the device refuses a job that would protect it less.
     """
     access = resolve_access(broker, None if credentials is None else Path(credentials))
     if not (device := id or access.username):
@@ -68,6 +76,7 @@ def join(
     if threads < 1:
         raise EdgeflError(f"--threads is {threads}, but must be 1 or more.")
     limit = None if memory is None else parse_size(memory)
+    demands = Demands(secure_aggregation, min_group, epsilon, delta, trust_peers)
     hello = Hello(boot=secrets.randbits(32), max_chunk=chunk, memory=limit or installed_memory(), model=model or "")
     runtime = Runtime(threads=threads, provider=provider, engine=engine, memory=limit)
 
@@ -77,7 +86,10 @@ def join(
 
     with ExitStack() as stack:
         folder = Path(state) if state is not None else _default_state(job, device, stack)
-        worker = Worker(read, fresh=callable(data), overrides=overrides, folder=folder, runtime=runtime, memory=limit)
+        guard = Guard(folder, demands, ledger=ledger, device=device)
+        worker = Worker(
+            read, fresh=callable(data), overrides=overrides, folder=folder, runtime=runtime, memory=limit, guard=guard
+        )
         try:
             store = DiskBlobStore(folder / "blobs")
             subscription = topic(job, "down", device, "+")
@@ -90,12 +102,19 @@ def join(
     return folder / "model.onnx" if (folder / "model.onnx").exists() else None
 
 
-def _default_state(job: str, device: str, stack: ExitStack) -> Path:
+def state_home(*names: str) -> Path | None:
+    """The folder for state when none is given, if this account can write there."""
     try:
-        folder = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "edgefl" / job / device
+        folder = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state").joinpath("edgefl", *names)
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except (OSError, RuntimeError):
-        log.warning("There is no writable home folder, so state and the final model will not be kept. Give --state.")
-        return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="edgefl-")))
+        return None
     return folder
+
+
+def _default_state(job: str, device: str, stack: ExitStack) -> Path:
+    if folder := state_home(job, device):
+        return folder
+    log.warning("There is no writable home folder, so state and the final model will not be kept. Give --state.")
+    return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="edgefl-")))
