@@ -41,11 +41,13 @@ class Worker:
         runtime: Runtime,
         memory: int | None = None,
         guard: Guard | None = None,
+        secretive: bool = False,
     ) -> None:
         return_freed_memory()
         self.budget: Budget | None = None
         self.fitted: tuple[Needs, MemoryPlan] | None = None  # the latest task's
         self.compiling = False  # for the agent, which then asks for more time
+        self.secretive = secretive  # an error's words, which may quote the data, must stay on this device
         self._guard = guard or Guard(folder)
         self._read, self._fresh, self._overrides = read, fresh or isinstance(read, Feed), overrides
         self._runtime, self._memory = runtime, memory

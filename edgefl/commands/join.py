@@ -88,7 +88,14 @@ def join(
         folder = Path(state) if state is not None else _default_state(job, device, stack)
         guard = Guard(folder, demands, ledger=ledger, device=device)
         worker = Worker(
-            read, fresh=callable(data), overrides=overrides, folder=folder, runtime=runtime, memory=limit, guard=guard
+            read,
+            fresh=callable(data),
+            overrides=overrides,
+            folder=folder,
+            runtime=runtime,
+            memory=limit,
+            guard=guard,
+            secretive=epsilon is not None,
         )
         try:
             store = DiskBlobStore(folder / "blobs")
