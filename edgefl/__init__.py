@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from edgefl.commands.serve import serve
     from edgefl.commands.simulate import simulate
     from edgefl.commands.split import write_split
+    from edgefl.runs.published import roll_back
     from edgefl.runs.report import write_report
     from edgefl.runs.result import Result
     from edgefl.runs.status import read_status
@@ -48,6 +49,7 @@ __all__ = [
     "read_status",
     "renew_certificate",
     "revoke_login",
+    "roll_back",
     "serve",
     "simulate",
     "write_firmware",
@@ -62,6 +64,7 @@ _HOMES = {
     "edgefl.commands.join": ("join",),
     "edgefl.commands.predict": ("predict",),
     "edgefl.studies.profiling": ("compile_job", "profile"),
+    "edgefl.runs.published": ("roll_back",),
     "edgefl.runs.report": ("write_report",),
     "edgefl.runs.result": ("Result",),
     "edgefl.commands.serve": ("serve",),

@@ -27,3 +27,20 @@ def status(
     from edgefl.runs.status import show_status
 
     show_status(run, once=once, everyone=everyone)
+
+
+@app.command()
+def rollback(
+    run: RunArgument,
+    to: Annotated[
+        int | None, typer.Option(metavar="ROUND", help="By default the model before the devices' own.")
+    ] = None,
+    release: Annotated[bool, typer.Option("--release", help="Let newer models be handed over again.")] = False,
+) -> None:
+    """Have the devices go back to an earlier model, and keep it until released."""
+    from edgefl.runs.published import roll_back
+
+    if round_ := roll_back(run, to, release=release):
+        typer.echo(f"The coordinator gives the devices the model of round {round_}, and no newer one until --release.")
+    else:
+        typer.echo("Newer models are handed over again.")

@@ -57,6 +57,10 @@ def serve(
     page_tls: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Use HTTPS, with the certificate in this broker folder.")
     ] = None,
+    metrics: Annotated[
+        int | None, typer.Option(metavar="PORT", min=0, max=65535, help="Serve metrics for Prometheus.")
+    ] = None,
+    metrics_bind: Annotated[str, typer.Option(metavar="ADDRESS", help="Where the metrics listen.")] = "127.0.0.1",
     overrides: SetOption = None,
 ) -> None:
     """Coordinate a fleet. The same command again resumes."""
@@ -64,6 +68,11 @@ def serve(
 
     if page is None and (page_bind or page_broker or page_tls):
         raise edgefl.EdgeflError("--page-bind, --page-broker and --page-tls need --page PORT.")
+    phones = (
+        None
+        if page is None
+        else Page(page, bind=page_bind or Page.bind, broker=page_broker, tls=page_tls, rate=page_rate)
+    )
     result = edgefl.serve(
         job,
         out=out,
@@ -72,9 +81,9 @@ def serve(
         overrides=overrides or (),
         port=port,
         max_rate=max_rate,
-        page=None
-        if page is None
-        else Page(page, bind=page_bind or Page.bind, broker=page_broker, tls=page_tls, rate=page_rate),
+        page=phones,
+        metrics=metrics,
+        metrics_bind=metrics_bind,
     )
     typer.echo(result)
 

@@ -2,9 +2,11 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from edgefl.coordinator.broker import mqtt_carrier
 from edgefl.coordinator.folder import open_run
@@ -33,17 +35,22 @@ def serve(
     port: int = 1883,
     max_rate: float | None = None,
     page: Page | None = None,
+    metrics: int | None = None,
+    metrics_bind: str = "127.0.0.1",
+    on_round: Callable[[dict[str, Any]], object] | None = None,
 ) -> Result:
     """Coordinate a job until its last round. Called again on the same `out`, it resumes.
 
     With neither `broker` nor `credentials`, it starts its own broker on 127.0.0.1 at `port`.
-    With `page`, it also serves the page that makes a phone a device.
+    With `page`, it also serves the page that makes a phone a device. `metrics` is a port for Prometheus.
+    `on_round` is given each round's line of metrics.jsonl, once that round has counted.
     """
     from edgefl.runs.report import write_report
 
     plan = _plan(load_job(job, overrides))
     with ExitStack() as stack:
         folder = stack.enter_context(open_run(out, plan, mode="serve"))
+        plan = folder.plan
         login, websocket = None if credentials is None else Path(credentials), None
         if broker is None and login is None:
             embedded = stack.enter_context(embedded_broker(port, embedded_websocket_port(page)))
@@ -55,7 +62,14 @@ def serve(
         log.info('Serving the job "%s" on %s', plan.job.name, access.address)
         carrier = stack.enter_context(mqtt_carrier(plan, folder, access, max_rate))
         with StatusWriter(folder, carrier, plan.job.name) as status:
-            summary = Coordinator(plan, folder, carrier, status).run()
+            callbacks = [on_round] if on_round else []
+            if metrics is not None:
+                from edgefl.coordinator.prometheus import RunCollector, metrics_served
+
+                callbacks.insert(0, (collector := RunCollector(folder, status)).note)
+                metrics = stack.enter_context(metrics_served(collector, metrics_bind, metrics))
+                log.info("Serving metrics on http://%s:%d/metrics", metrics_bind, metrics)
+            summary = Coordinator(replace(plan, on_round=callbacks), folder, carrier, status).run()
     write_report(folder.path)
     return Result._of(folder.path, summary)
 

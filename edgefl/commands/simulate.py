@@ -1,7 +1,7 @@
 """`edgefl simulate`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +26,13 @@ def simulate(
     workers: int | None = None,
     cluster: str | None = None,
     report: bool = True,
+    on_round: Callable[[dict[str, Any]], object] | None = None,
 ) -> Result:
     """Run a job on simulated devices. Called again on the same `out`, it resumes.
 
     `job` is a job file, or a mapping of the same shape. `model(input_shape, classes)` returns an `nn.Module`, and
     `data` and `test` are arrays `(x, y)`; each replaces what the job names. `workers` defaults to every core;
-    `cluster` is a Dask scheduler's address.
+    `cluster` is a Dask scheduler's address. `on_round` is given each round's line of metrics.jsonl.
     """
     job = load_job({} if job is None else job, overrides)
     strategy = build_strategy(job)
@@ -39,7 +40,16 @@ def simulate(
         raise EdgeflError("test= goes with data=. With the job's own data, name a test file in data.test.")
     dealt = partition(job, strategy, None if data is None else _given(job, data, test))
     folder = Path(out).absolute()
-    summary = simulate_partition(job, strategy, dealt, folder, model=model, workers=workers, cluster=cluster)
+    summary = simulate_partition(
+        job,
+        strategy,
+        dealt,
+        folder,
+        model=model,
+        workers=workers,
+        cluster=cluster,
+        on_round=[on_round] if on_round else [],
+    )
     if report:
         from edgefl.runs.report import write_report
 

@@ -8,22 +8,27 @@ from typing import Any
 
 from edgefl.coordinator.agreement import agree, measured
 from edgefl.coordinator.assignment import assign_model
+from edgefl.coordinator.growth import can_grow
 from edgefl.coordinator.plan import Plan
+from edgefl.coordinator.warm_start import warm_schema
 from edgefl.fleet.carrier import Carrier
 from edgefl.fleet.catalogue import Catalogue, UnfitError
+from edgefl.fleet.claims import Claim
 from edgefl.fleet.descriptions import Describe, Description, Introduce
 from edgefl.fleet.dispatch import Dispatcher
 from edgefl.fleet.fleet import Fleet, Member
+from edgefl.fleet.health import Health
 from edgefl.fleet.requests import Answer, Request
 from edgefl.fleet.schema import Schema
 from edgefl.strategies.registry import abilities_needed
 from edgefl.support.plaintext import counted, listed
 from edgefl_broker.protocol.abilities import Ability
+from edgefl_device.data import class_key
 
 log = logging.getLogger("edgefl")
 
 _MOST_HISTOGRAMS = 128  # channels; beyond that they are pixels, not sensors
-_REMINDER_SECONDS = 30.0
+_REMINDER_SECONDS, _LONGEST_PAUSE = 30.0, 86_400.0
 
 
 class Enrolment:
@@ -31,8 +36,10 @@ class Enrolment:
 
     def __init__(self, plan: Plan, carrier: Carrier, dispatcher: Dispatcher, waiting: Callable[[str], None]) -> None:
         self.census: dict[str, dict[str, Any]] = {}
+        self.health = Health()
+        self._introduced: set[str] = set()
         self._plan, self._carrier, self._dispatcher, self._waiting = plan, carrier, dispatcher, waiting
-        self._needed = abilities_needed(plan.job, plan.strategy, validation=plan.validation > 0)
+        self._needed = abilities_needed(plan.job, plan.strategy, validation=plan.validation > 0) | plan.objective.needs
 
     def fleet(self, schema: Schema, members: dict[str, Member]) -> Fleet:
         plan = self._plan
@@ -40,7 +47,9 @@ class Enrolment:
         prototypes = Ability.PROTOTYPES in self._needed
         catalogue = Catalogue(plan.job, schema, prototypes=prototypes, factory=plan.factory)
         shared = None if plan.shared is None else schema.fitted(plan.shared, "The shared set")
-        return Fleet(plan.job, plan.objective, schema, catalogue, members, shared, self._carrier, self._dispatcher)
+        return Fleet(
+            plan.job, plan.objective, schema, catalogue, members, shared, self._carrier, self._dispatcher, self.health
+        )
 
     def found(self) -> Fleet:
         """Wait for the first devices. If one drops out on the way, the rest agree again without it."""
@@ -60,9 +69,9 @@ class Enrolment:
         introductions = self._ask(founders, Introduce())
         if not everyone(one.device for one in introductions):
             return None
-        schema = agree(self._plan, introductions)
+        schema = warm_schema(job, agree(self._plan, introductions), warn=True)
         wants_sums = job.data.normalize or job.fleet.share_histograms
-        descriptions = self._ask(founders, Describe(schema, sums=wants_sums))
+        descriptions = self._ask(founders, Describe(schema, sums=wants_sums, label_counts=job.objective.balance))
         if not everyone(one.device for one in descriptions):
             return None
         summed = (
@@ -70,28 +79,40 @@ class Enrolment:
             if wants_sums
             else self._carrier.unshared(lambda: self._ask(founders, Describe(schema, sums=True)))
         )
-        fleet = self.fleet(measured(job, schema, summed) if summed else schema, {})
+        fleet = self.fleet(warm_schema(job, measured(job, schema, summed) if summed else schema), {})
         self.census = {}
         self._admit(fleet, descriptions)
+        for one in introductions:  # so that a score can say which classes it misses
+            if one.device in self.census and self._plan.objective.labelled:
+                self.census[one.device]["classes"] = list(one.classes)
         return fleet if everyone(fleet.members) else None
 
     def admit_newcomers(self, fleet: Fleet) -> None:
-        if new := [device for device in self._able() if device not in fleet.members]:
-            self._admit(fleet, self._ask(new, Describe(fleet.schema)))
+        if not (new := [device for device in self._able() if device not in fleet.members]):
+            return
+        resting = self.health.resting(fleet.round, self._carrier.present())
+        new = [device for device in new if device not in resting]
+        if can_grow(self._plan, fleet) and (strangers := sorted(set(new) - self._introduced)):
+            self._introduced.update(strangers)
+            for one in self._ask(strangers, Introduce()):
+                if not set(map(class_key, one.classes)) & set(map(class_key, fleet.classes)):
+                    self._dispatcher.strays[one.device] = one.classes  # it joins once the model has grown
+            new = [device for device in new if device not in self._dispatcher.strays]
+        self._admit(fleet, self._ask(new, Describe(fleet.schema)))
 
     def wait_for(self, count: int, devices: Callable[[], list[str]], patience: float = float("inf")) -> list[str]:
-        """Until there are that many, or for `patience` seconds. A simulation has all it will ever have."""
-        start, said, said_at = time.monotonic(), "", -_REMINDER_SECONDS
-        while len(here := devices()) < count and (now := time.monotonic()) < start + patience:
-            if not self._carrier.pause(0.05):
+        """Until there are that many, or for `patience` seconds. A simulation may have all it will ever have."""
+        start, said, said_at = self._carrier.now(), "", -float("inf")
+        while len(here := devices()) < count and (now := self._carrier.now()) < start + patience:
+            if not self._carrier.pause(min(start + patience - now, _LONGEST_PAUSE)):
                 break
             names = f" ({listed(here)})" if here else ""
             problem = self._carrier.glance().problem if now > start + 3 else ""
             message = f"Waiting for {counted(count, 'device')}: {len(here)} here{names}. {problem}".strip()
             self._waiting(message)
-            if now - said_at > (1 if message != said else _REMINDER_SECONDS):
+            if time.monotonic() - said_at > (1 if message != said else _REMINDER_SECONDS):
                 log.info("%s", message)
-                said, said_at = message, now
+                said, said_at = message, time.monotonic()
         self._waiting("")
         return here
 
@@ -108,6 +129,7 @@ class Enrolment:
     def _ask(self, devices: Iterable[str], request: Request[Answer]) -> list[Answer]:
         """The answers. A device that gives a bad one is turned away."""
         answers, receipts = self._dispatcher.aside(dict.fromkeys(devices, request))
+        self.health.note_failures(self._dispatcher.round.number, receipts, self._carrier.present())
         for receipt in receipts:
             if receipt.rejected:
                 self._carrier.refuse(receipt.device, receipt.rejected)
@@ -125,12 +147,13 @@ class Enrolment:
                 continue
             fleet.members[one.device] = Member(int(hello.abilities), architecture)
             admitted[one.device] = one.record()
+            self._dispatcher.ledger.claims[one.device] = Claim(one.samples + len(fleet.shared or ()))
         if admitted:
             log.info("%s joined: %s", counted(len(admitted), "device"), listed(list(admitted)))
         self.census |= admitted
-        self._survey(fleet.schema, {device: present[device].abilities for device in admitted})
+        self.survey(fleet.schema, {device: present[device].abilities for device in admitted})
 
-    def _survey(self, schema: Schema, devices: dict[str, Ability]) -> None:
+    def survey(self, schema: Schema, devices: dict[str, Ability]) -> None:
         """Label counts and value histograms. A simulation always has them, but counts their bytes only if shared."""
         if self._plan.job.fleet.share_histograms:
             self._take_census(schema, devices)

@@ -2,69 +2,108 @@
 
 import hashlib
 import json
+import logging
 import os
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import filelock
 
 from edgefl.coordinator.checkpoint import Checkpoint, read_checkpoint
+from edgefl.coordinator.logs import cut_after, cut_before
 from edgefl.coordinator.plan import Plan
-from edgefl.runs.records import Record, read_record
+from edgefl.runs.records import DamagedRecordError, Record, read_record
+from edgefl.support.plaintext import listed
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.files import write_atomically
 
+log = logging.getLogger("edgefl")
+
 FORMAT = 1
+_GO_ON = "choose another --out. There, --set model.weights={} starts from this run's model."
 _LOGS = ("metrics.jsonl", "devices.jsonl")
+_RESULTS = ("model.onnx", "weights.safetensors", "summary.json", "models", "published")
 _MAY_CHANGE = {"rounds", "strategy.head_rounds"} | {
     f"fleet.{key}"
-    for key in (
-        "min_devices",
-        "min_updates",
-        "round_timeout",
-        "heartbeat",
-        "evaluate_every",
-        "max_devices",
-        "max_samples",
+    for keys in (
+        "min_devices min_updates round_timeout heartbeat evaluate_every max_devices max_samples",
+        "every publish_every keep_models keep_rounds keep_best early_stopping share_predictions",
     )
+    for key in keys.split()
 }
 
 
 class RunFolder:
+    """`plan` is the one given, with what was settled when the run began."""
+
     def __init__(self, path: Path, plan: Plan, facts: dict[str, Any]) -> None:
-        self.path = path
-        self._strategy = plan.strategy
-        self._checkpoint_path = path / "checkpoint.bin"
-        earlier, identity = read_record(path / "job.json"), _identity(plan) | facts
+        self.path, self.plan = path, plan
+        self._checkpoint_path, self._identity = path / "checkpoint.bin", _identity(plan) | facts
         self.checkpoint: Checkpoint | None = None
+        self.run = secrets.randbits(53)
         if self._checkpoint_path.exists():
-            _refuse_changes(path, earlier.get("identity", identity), identity)
-            self.checkpoint = read_checkpoint(self._checkpoint_path, plan.strategy)
-        self.run: int = earlier.get("run") or secrets.randbits(53)
-        self.write("job.json", {"run": self.run, "identity": identity, "job": plan.job.model_dump(mode="json")})
-        for name in _LOGS:
-            with (path / name).open("ab") as log:
-                log.truncate(min(log.tell(), self.checkpoint.log_sizes[name] if self.checkpoint else 0))
+            self._resume()
+        else:
+            self._refuse_history()
+        self.write("job.json", {"run": self.run, "identity": self._identity, "job": plan.job.model_dump(mode="json")})
+        done = self.checkpoint.round if self.checkpoint else 0
+        logged, _ = (cut_after(path / name, done) for name in _LOGS)
+        if logged < done:
+            log.warning("%s had lost its lines after round %d. The model is not affected.", path / _LOGS[0], logged)
+
+    def _resume(self) -> None:
+        if earlier := self.read("job.json"):  # first, since another strategy could not even read the checkpoint
+            _refuse_changes(self.path, earlier.get("identity", self._identity), self._identity)
+        self.checkpoint = saved = read_checkpoint(self._checkpoint_path, self.plan.strategy)
+        if saved.identity is not None:
+            _refuse_changes(self.path, saved.identity, self._identity)
+        elif "identity" not in earlier:
+            raise EdgeflError(
+                f"{self.path / 'job.json'} is missing or damaged, so nothing shows that this is the same job. "
+                f"Restore it, or {_GO_ON.format(self.path)}"
+            )
+        self.run = saved.run or earlier["run"]
+        self.plan = replace(self.plan, hold_out=saved.hold_out, settled_validation=saved.validation)
+
+    def _refuse_history(self) -> None:
+        logs = [name for name in _LOGS if (self.path / name).exists() and (self.path / name).stat().st_size]
+        if found := [name for name in _RESULTS if (self.path / name).exists()] + logs:
+            raise EdgeflError(
+                f"{self.path} holds {listed(found)} but no checkpoint.bin, and starting again would overwrite them. "
+                f"Restore the checkpoint, empty the folder, or {_GO_ON.format(self.path)}"
+            )
+
+    def read(self, name: str) -> Record:
+        """A record that can be written again, so a damaged one counts as missing."""
+        try:
+            return read_record(self.path / name)
+        except DamagedRecordError:
+            log.warning("%s is damaged.", self.path / name)
+            return {}
 
     def write(self, name: str, record: Record, *, durable: bool = True) -> None:
         text = json.dumps({"format": FORMAT} | record, allow_nan=False)
         write_atomically(self.path / name, text.encode() + b"\n", durable=durable)
 
     def append(self, name: str, records: Iterable[Record]) -> None:
-        with (self.path / name).open("a", encoding="utf-8") as log:
-            log.writelines(json.dumps(record, allow_nan=False) + "\n" for record in records)
-            log.flush()
-            os.fsync(log.fileno())
+        with (self.path / name).open("a", encoding="utf-8") as file:
+            file.writelines(json.dumps(record, allow_nan=False) + "\n" for record in records)
+            file.flush()
+            os.fsync(file.fileno())
 
-    def log_sizes(self) -> dict[str, int]:
-        return {name: (self.path / name).stat().st_size for name in _LOGS}
+    def forget_before(self, round_: int) -> None:
+        for name in _LOGS:
+            cut_before(self.path / name, round_)
 
     def save(self, checkpoint: Checkpoint) -> None:
         """The moment at which a round counts."""
-        write_atomically(self._checkpoint_path, checkpoint.to_bytes(self._strategy))
+        settled: dict[str, Any] = {"hold_out": self.plan.hold_out, "validation": self.plan.validation}
+        checkpoint = replace(checkpoint, identity=self._identity, run=self.run, **settled)
+        write_atomically(self._checkpoint_path, checkpoint.to_bytes(self.plan.strategy))
         self.checkpoint = checkpoint
 
 

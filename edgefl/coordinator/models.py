@@ -1,56 +1,89 @@
-"""The final models: written to the run folder, and handed to the devices."""
+"""Trained models as files: checked, written to the run folder, and handed to the devices."""
 
 import json
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import safetensors.numpy
+from typing_extensions import Self
 
+from edgefl.coordinator.snapshot import Snapshot
+from edgefl.coordinator.warm_start import context_metadata
 from edgefl.fleet.requests import KeepModel
 from edgefl.strategies import Fleet, Model, Outcome
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.abilities import Ability
+from edgefl_device.engines.onnx.session import CPU, open_session, runtime_errors
 from edgefl_device.files import write_atomically
+from edgefl_device.model_parts import without_constants
+from edgefl_device.objectives.own import with_threshold
+from edgefl_device.payloads import to_bytes
+
+_WORTH_LEAVING_OUT = 1024  # frozen values
 
 
-def write_models(outcome: Outcome, fleet: Fleet, folder: Path) -> None:
+@dataclass(frozen=True, eq=False)
+class ModelFiles:
+    snapshot: Snapshot
+    onnx: tuple[bytes, ...]  # for each of its models
+    weights: tuple[bytes, ...]
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, outcome: Outcome, fleet: Fleet) -> Self:
+        if len(snapshot.models) > 1 and snapshot.assigned is None:
+            raise EdgeflError("The strategy ended with several models, and did not say which device uses which.")
+        onnx = tuple(_checked(_model_file(model, snapshot, fleet), model, fleet) for model in snapshot.models)
+        saved = () if snapshot.own_weights else snapshot.models
+        return cls(snapshot, onnx, tuple(weights_file(model, outcome, fleet) for model in saved))
+
+    def write(self, folder: Path) -> None:
+        """A file that is right already is left alone."""
+        for model, onnx, weights in zip(self.snapshot.models, self.onnx, self.weights, strict=False):
+            names = ("model", "weights") if self.snapshot.assigned is None else (f"models/{model.name}",) * 2
+            for path, data in ((folder / f"{names[0]}.onnx", onnx), (folder / f"{names[1]}.safetensors", weights)):
+                if not path.is_file() or path.read_bytes() != data:
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    write_atomically(path, data)
+
+    def hand_over(self, fleet: Fleet, devices: Iterable[str], *, interim: bool = False) -> list[str]:
+        """Give each of those devices its model. Returns those that confirm."""
+        forms = [self._forms(model, file, interim) for model, file in zip(self.snapshot.models, self.onnx, strict=True)]
+        users, present = self.snapshot.within(Outcome(())).users(list(devices)), fleet.present
+        tasks = {
+            device: next(task for needs, task in forms[k] if needs in present[device].abilities)
+            for device, k in users.items()
+            if device in present
+        }
+        with fleet.tasks.exact_models():
+            return list(fleet.ask(tasks))
+
+    def _forms(self, model: Model, file: bytes, interim: bool) -> list[tuple[Ability, KeepModel]]:
+        """The ways to send it, the best first, and what each needs of a device."""
+        from edgefl.compiler import standalone_layout
+
+        personal = self.snapshot.own_weights
+        layout = standalone_layout(model.program, file) if personal or model.program.own_constants else None
+        whole = KeepModel(model, file=file, layout=layout, personal=personal, interim=interim)
+        forms = [
+            (Ability.MODEL_FILE, whole),
+            (Ability(0), replace(whole, file=None, prototypes=self.snapshot.prototypes)),
+        ]
+        if model.program.constant_count >= _WORTH_LEAVING_OUT:
+            parts = without_constants(file, model.program, to_bytes(model.values.constants))
+            forms.insert(0, (Ability.MODEL_FILE_PARTS, replace(whole, parts=parts)))
+        return forms
+
+
+def weights_file(model: Model, outcome: Outcome, fleet: Fleet) -> bytes:
     from edgefl.compiler import state_dict
 
-    if outcome.single is None and outcome.assigned is None:
-        raise EdgeflError("The strategy ended with several models, and did not say which device uses which.")
-    for model in () if outcome.own_weights else outcome.models:
-        module = outcome.module() if outcome.module else fleet.catalogue.module()
-        onnx_path, weights_path = _paths(model, outcome, folder)
-        onnx_path.parent.mkdir(exist_ok=True)
-        write_atomically(onnx_path, _model_file(model, outcome, fleet))
-        write_atomically(weights_path, safetensors.numpy.save(state_dict(model.program, module, model.values)))
+    module = outcome.module() if outcome.module else fleet.catalogue.module()
+    return safetensors.numpy.save(state_dict(model.program, module, model.values), context_metadata(fleet))
 
 
-def hand_over(outcome: Outcome, fleet: Fleet, folder: Path) -> list[str]:
-    """Give each device that is present its model, as `write_models` left it. Returns those that confirm."""
-    from edgefl.compiler import standalone_layout
-
-    as_file, as_weights = [], []
-    for model in outcome.models:
-        if outcome.own_weights:
-            file = _model_file(model, outcome, fleet)
-            layout = standalone_layout(model.program, file)
-        else:
-            file, layout = _paths(model, outcome, folder)[0].read_bytes(), None
-        as_file.append(KeepModel(model, file=file, layout=layout, prototypes=None))
-        as_weights.append(KeepModel(model, file=None, layout=layout, prototypes=outcome.prototypes))
-
-    def task(device: str, model: int) -> KeepModel:
-        return (as_file if fleet.members[device].abilities & Ability.MODEL_FILE else as_weights)[model]
-
-    return list(fleet.ask({device: task(device, model) for device, model in outcome.users(fleet.devices).items()}))
-
-
-def _paths(model: Model, outcome: Outcome, folder: Path) -> tuple[Path, Path]:
-    onnx_name, weights_name = ("model", "weights") if outcome.single else (f"models/{model.name}",) * 2
-    return folder / f"{onnx_name}.onnx", folder / f"{weights_name}.safetensors"
-
-
-def _model_file(model: Model, outcome: Outcome, fleet: Fleet) -> bytes:
+def _model_file(model: Model, snapshot: Snapshot, fleet: Fleet) -> bytes:
     from edgefl.compiler import standalone
 
     metadata = {
@@ -59,4 +92,19 @@ def _model_file(model: Model, outcome: Outcome, fleet: Fleet) -> bytes:
         "window": str(fleet.job.data.window),
         "reader": fleet.job.reader().to_json(),
     }
-    return standalone(model.program, model.values, metadata, prototypes=outcome.prototypes)
+    values = with_threshold(model.program, model.values, snapshot.threshold)
+    return standalone(model.program, values, metadata, prototypes=snapshot.prototypes)
+
+
+def _checked(file: bytes, model: Model, fleet: Fleet) -> bytes:
+    """The file, if it gives numbers for the fleet's average sample."""
+    shape, session = model.program.shape, open_session(file, 1, CPU)
+    average = np.broadcast_to(fleet.schema.mean.reshape(-1, *[1] * (len(shape) - 1)), (1, *shape))
+    with runtime_errors():
+        outputs = session.run(None, {"x": average + np.float32(1e-3) * fleet.schema.deviation.min()})[0]
+    if not (np.isfinite(outputs).all() and np.isfinite(model.weights).all()):
+        raise EdgeflError(
+            f"After round {fleet.round} the model gives NaN or infinity, so it was not saved or handed over. "
+            "Training diverged: lower the learning rate."
+        )
+    return file

@@ -1,5 +1,6 @@
 """All that a run is given, whether its devices are real or simulated."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,12 +20,27 @@ class Plan:
     shared: Samples | None = None
     factory: Factory | None = None  # in place of the job's model source
     layout: dict[str, Any] | None = None  # of a simulation's split, for the report's map
+    hold_out: str = "sample"  # a resumed run keeps its own rule and share, or it would validate on what it trained on
+    settled_validation: float | None = None
+    on_round: Sequence[Callable[[dict[str, Any]], object]] = ()
 
     def __post_init__(self) -> None:
         if self.strategy.personal and not self.validation:
             raise EdgeflError(
                 f"{self.job.strategy.name} is scored on each device's own validation part. Set data.validation above 0."
             )
+        for key in ("keep_best", "early_stopping"):
+            if getattr(self.job.fleet, key) and self.strategy.personal:
+                raise EdgeflError(
+                    f"fleet.{key} needs one model for the fleet, and {self.job.strategy.name} has several."
+                )
+            if getattr(self.job.fleet, key) and not self.validation:
+                raise EdgeflError(f"fleet.{key} judges models on validation parts, and this run holds none out.")
+
+    @property
+    def chooses(self) -> bool:
+        """Whether models are chosen among, which a test set must never do."""
+        return bool(self.job.fleet.keep_best or self.job.fleet.early_stopping or self.job.publish_every)
 
     @property
     def objective(self) -> Objective:
@@ -33,9 +49,13 @@ class Plan:
     @property
     def validation(self) -> float:
         """The share of each device's samples that it holds out. By default, none where a test set does that job."""
+        if self.settled_validation is not None:
+            return self.settled_validation
         if self.job.data.validation is not None:
             return self.job.data.validation
-        return 0.25 if self.strategy.personal else 0.2 if self.test is None else 0.0
+        if self.job.privacy.withholds("validation"):
+            return 0.0
+        return 0.25 if self.strategy.personal else 0.2 if self.test is None or self.chooses else 0.0
 
     @property
     def reader(self) -> ReaderSettings:

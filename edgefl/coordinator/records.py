@@ -1,12 +1,14 @@
 """What a run folder says about rounds and devices. docs/runs.md lists the fields."""
 
 from edgefl.coordinator.plan import Plan
+from edgefl.coordinator.snapshot import Best
 from edgefl.coordinator.status import finite, readings
+from edgefl.fleet.fleet import Fleet
 from edgefl.fleet.round import Round
-from edgefl.fleet.schema import Schema
 from edgefl.objectives import Measure
 from edgefl.runs.records import Record
 from edgefl.strategies import Outcome
+from edgefl.support.plaintext import counted, duration
 from edgefl_broker.protocol.orders import Traffic
 
 _TOTALS = ("bytes_up", "bytes_down", "bytes_resent", "bytes_heartbeat", "seconds")
@@ -54,15 +56,17 @@ def summary_after(earlier: Record, line: Record, plan: Plan, measure: Measure, d
     }
 
 
-def fleet_record(earlier: Record, schema: Schema, census: dict[str, Record], plan: Plan) -> Record:
-    regions, positions = ((plan.layout or {}).get(key, {}) for key in ("regions", "positions"))
-    mean, deviation = (schema.mean, schema.deviation) if schema.measured is None else schema.measured
-    placed = {key: said | {"region": regions.get(key), "position": positions.get(key)} for key, said in census.items()}
+def choices(fleet: Fleet, best: Best | None, score: str) -> Record:
+    """More for the summary."""
+    table = fleet.job.fleet
     return {
-        **plan.objective.describe(schema.classes),
-        "channels": schema.columns or [f"channel {number}" for number in range(schema.shape[0])],
-        "mean": mean.tolist(),
-        "deviation": deviation.tolist(),
-        "region_centres": (plan.layout or {}).get("region_centres", []),
-        "devices": earlier.get("devices", {}) | placed,
+        "score": score,
+        "best_round": best.snapshot.round if best else None,
+        "model_round": best.snapshot.round if best and (table.keep_best or table.early_stopping) else fleet.round,
     }
+
+
+def in_words(line: Record, score: str, rounds: int | None) -> str:
+    loss = "" if line["loss"] is None else f"loss {line['loss']:.3f}"
+    parts = filter(None, [score, loss, counted(line["devices"], "device"), duration(line["seconds"])])
+    return f"Round {line['round']}{f'/{rounds}' if rounds else ''}: {', '.join(parts)}"

@@ -2,167 +2,265 @@
 
 import logging
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from edgefl.coordinator import records
+from edgefl.coordinator.census import Census
 from edgefl.coordinator.checkpoint import Checkpoint
+from edgefl.coordinator.drift import measure_drift
+from edgefl.coordinator.ending import end_run, end_run_again
 from edgefl.coordinator.enrolment import Enrolment
 from edgefl.coordinator.evaluation import Evaluator, unmeasured
 from edgefl.coordinator.folder import RunFolder
-from edgefl.coordinator.models import hand_over, write_models
+from edgefl.coordinator.growth import LEFT_OUT, can_grow, grown
+from edgefl.coordinator.judging import best_after, has_stalled, is_worse
 from edgefl.coordinator.plan import Plan
-from edgefl.coordinator.status import StatusWriter
+from edgefl.coordinator.publishing import Publisher
+from edgefl.coordinator.retries import Retries
+from edgefl.coordinator.snapshot import Best, Snapshot
+from edgefl.coordinator.status import StatusWriter, standing_of
 from edgefl.fleet.carrier import Carrier
 from edgefl.fleet.dispatch import Dispatcher, Ledger
 from edgefl.fleet.fleet import Fleet
 from edgefl.fleet.round import TooFewRepliesError
 from edgefl.objectives import Measure
-from edgefl.runs.records import Record, read_record
+from edgefl.runs.records import Record
 from edgefl.strategies import Outcome
 from edgefl.strategies.closed_form import solvable_head, with_closed_form_head
-from edgefl.support.plaintext import counted, duration, listed
-from edgefl_broker.errors import EdgeflError
+from edgefl.support.plaintext import counted
 from edgefl_broker.protocol.orders import Traffic
 
 log = logging.getLogger("edgefl")
 
-_ATTEMPTS = 3  # at a round whose replies are rejected, rather than missing
 _GATHERING_HEARTBEATS = 3  # how long the rest of a known fleet gets to come back after an outage
 
 
+@dataclass(frozen=True, eq=False)
+class _Attempt:
+    """A round that has its quorum, and has yet to be recorded."""
+
+    state: Any
+    outcome: Outcome  # as it is to be judged and handed over
+    measure: Measure
+    best: Best | None
+    last: bool
+    began: float
+
+
 class Coordinator:
+    _fleet: Fleet
+    _evaluator: Evaluator
+
     def __init__(self, plan: Plan, folder: RunFolder, carrier: Carrier, status: StatusWriter) -> None:
         self._plan, self._folder, self._carrier, self._status = plan, folder, carrier, status
         saved = folder.checkpoint
         self._dispatcher = Dispatcher(plan.job, carrier, saved.ledger.copy() if saved else Ledger())
         self._enrolment = Enrolment(plan, carrier, self._dispatcher, status.waiting)
-        self._census: Record = read_record(folder.path / "fleet.json") if saved else {}
+        self._census = Census(folder)
+        self._publisher = Publisher(folder.path, saved.published if saved else 0, saved.round if saved else 0)
         self._rounds = saved.round if saved else plan.job.rounds  # as far as is known
-        status.progress = lambda: (self._dispatcher.round.number, self._rounds)
+        status.progress = self._progress
 
     def run(self) -> Record:
         """Do the rounds that are left, and return the summary."""
         saved = self._folder.checkpoint
-        if saved:
-            fleet = self._enrolment.fleet(saved.schema, dict(saved.members))
-            self._carrier.memory = saved.carrier
-            self._dispatcher.begin(saved.round)
-        else:
-            fleet = self._enrolment.found()
-        evaluator = Evaluator(self._plan, fleet)
         if saved is None:
-            saved = self._start(fleet, evaluator)
-        elif self._plan.strategy.rounds_left(saved.state, fleet) > 0:
-            log.info("Resuming after round %d", saved.round)
-            self._gather(fleet)
+            self._use(self._enrolment.found())
+            saved = self._start()
         else:
-            log.info("This run has done its %s. Raise rounds to go on.", counted(saved.round, "round"))
-            self._hand_over_again(saved.state, fleet)
-        while (left := self._plan.strategy.rounds_left(saved.state, fleet)) > 0:
+            self._resume(saved)
+        while (left := self._rounds_left(saved)) > 0:
             self._rounds = saved.round + left
-            saved = self._round(saved, fleet, evaluator, last=left == 1)
+            self._between_rounds(saved)
+            saved = self._round(saved, last=left == 1)
         self._folder.write("summary.json", saved.summary)  # the last round's may have been cut off
         return saved.summary
 
-    def _start(self, fleet: Fleet, evaluator: Evaluator) -> Checkpoint:
-        strategy, details = self._plan.strategy, {}
+    def _use(self, fleet: Fleet) -> None:
+        self._fleet, self._evaluator = fleet, Evaluator(self._plan, fleet)
+        self._status.standing = lambda: standing_of(fleet, self._census.devices)
+
+    def _progress(self) -> Record:
+        saved, job = self._folder.checkpoint, self._plan.job
+        return {
+            "round": self._dispatcher.round.number,
+            "rounds": None if job.endless else self._rounds,
+            "score": saved.summary.get("score", "") if saved else "",
+            "published": self._publisher.record() if job.publish_every else None,
+        }
+
+    def _rounds_left(self, saved: Checkpoint) -> int:
+        if saved.final and has_stalled(self._plan.job, saved.best, saved.round):
+            return 0
+        return self._plan.strategy.rounds_left(saved.state, self._fleet)
+
+    def _start(self) -> Checkpoint:
+        fleet, strategy, details = self._fleet, self._plan.strategy, {}
         if fleet.job.strategy.head == "closed-form":
             solvable_head(fleet.new_model())
         state = strategy.start(fleet)
         if strategy.start_figure:
-            sums = evaluator.measure(strategy.outcome(state, fleet), {}, last=False).sums
+            sums = self._evaluator.measure(strategy.outcome(state, fleet), {}, last=False).sums
             details[strategy.start_figure] = fleet.objective.score(sums) if sums else None
-        return self._save(fleet, state, {"details": details}, self._carrier.take_traffic())
+        return self._save(state, {"details": details}, unreported=self._carrier.take_traffic())
 
-    def _round(self, saved: Checkpoint, fleet: Fleet, evaluator: Evaluator, *, last: bool) -> Checkpoint:
-        began, rejections = time.monotonic(), 0
+    def _resume(self, saved: Checkpoint) -> None:
+        self._carrier.memory = saved.carrier
+        self._dispatcher.begin(saved.round)
+        self._dispatcher.notes, self._enrolment.health.troubles = dict(saved.notes), dict(saved.troubles)
+        self._use(fleet := self._enrolment.fleet(saved.schema, dict(saved.members)))
+        if lost := fleet.members.keys() - self._census.devices.keys():
+            claims = {device: claim.believed for device, claim in saved.ledger.claims.items()}
+            blank = {"label_counts": None, "histograms": None}
+            self._census.note(
+                fleet.schema, {device: {"samples": claims.get(device, 0)} | blank for device in sorted(lost)}
+            )
+            self._census.save()
+        if self._rounds_left(saved) > 0:
+            log.info("Resuming after round %d", saved.round)
+            self._gather()
+        else:
+            log.info("This run has done its %s. Raise rounds to go on.", counted(saved.round, "round"))
+            self._enrolment.wait_for(fleet.size, lambda: fleet.devices, fleet.job.fleet.heartbeat)
+            end_run_again(saved, self._plan.strategy.outcome(saved.state, fleet), fleet, self._folder.path)
+
+    def _between_rounds(self, saved: Checkpoint) -> None:
+        every = self._plan.job.fleet.every if saved.round else 0
+        due = min(saved.began, self._carrier.now()) + every
+        while True:
+            if self._plan.job.publish_every:
+                self._publisher.deliver(self._fleet)
+                self._note_failures()
+            self._carrier.wait_until(due)
+            if self._carrier.now() >= due:
+                return
+
+    def _round(self, saved: Checkpoint, *, last: bool) -> Checkpoint:
+        timer, state = time.monotonic(), saved.state
+        growing = can_grow(self._plan, self._fleet)
+        self._dispatcher.quiet = (LEFT_OUT,) if growing else ()
+        if growing and (larger := grown(self._plan, self._fleet, state)):
+            self._use(larger[0])
+            self._census.note(larger[0].schema, {})
+            state = larger[1]
+        fleet, retries = self._fleet, Retries(self._fleet, self._carrier, self._status.waiting)
         while True:
             try:
-                state, outcome = self._attempt(saved, fleet, last=last)
+                done = self._attempt(saved, state, last=last)
                 break
             except TooFewRepliesError as error:
-                rejections += self._judge_failure(str(error), rejections)
+                self._note_failures()
+                if growing and self._dispatcher.strays:  # perhaps all that they hold is new
+                    self._dispatcher.roll_back()
+                    return self._round(replace(saved, state=state), last=last)
+                retries.after(str(error))
                 self._dispatcher.roll_back()
-        measure, round_ = self._conclude(outcome, fleet, evaluator, last=last), self._dispatcher.round
+        measure, final, best = done.measure, None, done.best
+        if done.last:
+            self._rounds = fleet.round
+            measure, final, best = end_run(done.outcome, best, fleet, self._evaluator, self._census, self._folder)
+        elif self._publishes:
+            self._publish(done)
+        self._note_failures()
+        fleet.health.note_recoveries(fleet.round, self._dispatcher.round.receipts)
 
-        traffic, figures = saved.unreported + self._carrier.take_traffic(), fleet.objective.figures(measure)
-        line = records.metrics_line(round_, outcome, figures, traffic, time.monotonic() - began)
+        figures = fleet.objective.figures(measure) | self._carrier.timing()
+        traffic, score = saved.unreported + self._carrier.take_traffic(), fleet.objective.in_words(measure)
+        line = records.metrics_line(self._dispatcher.round, done.outcome, figures, traffic, time.monotonic() - timer)
         self._folder.append("metrics.jsonl", [line])
-        self._folder.append("devices.jsonl", records.device_lines(round_))
-        summary = records.summary_after(saved.summary, line, self._plan, measure, dict(outcome.details))
-        saved = self._save(fleet, state, summary, Traffic())
+        self._folder.append("devices.jsonl", records.device_lines(self._dispatcher.round))
+        summary = records.summary_after(saved.summary, line, self._plan, measure, dict(done.outcome.details))
+        summary |= records.choices(fleet, best, score or saved.summary.get("score", ""))
+        saved = self._save(done.state, summary, began=done.began, best=best, final=final, unreported=Traffic())
         self._folder.write("summary.json", summary, durable=False)
-        words = _in_words(line, fleet.objective.in_words(measure))
-        log.info("Round %d/%d: %s", fleet.round, self._rounds, words, extra={"progress": (fleet.round, self._rounds)})
+        self._announce(line, score)
         return saved
 
-    def _attempt(self, saved: Checkpoint, fleet: Fleet, *, last: bool) -> tuple[Any, Outcome]:
-        job, strategy, rule = fleet.job, self._plan.strategy, self._plan.strategy.aggregate.state
+    def _attempt(self, saved: Checkpoint, state: Any, *, last: bool) -> _Attempt:
+        fleet, strategy, rule = self._fleet, self._plan.strategy, self._plan.strategy.aggregate.state
+        table = fleet.job.fleet
         self._dispatcher.begin(saved.round + 1)
         rule.kept, rule.random = dict(saved.aggregator), fleet.random("aggregate", fleet.round)
-        self._await_quorum(fleet)
-        state = strategy.step(saved.state, fleet)
-        self._status.note(self._dispatcher.round.receipts)
+        self._await_quorum()
+        began = self._carrier.now()
+        state = strategy.step(state, fleet)
+        self._note_failures()
+        self._dispatcher.round.require_quorum(table.min_updates)
         outcome = strategy.outcome(state, fleet)
+        measure, ranks = unmeasured(outcome), bool(table.keep_best or table.early_stopping)
+        if ranks if last else fleet.round % table.evaluate_every == 0:
+            measure = self._evaluator.measure(outcome, {}, last=False, rank=ranks)
+        best = best_after(saved.best, outcome, measure, fleet)
+        if not last and (last := has_stalled(fleet.job, best, fleet.round)):
+            log.info(
+                "Stopping early: no model has done better on the validation parts for %d rounds", table.early_stopping
+            )
         if last:
-            self._enrolment.wait_for(job.fleet.min_updates, lambda: fleet.devices)
-        if last and job.strategy.head == "closed-form" and outcome.single:
-            self._dispatcher.send_exact_models()
-            model = with_closed_form_head(outcome.single, fleet, job.strategy.head_shrinkage)
-            outcome = replace(outcome, models=(model,))
-        self._dispatcher.round.require_quorum(job.fleet.min_updates)
-        return state, outcome
+            self._dispatcher.cancel(self._dispatcher.open)
+            self._enrolment.wait_for(table.min_updates, lambda: list(fleet.present))
+            outcome = best.snapshot.within(outcome) if best and ranks else outcome
+        if (last or self._publishes) and fleet.job.strategy.head == "closed-form" and outcome.single:
+            with self._dispatcher.exact_models():
+                model = with_closed_form_head(outcome.single, fleet, fleet.job.strategy.head_shrinkage)
+            self._dispatcher.round.require_quorum(table.min_updates)
+            outcome, measure = replace(outcome, models=(model,)), unmeasured(outcome)
+        if self._publishes and not last and not measure.standing:
+            with self._dispatcher.exact_models():
+                measure = self._evaluator.measure(outcome, {}, last=False, rank=True)
+        return _Attempt(state, outcome, measure, best, last, began)
 
-    def _conclude(self, outcome: Outcome, fleet: Fleet, evaluator: Evaluator, *, last: bool) -> Measure:
-        if not last:
-            due = fleet.round % fleet.job.fleet.evaluate_every == 0
-            return evaluator.measure(outcome, {}, last=False) if due else unmeasured(outcome)
-        self._dispatcher.send_exact_models()
-        measure = evaluator.measure(outcome, self._census.get("devices", {}), last=True)
-        write_models(outcome, fleet, self._folder.path)
-        served = hand_over(outcome, fleet, self._folder.path)
-        if missed := sorted(set(outcome.users(list(fleet.members))).difference(served)):
-            log.warning("The final model did not reach %s. The same command sends it again.", listed(missed))
-        return measure
+    @property
+    def _publishes(self) -> bool:
+        every = self._plan.job.publish_every
+        return every is not None and self._fleet.round % every == 0
 
-    def _hand_over_again(self, state: Any, fleet: Fleet) -> None:
-        """For devices that were away when the run ended."""
-        self._enrolment.wait_for(fleet.size, lambda: fleet.devices, fleet.job.fleet.heartbeat)
-        if fleet.devices:
-            self._dispatcher.send_exact_models()
-            served = hand_over(self._plan.strategy.outcome(state, fleet), fleet, self._folder.path)
-            log.info("Sent the final model to %s", listed(served) or "no device")
+    def _publish(self, done: _Attempt) -> None:
+        fleet, snapshot = self._fleet, Snapshot.of(self._fleet.round, done.outcome, done.measure.threshold)
+        worse = partial(is_worse, done.measure, done.outcome, fleet=fleet, evaluator=self._evaluator)
+        self._publisher.offer(snapshot, done.outcome, fleet, worse)
+        if fleet.job.fleet.share_histograms and (drift := measure_drift(fleet, self._census.record)):
+            self._census.note(fleet.schema, {device: {"drift": own} for device, own in drift.items()})
 
-    def _await_quorum(self, fleet: Fleet) -> None:
+    def _await_quorum(self) -> None:
+        fleet, least = self._fleet, self._plan.job.fleet.min_updates
+
         def members() -> list[str]:
             self._enrolment.admit_newcomers(fleet)
+            if len(fleet.devices) < least:
+                fleet.health.woken.update(fleet.health.troubles)
             return fleet.devices
 
-        if len(members()) < fleet.job.fleet.min_updates:
-            self._enrolment.wait_for(fleet.job.fleet.min_updates, members)
-            self._gather(fleet)
+        if len(members()) < least:
+            self._enrolment.wait_for(least, members)
+            self._gather()
 
-    def _gather(self, fleet: Fleet) -> None:
-        self._enrolment.wait_for(fleet.size, lambda: fleet.devices, _GATHERING_HEARTBEATS * fleet.job.fleet.heartbeat)
+    def _gather(self) -> None:
+        fleet = self._fleet
+        patience = _GATHERING_HEARTBEATS * fleet.job.fleet.heartbeat
+        self._enrolment.wait_for(fleet.size, lambda: list(fleet.present), patience)
 
-    def _judge_failure(self, problem: str, rejections: int) -> bool:
-        """Whether this attempt failed through rejections. Silence is waited out; rejections again and again are not."""
-        receipts, round_ = self._dispatcher.round.receipts, self._dispatcher.round.number
-        self._status.note(receipts)
-        rejected = next((one for one in receipts if one.rejected), None)
-        if (rejected and rejections + 1 >= _ATTEMPTS) or not self._carrier.pause(0.05):
-            cause = f" {rejected.device}: {rejected.rejected}." if rejected else ""
-            raise EdgeflError(f"Round {round_} failed: {problem}.{cause}")
-        hint = "" if rejected else " If devices need longer, raise fleet.round_timeout."
-        log.warning("Round %d is repeated: %s.%s", round_, problem, hint)
-        return rejected is not None
+    def _note_failures(self) -> None:
+        round_ = self._dispatcher.round
+        self._status.note(round_.receipts)
+        self._fleet.health.note_failures(round_.number, round_.receipts, self._fleet.present)
 
-    def _save(self, fleet: Fleet, state: Any, summary: Record, unreported: Traffic) -> Checkpoint:
+    def _announce(self, line: Record, score: str) -> None:
+        job, number = self._plan.job, self._fleet.round
+        total = None if job.endless else self._rounds
+        log.info("%s", records.in_words(line, score, total), extra={"progress": (number, total)})
+        if job.endless and number % job.fleet.keep_rounds == 0:
+            self._folder.forget_before(number - job.fleet.keep_rounds + 1)
+        for callback in self._plan.on_round:
+            callback(dict(line))
+
+    def _save(self, state: Any, summary: Record, **rest: Any) -> Checkpoint:
+        fleet = self._fleet
         if self._enrolment.census:
-            self._census = records.fleet_record(self._census, fleet.schema, self._enrolment.census, self._plan)
-            self._folder.write("fleet.json", self._census)
+            self._census.note(fleet.schema, self._enrolment.census)
             self._enrolment.census = {}
+        self._census.save()
         checkpoint = Checkpoint(
             round=fleet.round,
             state=state,
@@ -170,16 +268,13 @@ class Coordinator:
             members=dict(fleet.members),
             ledger=self._dispatcher.ledger.copy(),
             carrier=self._carrier.memory,
-            unreported=unreported,
             summary=summary,
-            log_sizes=self._folder.log_sizes(),
             aggregator=self._plan.strategy.aggregate.state.kept,
+            troubles=dict(fleet.health.troubles),
+            notes=dict(self._dispatcher.notes),
+            published=self._publisher.current,
+            **rest,
         )
         self._folder.save(checkpoint)
         self._dispatcher.commit()
         return checkpoint
-
-
-def _in_words(line: Record, score: str) -> str:
-    loss = "" if line["loss"] is None else f"loss {line['loss']:.3f}"
-    return ", ".join(filter(None, [score, loss, counted(line["devices"], "device"), duration(line["seconds"])]))

@@ -5,15 +5,18 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from types import TracebackType
 
 from typing_extensions import Self
 
 from edgefl.coordinator.folder import RunFolder
 from edgefl.fleet.carrier import Carrier
+from edgefl.fleet.fleet import Fleet
 from edgefl.fleet.round import Receipt
 from edgefl.runs.records import Record
+from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.replies import Remark, Reply
 
 
@@ -37,10 +40,13 @@ def finite(number: float) -> float | None:
 
 class StatusWriter:
     def __init__(self, folder: RunFolder, carrier: Carrier, name: str) -> None:
-        self.progress: Callable[[], tuple[int, int]] = lambda: (0, 0)  # the round, and how many there will be
+        self.progress: Callable[[], Record] = lambda: {"round": 0, "rounds": 0}
+        self.standing: Callable[[], dict[str, Record]] = dict  # what the coordinator knows of each device
+        self.latest: Record = {}
         self._folder, self._carrier, self._name = folder, carrier, name
         self._state, self._message = "running", ""
         self._devices: dict[str, Record] = {}
+        self._standing: dict[str, Record] = {}
         self._over = threading.Event()
         self._thread = threading.Thread(target=self._keep_fresh, name="edgefl status", daemon=True)
 
@@ -69,14 +75,42 @@ class StatusWriter:
 
     def _write(self) -> None:
         glance, noted = self._carrier.glance(), self._devices
-        devices = {
-            device: {"last_seen": glance.last_seen.get(device)} | noted.get(device, {})
-            for device in sorted(glance.last_seen.keys() | noted.keys())
+        with contextlib.suppress(EdgeflError):  # the link has failed, which the main thread reports
+            self._standing = self.standing()
+        standing = self._standing
+        devices: dict[str, Record] = {
+            device: {"last_seen": glance.last_seen.get(device)} | noted.get(device, {}) | standing.get(device, {})
+            for device in sorted(glance.last_seen.keys() | noted.keys() | standing.keys())
         }
+        for device, reason in glance.contested.items():
+            own = devices.setdefault(device, {})
+            own["notes"] = [*own.get("notes", ()), reason]
+        for state, reasons in (("absent", glance.absent), ("not ready", glance.unready), ("refused", glance.refused)):
+            for device, reason in reasons.items():
+                devices.setdefault(device, {}).update(state=state, reason=reason)
         for device, reason in glance.refused.items():
             devices[device]["rejected"] = reason
         record = {"name": self._name, "state": self._state, "message": self._message, "pid": os.getpid()}
-        number, rounds = self.progress()
-        progress = {"round": number, "rounds": rounds, "updated": time.time(), "awaiting": glance.awaiting}
+        self.latest = (
+            record | self.progress() | {"updated": time.time(), "awaiting": glance.awaiting, "devices": devices}
+        )
         with contextlib.suppress(OSError):  # a full disk is reported when it stops the run, and must not hide why
-            self._folder.write("status.json", record | progress | {"devices": devices}, durable=False)
+            self._folder.write("status.json", self.latest, durable=False)
+
+
+def standing_of(fleet: Fleet, census: Mapping[str, Record]) -> dict[str, Record]:
+    """Who is away or resting, and what else the operator should know. Safe from any thread."""
+    standing: defaultdict[str, Record] = defaultdict(dict)
+    present = fleet.present
+    for device in fleet.members.copy().keys() - present.keys():
+        standing[device] |= {"state": "absent", "reason": "it is not online"}
+    for device, trouble in fleet.health.resting(fleet.round, present).items():
+        if trouble.failures > 1:
+            reason = f"until round {trouble.rests_until + 1}, after {trouble.failures} failures: {trouble.reason}"
+            standing[device] |= {"state": "resting", "reason": reason}
+    for device, notes in fleet.tasks.notes.copy().items():
+        standing[device] |= {"notes": list(notes.values())} if notes else {}
+    for device, said in census.items():
+        if drift := said.get("drift"):
+            standing[device]["drift"] = max(drift)
+    return {device: own for device, own in standing.items() if own}

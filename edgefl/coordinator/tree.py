@@ -19,6 +19,7 @@ def dump_tree(tree: object, types: Mapping[str, type]) -> bytes:
     """Only dataclasses in `types` can be stored, since only those can be made again."""
     arrays: dict[str, NDArray[Any]] = {}
     names: dict[int, str] = {}
+    type_names = {kind: name for name, kind in types.items()}  # of several names, the last
 
     def stored(owner: object, array: NDArray[Any]) -> str:
         name = names.setdefault(id(owner), str(len(names)))
@@ -42,14 +43,13 @@ def dump_tree(tree: object, types: Mapping[str, type]) -> bytes:
             return {"bytes": stored(value, np.frombuffer(value, np.uint8))}
         if isinstance(value, Program):
             return {"program": stored(value, np.frombuffer(value.data, np.uint8))}
-        name = type(value).__name__
-        if not dataclasses.is_dataclass(value) or types.get(name) is not type(value):
+        if type(value) not in type_names:
             raise EdgeflError(
-                f"A strategy's state holds a {name}, which a checkpoint cannot store. Use models, arrays, plain "
-                "values, lists, tuples, dicts, and dataclasses that the strategy's own file defines or imports."
+                f"A strategy's state holds a {type(value).__name__}, which a checkpoint cannot store. Use models, "
+                "arrays, plain values, lists, tuples, dicts, and dataclasses that its own file defines or imports."
             )
         return {
-            "type": name,
+            "type": type_names[type(value)],
             "fields": {key.name: encode(getattr(value, key.name)) for key in dataclasses.fields(value)},
         }
 

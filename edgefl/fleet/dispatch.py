@@ -5,10 +5,12 @@ import logging
 import math
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic
 
 from edgefl.fleet.carrier import Carrier
+from edgefl.fleet.claims import Claim
 from edgefl.fleet.packing import Packer, Published
 from edgefl.fleet.requests import Answer, Request
 from edgefl.fleet.round import Receipt, Round
@@ -16,17 +18,19 @@ from edgefl.fleet.schema import Schema
 from edgefl.job import Job
 from edgefl.support.plaintext import listed
 from edgefl_broker.errors import ProtocolError
+from edgefl_broker.protocol.abilities import Ability
 from edgefl_broker.protocol.limits import MAX_BLOB
 from edgefl_broker.protocol.orders import Order
 from edgefl_broker.protocol.replies import Remark, Reply, Section
 from edgefl_broker.protocol.tasks import Kind, Role, Task
-from edgefl_broker.protocol.wire import printable
+from edgefl_broker.protocol.wire import printable, unpack_names
 from edgefl_device.codecs import CODECS
 from edgefl_device.shuffle import mix
 
 log = logging.getLogger("edgefl")
 
 _REPLY_SLACK = 4096  # for the header, and an error or a note
+_MOST_PARTS = 20  # times its training part, that another part of a device's data may hold
 _REJECTIONS_LOGGED = 20  # in a round; devices.jsonl has them all
 
 
@@ -36,9 +40,10 @@ class Ledger:
 
     counted: dict[str, int] = field(default_factory=dict)  # each device's last training task that was used
     published: dict[str, Published] = field(default_factory=dict)
+    claims: dict[str, Claim] = field(default_factory=dict)
 
     def copy(self) -> "Ledger":
-        return Ledger(dict(self.counted), dict(self.published))
+        return Ledger(dict(self.counted), dict(self.published), dict(self.claims))
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,9 @@ class Dispatcher:
         self._rejections = itertools.count()
         self._job, self._carrier = job, carrier
         self._numbers = itertools.count(1)
-        self._notes: set[tuple[str, str]] = set()
+        self.notes: dict[str, dict[str, str]] = {}  # for the operator: by device, the latest on each subject
+        self.strays: dict[str, tuple[str, ...]] = {}  # by device, the outputs that it needs and the model lacks
+        self.quiet: tuple[str, ...] = ()  # how notes begin that the coordinator acts on itself
 
     def begin(self, number: int) -> None:
         """Start an attempt at that round."""
@@ -72,17 +79,35 @@ class Dispatcher:
         finally:
             self.round = current
 
+    @property
+    def open(self) -> list[OpenTask[Any]]:
+        return list(self._open.values())
+
+    def remark(self, device: str, subject: str, note: str) -> None:
+        """Tell the operator once. It stays in the status until another on that subject, or an empty one."""
+        known = self.notes.get(device, {})
+        if note and note != known.get(subject):
+            log.warning("%s: %s", device, note)
+        if note or subject in known:
+            self.notes[device] = {key: text for key, text in (known | {subject: note}).items() if text}
+
     def commit(self) -> None:
         """The ledger is in a checkpoint now."""
         self._saved = self.ledger.copy()
 
     def roll_back(self) -> None:
-        self.cancel(list(self._open.values()))
-        self.ledger = self._saved.copy()
+        self.cancel(self.open)
+        enrolled, self.ledger = self.ledger.claims, self._saved.copy()
+        self.ledger.claims = enrolled | self.ledger.claims  # a newcomer stays a member
 
-    def send_exact_models(self) -> None:
-        """Send each model whole next time: a final figure must be of the model itself, not of a quantized copy."""
-        self.ledger.published.clear()
+    @contextmanager
+    def exact_models(self) -> Iterator[None]:
+        """Send models whole: what is judged or kept must be the model itself, not a quantized copy."""
+        published, self.ledger.published = self.ledger.published, {}
+        try:
+            yield
+        finally:
+            self.ledger.published = published
 
     def run(self, requests: Mapping[str, Request[Answer]], *, required: bool = False) -> Iterator[Answer]:
         """Submit, take all that arrive, and leave nothing open."""
@@ -93,15 +118,19 @@ class Dispatcher:
             self.cancel(tasks)
 
     def submit(self, requests: Mapping[str, Request[Answer]], *, required: bool = False) -> list[OpenTask[Answer]]:
-        """Open a task on each of those devices that is present and able. It may outlast the round."""
+        """Open a task on each of those devices that is present, able and free. It may outlast the round."""
         job, number, present = self._job, self.round.number, self._carrier.present()
         packer, recipe = Packer(self.ledger.published, CODECS[job.fleet.codec_down]), job.recipe(number)
-        opened, orders = [], []
+        opened, orders, busy = [], [], {one.device for one in self._open.values()}
         for device, request in requests.items():
+            if device in busy:
+                continue
             seed = mix(mix(mix(job.seed) + number) ^ zlib.crc32(device.encode()))
             task, blobs = request.pack(packer, replace(recipe, seed=seed))
             if Role.PROGRAM in blobs and self.schema:
                 blobs = packer.schema(self.schema) | blobs
+            if device in present and Ability.NATIVE_ENGINE not in present[device].abilities:
+                blobs.pop(Role.LAYERS, None)
             task = replace(
                 task,
                 round=number,
@@ -137,14 +166,15 @@ class Dispatcher:
                 if isinstance(arrival, str):
                     raise ProtocolError(arrival)
                 reply = Reply.decode(arrival)
+                self._note(one, reply)
                 self._check(reply, task_id, one.request)
+                reply = self._held_to_its_word(one, reply)
                 answer = one.request.read(one.device, one.task, reply)
             except ProtocolError as error:
                 self._close(one, reply, str(error))
                 continue
             if one.task.kind is Kind.TRAIN:
                 self.ledger.counted[one.device] = task_id
-            self._note(one.device, reply)
             self._close(one, reply)
             yield answer
         if silent:
@@ -172,10 +202,29 @@ class Dispatcher:
         if rejected and self.round.number and next(self._rejections) < _REJECTIONS_LOGGED:
             log.warning("Round %d: rejected %s: %s", self.round.number, one.device, rejected)
 
-    def _note(self, device: str, reply: Reply) -> None:
-        if Section.NOTE in reply.sections and (device, note := _text(reply, Section.NOTE)) not in self._notes:
-            self._notes = {known for known in self._notes if known[0] != device} | {(device, note)}
-            log.warning("%s: %s", device, note)
+    def _held_to_its_word(self, one: OpenTask[Any], reply: Reply) -> Reply:
+        claim = self.ledger.claims.get(one.device)
+        if one.task.kind is not Kind.TRAIN:
+            most = _MOST_PARTS * max(claim.most, claim.doubted) if claim else math.inf
+            if one.task.kind is not Kind.DESCRIBE and reply.samples > most:
+                raise ProtocolError(f"it claims {reply.samples:,} samples here, and far fewer in training")
+            return reply
+        claim = claim.after(reply, one.task.recipe) if claim else Claim(reply.samples)
+        self.ledger.claims[one.device] = claim
+        jump = "it claims far more samples than it had, so it weighs as twice as many until its steps bear that out"
+        if not claim.doubted or "samples" not in self.notes.get(one.device, {}):
+            figures = f" ({reply.samples:,}, after {claim.believed:,})"
+            self.remark(one.device, "samples", jump + figures if claim.doubted else "")
+        return replace(reply, samples=min(reply.samples, claim.most))
+
+    def _note(self, one: OpenTask[Any], reply: Reply) -> None:
+        device, kind = one.device, one.task.kind
+        note = _text(reply, Section.NOTE) if Section.NOTE in reply.sections else ""
+        if (note and not note.startswith(self.quiet)) or kind is Kind.TRAIN:
+            subject = "training" if kind is Kind.TRAIN else "data"
+            self.remark(device, subject, "" if note.startswith(self.quiet) else note)
+        if kind is Kind.TRAIN and Section.CLASSES in reply.sections:
+            self.strays[device] = unpack_names(reply.sections[Section.CLASSES])
         if Remark.STATE_LOST in reply.remarks:
             log.warning("Round %d: %s had lost its state, and began afresh", self.round.number, device)
         if Remark.CUT_SHORT in reply.remarks:

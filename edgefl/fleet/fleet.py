@@ -11,12 +11,14 @@ from edgefl.fleet.carrier import Carrier
 from edgefl.fleet.catalogue import Catalogue
 from edgefl.fleet.descriptions import Describe
 from edgefl.fleet.dispatch import Dispatcher
+from edgefl.fleet.health import Health
 from edgefl.fleet.model import Model
 from edgefl.fleet.requests import Answer, Request
 from edgefl.fleet.round import TooFewRepliesError
 from edgefl.fleet.schema import Schema
 from edgefl.job import Job
 from edgefl.objectives import Objective
+from edgefl_broker.protocol.messages import Hello
 from edgefl_device.data import Samples
 
 
@@ -38,6 +40,7 @@ class Fleet:
     shared: Samples | None
     _carrier: Carrier
     tasks: Dispatcher  # for tasks that outlast a round; none outlasts one that is repeated or resumed
+    health: Health
 
     @property
     def round(self) -> int:
@@ -56,7 +59,13 @@ class Fleet:
     @property
     def devices(self) -> list[str]:
         """The devices that can take a task now, in order."""
-        return sorted(self.members.keys() & self._carrier.present().keys())
+        present = self._carrier.present()
+        return sorted((self.members.keys() & present.keys()) - self.health.resting(self.round, present).keys())
+
+    @property
+    def present(self) -> dict[str, Hello]:
+        """The members that are here, resting or not."""
+        return {device: hello for device, hello in self._carrier.present().items() if device in self.members}
 
     def sample(self) -> list[str]:
         """This round's share of the devices."""

@@ -191,21 +191,29 @@ class ClassStatistics(Request[Statistics]):
 
 @dataclass(frozen=True, eq=False)
 class KeepModel(Request[str]):
-    """Keep the final model: as an ONNX file if one is given, else as weights for the firmware's own program."""
+    """Keep a trained model: as an ONNX file if one is given, else as weights for the firmware's own program."""
 
     NEEDS_SAMPLES = False
 
     model: Model
     _: KW_ONLY
     file: bytes | None
-    layout: NDArray[np.uint32] | None  # where a device writes its own weights into the file
-    prototypes: Floats | None
+    parts: bytes | None = None  # the file without its frozen layers, to send in its place
+    layout: NDArray[np.uint32] | None = None  # where a device writes its own numbers into the file
+    prototypes: Floats | None = None
+    personal: bool = False
+    interim: bool = False
 
     def pack(self, packer: Packer, recipe: Recipe) -> tuple[Task, Blobs]:
-        task = Task(kind=Kind.KEEP_MODEL, options=flags(personal=self.layout is not None))
+        task = Task(kind=Kind.KEEP_MODEL, options=flags(personal=self.personal, interim=self.interim))
         if self.file is None:
             return task, packer.model(self.model) | optional(packer, prototypes=self.prototypes)
-        blobs = {Role.MODEL_FILE: packer.blob(self.file, bytes)}
+        blobs = packer.model(self.model) if self.model.program.own_constants else {}
+        if self.parts is None:
+            blobs[Role.MODEL_FILE] = packer.blob(self.file, bytes)
+        else:
+            blobs[Role.MODEL_FILE_PARTS] = packer.blob(self.parts, bytes)
+            blobs[Role.CONSTANTS] = packer.blob(self.model.values.constants)
         if self.layout is not None:
             blobs[Role.MODEL_FILE_LAYOUT] = packer.blob(self.layout, lambda layout: layout.astype("<u4").tobytes())
         return task, blobs

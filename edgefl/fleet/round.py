@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from edgefl.support.plaintext import counted
-from edgefl_broker.protocol.replies import Reply
+from edgefl_broker.protocol.replies import Remark, Reply
 from edgefl_broker.protocol.tasks import Kind
 
 
@@ -23,6 +23,16 @@ class Receipt:
     rejected: str | None
 
     @property
+    def usable(self) -> bool:
+        return self.reply is not None and not self.rejected
+
+    @property
+    def own_fault(self) -> bool:
+        """The device says that the trouble is its own. One of version 1 can only quote its system's error."""
+        said = self.reply is not None and Remark.OWN_FAULT in self.reply.remarks
+        return said or (self.rejected or "").startswith("[Errno")
+
+    @property
     def trained(self) -> bool:
         return self.kind is Kind.TRAIN
 
@@ -37,9 +47,7 @@ class Round:
         answers: defaultdict[Kind, dict[str, bool]] = defaultdict(dict)
         for one in self.receipts:
             if one.trained or one.required:
-                answers[one.kind][one.device] = answers[one.kind].get(one.device) or bool(
-                    one.reply and not one.rejected
-                )
+                answers[one.kind][one.device] = one.usable or answers[one.kind].get(one.device, False)
         for kind, usable in answers.items():
             trains = kind is Kind.TRAIN
             if (count := sum(usable.values())) < (least if trains else min(least, len(usable))):

@@ -12,6 +12,10 @@ Record = dict[str, Any]
 _FORMAT = 1
 
 
+class DamagedRecordError(EdgeflError):
+    """The file is not what a coordinator wrote."""
+
+
 def read_record(path: Path) -> Record:
     """A .json file, or an empty record if the run has not written it."""
     if not path.is_file():
@@ -39,5 +43,5 @@ def _parse(data: bytes, path: Path, line: int = 0) -> Record:
             raise ValueError("not a JSON object")
     except ValueError as error:
         where = f"{path}, line {line}" if line else path
-        raise EdgeflError(f"{where} is damaged ({error}). Restore it from a copy.") from error
+        raise DamagedRecordError(f"{where} is damaged ({error}). Restore it from a copy.") from error
     return record

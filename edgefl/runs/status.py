@@ -17,7 +17,7 @@ _ACTIVE = ("waiting", "running")
 _SILENCE = 15.0  # seconds without an update, after which the coordinator is in doubt
 _REFRESH = 0.5
 _ROWS = 50
-_WORDS = ("Device", "State", "Rejected because")
+_WORDS = ("Device", "State", "Why")
 
 
 def read_status(run: Path | str) -> Record:
@@ -47,7 +47,8 @@ def show_status(run: Path, *, once: bool = False, everyone: bool = False, consol
 def _render(status: Record, rows: int) -> RenderableType:
     active = status["state"] in _ACTIVE
     state = f"last known as {status['state']}" if status["stale"] else status["state"]
-    progress = f"round {status['round']} of {status['rounds']}, {counted(len(status['devices']), 'device')}"
+    total = "" if status["rounds"] is None else f" of {status['rounds']}"
+    progress = f"round {status['round']}{total}, {counted(len(status['devices']), 'device')}"
     lines: list[RenderableType] = [Text(printable(f"{status['name']}: {state}, {progress}"), style="bold")]
     if status["stale"]:
         silence = duration(time.time() - status["updated"])
@@ -55,6 +56,10 @@ def _render(status: Record, rows: int) -> RenderableType:
         lines.append(Text(f"{warning} If it has died, the command that started it resumes the run.", style="red"))
     if status["message"]:
         lines.append(Text(printable(status["message"], 2000)))
+    if status.get("score"):
+        lines.append(Text(printable(f"Latest: {status['score']}")))
+    if (published := status.get("published")) and published["round"]:
+        lines.append(Text(_published(published)))
     if active and status["awaiting"]:
         lines.append(Text(f"Awaiting {counted(len(status['awaiting']), 'device')}: {listed(status['awaiting'])}"))
     if status["devices"]:
@@ -62,18 +67,35 @@ def _render(status: Record, rows: int) -> RenderableType:
     return Group(*lines)
 
 
+def _published(published: Record) -> str:
+    line = f"The devices' model is that of round {published['round']}."
+    if published["pinned"]:
+        return f"{line} It stays until `edgefl rollback --release`."
+    return f"{line} That of round {published['held_back']} validates worse." if published["held_back"] else line
+
+
 def _device_table(devices: dict[str, Record], awaited: set[str], rows: int) -> list[RenderableType]:
     def calm(device: str) -> tuple[bool, bool, bool, str]:
-        return not devices[device].get("rejected"), device not in awaited, not devices[device].get("throttled"), device
+        return (
+            not any(map(devices[device].get, ("rejected", "state", "notes"))),
+            device not in awaited,
+            not devices[device].get("throttled"),
+            device,
+        )
 
     shown = sorted(sorted(devices, key=calm)[:rows])  # those in trouble, in an order that holds still
     table = text_table([_cells(device, devices[device], device in awaited) for device in shown], words=_WORDS)
     hidden = len(devices) - len(shown)
-    return [table, Text(f"and {hidden:,} more; --all lists them.", style="dim")] if hidden else [table]
+    more = [Text(f"and {hidden:,} more; --all lists them.", style="dim")] if hidden else []
+    notes = [
+        Text(printable(f"{device}: {note}", 1200)) for device in shown for note in devices[device].get("notes", ())
+    ]
+    return [table, *more, *([Text(), *notes] if notes else [])]
 
 
 def _cells(device: str, seen: Record, awaited: bool) -> dict[str, str]:
-    states = {"awaited": awaited, "rejected": seen.get("rejected"), "throttled": seen.get("throttled")}
+    states = {seen.get("state") or "rejected": seen.get("state") or seen.get("rejected"), "awaited": awaited}
+    states |= {"throttled": seen.get("throttled")}
     return {
         "Device": device,
         "State": ", ".join(state for state, holds in states.items() if holds),
@@ -82,7 +104,8 @@ def _cells(device: str, seen: Record, awaited: bool) -> dict[str, str]:
         "Memory": "-" if seen.get("memory") is None else decimal(seen["memory"]),
         "Temperature": "-" if seen.get("temperature") is None else f"{seen['temperature']:.0f} °C",
         "Power": "" if seen.get("power") is None else f"{seen['power']:.1f} W",
-        "Rejected because": seen.get("rejected") or "",
+        "Drift": "" if seen.get("drift") is None else f"{seen['drift']:.2f}",
+        "Why": seen.get("reason") or seen.get("rejected") or "",
     }
 
 

@@ -1,11 +1,16 @@
 """The carrier for simulated devices. It counts the bytes that a good link would carry."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from edgefl.fleet.carrier import Arrival, Carrier, Glance, T, new_session
+from edgefl.job.clock import ClockTable
+from edgefl.simulation.clock import Clock
 from edgefl.simulation.pools import Pool
 from edgefl.simulation.site import Answer, Batch
 from edgefl_broker.errors import EdgeflError
@@ -20,54 +25,90 @@ from edgefl_device.state import State, StateFolder
 
 _ACK_SIZE, _OFFER_SIZE = len(Ack(0).encode()), len(Offer(0, 0, bytes(DIGEST_SIZE)).encode())
 _BATCH_DEVICES, _BATCH_BYTES = 32, 32 * 1024 * 1024
+_CLOCK = ""  # its place in the checkpoint, beside the devices' ids
+_MOST_WAITS = 100  # in one round, for a fleet that is never online together
+
+
+@dataclass(eq=False)
+class _OpenTask:
+    order: Order
+    ends: float
+    silent: bool  # it ends at the deadline, or as the device goes offline
+    answer: tuple[Callable[[], list[Answer]], int] | None = None  # once begun: its batch's answers, and its place
 
 
 class SimulatedCarrier(Carrier):
-    """Replies come in the order of the orders, so one seed gives one result whatever the workers."""
+    """Replies come in an order that the job alone decides, so one seed gives one result whatever the workers."""
 
-    def __init__(self, pool: Pool, devices: Iterable[str], folder: Path) -> None:
+    def __init__(self, pool: Pool, devices: Iterable[str], folder: Path, clock: Clock | None = None) -> None:
         self.session = new_session()
         self._pool, self._folder = pool, folder
         self._present = dict.fromkeys(devices, Hello())
+        self._clock = clock or Clock(ClockTable(), dict.fromkeys(self._present, 0))
         self._indexes = {device: BlobIndex() for device in self._present}
         self._traffic = Traffic()
-        self._open: dict[int, Order] = {}
-        self._latest: dict[str, int] = {}
+        self._open: dict[int, _OpenTask] = {}
+        self._waited = 0
 
     @property
     def memory(self) -> dict[str, Any]:
-        return {device: index.to_text() for device, index in self._indexes.items()}
+        return {device: index.to_text() for device, index in self._indexes.items()} | {_CLOCK: self._clock.now}
 
     @memory.setter
     def memory(self, saved: dict[str, Any]) -> None:
-        self._indexes = {device: BlobIndex.from_text(text) for device, text in saved.items()}
+        self._clock.now = saved.get(_CLOCK, 0.0)
+        self._indexes = {device: BlobIndex.from_text(text) for device, text in saved.items() if device != _CLOCK}
 
     def present(self) -> dict[str, Hello]:
-        return dict(self._present)
+        if self._clock.uniform:
+            return dict(self._present)
+        return {device: hello for device, hello in self._present.items() if self._clock.online_for(device)}
 
     def submit(self, orders: Sequence[Order], seconds: float) -> None:
         for order in orders:
-            self._open[order.task.id] = order
-            self._latest[order.device] = order.task.id
+            task, takes = self._clock.timed(order.device, order.task, seconds)
+            allowed = math.inf if self._clock.uniform else min(seconds, self._clock.online_for(order.device))
+            self._open[task.id] = _OpenTask(
+                replace(order, task=task), self.now() + min(takes, allowed), takes > allowed
+            )
 
     def take(self, tasks: Collection[int]) -> Iterator[Arrival]:
-        orders = [self._open[task] for task in tasks]
-        for order in [order for order in orders if self._latest[order.device] != order.task.id]:
-            yield self._open.pop(order.task.id).task.id, None
-        running: deque[tuple[list[Order], Callable[[], list[Answer]]]] = deque()
-        for batched, batch in self._batches([order for order in orders if order.task.id in self._open]):
-            running.append((batched, self._pool.submit(batch)))
-            if len(running) > 2 * self._pool.workers:
-                yield from self._collect(*running.popleft())
-        while running:
-            yield from self._collect(*running.popleft())
+        """Workers run a little ahead of the caller. What they have begun is kept, if the caller stops early."""
+        due = [self._open[task] for task in tasks]
+        if not self._clock.uniform:
+            due.sort(key=lambda one: one.ends)
+        batches = self._batches([one for one in due if not one.silent and not one.answer])
+        running: deque[_OpenTask] = deque()  # the last of each batch
+        for one in due:
+            while len(running) <= 2 * self._pool.workers and (batch := next(batches, None)):
+                wait = cache(self._pool.submit(batch[1]))
+                for position, member in enumerate(batch[0]):
+                    member.answer = wait, position
+                running.append(batch[0][-1])
+            if running and running[0] is one:
+                running.popleft()
+            self._clock.now = max(self._clock.now, one.ends)
+            yield self._open.pop(one.order.task.id).order.task.id, self._collect(one)
 
     def cancel(self, tasks: Collection[int]) -> None:
         for task in tasks:
             self._open.pop(task, None)
 
     def pause(self, seconds: float) -> bool:
-        return False
+        self._waited += 1
+        if (arrival := self._clock.next_arrival()) is None or self._waited > _MOST_WAITS:
+            return False
+        self._clock.now = min(self.now() + seconds, arrival)
+        return True
+
+    def now(self) -> float:
+        return self._clock.now
+
+    def wait_until(self, moment: float) -> None:
+        self._clock.now, self._clock.running, self._waited = max(self.now(), moment), True, 0
+
+    def timing(self) -> dict[str, float]:
+        return {"clock": round(self.now(), 3)}
 
     def refuse(self, device: str, reason: str) -> None:
         raise EdgeflError(f"The simulated device {device} cannot take part: {reason}.")
@@ -76,29 +117,30 @@ class SimulatedCarrier(Carrier):
         return self._traffic.take()
 
     def unshared(self, ask: Callable[[], T]) -> T:
-        counted = self._traffic, self._indexes
+        counted = self._traffic, self._indexes, self._clock.now
         self._traffic, self._indexes = Traffic(), {device: BlobIndex() for device in self._present}
         answer = ask()
-        self._traffic, self._indexes = counted
+        self._traffic, self._indexes, self._clock.now = counted
         return answer
 
     def glance(self) -> Glance:
         return Glance()
 
-    def _batches(self, orders: list[Order]) -> Iterator[tuple[list[Order], Batch]]:
+    def _batches(self, due: list[_OpenTask]) -> Iterator[tuple[list[_OpenTask], Batch]]:
         """Batches shrink toward the end, so that the workers finish together."""
-        batched: list[Order] = []
+        batched: list[_OpenTask] = []
         tasks: list[tuple[str, bytes, State]] = []
         blobs: dict[bytes, bytes] = {}
-        size, count = 0, len(orders)
-        for order in orders:
+        size, count = 0, len(due)
+        for one in due:
+            order = one.order
             task, message = order.task, order.task.encode()
             stateful = task.kind is Kind.TRAIN or Option.PERSONAL in task.options
             state = (self._states(order).load(task) if stateful else None) or State()
             for digest in order.blobs.keys() - blobs.keys():
                 blobs[digest] = order.blobs[digest]()
                 size += len(blobs[digest])
-            batched.append(order)
+            batched.append(one)
             tasks.append((order.device, message, state))
             size += 3 * order.reply_limit
             if len(batched) >= min(count // (4 * self._pool.workers), _BATCH_DEVICES) or size > _BATCH_BYTES:
@@ -107,18 +149,21 @@ class SimulatedCarrier(Carrier):
         if batched:
             yield batched, Batch(tasks, blobs)
 
-    def _collect(self, orders: list[Order], wait: Callable[[], list[Answer]]) -> Iterator[Arrival]:
-        for order, answer in zip(orders, wait(), strict=True):
-            self._count_down(order, len(order.task.encode()))
-            if answer.state is not None:
-                self._states(order).save(order.task, answer.state)
-            if answer.own_model is not None:
-                (self._folder / "models").mkdir(exist_ok=True)
-                write_atomically(self._folder / "models" / f"{order.device}.onnx", answer.own_model, durable=False)
-            pulls, heads = framing(len(answer.reply))
-            self._traffic.up += _ACK_SIZE + _OFFER_SIZE + heads + len(answer.reply)
-            self._traffic.down += pulls + _ACK_SIZE
-            yield self._open.pop(order.task.id).task.id, answer.reply
+    def _collect(self, one: _OpenTask) -> bytes | None:
+        if not one.answer:
+            return None
+        (wait, position), order, one.answer = one.answer, one.order, None
+        answer = wait()[position]
+        self._count_down(order, len(order.task.encode()))
+        if answer.state is not None:
+            self._states(order).save(order.task, answer.state)
+        if answer.own_model is not None:
+            (self._folder / "models").mkdir(exist_ok=True)
+            write_atomically(self._folder / "models" / f"{order.device}.onnx", answer.own_model, durable=False)
+        pulls, heads = framing(len(answer.reply))
+        self._traffic.up += _ACK_SIZE + _OFFER_SIZE + heads + len(answer.reply)
+        self._traffic.down += pulls + _ACK_SIZE
+        return answer.reply
 
     def _count_down(self, order: Order, task_size: int) -> None:
         index, task = self._indexes[order.device], order.task

@@ -1,5 +1,6 @@
 """A run on simulated devices."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import loky
@@ -12,6 +13,7 @@ from edgefl.fleet.catalogue import Factory
 from edgefl.job import Job
 from edgefl.runs.records import Record
 from edgefl.simulation.carrier import SimulatedCarrier
+from edgefl.simulation.clock import Clock
 from edgefl.simulation.partition import Partition
 from edgefl.simulation.pools import cluster_pool, local_pool
 from edgefl.strategies import Strategy
@@ -28,21 +30,22 @@ def simulate_partition(
     model: Factory | None = None,
     workers: int | None = None,
     cluster: str | None = None,
+    on_round: Sequence[Callable[[Record], object]] = (),
 ) -> Record:
     """Run on data that has been dealt already, and return the summary."""
     if workers is not None and (workers < 1 or cluster):
         raise EdgeflError("Give --workers a number from 1, or --cluster an address, but not both.")
-    plan = Plan(job, strategy, dealt.test, dealt.shared, model, vars(dealt.split))
+    plan = Plan(job, strategy, dealt.test, dealt.shared, model, vars(dealt.split), on_round=on_round)
     devices = dealt.split.devices
     count = min(workers or loky.cpu_count(), len(devices))
-    site = (dealt.train, devices, plan.reader)
-    with (
-        open_run(out, plan, mode="simulate", data=_fingerprint(dealt)) as folder,
-        cluster_pool(*site, cluster) if cluster else local_pool(*site, count) as pool,
-    ):
-        carrier = SimulatedCarrier(pool, devices, folder.path)
-        with StatusWriter(folder, carrier, job.name) as status:
-            return Coordinator(plan, folder, carrier, status).run()
+    with open_run(out, plan, mode="simulate", data=_fingerprint(dealt)) as folder:
+        site = (dealt.train, devices, folder.plan.reader)
+        with cluster_pool(*site, cluster) if cluster else local_pool(*site, count) as pool:
+            sizes = {device: len(own) for device, own in devices.items()}
+            clock = Clock(job.clock, sizes, folder.plan.validation, job.seed)
+            carrier = SimulatedCarrier(pool, devices, folder.path, clock)
+            with StatusWriter(folder, carrier, job.name) as status:
+                return Coordinator(folder.plan, folder, carrier, status).run()
 
 
 def _fingerprint(dealt: Partition) -> str:

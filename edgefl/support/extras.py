@@ -14,6 +14,8 @@ _COORDINATOR = (
     "onnx",
     "platformdirs",
     "pooch",
+    "prometheus_client",
+    "dp_accounting",
     "pydantic",
     "sklearn",
     "torch",

@@ -1,6 +1,6 @@
 """Starting from trained weights, and training only some layers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -8,13 +8,21 @@ import safetensors.torch
 import torch
 from torch import nn
 
+from edgefl.support.weights import read_context, weights_path
 from edgefl_broker.errors import EdgeflError
+from edgefl_device.data import class_key
 
 FROZEN = "edgefl_frozen"  # marks layers that have running statistics but no parameter to show that they are frozen
 
 
-def load_weights(module: nn.Module, path: Path) -> None:
-    """Load a safetensors file that holds exactly the module's tensors, tied ones under any of their names."""
+def load_weights(
+    module: nn.Module, path: Path, names: Sequence[str] = (), wider: Callable[[], nn.Module] | None = None
+) -> None:
+    """Load a safetensors file that holds exactly the module's tensors, tied ones under any of their names.
+
+    Where the file names its outputs, they are matched with `names`. `wider` builds the module with one output more.
+    """
+    context, path = read_context(path), weights_path(path)
     try:
         tensors = safetensors.torch.load(path.read_bytes())
     except OSError as error:
@@ -25,6 +33,12 @@ def load_weights(module: nn.Module, path: Path) -> None:
             "Save one with safetensors.torch.save_model(model, path)."
         ) from error
     own = module.state_dict(keep_vars=True)
+    if context and wider and list(map(class_key, context["outputs"])) != list(map(class_key, names)):
+        heads = {
+            name for name, tensor in wider().state_dict().items() if name in own and tensor.shape != own[name].shape
+        }
+        for name in heads & tensors.keys():
+            tensors[name] = _by_name(tensors[name], context["outputs"], names, own[name])
     given = {id(own[name]) for name in tensors if name in own}
     problems = [
         f'"{name}" has the shape {list(tensor.shape)} in the file and {list(own[name].shape)} in the model'
@@ -45,6 +59,16 @@ def load_weights(module: nn.Module, path: Path) -> None:
             "Check model.source, model.args and the number of classes."
         )
     module.load_state_dict(tensors, strict=False)
+
+
+def _by_name(saved: torch.Tensor, theirs: Sequence[str], ours: Sequence[str], fresh: torch.Tensor) -> torch.Tensor:
+    """A new class starts as the mean of the others, so that it wins no sample until it has been learnt."""
+    if saved.shape[:1] != (len(theirs),) or fresh.shape != (len(ours), *saved.shape[1:]):
+        return saved  # the mismatch is reported with the rest
+    rows = {class_key(name): row for name, row in zip(theirs, saved, strict=True)}
+    if not (kept := [rows[key] for key in map(class_key, ours) if key in rows]):
+        return fresh.detach().clone()
+    return torch.stack([rows.get(class_key(name), torch.stack(kept).mean(0)) for name in ours])
 
 
 def freeze_others(module: nn.Module, patterns: Sequence[str]) -> None:

@@ -1,0 +1,29 @@
+"""Holding the samples that a device claims to its earlier word, since they weigh its update."""
+
+import math
+from dataclasses import dataclass
+
+from edgefl_broker.protocol.recipe import Recipe
+from edgefl_broker.protocol.replies import Reply
+
+_SLACK = 32  # samples, so that a device that starts with few may grow freely
+_CREEP = 1.05  # how fast a jump comes to be believed where the steps can neither bear it out nor refute it
+
+
+@dataclass(frozen=True)
+class Claim:
+    believed: int
+    doubted: int = 0  # a jump that it has claimed since
+
+    @property
+    def most(self) -> int:
+        return 2 * self.believed + _SLACK
+
+    def after(self, reply: Reply, recipe: Recipe) -> "Claim":
+        """A jump is believed when it is claimed again, with the steps that so many samples take."""
+        if reply.samples <= self.most:
+            return Claim(reply.samples)
+        if self.doubted and reply.steps >= recipe.epochs * math.ceil(reply.samples / recipe.batch_size):
+            return Claim(reply.samples)
+        unknowable = self.doubted and reply.steps == recipe.max_steps
+        return Claim(math.ceil(_CREEP * self.believed) if unknowable else self.believed, reply.samples)
