@@ -70,7 +70,7 @@ def start(vectors: Sequence[NDArray[Any]], terms: bytes) -> tuple[bytes, Secrets
 
 def share(own: Secrets, step: Share) -> tuple[bytes, Secrets]:
     group, holders = step.group, step.group.holders(step.position)
-    rank = holders.index(step.position)
+    rank = group.rank(step.position, step.position)
     if not own.channel_key or step.keys[rank] != public_key(own.channel_key) + public_key(own.mask_key):
         raise ProtocolError("it no longer holds its secrets for this sum")
     if len({keys[at : at + KEY] for keys in step.keys for at in (0, KEY)}) < 2 * len(holders):

@@ -32,6 +32,10 @@ class Group:
             return list(range(self.size))
         return [(position + offset) % self.size for offset in range(-self.reach, self.reach + 1)]
 
+    def rank(self, owner: int, holder: int) -> int:
+        """That holder's place among the owner's."""
+        return holder if 2 * self.reach + 1 >= self.size else (holder - owner + self.reach) % self.size
+
     @property
     def threshold(self) -> int:
         """Over half, so that no two sets of holders can open one secret each of the same device."""

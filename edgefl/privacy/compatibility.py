@@ -1,0 +1,72 @@
+"""What cannot be made private is refused, by name, before the run starts."""
+
+from collections.abc import Iterator
+
+from edgefl.job import Job
+from edgefl.job.training import TrainingTable
+from edgefl.strategies import Strategy
+from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.abilities import NOTHING, Ability
+from edgefl_device.data import Samples
+
+_SINGLE_UPDATES = {
+    "ifca": "it sorts devices into clusters by each one's losses, and a cluster may be one device",
+    "fedconcat": "it clusters devices by each one's label shares, and a cluster may be one device",
+    "fedbuff": "it holds single updates, and applies them as they come",
+}
+_OF_LOCAL_STEPS = ("epochs", "optimizer", "momentum", "clip_norm", "label_offset")
+
+
+def privacy_abilities(job: Job) -> Ability:
+    masks = Ability.SECURE_AGGREGATION if job.privacy.secure_aggregation else NOTHING
+    return masks if job.privacy.epsilon is None else masks | Ability.DIFFERENTIAL_PRIVACY
+
+
+def check_privacy(job: Job, strategy: Strategy, test: Samples | None, validation: float) -> None:
+    if job.privacy.secure_aggregation and (problem := next(_against_masks(job, strategy), None)):
+        raise EdgeflError(f"privacy.secure_aggregation cannot be used with {problem}.")
+    if job.privacy.epsilon is not None and (problem := next(_against_noise(job, strategy, test, validation), None)):
+        raise EdgeflError(f"privacy.epsilon cannot be used with {problem}.")
+
+
+def _against_masks(job: Job, strategy: Strategy) -> Iterator[str]:
+    yield from _against_strategy(job, strategy)
+    if job.strategy.aggregate != "mean":
+        yield f'strategy.aggregate = "{job.strategy.aggregate}", which must see single updates. Use "mean"'
+    if job.fleet.codec not in ("int8", "float32"):
+        yield f'fleet.codec = "{job.fleet.codec}": masked values look random, so they cannot be packed. Remove that key'
+
+
+def _against_strategy(job: Job, strategy: Strategy) -> Iterator[str]:
+    if not strategy.needs_only_sums:
+        own = "it does not say needs_only_sums = True, as a strategy may that only averages one model's updates"
+        yield f"{job.strategy.name.rpartition(':')[2]}: {_SINGLE_UPDATES.get(job.strategy.name, own)}"
+
+
+def _against_noise(job: Job, strategy: Strategy, test: Samples | None, validation: float) -> Iterator[str]:
+    name, table = job.strategy.name.rpartition(":")[2], job.privacy
+    yield from _against_strategy(job, strategy)
+    if strategy.personal or strategy.abilities():
+        yield f"{name}: a private round is one plain gradient step of one model. Use soap, fedadam or fedavg"
+    for key in _OF_LOCAL_STEPS:
+        if getattr(job.training, key) != TrainingTable.model_fields[key].default:
+            yield f"training.{key}: a private round is one plain gradient step. Remove that key"
+    if "batch_size" in job.training.model_fields_set or getattr(strategy, "batch_size", None):
+        yield "batch_size: private batches are drawn at random. Remove it, and set privacy.sampling_rate"
+    for key, used, reason in (
+        ('rounds = "forever"', job.endless, "the noise is worked out for a number of rounds"),
+        ('strategy.head = "closed-form"', job.strategy.head != "trained", "class statistics carry no noise"),
+        ("strategy.personalize", job.strategy.personalize, "its training carries no noise"),
+        ("objective.balance", job.objective.balance, "it needs the devices' label counts"),
+        ('data.normalize = "device"', job.data.normalize not in (True, False), "one sample then changes all others"),
+        ("fleet.share_histograms", job.fleet.share_histograms, "histograms carry no noise"),
+        ("fleet.share_predictions", job.fleet.share_predictions, "predictions carry no noise"),
+    ):
+        if used:
+            yield f"{key}, since {reason}. Remove one of the two"
+    if validation and job.objective.kind == "anomaly":
+        yield "an anomaly detector's validation scores, which depend on a threshold set without noise. Use data.test"
+    if validation and table.withholds("validation"):
+        yield 'data.validation, whose scores carry no noise. Remove it, or accept that: privacy.public = ["validation"]'
+    if job.objective.kind == "classification" and not job.data.classes and test is None:
+        yield "a job that names no classes, since devices keep theirs to themselves. Set data.classes, or data.test"

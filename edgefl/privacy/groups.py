@@ -1,0 +1,36 @@
+"""How many neighbours a device needs, and how many devices must be left."""
+
+import functools
+import math
+import secrets
+
+from edgefl.job import Job
+from edgefl_device.privacy.steps import SMALLEST_GROUP, Group
+
+_ALL_NEIGHBOURS = 64  # devices; up to here nothing is left to chance
+_FAILURE = 1e-3  # the chance that the most dropouts allowed, falling at random, spoil a sum
+
+
+def group_of(size: int, job: Job) -> Group:
+    table = job.privacy
+    least = max(size - math.floor(size * table.dropouts + 1e-9), fewest(job))
+    sharers = 1 if table.epsilon is None else max(least - table.colluders, 1)
+    return Group(secrets.token_bytes(16), size, _reach(size), least, sharers)
+
+
+def fewest(job: Job) -> int:
+    """The fewest updates that any sum of the job holds."""
+    return max(SMALLEST_GROUP, job.fleet.min_updates)
+
+
+@functools.lru_cache(64)
+def _reach(size: int) -> int:
+    """The least with which every device keeps most of its holders when a third of the devices drop out."""
+    if size <= _ALL_NEIGHBOURS:
+        return size // 2
+    from scipy.stats import hypergeom
+
+    for reach in range(_ALL_NEIGHBOURS // 2, size // 2):
+        if size * hypergeom.sf(reach, size, size // 3, 2 * reach + 1) <= _FAILURE:
+            return reach
+    return size // 2
