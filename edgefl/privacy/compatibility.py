@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from edgefl.job import Job
-from edgefl.job.training import TrainingTable
 from edgefl.strategies import Strategy
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.abilities import NOTHING, Ability
@@ -14,7 +13,6 @@ _SINGLE_UPDATES = {
     "fedconcat": "it clusters devices by each one's label shares, and a cluster may be one device",
     "fedbuff": "it holds single updates, and applies them as they come",
 }
-_OF_LOCAL_STEPS = ("epochs", "optimizer", "momentum", "clip_norm", "label_offset")
 
 
 def privacy_abilities(job: Job) -> Ability:
@@ -48,11 +46,6 @@ def _against_noise(job: Job, strategy: Strategy, test: Samples | None, validatio
     yield from _against_strategy(job, strategy)
     if strategy.personal or strategy.abilities():
         yield f"{name}: a private round is one plain gradient step of one model. Use soap, fedadam or fedavg"
-    for key in _OF_LOCAL_STEPS:
-        if getattr(job.training, key) != TrainingTable.model_fields[key].default:
-            yield f"training.{key}: a private round is one plain gradient step. Remove that key"
-    if "batch_size" in job.training.model_fields_set or getattr(strategy, "batch_size", None):
-        yield "batch_size: private batches are drawn at random. Remove it, and set privacy.sampling_rate"
     for key, used, reason in (
         ('rounds = "forever"', job.endless, "the noise is worked out for a number of rounds"),
         ('strategy.head = "closed-form"', job.strategy.head != "trained", "class statistics carry no noise"),

@@ -19,6 +19,8 @@ from edgefl_device.privacy.noise import Terms
 
 log = logging.getLogger("edgefl")
 
+_OF_LOCAL_STEPS = {"epochs", "batch_size", "optimizer", "momentum", "clip_norm", "label_offset"}
+
 
 class Privacy:
     """It does nothing for a job without a [privacy] table."""
@@ -32,6 +34,7 @@ class Privacy:
         if self._journal and table.epsilon is not None:
             book, public = self._journal.book, ("normalization" in table.public, "validation" in table.public)
             self._terms = Terms(table.clip, table.sampling_rate, book.noise, *public)
+            _warn_of_idle_keys(job, strategy)
             log.info(
                 "Privacy: noise of %g times the clip keeps %d rounds within ε = %g; %d are spent",
                 *(book.noise, book.steps_allowed, table.epsilon, book.steps_spent),
@@ -73,3 +76,13 @@ class Privacy:
         if table.epsilon is None:
             return Book()
         return Book(noise_for(table.epsilon, table.delta, table.sampling_rate, rounds), rounds)
+
+
+def _warn_of_idle_keys(job: Job, strategy: Strategy) -> None:
+    idle = [f"training.{key}" for key in sorted(_OF_LOCAL_STEPS & job.training.model_fields_set)]
+    if idle := idle + ["strategy.batch_size"] * bool(getattr(strategy, "batch_size", None)):
+        log.warning(
+            "With privacy.epsilon, privacy.sampling_rate sets a round's one batch. Not used: %s", ", ".join(idle)
+        )
+    if job.strategy.name in ("fedavg", "fednova"):
+        log.warning('With privacy.epsilon a round is one gradient step, of which strategy.name = "soap" makes the most')

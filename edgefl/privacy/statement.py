@@ -29,7 +29,8 @@ def _of_noise(job: Job, epsilon: float, book: Book) -> Iterator[str]:
     yield (
         f"That is for {counted(book.steps_spent, 'step')} of the {book.steps_allowed:,} that the budget of "
         f"ε = {table.epsilon:g} allows, repeated rounds included. Each step took each sample with a chance of "
-        f"{table.sampling_rate:g}, clipped its gradient to {table.clip:g}, and added noise of {book.noise:g} times that."
+        f"{table.sampling_rate:g}, clipped its gradient to a length of {table.clip:g}, and added noise of "
+        f"{book.noise:g} times that."
     )
     yield _of_samples(job)
     yield "Other runs on the same data, trials of other settings too, spend privacy of their own, and it adds up."
@@ -97,7 +98,7 @@ def _public_with_masks(fleet: Fleet) -> Iterator[str]:
     always = [
         "its id, abilities, memory size and resource readings",
         "its column names, sample shape" + (" and the names of its classes" if kind == "classification" else ""),
-        "its numbers of samples and steps, its training loss, and the size of its largest value to within a factor of 2",
+        "its numbers of samples and steps, its training loss, and its largest value to within a factor of 2",
         "notes and errors, which can quote its data",
         "its scores on its validation part, if it has one" + (", and its threshold" if kind == "anomaly" else ""),
     ]
