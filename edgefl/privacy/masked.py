@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from edgefl.fleet.carrier import Carrier
 from edgefl.fleet.dispatch import Dispatcher
 from edgefl.fleet.requests import Request
 from edgefl.fleet.round import Receipt, TooFewRepliesError
@@ -17,6 +18,7 @@ from edgefl.privacy.groups import fewest, group_of
 from edgefl.privacy.journal import Journal, Sum
 from edgefl.privacy.requests import Entry, HeldBack, MaskingStep
 from edgefl.privacy.sums import Summed
+from edgefl.support.plaintext import listed
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.replies import Reply
 from edgefl_broker.protocol.tasks import Kind
@@ -32,8 +34,11 @@ _SUMS_KEPT = 3
 class Masker:
     """`spend` is called before any device sends an update."""
 
-    def __init__(self, job: Job, tasks: Dispatcher, journal: Journal, terms: bytes, spend: Callable[[], None]) -> None:
-        self._job, self._tasks, self._journal, self._terms, self._spend = job, tasks, journal, terms, spend
+    def __init__(
+        self, job: Job, tasks: Dispatcher, carrier: Carrier, journal: Journal, terms: bytes, spend: Callable[[], None]
+    ) -> None:
+        self._job, self._tasks, self._carrier = job, tasks, carrier
+        self._journal, self._terms, self._spend = journal, terms, spend
 
     def sum(self, name: str, summed: Summed, requests: Mapping[str, Request[Any]], required: bool) -> list[Any]:
         """The answers that the sum of that name stands for. Only the first call for a name asks the devices to work."""
@@ -97,11 +102,22 @@ class Masker:
                     f"Round {self._tasks.round.number} cannot be finished: {error}. Repeating it could reveal single "
                     "updates. Bring back those devices with their state folders, or start a run with another --out."
                 ) from error
+            else:
+                self._await(found)
             raise
         del receipts[first:]  # an update counts, whether or not its device stayed to the end
         opened = b"".join(ring.packed(total, part.width) for total, part in zip(totals, found.parts, strict=True))
         self._keep(name, found := replace(found, masked=None, opened=opened))
         return found
+
+    def _await(self, found: Sum) -> None:
+        """The round can go on with no others, so give these devices time to come back."""
+        carrier, devices = self._carrier, {one.device for one in found.entries.values()}
+        end, away = carrier.now() + self._job.fleet.round_timeout, devices - carrier.present().keys()
+        if away:
+            log.warning("Round %d: its masked sum waits for %s", self._tasks.round.number, listed(sorted(away)))
+        while away and away.isdisjoint(carrier.present()) and (left := end - carrier.now()) > 0 and carrier.pause(left):
+            pass
 
     def _keep(self, name: str, found: Sum) -> None:
         book = self._journal.book

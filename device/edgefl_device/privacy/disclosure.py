@@ -8,7 +8,7 @@ from edgefl_device.privacy.demands import RefusalError
 from edgefl_device.privacy.noise import Terms
 
 _WITHHELD = b"it failed, and the reason stays in its own log, since it could quote its data"
-_SCORES = {Section.CORRECT, Section.METRICS}
+_SCORES = {Section.CORRECT, Section.METRICS, Section.LABEL_COUNTS, Section.PREDICTIONS}
 
 
 def require_covered(work: Assignment, terms: Terms) -> None:
