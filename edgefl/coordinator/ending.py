@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,8 @@ from edgefl.coordinator.models import ModelFiles
 from edgefl.coordinator.snapshot import Best, Snapshot
 from edgefl.objectives import Measure
 from edgefl.strategies import Fleet, Model, Outcome
-from edgefl.support.plaintext import listed
+from edgefl.strategies.personalize import personalized
+from edgefl.support.plaintext import counted, listed
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.onnx_bytes import initializer_spans
 
@@ -52,6 +54,22 @@ def end_run_again(saved: Checkpoint, outcome: Outcome, fleet: Fleet, folder: Pat
     files.write(folder)
     if fleet.present:
         log.info("Sent the final model to %s", listed(files.hand_over(fleet, fleet.present)) or "no device")
+
+
+def personalize(final: Snapshot, outcome: Outcome, fleet: Fleet, evaluator: Evaluator) -> Measure:
+    """After the last checkpoint, which knows nothing of it: a run that is taken further personalizes afresh."""
+    if (model := final.within(outcome).single) is None:
+        raise EdgeflError(f"strategy.personalize needs one final model, and {fleet.job.strategy.name} ends in several.")
+    with fleet.tasks.exact_models():
+        own = replace(personalized(model, fleet), module=outcome.module)
+        measure = evaluator.measure(own, {}, last=False)
+    ModelFiles.of(Snapshot.of(final.round, own, final.threshold), own, fleet).hand_over(fleet, fleet.present)
+    fleet.tasks.roll_back()
+    score = fleet.objective.in_words(measure)
+    log.info(
+        "%s went on alone from the final model%s", counted(len(own.assigned or ()), "device"), score and f": {score}"
+    )
+    return measure
 
 
 def _with_stored_weights(model: Model, folder: Path) -> Model:

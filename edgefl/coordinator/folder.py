@@ -27,7 +27,7 @@ FORMAT = 1
 _GO_ON = "choose another --out. There, --set model.weights={} starts from this run's model."
 _LOGS = ("metrics.jsonl", "devices.jsonl")
 _RESULTS = ("model.onnx", "weights.safetensors", "summary.json", "models", "published")
-_MAY_CHANGE = {"rounds", "strategy.head_rounds"} | {
+_MAY_CHANGE = {"rounds", "strategy.head_rounds", "strategy.personalize"} | {
     f"fleet.{key}"
     for keys in (
         "min_devices min_updates round_timeout heartbeat evaluate_every max_devices max_samples",

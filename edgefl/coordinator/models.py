@@ -93,6 +93,8 @@ def _model_file(model: Model, snapshot: Snapshot, fleet: Fleet) -> bytes:
         "reader": fleet.job.reader().to_json(),
     }
     values = with_threshold(model.program, model.values, snapshot.threshold)
+    if fleet.job.strategy.personalize:  # a device that has no weights of its own may keep these
+        metadata["trained"] = "true"
     return standalone(model.program, values, metadata, prototypes=snapshot.prototypes)
 
 

@@ -55,7 +55,13 @@ class Plan:
             return self.job.data.validation
         if self.job.privacy.withholds("validation"):
             return 0.0
-        return 0.25 if self.strategy.personal else 0.2 if self.test is None or self.chooses else 0.0
+        return (
+            0.25
+            if self.strategy.personal
+            else 0.2
+            if self.test is None or self.chooses or self.job.strategy.personalize
+            else 0.0
+        )
 
     @property
     def reader(self) -> ReaderSettings:

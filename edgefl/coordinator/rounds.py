@@ -10,7 +10,7 @@ from edgefl.coordinator import records
 from edgefl.coordinator.census import Census
 from edgefl.coordinator.checkpoint import Checkpoint
 from edgefl.coordinator.drift import measure_drift
-from edgefl.coordinator.ending import end_run, end_run_again
+from edgefl.coordinator.ending import end_run, end_run_again, personalize
 from edgefl.coordinator.enrolment import Enrolment
 from edgefl.coordinator.evaluation import Evaluator, unmeasured
 from edgefl.coordinator.folder import RunFolder
@@ -31,6 +31,7 @@ from edgefl.strategies import Outcome
 from edgefl.strategies.closed_form import solvable_head, with_closed_form_head
 from edgefl.support.plaintext import counted
 from edgefl_broker.protocol.orders import Traffic
+from edgefl_device.engines.label_offset import offset_bias
 
 log = logging.getLogger("edgefl")
 
@@ -75,8 +76,22 @@ class Coordinator:
             self._rounds = saved.round + left
             self._between_rounds(saved)
             saved = self._round(saved, last=left == 1)
-        self._folder.write("summary.json", saved.summary)  # the last round's may have been cut off
-        return saved.summary
+        summary = self._personalized(saved) if self._plan.job.strategy.personalize else saved.summary
+        self._folder.write("summary.json", summary)  # the last round's may have been cut off
+        return summary
+
+    def _personalized(self, saved: Checkpoint) -> Record:
+        fleet, outcome = self._fleet, self._plan.strategy.outcome(saved.state, self._fleet)
+        if not fleet.present:  # served again, with nobody there
+            return saved.summary | self._folder.read("summary.json")
+        self._carrier.take_traffic()
+        measure = personalize(saved.final or Snapshot.of(saved.round, outcome), outcome, fleet, self._evaluator)
+        moved = self._carrier.take_traffic()
+        return saved.summary | {
+            "personalized": fleet.objective.summary(measure) | {"score": fleet.objective.in_words(measure)},
+            "bytes_up": saved.summary["bytes_up"] + moved.up,
+            "bytes_down": saved.summary["bytes_down"] + moved.down,
+        }
 
     def _use(self, fleet: Fleet) -> None:
         self._fleet, self._evaluator = fleet, Evaluator(self._plan, fleet)
@@ -100,6 +115,8 @@ class Coordinator:
         fleet, strategy, details = self._fleet, self._plan.strategy, {}
         if fleet.job.strategy.head == "closed-form":
             solvable_head(fleet.new_model())
+        if fleet.job.training.label_offset:
+            offset_bias(fleet.catalogue.program())
         state = strategy.start(fleet)
         if strategy.start_figure:
             sums = self._evaluator.measure(strategy.outcome(state, fleet), {}, last=False).sums

@@ -18,13 +18,13 @@ from edgefl.fleet.schema import Schema
 from edgefl.job import Job
 from edgefl.support.plaintext import listed
 from edgefl_broker.errors import ProtocolError
-from edgefl_broker.protocol.abilities import Ability
+from edgefl_broker.protocol.abilities import NOTHING, Ability
 from edgefl_broker.protocol.limits import MAX_BLOB
 from edgefl_broker.protocol.orders import Order
 from edgefl_broker.protocol.replies import Remark, Reply, Section
 from edgefl_broker.protocol.tasks import Kind, Role, Task
 from edgefl_broker.protocol.wire import printable, unpack_names
-from edgefl_device.codecs import CODECS
+from edgefl_device.codecs import CODECS, codec_for
 from edgefl_device.shuffle import mix
 
 log = logging.getLogger("edgefl")
@@ -129,7 +129,8 @@ class Dispatcher:
             task, blobs = request.pack(packer, replace(recipe, seed=seed))
             if Role.PROGRAM in blobs and self.schema:
                 blobs = packer.schema(self.schema) | blobs
-            if device in present and Ability.NATIVE_ENGINE not in present[device].abilities:
+            abilities = present[device].abilities if device in present else NOTHING
+            if Ability.NATIVE_ENGINE not in abilities:
                 blobs.pop(Role.LAYERS, None)
             task = replace(
                 task,
@@ -137,13 +138,13 @@ class Dispatcher:
                 id=self._carrier.session << 32 | next(self._numbers),
                 after=self.ledger.counted.get(device, 0),
                 saved=self._saved.counted.get(device, 0),
-                codec=CODECS[job.fleet.codec].id,
+                codec=codec_for(job.fleet.codec, abilities).id,
                 blobs={role: blob.name for role, blob in blobs.items()},
             )
             one = OpenTask(device, task, request, required)
             if device not in present:
                 self._close(one, None)
-            elif lacking := task.needs & ~present[device].abilities:
+            elif lacking := task.needs & ~abilities:
                 self._close(one, None, f"it cannot do: {lacking.in_words()}")
             else:
                 opened.append(one)

@@ -9,6 +9,7 @@ from edgefl.runs.skew.distances import LabelSkew, ValueSkew
 from edgefl.runs.skew.findings import findings
 from edgefl.support.plaintext import counted
 
+_FROM_THE_REST = "How far a device's values lie from the median device's, in the fleet's standard deviations."
 _BANDS = 200  # rows that a heat map can show
 _MAP_DOTS = 1000  # devices that a map draws as shapes; more become a picture
 
@@ -19,6 +20,8 @@ def data_section(run: Run) -> Section:
         charts += [_class_shares(skew.labels), _label_emd(skew.labels)]
     if skew and skew.values:
         charts.append(_drift(skew.values))
+    if drift := {device: said["drift"] for device, said in run.fleet.get("devices", {}).items() if said.get("drift")}:
+        charts.append(_drift_since_joining(drift, run.fleet["channels"]))
     if run.regions and run.fleet.get("region_centres"):
         charts.append(_region_map(run))
     return Section("The devices' data", charts, findings(skew) if skew else ())
@@ -35,18 +38,24 @@ def _class_shares(labels: LabelSkew) -> Chart:
         shares = np.array([band.mean(axis=0) for band in np.array_split(shares, _BANDS)])
         caption += f" A row is the mean of about {len(labels.devices) / _BANDS:.2g} devices."
     columns = labels.classes if len(labels.classes) <= NAMED else counted(len(labels.classes), "class", "classes")
-    axes = heat_map(100 * shares, rows, columns, "Blues", (0, 100 * shares.max()))
+    axes = heat_map(100 * shares, rows, columns, "Blues", (0, 100 * shares.max()), ("Device", "Class", "Samples (%)"))
     return finish(axes, "Classes on each device", caption)
 
 
 def _label_emd(labels: LabelSkew) -> Chart:
-    axes = ranked_bars(dict(zip(labels.devices, labels.emd.tolist(), strict=True)), "Label EMD", "Devices", 2)
+    furthest = sorted(zip(labels.devices, labels.emd.tolist(), strict=True), key=lambda pair: -pair[1])
+    axes = ranked_bars(dict(furthest), "Label EMD", "Devices", 2)
     return finish(axes, "EMD per device", "How far a device's class shares lie from the fleet's, from 0 to 2.")
 
 
-def _drift(values: ValueSkew) -> Chart:
-    devices, channels = (np.sort(np.argsort(-values.drift.max(axis=axis), kind="stable")[:NAMED]) for axis in (1, 0))
-    caption = "How far a device's values lie from the median device's, in the fleet's standard deviations."
+def _drift_since_joining(drift: dict[str, list[float]], channels: list[str]) -> Chart:
+    caption = "How far a device's recent values lie from those that it joined with."
+    return _drift(ValueSkew(tuple(drift), tuple(channels), np.array([*drift.values()]), ()), "since joining", caption)
+
+
+def _drift(values: ValueSkew, title: str = "in each channel", caption: str = _FROM_THE_REST) -> Chart:
+    devices, channels = (np.argsort(-values.drift.max(axis=axis), kind="stable")[:NAMED] for axis in (1, 0))
+    channels.sort()
     for shown, names, noun in ((devices, values.devices, "devices"), (channels, values.channels, "channels")):
         if len(shown) < len(names):
             caption += f" The furthest {len(shown)} of {len(names):,} {noun}."
@@ -56,8 +65,9 @@ def _drift(values: ValueSkew) -> Chart:
         [values.channels[c] for c in channels],
         "Oranges",
         (0, max(1.0, values.drift.max())),
+        ("Device", "Channel", "Standard deviations"),
     )
-    return finish(axes, "Drift in each channel", caption)
+    return finish(axes, f"Drift {title}", caption)
 
 
 def _region_map(run: Run) -> Chart:

@@ -1,14 +1,28 @@
 """How the devices fared: their time, memory and sensors, and the updates that were rejected."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 from rich.filesize import decimal
 
-from edgefl.runs.report.drawing import BLUE, ORANGE, Chart, Section, finish, marker_for, round_axes, whole_ticks
-from edgefl.runs.report.run import DeviceLog, Run, accuracy_name
-from edgefl.support.plaintext import counted, duration, printable
+from edgefl.objectives import shown
+from edgefl.runs.report.drawing import (
+    BLUE,
+    ORANGE,
+    Chart,
+    Section,
+    extreme,
+    finish,
+    legend_above,
+    marker_for,
+    round_axes,
+    whole_ticks,
+)
+from edgefl.runs.report.metric import metric_name
+from edgefl.runs.report.run import DeviceLog, Run
+from edgefl.support.plaintext import counted, duration
 
 _ROWS = 100
 # figure: (title, axis, the axis's unit in the figure's, how to write a value)
@@ -35,9 +49,21 @@ def device_section(run: Run) -> Section:
     elif watched := log.peaks("throttled"):
         notes.append(f"No throttling on the {counted(len(watched), 'device')} that can report it.")
     rows, total = _device_rows(run)
-    worst = "least accurate" if run.device_accuracy else "slowest"
+    worst = "worst" if run.device_scores else "slowest"
     title = "Each device" if len(rows) == total else f"The {len(rows)} {worst} of {total:,} devices"
     return Section("Devices", charts, notes, rows, title)
+
+
+def attention_section(run: Run) -> Section:
+    """Devices that were absent, resting or refused when the status was last written, and what was said of others."""
+    rows = []
+    for device, known in run.status.get("devices", {}).items():
+        if state := known.get("state"):
+            rows.append({"Device": device, "State": state, "Reason": known["reason"]})
+        rows += [{"Device": device, "State": "warning", "Reason": note} for note in known.get("notes", ())]
+    rows.sort(key=lambda row: row["State"] == "absent")
+    title = counted(len({row["Device"] for row in rows}), "device") + f", the first {_ROWS} rows" * (len(rows) > _ROWS)
+    return Section("Devices to look at", rows=rows[:_ROWS], rows_title=title)
 
 
 def rejection_section(run: Run) -> Section:
@@ -66,19 +92,20 @@ def _gauge(log: DeviceLog, figure: str) -> Chart:
     axes.fill_between(rounds, least, most, color=BLUE, alpha=0.15, linewidth=0)
     axes.plot(rounds, most, color=ORANGE, marker=marker_for(len(rounds)), lw=1, label="Highest")
     axes.plot(rounds, median, color=BLUE, marker=marker_for(len(rounds)), label="Median")
-    axes.set_ylim(min(0, least.min()), max(0, 1.25 * most.max()) or 1)
-    axes.legend(loc="upper right", ncols=2, borderpad=0)
-    top = max(peaks, key=peaks.__getitem__)
-    caption = f"Highest: {printable(top)}, at {write(peaks[top])}."
+    axes.set_ylim(min(0, least.min()), max(0, 1.1 * most.max()) or 1)
+    legend_above(axes)
+    caption = extreme(peaks, write, "devices", lowest=False)
     if len(peaks) < len(log.ids):
         caption += f" No reading from {len(log.ids) - len(peaks):,} of {len(log.ids):,} devices."
     return finish(axes, title, caption)
 
 
 def _counts(counts: Mapping[int, int], run: Run, title: str) -> Chart:
-    rounds = np.arange(1, int(run.log.figures["round"].max()) + 1)
-    axes = round_axes(title, [1, rounds[-1]])
-    axes.stairs([counts.get(n, 0) for n in rounds.tolist()], np.append(0, rounds) + 0.5, fill=True, color=ORANGE)
+    rounds = np.arange(int(run.log.figures["round"].min()), int(run.log.figures["round"].max()) + 1)
+    axes = round_axes(title, [rounds[0], rounds[-1]])
+    axes.stairs(
+        [counts.get(n, 0) for n in rounds.tolist()], np.append(rounds[0] - 1, rounds) + 0.5, fill=True, color=ORANGE
+    )
     whole_ticks(axes.yaxis)
     return finish(axes, f"{title} in each round")
 
@@ -90,17 +117,18 @@ def _device_rows(run: Run) -> tuple[list[dict[str, str]], int]:
         "Label EMD": (dict(zip(labels.devices, labels.emd, strict=True)) if labels else {}, "{:.2f}".format),
         "Region": (run.regions, str),
         "Cluster": (run.details.get("clusters") or {}, str),
-        accuracy_name(run.summary): (run.device_accuracy, "{:.1%}".format),
+        metric_name(run.headline, run.summary): (run.device_scores, partial(shown, run.headline)),
     }
     columns |= {
         f"Peak {title.lower()}": (run.log.peaks(figure), write) for figure, (title, *_, write) in _GAUGES.items()
     }
-    devices = list(dict.fromkeys([*run.fleet.get("devices", ()), *run.log.ids, *run.device_accuracy]))
+    devices = list(dict.fromkeys([*run.fleet.get("devices", ()), *run.log.ids, *run.device_scores]))
     seconds = run.log.peaks("seconds")
-    worst = sorted(devices, key=lambda device: (run.device_accuracy.get(device, 2), -seconds.get(device, 0)))
+    ranks = {device: rank for rank, device in enumerate(run.device_scores)}
+    worst = sorted(devices, key=lambda device: (ranks.get(device, len(ranks)), -seconds.get(device, 0)))
     rows = [
         {"Device": device}
         | {header: write(values[device]) for header, (values, write) in columns.items() if device in values}
-        for device in (worst[:_ROWS] if len(devices) > _ROWS else devices)
+        for device in worst[:_ROWS]
     ]
     return rows, len(devices)

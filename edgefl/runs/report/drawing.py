@@ -3,7 +3,7 @@
 import io
 import math
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -17,13 +17,13 @@ from matplotlib.textpath import text_to_path
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
-from edgefl.support.plaintext import printable
+from edgefl.support.plaintext import listed, printable
 
 BLUE, ORANGE, GREY = "#2463a8", "#d9641e", "#6b7280"
 NAMED = 24  # the most names that fit along an axis
 
 _WIDTH, _HEIGHT = 350.0, 240.0  # points; a phone shows the chart at about this size
-_NAME_SIZE = 8
+_NAME_SIZE, _LEGEND = 8, 16.0
 _STYLE = {
     "svg.fonttype": "none",  # the browser sets the text, so any script shows and names can be searched for
     "svg.hashsalt": "edgefl",
@@ -84,6 +84,22 @@ def finish(axes: Axes, title: str, caption: str = "") -> Chart:
     return Chart(title, caption, svg[svg.index("<svg") :])
 
 
+def legend_above(axes: Axes) -> None:
+    """In a strip of its own, where it can cover no line."""
+    box = axes.get_position()
+    axes.set_position((box.x0, box.y0, box.width, box.height - _LEGEND / _HEIGHT))
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1.04), ncols=3, borderpad=0, borderaxespad=0, columnspacing=1)
+
+
+def extreme(values: Mapping[str, float], write: Callable[[float], str], things: str, *, lowest: bool) -> str:
+    """Who is lowest, or highest. Values that are written alike are a tie."""
+    edge = write((min if lowest else max)(values.values()))
+    names = [name for name, value in values.items() if write(value) == edge]
+    if len(names) == len(values) > 1:
+        return f"All {things} are at {edge}."
+    return f"{'Lowest' if lowest else 'Highest'}: {listed(names, 3)}, at {edge}."
+
+
 def round_axes(y: str, rounds: Sequence[int]) -> Axes:
     axes = new_axes("Round", y)
     margin = max(0.5, 0.03 * (max(rounds) - min(rounds)))
@@ -110,8 +126,9 @@ def byte_unit(largest: float) -> tuple[str, float]:
     return ("bytes", "kB", "MB", "GB", "TB")[power], 1000.0**power
 
 
-def ranked_bars(values: Mapping[str, float], quantity: str, things: str, limit: float) -> Axes:
+def ranked_bars(values: Mapping[str, float], quantity: str, things: str, limit: float | None = None) -> Axes:
     """A named bar for each value or, where there are too many to name, a histogram. A limit of 1 means shares."""
+    shares, limit = limit == 1, limit or 1.05 * max(values.values()) or 1.0
     if len(values) > NAMED:
         axes = new_axes(quantity, things, left=56)
         counts, edges = np.histogram(np.clip(list(values.values()), 0, limit), bins=40, range=(0, limit))
@@ -126,29 +143,34 @@ def ranked_bars(values: Mapping[str, float], quantity: str, things: str, limit: 
         axes.set_ylim(max(len(names), 4) - 0.4, -0.6)
         axes.grid(axis="x")
     axes.set_xlim(0, limit)
-    if limit == 1:
+    if shares:
         percent_ticks(axes.xaxis)
     return axes
 
 
 def heat_map(
-    values: ArrayLike, rows: Sequence[str] | str, columns: Sequence[str] | str, colours: str, span: tuple[float, float]
+    values: ArrayLike,
+    rows: Sequence[str] | str,
+    columns: Sequence[str] | str,
+    colours: str,
+    span: tuple[float, float],
+    titles: tuple[str, str, str],
 ) -> Axes:
-    """Rows and columns are each named one by one, or given as a single word for all of them."""
+    """Rows and columns are each named one by one, or all in a word. `titles` are theirs, then the colour bar's."""
     row_names, column_names = (() if isinstance(names, str) else _short(names) for names in (rows, columns))
-    upright = _room(column_names) * len(column_names) > 240
+    upright = _room(column_names) * len(column_names) > 220
     axes = new_axes(
-        columns if isinstance(columns, str) else "",
-        rows if isinstance(rows, str) else "",
-        left=_room(row_names) if row_names else 22,
-        bottom=_room(column_names) if upright else 24,
-        right=52,
+        columns if isinstance(columns, str) else titles[1],
+        rows if isinstance(rows, str) else titles[0],
+        left=_room(row_names) + 14 if row_names else 22,
+        bottom=_room(column_names) + 16 if upright else 36,
+        right=62,
     )
     image = axes.imshow(values, cmap=colours, vmin=span[0], vmax=span[1], aspect="auto", interpolation="none")
     axes.set_yticks(range(len(row_names)), row_names, size=_NAME_SIZE)
     axes.set_xticks(range(len(column_names)), column_names, size=_NAME_SIZE, rotation=90 * upright)
     axes.spines[:].set_visible(True)
-    axes.figure.colorbar(image, cax=axes.inset_axes((1.03, 0, 0.04, 1)), ticks=MaxNLocator(4))
+    axes.figure.colorbar(image, cax=axes.inset_axes((1.03, 0, 0.04, 1)), ticks=MaxNLocator(4), label=titles[2])
     return axes
 
 

@@ -5,16 +5,27 @@ from pathlib import Path
 import jinja2
 from rich.filesize import decimal
 
+from edgefl.objectives import shown
 from edgefl.runs.report.data import data_section
-from edgefl.runs.report.devices import device_section, rejection_section
-from edgefl.runs.report.drawing import chart_style
+from edgefl.runs.report.devices import attention_section, device_section, rejection_section
+from edgefl.runs.report.drawing import Section, chart_style
+from edgefl.runs.report.metric import metric_name, metrics_of
 from edgefl.runs.report.outcome import outcome_section
 from edgefl.runs.report.prototypes import prototype_section
-from edgefl.runs.report.run import Run, accuracy_name
+from edgefl.runs.report.run import Run
 from edgefl.runs.report.training import training_section
-from edgefl.support.plaintext import duration, filled_columns, printable
+from edgefl.support.plaintext import counted, duration, filled_columns, printable
 
-_SECTIONS = (training_section, outcome_section, prototype_section, data_section, device_section, rejection_section)
+_HEADLINES = ("accuracy", "rmse", "mae", "f1", "false_alarm_rate", "miss_rate")
+_SECTIONS = (
+    attention_section,
+    training_section,
+    outcome_section,
+    prototype_section,
+    data_section,
+    device_section,
+    rejection_section,
+)
 
 
 def write_report(run: Path | str) -> Path:
@@ -22,6 +33,7 @@ def write_report(run: Path | str) -> Path:
     records = Run.read(Path(run))
     with chart_style():
         sections = [section(records) for section in _SECTIONS]
+    sections.append(Section("Privacy", notes=(records.summary.get("privacy") or {}).get("statement", ())))
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("edgefl.runs.report", "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
@@ -41,10 +53,19 @@ def _introduction(run: Run) -> list[str]:
     lines = [f"Strategy: {run.summary['strategy']}." if run.summary else "This run has not finished."]
     if not run.summary and run.status.get("state") in ("failed", "stopped"):
         lines.append(run.status["message"] or "")
-    if source := run.summary.get("accuracy_source"):
-        lines.append(f"Accuracy is measured on the {source}.")
-    if run.rounds and all(line["accuracy"] is None for line in run.rounds):
-        lines.append("Accuracy was not measured: that needs data.test or data.validation.")
+    name = metric_name(run.headline)
+    if source := run.summary.get("metrics_source") or run.summary.get("accuracy_source"):
+        coverage, devices = run.summary.get("coverage") or {}, run.summary.get("measured_on")
+        whose = f" of {devices:,} of {counted(devices + len(coverage['absent']), 'device')}" if devices else ""
+        size = f" ({counted(coverage['samples'], 'sample')})" if coverage else ""
+        lines.append(f"{name} is measured on the {source}{whose}{size}.")
+    if run.summary.get("model_round", run.summary.get("rounds")) != run.summary.get("rounds"):
+        lines.append(f"The model is that of round {run.summary['model_round']}, the best on the validation parts.")
+    if score := (run.summary.get("personalized") or {}).get("score"):
+        lines.append(f"After each device went on alone: {score}.")
+    lines += run.summary.get("caveats", ())
+    if run.rounds and not any(map(metrics_of, run.rounds)) and not run.summary.get("withheld"):
+        lines.append(f"{name} was not measured: that needs data.test or data.validation.")
     if any(line.get("accuracy_kind") == "personal" for line in run.rounds):
         lines.append(
             "Personal accuracy is that of each device's own model on data like its own, "
@@ -58,16 +79,20 @@ def _headline_figures(run: Run) -> dict[str, str]:
         return run.summary.get(key) or sum(line.get(key) or 0 for line in run.rounds)
 
     figures = {}
-    latest = next((line for line in [run.summary, *reversed(run.rounds)] if line.get("accuracy") is not None), None)
-    if latest:
-        figures[accuracy_name(latest)] = f"{latest['accuracy']:.1%}"
+    latest = next((line for line in [run.summary, *reversed(run.rounds)] if metrics_of(line)), {})
+    metrics = metrics_of(latest)
+    for metric in [name for name in _HEADLINES if name in metrics] or ["alarm_rate"] * ("alarm_rate" in metrics):
+        figures[metric_name(metric, latest)] = shown(metric, metrics[metric])
+    if "trivial_rmse" in metrics:
+        figures["Trivial RMSE"] = shown("rmse", metrics["trivial_rmse"])
     if (warm_up := run.details.get("warm_up_accuracy")) is not None:
         figures["Warm-up alone"] = f"{warm_up:.1%}"
-    if run.device_accuracy:
-        figures["Worst device"] = f"{min(run.device_accuracy.values()):.1%}"
-    figures["Rounds"] = f"{len(run.rounds):,}"
+    if run.device_scores:
+        figures["Worst device"] = shown(run.headline, next(iter(run.device_scores.values())))
+    figures["Rounds"] = f"{run.rounds[-1]['round'] if run.rounds else 0:,}"
     if devices := run.fleet.get("devices") or run.log.ids:
-        figures["Devices"] = f"{len(devices):,}"
+        measured = run.summary.get("measured_on") or len(devices)
+        figures["Devices"] = f"{len(devices):,}" if measured == len(devices) else f"{measured:,} of {len(devices):,}"
     figures |= {"Sent up": decimal(total("bytes_up")), "Sent down": decimal(total("bytes_down"))}
     if total("bytes_resent"):
         figures["Sent again"] = decimal(total("bytes_resent"))

@@ -32,4 +32,4 @@ def _cosines(prototypes: list[list[float] | None], title: str, run: Run) -> Iter
         "The cosine between each two classes' prototypes; red pairs are easily confused. "
         f"The closest two are {angles.min():.0f}° apart, and the mean is {angles.mean():.0f}°."
     )
-    yield finish(heat_map(cosines, names, names, "RdBu_r", (-1, 1)), title, caption)
+    yield finish(heat_map(cosines, names, names, "RdBu_r", (-1, 1), ("Class", "Class", "Cosine")), title, caption)

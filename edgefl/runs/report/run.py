@@ -4,6 +4,7 @@ import math
 from array import array
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from typing_extensions import Self
 
 from edgefl.runs.records import Record, read_lines, read_record
+from edgefl.runs.report.metric import metrics_of, worst_first
 from edgefl.runs.skew.distances import Skew
 from edgefl_broker.errors import EdgeflError
 
@@ -69,6 +71,7 @@ class Run:
     status: Record
     skew: Skew | None
     log: DeviceLog
+    predictions: Record
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -81,16 +84,26 @@ class Run:
         name = summary.get("name") or status.get("name") or folder.resolve().name
         if summary.get("rounds", 0) < max((line["round"] for line in rounds), default=0):
             summary = {}  # the run has been continued past it
+        predictions = read_record(folder / "predictions.json") if summary else {}
         skew = Skew.of(fleet) if fleet.get("devices") else None
-        return cls(name, rounds, summary, fleet, status, skew, DeviceLog.read(folder / "devices.jsonl"))
+        return cls(name, rounds, summary, fleet, status, skew, DeviceLog.read(folder / "devices.jsonl"), predictions)
 
     @property
     def details(self) -> Record:
         return self.summary.get("details") or {}
 
     @property
-    def device_accuracy(self) -> dict[str, float]:
-        return self.summary.get("device_accuracy") or {}
+    def headline(self) -> str:
+        """The metric by which rounds and devices are compared."""
+        known = {metric for line in (self.summary, *self.rounds[-50:]) for metric in metrics_of(line)}
+        return next((metric for metric in ("accuracy", "rmse", "f1", "loss") if metric in known), "accuracy")
+
+    @cached_property
+    def device_scores(self) -> dict[str, float]:
+        """By the headline metric, the worst first."""
+        each, metric = self.summary.get("device_metrics") or {}, self.headline
+        scores = self.summary.get("device_accuracy") or {d: own[metric] for d, own in each.items() if metric in own}
+        return worst_first(scores, metric)
 
     @property
     def regions(self) -> dict[str, int]:
@@ -99,8 +112,3 @@ class Run:
 
     def class_names(self, count: int) -> list[str]:
         return self.fleet.get("classes") or [str(number) for number in range(count)]
-
-
-def accuracy_name(record: Record) -> str:
-    """What the accuracy in a summary or a round is to be called."""
-    return "Personal accuracy" if record.get("accuracy_kind") == "personal" else "Accuracy"

@@ -1,4 +1,4 @@
-"""How accuracy and loss moved, round by round."""
+"""How the score and loss moved, round by round."""
 
 import math
 from collections.abc import Sequence
@@ -15,12 +15,14 @@ from edgefl.runs.report.drawing import (
     Section,
     byte_unit,
     finish,
+    legend_above,
     marker_for,
     new_axes,
     percent_ticks,
     round_axes,
 )
-from edgefl.runs.report.run import Run, accuracy_name
+from edgefl.runs.report.metric import metric_name, metrics_of
+from edgefl.runs.report.run import Run
 from edgefl.support.plaintext import printable
 
 
@@ -28,8 +30,9 @@ def training_section(run: Run) -> Section:
     totals = accumulate(line["bytes_up"] + line["bytes_down"] for line in run.rounds)
     rounds = [line | {"bytes": total} for line, total in zip(run.rounds, totals, strict=True)]
     charts = []
-    for name in dict.fromkeys(map(accuracy_name, rounds)):  # personal and global accuracy never share a chart
-        if scored := [line for line in rounds if accuracy_name(line) == name and line["accuracy"] is not None]:
+    metric = run.headline
+    for name in dict.fromkeys(metric_name(metric, line) for line in rounds):  # personal and global never share a chart
+        if scored := [line for line in rounds if metric_name(metric, line) == name and metric in metrics_of(line)]:
             charts += [_against_rounds(scored, name, run), _against_bytes(scored, name, run)]
     if trained := [line for line in rounds if line["loss"] is not None and math.isfinite(line["loss"])]:
         charts.append(_loss(trained))
@@ -39,7 +42,7 @@ def training_section(run: Run) -> Section:
 def _against_rounds(rounds: Sequence[Record], name: str, run: Run) -> Chart:
     numbers = [line["round"] for line in rounds]
     axes = round_axes(name, numbers)
-    _plot_accuracy(axes, numbers, rounds, run)
+    _plot_score(axes, numbers, rounds, run)
     return finish(axes, f"{name} against rounds")
 
 
@@ -47,14 +50,19 @@ def _against_bytes(rounds: Sequence[Record], name: str, run: Run) -> Chart:
     unit, size = byte_unit(rounds[-1]["bytes"])
     axes = new_axes(f"Sent up and down by the whole fleet ({unit})", name)
     axes.grid(axis="y")
-    _plot_accuracy(axes, [line["bytes"] / size for line in rounds], rounds, run)
+    _plot_score(axes, [line["bytes"] / size for line in rounds], rounds, run)
     axes.set_xlim(0, 1.05 * rounds[-1]["bytes"] / size or 1)
     return finish(axes, f"{name} against bytes")
 
 
-def _plot_accuracy(axes: Axes, x: Sequence[float], rounds: Sequence[Record], run: Run) -> None:
-    marker = marker_for(len(rounds))
-    axes.plot(x, [line["accuracy"] for line in rounds], color=BLUE, marker=marker, label="Fleet")
+def _plot_score(axes: Axes, x: Sequence[float], rounds: Sequence[Record], run: Run) -> None:
+    metric = run.headline
+    scores = [metrics_of(line)[metric] for line in rounds]
+    axes.plot(x, scores, color=BLUE, marker=marker_for(len(rounds)), label="Fleet")
+    if (trivial := metrics_of(rounds[-1]).get(f"trivial_{metric}")) is not None:
+        axes.axhline(
+            trivial, color=GREY, ls="--", lw=1, label="Always an alarm" if metric == "f1" else "Trivial predictor"
+        )
     worst = [
         (at, line["worst_accuracy"])
         for at, line in zip(x, rounds, strict=True)
@@ -65,9 +73,10 @@ def _plot_accuracy(axes: Axes, x: Sequence[float], rounds: Sequence[Record], run
     if (warm_up := run.details.get("warm_up_accuracy")) is not None:
         axes.axhline(warm_up, color=GREY, ls="--", lw=1, label="Warm-up model alone")
     if len(axes.lines) > 1:
-        axes.legend()
-    axes.set_ylim(-0.02, 1.02)
-    percent_ticks(axes.yaxis)
+        legend_above(axes)
+    axes.set_ylim((-0.02, 1.02) if metric in ("accuracy", "f1") else (0, 1.1 * max(*scores, trivial or 0) or 1))
+    if metric == "accuracy":
+        percent_ticks(axes.yaxis)
     _mark_phases(axes, x, rounds)
 
 
