@@ -88,7 +88,7 @@ def processor_seconds(epochs: Sequence[Epoch], repeats: int) -> list[float]:
 def row(case: Case, recipe: Recipe, *, samples: int, target: float | None) -> str:
     random = np.random.default_rng(0)
     values, labels = random.integers(0, 256, (samples, *case.shape), np.uint8), random.integers(0, CLASSES, samples)
-    data = Samples(values=values, rows=np.arange(samples), labels=labels, classes=())
+    data = Samples(values=values, rows=np.arange(samples), labels=labels, classes=tuple("0123456789"))
     module = build_model(case.model, case.shape, CLASSES, case.args, seed=0)
 
     formats = [False, True] if any(isinstance(layer, nn.Conv2d) for layer in module.modules()) else [False]

@@ -3,7 +3,7 @@
 import functools
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,7 @@ _DEVICES_KEPT_READY = 256
 class Batch:
     tasks: list[tuple[str, bytes, State]]  # device, its task as it would travel, and its state
     blobs: Mapping[bytes, bytes]
+    secrets: Mapping[str, bytes] = field(default_factory=dict)  # what each device keeps between the steps of masking
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Answer:
     reply: bytes
     state: State | None
     own_model: bytes | None
+    secrets: bytes | None = None
 
 
 class Site:

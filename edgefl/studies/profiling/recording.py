@@ -31,7 +31,7 @@ from edgefl.strategies.fedconcat import FedConcat
 from edgefl.strategies.registry import build_strategy
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.orders import Order
-from edgefl_broker.protocol.tasks import Role, Task
+from edgefl_broker.protocol.tasks import Task
 from edgefl_device.codecs import CODECS
 from edgefl_device.data import Samples, read_samples
 from edgefl_device.profile.figures import Bytes, CodecBytes
@@ -182,8 +182,7 @@ class _Recorder(SimulatedCarrier):
             self.tasks.append(task)
             for role, member in blob_members(task).items():
                 if member not in self.members:
-                    name = task.blobs[role]
-                    self.members[member] = bytes(name.length) if role is Role.MODEL_FILE else order.blobs[name.digest]()
+                    self.members[member] = order.blobs[task.blobs[role].digest]()
         return replace(order, task=replace(task, recipe=replace(task.recipe, max_steps=1)))
 
 
