@@ -20,6 +20,7 @@ from edgefl.fleet.fleet import Fleet, Member
 from edgefl.fleet.health import Health
 from edgefl.fleet.requests import Answer, Request
 from edgefl.fleet.schema import Schema
+from edgefl.privacy import privacy_abilities, public_scale
 from edgefl.strategies.registry import abilities_needed
 from edgefl.support.plaintext import counted, listed
 from edgefl_broker.protocol.abilities import Ability
@@ -40,6 +41,7 @@ class Enrolment:
         self._introduced: set[str] = set()
         self._plan, self._carrier, self._dispatcher, self._waiting = plan, carrier, dispatcher, waiting
         self._needed = abilities_needed(plan.job, plan.strategy, validation=plan.validation > 0) | plan.objective.needs
+        self._needed |= privacy_abilities(plan.job)
 
     def fleet(self, schema: Schema, members: dict[str, Member]) -> Fleet:
         plan = self._plan
@@ -70,20 +72,20 @@ class Enrolment:
         if not everyone(one.device for one in introductions):
             return None
         schema = warm_schema(job, agree(self._plan, introductions), warn=True)
-        wants_sums = job.data.normalize or job.fleet.share_histograms
+        if withheld := job.privacy.withholds("normalization"):
+            schema = public_scale(job, schema, self._plan.test)
+        wants_sums = not withheld and (job.data.normalize or job.fleet.share_histograms)
         descriptions = self._ask(founders, Describe(schema, sums=wants_sums, label_counts=job.objective.balance))
         if not everyone(one.device for one in descriptions):
             return None
-        summed = (
-            descriptions
-            if wants_sums
-            else self._carrier.unshared(lambda: self._ask(founders, Describe(schema, sums=True)))
-        )
+        summed = descriptions if wants_sums else None
+        if not wants_sums and not withheld:
+            summed = self._carrier.unshared(lambda: self._ask(founders, Describe(schema, sums=True)))
         fleet = self.fleet(warm_schema(job, measured(job, schema, summed) if summed else schema), {})
         self.census = {}
         self._admit(fleet, descriptions)
         for one in introductions:  # so that a score can say which classes it misses
-            if one.device in self.census and self._plan.objective.labelled:
+            if one.device in self.census and self._plan.objective.labelled and job.privacy.epsilon is None:
                 self.census[one.device]["classes"] = list(one.classes)
         return fleet if everyone(fleet.members) else None
 
@@ -157,7 +159,7 @@ class Enrolment:
         """Label counts and value histograms. A simulation always has them, but counts their bytes only if shared."""
         if self._plan.job.fleet.share_histograms:
             self._take_census(schema, devices)
-        else:
+        elif self._plan.job.privacy.epsilon is None:
             self._carrier.unshared(lambda: self._take_census(schema, devices))
 
     def _take_census(self, schema: Schema, devices: dict[str, Ability]) -> None:

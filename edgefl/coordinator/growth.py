@@ -25,9 +25,7 @@ _LONGEST_NAME = 200
 def can_grow(plan: Plan, fleet: Fleet) -> bool:
     """Firmware runs one program only, and the rest would tie the model to its first list of classes."""
     job, strategy = plan.job, plan.strategy
-    fixed = any(
-        (job.data.classes, job.objective.balance, job.privacy.epsilon, strategy.personal, strategy.needs_labels)
-    )
+    fixed = any((job.data.classes, job.objective.balance, job.privacy.wanted, strategy.personal, strategy.needs_labels))
     firmware = any(not member.abilities & Ability.MODEL_FILE for member in fleet.members.values())
     return bool(job.publish_every) and plan.objective.labelled and not fixed and not firmware
 

@@ -7,6 +7,7 @@ from typing import Any
 from edgefl.fleet.catalogue import Factory
 from edgefl.job import Job
 from edgefl.objectives import Objective, objective_of
+from edgefl.privacy import check_privacy
 from edgefl.strategies import Strategy
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import ReaderSettings, Samples
@@ -25,6 +26,7 @@ class Plan:
     on_round: Sequence[Callable[[dict[str, Any]], object]] = ()
 
     def __post_init__(self) -> None:
+        check_privacy(self.job, self.strategy, self.test, self.validation)
         if self.strategy.personal and not self.validation:
             raise EdgeflError(
                 f"{self.job.strategy.name} is scored on each device's own validation part. Set data.validation above 0."

@@ -22,10 +22,11 @@ from edgefl.coordinator.retries import Retries
 from edgefl.coordinator.snapshot import Best, Snapshot
 from edgefl.coordinator.status import StatusWriter, standing_of
 from edgefl.fleet.carrier import Carrier
-from edgefl.fleet.dispatch import Dispatcher, Ledger
+from edgefl.fleet.dispatch import Ledger
 from edgefl.fleet.fleet import Fleet
 from edgefl.fleet.round import TooFewRepliesError
 from edgefl.objectives import Measure
+from edgefl.privacy import Privacy
 from edgefl.runs.records import Record
 from edgefl.strategies import Outcome
 from edgefl.strategies.closed_form import solvable_head, with_closed_form_head
@@ -57,7 +58,8 @@ class Coordinator:
     def __init__(self, plan: Plan, folder: RunFolder, carrier: Carrier, status: StatusWriter) -> None:
         self._plan, self._folder, self._carrier, self._status = plan, folder, carrier, status
         saved = folder.checkpoint
-        self._dispatcher = Dispatcher(plan.job, carrier, saved.ledger.copy() if saved else Ledger())
+        self._privacy = Privacy(plan.job, plan.strategy, folder.path, resumed=saved is not None)
+        self._dispatcher = self._privacy.dispatcher(plan.job, carrier, saved.ledger.copy() if saved else Ledger())
         self._enrolment = Enrolment(plan, carrier, self._dispatcher, status.waiting)
         self._census = Census(folder)
         self._publisher = Publisher(folder.path, saved.published if saved else 0, saved.round if saved else 0)
@@ -109,7 +111,8 @@ class Coordinator:
     def _rounds_left(self, saved: Checkpoint) -> int:
         if saved.final and has_stalled(self._plan.job, saved.best, saved.round):
             return 0
-        return self._plan.strategy.rounds_left(saved.state, self._fleet)
+        allowed = self._privacy.rounds_left(saved.round) or int(saved.final is None)  # one more, to end the run
+        return min(self._plan.strategy.rounds_left(saved.state, self._fleet), allowed)
 
     def _start(self) -> Checkpoint:
         fleet, strategy, details = self._fleet, self._plan.strategy, {}
@@ -117,6 +120,7 @@ class Coordinator:
             solvable_head(fleet.new_model())
         if fleet.job.training.label_offset:
             offset_bias(fleet.catalogue.program())
+        self._privacy.check_model(fleet)
         state = strategy.start(fleet)
         if strategy.start_figure:
             sums = self._evaluator.measure(strategy.outcome(state, fleet), {}, last=False).sums
@@ -139,7 +143,8 @@ class Coordinator:
             log.info("Resuming after round %d", saved.round)
             self._gather()
         else:
-            log.info("This run has done its %s. Raise rounds to go on.", counted(saved.round, "round"))
+            more = "Raise rounds to go on" if self._privacy.rounds_left(saved.round) else "Its privacy budget is spent"
+            log.info("This run has done its %s. %s.", counted(saved.round, "round"), more)
             self._enrolment.wait_for(fleet.size, lambda: fleet.devices, fleet.job.fleet.heartbeat)
             end_run_again(saved, self._plan.strategy.outcome(saved.state, fleet), fleet, self._folder.path)
 
@@ -190,6 +195,7 @@ class Coordinator:
         self._folder.append("devices.jsonl", records.device_lines(self._dispatcher.round))
         summary = records.summary_after(saved.summary, line, self._plan, measure, dict(done.outcome.details))
         summary |= records.choices(fleet, best, score or saved.summary.get("score", ""))
+        summary |= self._privacy.summary(fleet)
         saved = self._save(done.state, summary, began=done.began, best=best, final=final, unreported=Traffic())
         self._folder.write("summary.json", summary, durable=False)
         self._announce(line, score)
@@ -202,7 +208,11 @@ class Coordinator:
         rule.kept, rule.random = dict(saved.aggregator), fleet.random("aggregate", fleet.round)
         self._await_quorum()
         began = self._carrier.now()
-        state = strategy.step(state, fleet)
+        if allowed := self._privacy.rounds_left(saved.round):
+            state = strategy.step(state, fleet)
+        else:
+            log.warning("The privacy budget is spent, so the run ends with the model of round %d", saved.round)
+        last = last or allowed <= 1
         self._note_failures()
         self._dispatcher.round.require_quorum(table.min_updates)
         outcome = strategy.outcome(state, fleet)

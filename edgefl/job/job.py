@@ -20,6 +20,7 @@ from edgefl.job.training import TrainingTable
 from edgefl_broker.protocol.recipe import Recipe
 from edgefl_broker.protocol.topics import checked_name
 from edgefl_device.data import ReaderSettings
+from edgefl_device.privacy.steps import SMALLEST_GROUP
 
 ModelName = Annotated[str, AfterValidator(lambda name: checked_name(name, "a model's name"))]
 FOREVER = 2**31 - 1
@@ -50,6 +51,12 @@ class Job(Table):
     def _one_way_to_name_models(self) -> Self:
         if self.models and self.model != ModelTable():
             raise ValueError("give either [model] or [models.NAME] tables, not both")
+        return self
+
+    @model_validator(mode="after")
+    def _masks_need_a_group(self) -> Self:
+        if self.privacy.secure_aggregation and self.fleet.min_updates < SMALLEST_GROUP:
+            vars(self)["fleet"] = self.fleet.model_copy(update={"min_updates": SMALLEST_GROUP})
         return self
 
     @property

@@ -131,6 +131,7 @@ class SimulatedCarrier(Carrier):
         batched: list[_OpenTask] = []
         tasks: list[tuple[str, bytes, State]] = []
         blobs: dict[bytes, bytes] = {}
+        secrets: dict[str, bytes] = {}
         size, count = 0, len(due)
         for one in due:
             order = one.order
@@ -140,14 +141,16 @@ class SimulatedCarrier(Carrier):
             for digest in order.blobs.keys() - blobs.keys():
                 blobs[digest] = order.blobs[digest]()
                 size += len(blobs[digest])
+            if task.kind is Kind.MASKING and self._secrets(order).exists():
+                secrets[order.device] = self._secrets(order).read_bytes()
             batched.append(one)
             tasks.append((order.device, message, state))
             size += 3 * order.reply_limit
             if len(batched) >= min(count // (4 * self._pool.workers), _BATCH_DEVICES) or size > _BATCH_BYTES:
-                yield batched, Batch(tasks, blobs)
-                count, batched, tasks, blobs, size = count - len(batched), [], [], {}, 0
+                yield batched, Batch(tasks, blobs, secrets)
+                count, batched, tasks, blobs, secrets, size = count - len(batched), [], [], {}, {}, 0
         if batched:
-            yield batched, Batch(tasks, blobs)
+            yield batched, Batch(tasks, blobs, secrets)
 
     def _collect(self, one: _OpenTask) -> bytes | None:
         if not one.answer:
@@ -157,6 +160,9 @@ class SimulatedCarrier(Carrier):
         self._count_down(order, len(order.task.encode()))
         if answer.state is not None:
             self._states(order).save(order.task, answer.state)
+        if answer.secrets is not None:
+            self._secrets(order).parent.mkdir(exist_ok=True)
+            write_atomically(self._secrets(order), answer.secrets, durable=False)
         if answer.own_model is not None:
             (self._folder / "models").mkdir(exist_ok=True)
             write_atomically(self._folder / "models" / f"{order.device}.onnx", answer.own_model, durable=False)
@@ -176,6 +182,9 @@ class SimulatedCarrier(Carrier):
             index.add(role, name.digest)
             if role is Role.MODEL_DIFFERENCE:
                 index.add(Role.MODEL, task.blobs[Role.MODEL].digest)
+
+    def _secrets(self, order: Order) -> Path:
+        return self._folder / "devices" / f"{order.device}@masking"
 
     def _states(self, order: Order) -> StateFolder:
         return StateFolder(self._folder / "devices" / order.device, durable=False)
