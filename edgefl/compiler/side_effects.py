@@ -55,10 +55,9 @@ def check_side_effects(module: nn.Module, run: Run, x: torch.Tensor) -> None:
 def check_batch_independence(module: nn.Module, run: Run, samples: Callable[[int], torch.Tensor]) -> None:
     """In evaluation a sample must get the same outputs in another place, among other samples."""
     x = samples(_BATCH)
+    moved = torch.cat([samples(_BATCH - 1), x[:1]])
     with _Writes() as writes:
-        (one, steps), (other, other_steps) = (
-            _stepwise(module, run, batch) for batch in (x, torch.cat([samples(_BATCH - 1), x[:1]]))
-        )
+        (one, steps), (other, other_steps) = _stepwise(module, run, x), _stepwise(module, run, moved)
     if writes.random or not _differ(one[0], other[-1]):
         return
     pairs = zip(steps, other_steps, strict=False)

@@ -55,15 +55,16 @@ class Catalogue:
             seed=self._job.seed ^ mix(variant),
             weights=table.weights,
             train=table.train,
-            names=() if self._objective.kind == "anomaly" else self._schema.classes,
-            zero_head=self._objective.kind == "forecast",
+            names=self._schema.classes,
+            front_end=table.front_end,
+            kind=self._objective.kind,
         )
 
     def program(self, architecture: str | None = None) -> Program:
         name = self.known(architecture)
         if name not in self._programs:
             log.info("Compiling %s", "the model" if len(self._job.architectures) == 1 else f'the model "{name}"')
-            self._programs[name] = self._compile(self.module(name), prototypes=self._prototypes)
+            self._programs[name] = self._compile(name, self.module(name), prototypes=self._prototypes)
         return self._programs[name]
 
     def model(self, architecture: str | None = None, variant: int = 0) -> Model:
@@ -71,7 +72,7 @@ class Catalogue:
 
     def head_model(self, name: str, module: "nn.Module") -> Model:
         """A model that trains only its last layer, on features that each device computes once."""
-        return self._read(name, self._compile(module, cached_features=True), module)
+        return self._read(name, self._compile(None, module, cached_features=True), module)
 
     def known(self, architecture: str | None) -> str:
         names = self._job.architectures
@@ -79,12 +80,16 @@ class Catalogue:
             raise UnfitError(f"the job has no model {architecture!r}. {nearest(architecture, names)}")
         return architecture or next(iter(names))
 
-    def _compile(self, module: "nn.Module", **options: bool) -> Program:
+    def _compile(self, architecture: str | None, module: "nn.Module", **options: bool) -> Program:
         from edgefl.compiler import compile_model
+        from edgefl.compiler.models.front_ends import spectrogram_shape
 
         if (count := sum(tensor.numel() for tensor in module.state_dict().values())) > _MAX_VALUES:
             raise EdgeflError(f"The model has {count:,} weights; the limit is {_MAX_VALUES:,}. Use a smaller one.")
-        return compile_model(module, self._schema.shape, self._schema.outputs, objective=self._objective, **options)
+        objective, front_end = self._objective, self._job.architectures[self.known(architecture)].front_end
+        if front_end:
+            objective = objective.behind(spectrogram_shape(front_end, self._schema.shape))
+        return compile_model(module, self._schema.shape, self._schema.outputs, objective=objective, **options)
 
     def _read(self, name: str, program: Program, module: "nn.Module") -> Model:
         from edgefl.compiler import raw_channels, read_values

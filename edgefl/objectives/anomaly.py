@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
@@ -24,6 +24,7 @@ class Anomaly(Objective):
 
     quantile: float = 0.99
     margin: float = 1.5
+    spectrogram: tuple[int, ...] = ()  # if it is this that the module rebuilds; it then gives the original too
 
     @classmethod
     def of(cls, job: Job, **own: Any) -> Self:
@@ -33,7 +34,10 @@ class Anomaly(Objective):
         return next((tuple(names) for names in named if len(names) == 1), ("anomaly",))
 
     def module_shapes(self, shape: Sequence[int], outputs: int) -> list[tuple[int, ...]]:
-        return [tuple(shape), (math.prod(shape),)]
+        return [(2, *self.spectrogram)] if self.spectrogram else [tuple(shape), (math.prod(shape),)]
+
+    def behind(self, spectrogram: tuple[int, ...]) -> Self:
+        return replace(self, spectrogram=spectrogram)
 
     def constants(self, outputs: int, known: Known) -> dict[str, ArrayLike]:
         return {"<threshold>": [1.0], "<quantile>": [self.quantile], "<margin>": [self.margin]}
@@ -47,9 +51,10 @@ class Anomaly(Objective):
         return self.loss(outputs, batch)[:, None] / batch.constants["<threshold>"]
 
     def loss(self, outputs: "Tensor", batch: Batch) -> "Tensor":
+        rebuilt, original = (outputs[:, 0], outputs[:, 1].detach()) if self.spectrogram else (outputs, batch.normalised)
         if self.own_loss:
-            return self.own_loss(outputs, batch.normalised)
-        return (outputs - batch.normalised).square().flatten(1).mean(1)
+            return self.own_loss(rebuilt, original)
+        return (rebuilt - original).square().flatten(1).mean(1)
 
     def tallies(self, scores: "Tensor", batch: Batch) -> "Tensor":
         """After the loss: whether it is an alarm, labelled normal, both; labelled an anomaly, and both."""

@@ -74,6 +74,10 @@ class Objective(ABC):
         """For samples whose channels have these names."""
         return self
 
+    def behind(self, spectrogram: tuple[int, ...]) -> Self:
+        """For a model whose front end makes a spectrogram of this shape."""
+        return self
+
     def describe(self, outputs: Sequence[str]) -> dict[str, Any]:
         """What the outputs mean, for fleet.json and a model's metadata."""
         names = {"classes" if self.labelled else "outputs": outputs}

@@ -2,14 +2,16 @@
 
 import numpy as np
 
+from edgefl.coordinator.warm_start import warm_schema
 from edgefl.fleet.catalogue import Catalogue
 from edgefl.fleet.schema import Schema
 from edgefl.job import Job
+from edgefl.objectives import objective_of
 from edgefl.simulation.datasets import load_source
 from edgefl.strategies.registry import build_strategy
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.abilities import Ability
-from edgefl_device.data import agree_classes, read_samples
+from edgefl_device.data import read_samples
 
 
 def job_schema(job: Job) -> Schema:
@@ -25,9 +27,10 @@ def job_schema(job: Job) -> Schema:
             raise EdgeflError(
                 "The job does not say what its samples are. Give data.shape and data.classes, or data.source."
             )
-        shape, classes = shape or samples.shape, classes or agree_classes(samples.classes)
+        shape, classes = shape or samples.shape, classes or objective_of(job).agree([samples.classes])
         columns = columns or samples.columns
-    return Schema(shape, classes, columns, False, np.zeros(shape[0], np.float32), np.ones(shape[0], np.float32))
+    mean = np.zeros(shape[0], np.float32)
+    return warm_schema(job, Schema(shape, classes, columns, False, mean, np.ones_like(mean)))
 
 
 def job_catalogue(job: Job, schema: Schema) -> Catalogue:

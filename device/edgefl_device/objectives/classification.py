@@ -5,9 +5,10 @@ from numpy.typing import NDArray
 
 from edgefl_broker.errors import ProtocolError
 from edgefl_broker.protocol.replies import Reply, Section
+from edgefl_device.data import Samples
 from edgefl_device.objectives.base import Metrics, Outputs, Sums
 from edgefl_device.payloads import Floats, section_array, to_bytes
-from edgefl_device.program import Program
+from edgefl_device.program import Program, Values
 
 MOST_CONFUSED_CLASSES = 256  # beyond this no confusion matrix is kept
 
@@ -17,7 +18,9 @@ class Accuracy(Metrics):
     `confusion`, with a row for each true class.
     """
 
-    def sums(self, outputs: Outputs, program: Program, prototypes: Floats | None, *_: object) -> tuple[Sums, float]:
+    def sums(
+        self, outputs: Outputs, program: Program, prototypes: Floats | None, values: Values, samples: Samples
+    ) -> tuple[Sums, float]:
         seen, correct = np.zeros((2, program.outputs), dtype=np.intp)
         sums, loss = {"seen": seen, "correct": correct}, 0.0
         if program.outputs <= MOST_CONFUSED_CLASSES:
@@ -35,7 +38,7 @@ class Accuracy(Metrics):
                 np.add.at(sums["confusion"], (labels, chosen), 1)
         return sums, loss / max(int(seen.sum()), 1)
 
-    def sections(self, sums: Sums, *, detailed: bool, predictions: bool = False) -> dict[Section, bytes]:
+    def sections(self, sums: Sums, *, detailed: bool, predictions: bool) -> dict[Section, bytes]:
         if not detailed:
             return {Section.CORRECT: to_bytes([sums["correct"].sum()], "<u4")}
         counts = {Section.CORRECT: sums["correct"], Section.LABEL_COUNTS: sums["seen"]}

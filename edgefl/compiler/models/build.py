@@ -1,6 +1,7 @@
 """From a job's [model] table to a seeded torch module."""
 
 import inspect
+import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,10 @@ import torch
 from torch import nn
 
 from edgefl.compiler.models.built_in import BUILT_IN
+from edgefl.compiler.models.front_ends import Spectrogram, behind
+from edgefl.compiler.models.given import read_onnx
 from edgefl.compiler.models.pretrained import freeze_others, load_weights
+from edgefl.job.model import FrontEndTable
 from edgefl.support.usercode import load_object
 from edgefl_broker.errors import EdgeflError
 
@@ -24,24 +28,38 @@ def build_model(
     weights: Path | None = None,
     train: Sequence[str] = (),
     names: Sequence[str] = (),
-    zero_head: bool = False,
+    front_end: FrontEndTable | None = None,
+    kind: str = "classification",
 ) -> nn.Module:
-    """Call a built-in's name, "file.py:name" or a factory. With `train`, only the layers it names will learn.
+    """Call a built-in's name, "file.py:name" or a factory, or read an ONNX file, for that kind of objective.
 
-    `names` are the outputs', which `weights` are matched with. With `zero_head`, a built-in starts by giving zeros.
+    With `train`, only the layers it names will learn. `names` are the outputs', which `weights` are matched with.
     """
-    module = _fresh(source, shape, classes, args, seed)
-    if zero_head and isinstance(source, str) and source in BUILT_IN:
-        for parameter in module.get_submodule("head").parameters():
-            nn.init.zeros_(parameter)
+
+    def fresh(more: int = 0) -> nn.Module:
+        first = front_end and Spectrogram(front_end, shape)
+        inner = first.shape if first else shape
+        outputs = (math.prod(inner) if kind == "anomaly" else classes) + more
+        if isinstance(source, str) and source.lower().endswith(".onnx"):
+            if args:
+                raise EdgeflError("model.args: an ONNX file takes no options. Remove them.")
+            model = read_onnx(Path(source), inner, classifies=kind == "classification")
+        else:
+            model = _called(source, inner, outputs, args, seed)
+        if kind == "forecast" and isinstance(source, str) and source in BUILT_IN:
+            for parameter in model.get_submodule("head").parameters():
+                nn.init.zeros_(parameter)  # so that it starts by repeating the last value
+        return behind(first, model, rebuilds=kind == "anomaly") if first else model
+
+    module = fresh()
     if weights is not None:
-        load_weights(module, weights)
+        load_weights(module, weights, names, None if kind == "anomaly" else lambda: fresh(1))
     if train:
         freeze_others(module, train)
     return module
 
 
-def _fresh(
+def _called(
     source: str | Callable[..., nn.Module], shape: Sequence[int], classes: int, args: Mapping[str, Any], seed: int
 ) -> nn.Module:
     name = source if isinstance(source, str) else getattr(source, "__name__", type(source).__name__)
@@ -73,7 +91,9 @@ def _find(source: str) -> Any:
     if source in BUILT_IN:
         return BUILT_IN[source]
     if ":" not in source:
-        raise EdgeflError(f'There is no model "{source}". Use one of {", ".join(BUILT_IN)}, or "model.py:build".')
+        raise EdgeflError(
+            f'There is no model "{source}". Use one of {", ".join(BUILT_IN)}, "model.py:build" or "model.onnx".'
+        )
     return load_object(source)
 
 
