@@ -94,7 +94,10 @@ def simulate(
     out: OutOption,
     workers: WorkersOption = None,
     cluster: ClusterOption = None,
+    engine: Annotated[str | None, typer.Option(metavar="auto|native|onnx", help="What trains the model.")] = None,
     overrides: SetOption = None,
 ) -> None:
     """Run a job on simulated devices. The same command again resumes."""
-    typer.echo(edgefl.simulate(job, out=out, workers=workers, cluster=cluster, overrides=overrides or ()))
+    typer.echo(
+        edgefl.simulate(job, out=out, workers=workers, cluster=cluster, engine=engine, overrides=overrides or ())
+    )

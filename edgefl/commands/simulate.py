@@ -26,6 +26,7 @@ def simulate(
     workers: int | None = None,
     cluster: str | None = None,
     report: bool = True,
+    engine: str | None = None,
     on_round: Callable[[dict[str, Any]], object] | None = None,
 ) -> Result:
     """Run a job on simulated devices. Called again on the same `out`, it resumes.

@@ -29,16 +29,18 @@ class Pool:
 
 
 @contextmanager
-def local_pool(samples: Samples, devices: Devices, settings: ReaderSettings, workers: int) -> Iterator[Pool]:
+def local_pool(
+    samples: Samples, devices: Devices, settings: ReaderSettings, workers: int, engine: str | None = None
+) -> Iterator[Pool]:
     """Worker processes map one copy of the data, and never import torch."""
     if workers == 1:
-        site = Site(samples, devices, settings)
+        site = Site(samples, devices, settings, engine)
         yield Pool(1, lambda batch: partial(site.perform, batch))
         return
     with tempfile.TemporaryDirectory(prefix="edgefl-") as scratch:
         values = Path(scratch, "values.npy")
         np.save(values, samples.values)
-        arguments = (replace(samples, values=np.empty(0)), values, devices, settings)
+        arguments = (replace(samples, values=np.empty(0)), values, devices, settings, engine)
         executor = loky.ProcessPoolExecutor(workers, initializer=_open_site, initargs=arguments, env=_ONE_THREAD)
         try:
             yield Pool(workers, lambda batch: executor.submit(perform, "", batch).result)
@@ -50,14 +52,16 @@ def local_pool(samples: Samples, devices: Devices, settings: ReaderSettings, wor
             executor.shutdown(kill_workers=True)
 
 
-def _open_site(samples: Samples, values: Path, devices: Devices, settings: ReaderSettings) -> None:
+def _open_site(samples: Samples, values: Path, devices: Devices, settings: ReaderSettings, engine: str | None) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     mapped = np.asarray(np.load(values, mmap_mode="r"))
-    SITES[""] = Site(replace(samples, values=mapped), devices, settings)
+    SITES[""] = Site(replace(samples, values=mapped), devices, settings, engine)
 
 
 @contextmanager
-def cluster_pool(samples: Samples, devices: Devices, settings: ReaderSettings, address: str) -> Iterator[Pool]:
+def cluster_pool(
+    samples: Samples, devices: Devices, settings: ReaderSettings, address: str, engine: str | None = None
+) -> Iterator[Pool]:
     """The scheduler gives the data to each worker once, also to those that join later, and repeats lost work."""
     try:
         from distributed import Client
@@ -73,7 +77,7 @@ def cluster_pool(samples: Samples, devices: Devices, settings: ReaderSettings, a
         raise EdgeflError(f"No Dask scheduler answers at {address}. Start one with `dask scheduler`.") from error
     key = f"edgefl-{uuid.uuid4().hex}"
     with client:
-        client.register_plugin(SitePlugin(key, replace(samples), devices, settings), name=key)
+        client.register_plugin(SitePlugin(key, replace(samples), devices, settings, engine), name=key)
         try:
             workers = max(sum(client.nthreads().values()), 1)  # type: ignore[no-untyped-call]
             yield Pool(workers, lambda batch: client.submit(partial(perform, key, batch), pure=False).result)

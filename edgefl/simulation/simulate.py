@@ -19,6 +19,7 @@ from edgefl.simulation.pools import cluster_pool, local_pool
 from edgefl.strategies import Strategy
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.wire import digest_of
+from edgefl_device.inference import Runtime
 
 
 def simulate_partition(
@@ -30,17 +31,19 @@ def simulate_partition(
     model: Factory | None = None,
     workers: int | None = None,
     cluster: str | None = None,
+    engine: str | None = None,
     on_round: Sequence[Callable[[Record], object]] = (),
 ) -> Record:
     """Run on data that has been dealt already, and return the summary."""
     if workers is not None and (workers < 1 or cluster):
         raise EdgeflError("Give --workers a number from 1, or --cluster an address, but not both.")
+    Runtime(engine=engine)  # a wrong name is refused here, rather than in a worker
     plan = Plan(job, strategy, dealt.test, dealt.shared, model, vars(dealt.split), on_round=on_round)
     devices = dealt.split.devices
     count = min(workers or loky.cpu_count(), len(devices))
     with open_run(out, plan, mode="simulate", data=_fingerprint(dealt)) as folder:
         site = (dealt.train, devices, folder.plan.reader)
-        with cluster_pool(*site, cluster) if cluster else local_pool(*site, count) as pool:
+        with cluster_pool(*site, cluster, engine) if cluster else local_pool(*site, count, engine) as pool:
             sizes = {device: len(own) for device, own in devices.items()}
             clock = Clock(job.clock, sizes, folder.plan.validation, job.seed)
             carrier = SimulatedCarrier(pool, devices, folder.path, clock)

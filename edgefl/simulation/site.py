@@ -35,7 +35,14 @@ class Answer:
 
 
 class Site:
-    def __init__(self, samples: Samples, devices: Mapping[str, NDArray[np.intp]], settings: ReaderSettings) -> None:
+    def __init__(
+        self,
+        samples: Samples,
+        devices: Mapping[str, NDArray[np.intp]],
+        settings: ReaderSettings,
+        engine: str | None = None,
+    ) -> None:
+        self._engine = engine
         self._local = threading.local()  # a Dask worker may run several threads, and a Runtime serves one
         self._data = functools.lru_cache(_DEVICES_KEPT_READY)(
             lambda device: LocalData(samples.subset(devices[device]), settings, key=device)
@@ -43,7 +50,7 @@ class Site:
 
     def perform(self, batch: Batch) -> list[Answer]:
         if not hasattr(self._local, "runtime"):
-            self._local.runtime = Runtime()
+            self._local.runtime = Runtime(engine=self._engine)
         answers = []
         for device, message, state in batch.tasks:
             task = decode(Task.KIND, message)
