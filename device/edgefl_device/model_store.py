@@ -33,6 +33,7 @@ class ModelStore:
         """There is a whole model.onnx at every moment, for `predict --follow` and for a power cut."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         if model != (held := self._held()):
+            check_model(model)
             if held and self._is_whole(held):
                 self._set_aside(held)
             write_atomically(self.path, model)
