@@ -49,6 +49,7 @@ def simulate(
         model=model,
         workers=workers,
         cluster=cluster,
+        engine=engine,
         on_round=[on_round] if on_round else [],
     )
     if report:

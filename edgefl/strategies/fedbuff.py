@@ -21,6 +21,7 @@ class Remembered:
     anchor: Floats  # its last update, plus `fading` times the weights that it started from
     buffers: Floats
     samples: int
+    round: int
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class FedBuff(Strategy):
     learning_rate: PositiveFloat = 1.0
     remember: bool = True
     fading: Annotated[float, Field(gt=0, le=1)] = 0.5
+    forget_after: PositiveInt = 10_000  # rounds, so that a device that has left for good lets the model go
 
     def start(self, fleet: Fleet) -> Buffered:
         return Buffered(fleet.new_model(), {})
@@ -53,12 +55,16 @@ class FedBuff(Strategy):
             return replace(
                 state, model=state.model.moved_by(replace(change, weights=self.learning_rate * change.weights))
             )
-        devices = state.devices | {update.device: self._remembered(update, starts[update.device]) for update in updates}
+        devices = {name: own for name, own in state.devices.items() if fleet.round - own.round <= self.forget_after}
+        devices |= {update.device: self._remembered(update, starts[update.device]) for update in updates}
         return Buffered(state.model.moved_by(self._change(state.model, devices)), devices)
 
     def _remembered(self, update: Update, start: Model) -> Remembered:
         return Remembered(
-            update.weights + np.float32(self.fading) * start.weights, update.buffers.copy(), update.samples
+            update.weights + np.float32(self.fading) * start.weights,
+            update.buffers.copy(),
+            update.samples,
+            update.round,
         )
 
     def _change(self, model: Model, devices: dict[str, Remembered]) -> Change:
