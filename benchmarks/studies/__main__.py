@@ -1,4 +1,4 @@
-"""Run a study and print its tables. Finished runs are kept, so the same command again only does what is missing."""
+"""Run a study and print its tables. Finished runs are kept until the code changes, so the command resumes."""
 
 import argparse
 import importlib
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks.studies.runner import Runner
 
-STUDIES = ("profed", "emd", "sharing", "fedconcat", "recipe", "prototypes", "bherd", "sensors", "robust")
+STUDIES = sorted(path.stem for path in Path(__file__).parent.glob("*.py") if "\ndef report(" in path.read_text("utf-8"))
 
 
 def main() -> None:
@@ -17,7 +17,7 @@ def main() -> None:
     parser.add_argument("--workers", type=int, help="worker processes; by default one a core")
     arguments = parser.parse_args()
     for name in arguments.names:
-        runner = Runner(arguments.out / name, arguments.seeds, arguments.workers)
+        runner = Runner(arguments.out, arguments.seeds, arguments.workers)
         importlib.import_module(f"benchmarks.studies.{name}").report(runner)
 
 

@@ -1,13 +1,13 @@
-"""BHerd against FedAvg, GraB-FedAvg and a random half of the steps, in the three cases of Luo et al., 2025."""
+"""BHerd against FedAvg, GraB-FedAvg and a random half at equal rates, in the three cases of Luo et al., 2025."""
 
-from benchmarks.studies.runner import Keys, Runner, percent, rates
+from benchmarks.studies.runner import Keys, Runner, percent
 from benchmarks.timing import print_table
+from edgefl import EdgeflError
 
 JOB: Keys = {
     "rounds": 10,
     "model.source": "mlp",
     "data.source": "mnist",
-    "data.validation": 0.1,
     "split.devices": 5,
     "training.batch_size": 100,
 }
@@ -22,14 +22,18 @@ METHODS: dict[str, Keys] = {
     "GraB-FedAvg": {"strategy.name": "bherd", "strategy.selector": "grab"},
     "Random half": {"strategy.name": "bherd", "strategy.selector": "random"},
 }
+RATES = (0.01, 0.1)
 
 
 def report(runner: Runner) -> None:
     def cell(keys: Keys) -> str:
-        runs = runner.tuned(keys, rates(0.01, 0.03, 0.1))
-        return f"{percent(run.test for run in runs)} ({runs[0].keys['training.learning_rate']})"
+        try:
+            return percent(run.test for run in runner.repeated(keys))
+        except EdgeflError:
+            return "diverges"
 
-    print_table(
-        ["Test accuracy (learning rate)", *CASES],
-        ([name, *(cell({**JOB, **case, **method}) for case in CASES.values())] for name, method in METHODS.items()),
-    )
+    def row(rate: float, name: str) -> list[str]:
+        keys = {**JOB, **METHODS[name], "training.learning_rate": rate}
+        return [str(rate), name, *(cell({**keys, **case}) for case in CASES.values())]
+
+    print_table(["Rate", "Test accuracy", *CASES], (row(rate, name) for rate in RATES for name in METHODS))

@@ -1,6 +1,6 @@
 """FedConcat against FedAvg at no more bytes, on 40 devices with two classes each (Diao et al., 2024)."""
 
-from benchmarks.studies.runner import Keys, Runner, megabytes, percent, rates
+from benchmarks.studies.runner import Keys, Runner, equal_searches, megabytes, percent, rates
 from benchmarks.timing import print_table
 
 JOB: Keys = {
@@ -28,10 +28,12 @@ SETTINGS: dict[str, Keys] = {
 
 def report(runner: Runner) -> None:
     methods = {"FedAvg": (FEDAVG, rates(0.01, 0.03)), "FedConcat": (FEDCONCAT, [{}, FASTER])}
+    equal_searches(choices for _, choices in methods.values())
     rows = []
     for data, setting in SETTINGS.items():
         for method, (keys, choices) in methods.items():
             runs = runner.tuned({**JOB, **keys, **setting}, choices)
             rate = str(runs[0].keys["training.learning_rate"])
-            rows.append([data, method, rate, percent(run.test for run in runs), megabytes(runs)])
-    print_table(["Data", "Method", "Rate", "Test accuracy", "MB moved"], rows)
+            figures = percent(run.test for run in runs), megabytes(runs), f"{runs[0].weights:,}"
+            rows.append([data, method, rate, *figures])
+    print_table(["Data", "Method", "Rate", "Test accuracy", "MB moved", "Weights"], rows)

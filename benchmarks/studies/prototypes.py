@@ -1,6 +1,6 @@
 """ProtoNorm against FedProto and training alone, with three architectures in one fleet."""
 
-from benchmarks.studies.runner import Keys, Runner, megabytes, percent, rates
+from benchmarks.studies.runner import Keys, Runner, equal_searches, megabytes, percent, rates
 from benchmarks.timing import print_table
 
 JOB: Keys = {
@@ -19,7 +19,7 @@ JOB: Keys = {
     **{f"models.{name}.args.features": 64 for name in ("mlp", "lenet", "cnn")},
 }
 METHODS: dict[str, tuple[str, list[Keys]]] = {
-    "Alone": ("alone", rates(0.01, 0.05)),
+    "Alone": ("alone", rates(0.01, 0.02, 0.05, 0.1)),
     "FedProto": ("fedproto", [{**rate, "strategy.prototype_weight": w} for rate in rates(0.01, 0.05) for w in (1, 10)]),
     "ProtoNorm": (
         "protonorm",
@@ -35,6 +35,7 @@ METHODS: dict[str, tuple[str, list[Keys]]] = {
 
 def report(runner: Runner) -> None:
     """Seed 0 only chooses the settings, since personal accuracy is itself measured on the validation parts."""
+    equal_searches(choices for _, choices in METHODS.values())
     rows = []
     for method, (name, choices) in METHODS.items():
         chosen = runner.best({**JOB, "strategy.name": name}, choices)

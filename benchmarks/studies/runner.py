@@ -1,17 +1,25 @@
 """Simulations that are run once, and settings chosen without a look at the test set."""
 
 import hashlib
+import importlib.metadata
 import json
+import os
+import re
 import statistics
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import filelock
+import safetensors.numpy
 
 import edgefl
+import edgefl_broker
+import edgefl_device
+import edgefl_kernels
 from edgefl.job import load_job
 from edgefl.runs.records import Record, read_record
 from edgefl.simulation.datasets import load_source
@@ -21,6 +29,7 @@ Keys = Mapping[str, Any]
 
 POOLED: Keys = {"split.kind": "iid", "split.devices": 1, "strategy.name": "fedavg", "fleet.codec": "float32"}
 _HERE = Path(__file__).parent
+_LIBRARIES = ("numba", "numpy", "onnxruntime", "scikit-learn", "torch")
 
 
 @dataclass(frozen=True)
@@ -56,6 +65,29 @@ class Run:
     def bytes(self) -> int:
         return int(self.summary["bytes_up"] + self.summary["bytes_down"])
 
+    @property
+    def weights(self) -> int:
+        """How many the final model has, which is what a prediction costs."""
+        tensors = safetensors.numpy.load_file(self.folder / "weights.safetensors")
+        return sum(tensor.size for name, tensor in tensors.items() if not re.match(r"members\.\d+\.head\.", name))
+
+
+@cache
+def code_digest() -> str:
+    """Of all the code that a run's result can depend on, so that a change of it runs everything again."""
+    roots = [Path(package.__path__[0]) for package in (edgefl, edgefl_broker, edgefl_device, edgefl_kernels)]
+    digest = hashlib.sha256(" ".join(map(importlib.metadata.version, _LIBRARIES)).encode())
+    for source in [*(path for root in roots for path in sorted(root.rglob("*.py"))), _HERE / "runner.py"]:
+        digest.update(source.read_bytes())
+    return digest.hexdigest()[:12]
+
+
+def run_name(keys: Keys) -> str:
+    """It covers the content of the files beside this one that the keys name."""
+    files = [_HERE / value.partition(":")[0] for value in map(str, keys.values()) if value.startswith("./")]
+    named = json.dumps(keys, sort_keys=True).encode() + b"".join(file.read_bytes() for file in files)
+    return hashlib.sha256(named).hexdigest()[:12]
+
 
 @dataclass(frozen=True)
 class Runner:
@@ -66,7 +98,7 @@ class Runner:
     def run(self, keys: Keys) -> Run:
         """Raises EdgeflError, now and on every later call, if training diverges."""
         keys = {"seed": 0, "fleet.evaluate_every": 10_000, **keys}
-        folder = self.folder / hashlib.sha256(json.dumps(keys, sort_keys=True).encode()).hexdigest()[:12]
+        folder = self.folder / code_digest() / run_name(keys)
         folder.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(folder / "study.lock"):
             if not (folder / "study.json").exists():
@@ -91,6 +123,8 @@ class Runner:
                 tried.append(self.run({**keys, **choice}))
             except edgefl.EdgeflError as error:
                 print(f"Left out {choice}: {error}", file=sys.stderr)
+        if not tried:
+            raise edgefl.EdgeflError("Every setting diverged.")
         return max(tried, key=lambda run: run.validation).keys
 
     def _simulate(self, keys: Keys, folder: Path) -> str | None:
@@ -109,6 +143,12 @@ class Runner:
         return None
 
 
+def equal_searches(searches: Iterable[Sequence[Keys]]) -> None:
+    """Methods in one table must each get as many tries."""
+    if len(counts := {len(choices) for choices in searches}) > 1:
+        raise ValueError(f"The methods would get unequal searches: {sorted(counts)} settings.")
+
+
 def rates(*values: float) -> list[Keys]:
     return [{"training.learning_rate": value} for value in values]
 
@@ -121,3 +161,8 @@ def percent(shares: Iterable[float]) -> str:
 
 def megabytes(runs: Sequence[Run]) -> str:
     return f"{statistics.mean(run.bytes for run in runs) / 1e6:.1f}"
+
+
+def data_file(name: str) -> str:
+    """Data that is not part of edgefl, in the folder that EDGEFL_DATA names."""
+    return str(Path(os.environ["EDGEFL_DATA"], name))

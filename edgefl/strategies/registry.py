@@ -17,6 +17,7 @@ from edgefl.strategies.alone import Alone
 from edgefl.strategies.bherd import BHerd
 from edgefl.strategies.fedadam import FedAdam
 from edgefl.strategies.fedavg import FedAvg
+from edgefl.strategies.fedbuff import FedBuff
 from edgefl.strategies.fedconcat import FedConcat
 from edgefl.strategies.fednova import FedNova
 from edgefl.strategies.fedproto import FedProto
@@ -42,6 +43,7 @@ BUILT_IN: dict[str, type[Strategy]] = {
         FedNova,
         FedAdam,
         Soap,
+        FedBuff,
         Ifca,
         Sharing,
         BHerd,
