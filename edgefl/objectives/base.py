@@ -70,8 +70,8 @@ class Objective(ABC):
     def agree(self, named: Iterable[Sequence[str]]) -> tuple[str, ...]:
         """A name for each of the program's outputs, given those that each holder of data knows."""
 
-    def over(self, columns: Sequence[str]) -> Self:
-        """For samples whose channels have these names."""
+    def over(self, columns: Sequence[str], outputs: Sequence[str] = ()) -> Self:
+        """For the channels and outputs that the fleet has agreed on."""
         return self
 
     def behind(self, spectrogram: tuple[int, ...]) -> Self:

@@ -41,11 +41,20 @@ class Result:
         lines = [
             *self._score(),
             *self._summary.get("caveats", ()),
+            *self._remarks(),
             f"Moved {decimal(self.bytes_up)} up and {decimal(self.bytes_down)} down.",
             f"Model:  {models[0] if models else 'on each device, in its state folder'}",
             f"Report: {self.folder / 'report.html'}",
         ]
         return "\n".join(filter(None, lines))
+
+    def _remarks(self) -> list[str]:
+        summary, lines = self._summary, []
+        if summary.get("model_round", self.rounds) != self.rounds:
+            lines.append(f"The model is that of round {summary['model_round']}, the best on the validation parts.")
+        if score := (summary.get("personalized") or {}).get("score"):
+            lines.append(f"After each device went on alone: {score}.")
+        return lines + list((summary.get("privacy") or {}).get("statement", ()))
 
     def _score(self) -> list[str]:
         objective, summary, rounds = OBJECTIVES[self.objective], self._summary, counted(self.rounds, "round")

@@ -1,0 +1,15 @@
+"""The model that job.toml names. Only the coordinator runs this file; devices get it compiled."""
+
+import math
+
+from torch import nn
+
+
+def build(input_shape: tuple[int, ...], outputs: int, hidden: int = 32) -> nn.Module:
+    """Any module that maps a batch of samples to that many numbers each. edgefl scales both samples and targets."""
+    return nn.Sequential(
+        nn.Flatten(),
+        nn.Linear(math.prod(input_shape), hidden),
+        nn.ReLU(),
+        nn.Linear(hidden, outputs),
+    )
