@@ -50,7 +50,7 @@ class _Follower(EagerMode):
             return result
         origin = self._origins[id(args[0])][1]
         if name == "_to_copy" and not result.is_floating_point() and result.dtype != torch.bool:
-            self.found[origin.unique()] = True
+            self.found[origin.flatten()] = True
         elif name in _MOVES:
             moved = func(origin.contiguous(), *args[1:], **(kwargs or {}))
             pairs = zip(leaves(torch.Tensor, result), leaves(torch.Tensor, moved), strict=True)

@@ -226,5 +226,5 @@ def _copy(module: nn.Module) -> nn.Module:
         if original._post_accumulate_grad_hooks:
             raise owner(module, name).refusal(f'has a hook that runs after the gradient of "{name}" is stored')
         for hook in (original._backward_hooks or {}).values() if twin.requires_grad else ():
-            twin.register_hook(hook)  # copies lose them, and with them such things as a pruning mask
+            twin.register_hook(hook)  # type: ignore[no-untyped-call]  # a copy loses them, pruning masks and all
     return copied

@@ -81,7 +81,7 @@ def check_loss(objective: Objective, shape: Shape, outputs: int, given: Mapping[
 def _stepwise(module: nn.Module, run: Run, x: torch.Tensor) -> tuple[torch.Tensor, list[tuple[Layer, torch.Tensor]]]:
     """The outputs, and those of each layer on the way that has the batch first."""
     layers = {child: Layer(name, type(child).__name__) for name, child in module.named_modules()}
-    steps = []
+    steps: list[tuple[Layer, torch.Tensor]] = []
 
     def note(child: nn.Module, _: Any, output: Any) -> None:
         steps.extend(

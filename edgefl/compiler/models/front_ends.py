@@ -66,7 +66,7 @@ def behind(front_end: Spectrogram, model: nn.Module, *, rebuilds: bool) -> nn.Mo
     if rebuilds:
         return Rebuilding(front_end, model)
     layers = dict(model._modules) if type(model) is nn.Sequential else {"model": model}
-    return nn.Sequential(OrderedDict({"front_end": front_end, **layers}))  # type: ignore[arg-type]
+    return nn.Sequential(OrderedDict({"front_end": front_end, **layers}))
 
 
 def _mel_filters(table: FrontEndTable) -> torch.Tensor:

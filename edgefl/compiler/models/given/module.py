@@ -67,7 +67,7 @@ class OnnxModule(nn.Module):
         x = x.reshape(-1, *self._shape)
         known: dict[str, Any] = {**self._fixed, self._source: x.long() if self._takes_ids else x}
         for node, path in self.steps:
-            inputs = [known.get(name) for name in node.input]
+            inputs: list[Any] = [known.get(name) for name in node.input]
             if not path:
                 results = self._worked_out(node, inputs)
             elif not isinstance(layer := self.get_submodule(path), Node):

@@ -128,7 +128,7 @@ def _pad(node: Attributes, x: Tensor, pads: Any = None, fill: Any = None) -> Ten
     amounts, mode = _torch_order(_ints(node, "pads", pads)), node.get("mode", "constant")
     if mode == "constant":
         return functional.pad(x, amounts, value=node.get("value", 0.0) if fill is None else fill.item())
-    return functional.pad(x, amounts[:-4], {"edge": "replicate", "wrap": "circular"}.get(mode, mode))
+    return functional.pad(x, amounts[:-4], {"edge": "replicate", "wrap": "circular"}.get(mode, "reflect"))
 
 
 def _reduce(function: Callable[..., Tensor], node: Attributes, x: Tensor, axes: Any = None) -> Tensor:
@@ -136,7 +136,9 @@ def _reduce(function: Callable[..., Tensor], node: Attributes, x: Tensor, axes: 
 
 
 def _clip(node: Attributes, x: Tensor, low: Any = None, high: Any = None) -> Tensor:
-    bounds = [node.get(name) if given is None else given.item() for name, given in (("min", low), ("max", high))]
+    bounds: list[Any] = [
+        node.get(name) if given is None else given.item() for name, given in (("min", low), ("max", high))
+    ]
     return x.clamp(*bounds) if None in bounds else functional.hardtanh(x, *bounds)
 
 

@@ -6,9 +6,9 @@ import onnx
 from onnx import numpy_helper
 
 # The inputs of each operator that hold what a layer learns.
-_LEARNT = dict.fromkeys(("Conv", "ConvTranspose", "Gemm", "LayerNormalization", "GroupNormalization"), (1, 2))
+_LEARNT: dict[str, tuple[int, ...]] = {"MatMul": (0, 1), "PRelu": (1,), "Gather": (0,)}
+_LEARNT |= dict.fromkeys(("Conv", "ConvTranspose", "Gemm", "LayerNormalization", "GroupNormalization"), (1, 2))
 _LEARNT |= {"InstanceNormalization": (1, 2), "BatchNormalization": (1, 2, 3, 4)}
-_LEARNT |= {"MatMul": (0, 1), "PRelu": (1,), "Gather": (0,)}
 _ON_THE_WAY = {"Identity", "Transpose", "Reshape", "Unsqueeze", "Squeeze", "Cast"}
 
 
