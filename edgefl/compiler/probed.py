@@ -99,7 +99,7 @@ class ProbedModule:
         self.module.train(training)
         for layer in self.module.modules():
             own = list(layer.parameters(recurse=False))
-            frozen = not any(each.requires_grad for each in own) if own else getattr(layer, FROZEN, False)
+            frozen = getattr(layer, FROZEN, False) or (bool(own) and not any(each.requires_grad for each in own))
             if frozen and getattr(layer, "track_running_stats", False):
                 layer.eval()
         for name, buffer in self.module.named_buffers():

@@ -74,6 +74,20 @@ class Catalogue:
         """A model that trains only its last layer, on features that each device computes once."""
         return self._read(name, self._compile(None, module, cached_features=True), module)
 
+    def with_fixed_statistics(self, model: Model) -> Model:
+        """The same model, whose normalisation layers use their running statistics in training too."""
+        import torch
+
+        from edgefl.compiler import state_dict
+        from edgefl.compiler.models.pretrained import FROZEN
+
+        module = self.module()
+        state = state_dict(model.program, module, model.values)
+        module.load_state_dict({name: torch.tensor(array) for name, array in state.items()})
+        for layer in module.modules():
+            setattr(layer, FROZEN, True)
+        return self._read(model.name, self._compile(None, module), module)
+
     def known(self, architecture: str | None) -> str:
         names = self._job.architectures
         if architecture is not None and architecture not in names:
