@@ -1,6 +1,5 @@
 """A run's connection to its broker, from the first hello to the farewell."""
 
-import secrets
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,11 +22,13 @@ _FAREWELL_SECONDS = {Status.FINISHED: 5.0, Status.FAILED: 1.5, Status.STOPPED: 0
 
 
 @contextmanager
-def mqtt_carrier(plan: Plan, folder: RunFolder, access: Access, max_rate: float | None) -> Iterator[MqttCarrier]:
+def mqtt_carrier(
+    plan: Plan, folder: RunFolder, access: Access, max_rate: float | None, client_id: str | None = None
+) -> Iterator[MqttCarrier]:
     job, settings = plan.job, plan.reader.to_json()
     if len(settings) > MAX_TEXT:
         raise EdgeflError(f"[data] takes {len(settings):,} bytes, and the limit is {MAX_TEXT:,}. Name fewer columns.")
-    client_id = f"coordinator-{secrets.token_hex(4)}"
+    client_id = client_id or f"coordinator-{folder.run % 2**32:08x}"  # the same when the run resumes
     with (
         tempfile.TemporaryFile(dir=folder.path) as spool,
         Link(access, client_id, [topic(job.name, "up", "+", "+")], max_rate=max_rate) as link,
@@ -40,10 +41,12 @@ def mqtt_carrier(plan: Plan, folder: RunFolder, access: Access, max_rate: float 
             heartbeat=job.fleet.heartbeat,
             max_devices=job.fleet.max_devices,
             max_chunk=WEBSOCKET_CHUNK if access.address.websocket else MAX_CHUNK,
+            rate=link.max_rate,
         )
         if folder.checkpoint:
             hub.expect({device: Ability(member.abilities) for device, member in folder.checkpoint.members.items()})
         carrier, status, reason = MqttCarrier(link, hub, job.name), Status.STOPPED, ""
+        carrier.start()
         try:
             yield carrier
             status = Status.FINISHED
@@ -53,4 +56,5 @@ def mqtt_carrier(plan: Plan, folder: RunFolder, access: Access, max_rate: float 
             status, reason = Status.FAILED, str(error)
             raise
         finally:
-            carrier.close(status, reason, _FAREWELL_SECONDS[status])
+            last_round = folder.checkpoint.round if folder.checkpoint and status is Status.FINISHED else None
+            carrier.close(status, reason, _FAREWELL_SECONDS[status], last_round)

@@ -18,10 +18,11 @@ log = logging.getLogger("edgefl")
 
 _POLL = 0.02
 _REPEAT_SECONDS = 0.5
+_FAREWELLS_PER_SECOND = 2000
 
 
 class MqttCarrier(Carrier):
-    """Call `close` before closing the link."""
+    """Call `start` first, and `close` before closing the link."""
 
     def __init__(self, link: Link, hub: Hub, job: str) -> None:
         self.session = hub.session
@@ -31,6 +32,8 @@ class MqttCarrier(Carrier):
         self._failure: Exception | None = None
         self._closed = False
         self._thread = threading.Thread(target=self._run, name="edgefl hub", daemon=True)
+
+    def start(self) -> None:
         self._thread.start()
 
     def present(self) -> dict[str, Hello]:
@@ -40,7 +43,7 @@ class MqttCarrier(Carrier):
 
     def submit(self, orders: Sequence[Order], seconds: float) -> None:
         with self._changed:
-            self._hub.submit(orders, time.monotonic(), time.monotonic() + seconds)
+            self._hub.submit(orders, self.now(), self.now() + seconds)
         self._link.wake()
 
     def take(self, tasks: Collection[int]) -> Iterator[Arrival]:
@@ -49,7 +52,7 @@ class MqttCarrier(Carrier):
             with self._changed:
                 while (task := next((one for one in arrivals if one in left), None)) is None:
                     self._check()
-                    self._changed.wait()
+                    self._wait(None)
                 arrival = arrivals.pop(task)
             left.remove(task)
             yield task, arrival.take() if isinstance(arrival, Region) else arrival
@@ -74,27 +77,40 @@ class MqttCarrier(Carrier):
 
     def glance(self) -> Glance:
         with self._changed:
-            hub, clock = self._hub, time.time() - time.monotonic()
+            hub, clock = self._hub, time.time() - self.now()
             elsewhere = sum(peer.hello.session not in (0, self.session) for peer in hub.peers.values())
             loyal = f"{elsewhere} follow another coordinator under the same job name" if elsewhere else ""
             return Glance(
-                hub.tasks.awaited,
-                {device: peer.last_seen + clock for device, peer in hub.peers.items()},
-                {device: peer.refusal for device, peer in hub.peers.items() if peer.refusal},
-                self._link.problem or loyal,
+                awaiting=hub.tasks.awaited,
+                last_seen={device: peer.last_seen + clock for device, peer in hub.peers.items()},
+                refused={device: peer.refusal for device, peer in hub.peers.items() if peer.refusal},
+                problem=self._link.problem or loyal,
+                absent=hub.absent(),
+                unready=hub.unready(),
+                contested=hub.contested(self.now()),
             )
 
-    def close(self, status: Status, reason: str, seconds: float) -> None:
-        """Tell the devices how the run ended, and wait that long at most for them to confirm."""
-        end = time.monotonic() + seconds
-        while not self._failure and time.monotonic() < end:
-            with self._changed:
-                self._hub.announce(status, reason)
-                if self._changed.wait_for(lambda: self._hub.all_told, _REPEAT_SECONDS):
+    def close(self, status: Status, reason: str, seconds: float, last_round: int | None = None) -> None:
+        """Tell the devices how the run ended, and wait about that long at most for them to confirm."""
+        hub = self._hub
+        with self._changed:
+            one_pass = len(hub.peers) / _FAREWELLS_PER_SECOND + hub.outbox.spacing(2 * len(hub.peers))
+            end, repeat = self.now() + seconds + 2 * one_pass, 0.0
+            while not self._failure and self.now() < end:
+                if self.now() >= repeat:
+                    hub.announce(status, reason, last_round)
+                    repeat = self.now() + _REPEAT_SECONDS + one_pass
+                if hub.all_told:
                     break
+                self._wait(_REPEAT_SECONDS)
         self._closed = True
         self._link.wake()
-        self._thread.join()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def _wait(self, timeout: float | None) -> None:
+        """For the next turn."""
+        self._changed.wait(timeout)
 
     def _check(self) -> None:
         if self._failure:
@@ -114,13 +130,14 @@ class MqttCarrier(Carrier):
         with self._changed:
             for event in events:
                 if isinstance(event, Received):
-                    hub.receive(*device_and_kind(event.topic), event.payload, time.monotonic())
+                    hub.receive(*device_and_kind(event.topic), event.payload, self.now())
                 elif isinstance(event, Connected):
-                    hub.connected(time.monotonic())
+                    hub.connected(self.now())
                 else:
                     hub.disconnected()
-            hub.tick(time.monotonic())
-            outbox, hub.outbox = hub.outbox, []
+            hub.tick(self.now())
+            outbox, hub.outbox.ready = hub.outbox.ready, []
+            self._link.ignore({topic(self._job, "up", device, "") for device in hub.ignored})
             self._changed.notify_all()
         for device, kind, payload in outbox:
             self._link.publish(topic(self._job, "down", device, kind), payload)

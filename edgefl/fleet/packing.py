@@ -1,6 +1,6 @@
 """Turning what a strategy sends into named blobs, each made once however many devices get it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,18 +9,25 @@ from typing_extensions import Self
 from edgefl.fleet.model import Model
 from edgefl.fleet.schema import Schema
 from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.abilities import EVERYTHING, Ability
+from edgefl_broker.protocol.history import ENTRY_SIZE, pack_history
 from edgefl_broker.protocol.limits import MAX_BLOB
 from edgefl_broker.protocol.tasks import BlobName, Role
+from edgefl_broker.protocol.transfer import CHUNK_HEAD_SIZE, PULL_SIZE
 from edgefl_broker.protocol.wire import digest_of, pack_names
-from edgefl_device.codecs import Codec
+from edgefl_device.codecs import Codec, codec_with
 from edgefl_device.codecs.differences import apply_difference, model_difference
 from edgefl_device.payloads import to_array, to_bytes
+
+_MOST_STEPS = 64  # each costs a device that catches up a pull, and a pass over the model
+_STEP_COST = ENTRY_SIZE + PULL_SIZE + CHUNK_HEAD_SIZE
 
 
 @dataclass(frozen=True)
 class Blob:
     name: BlobName
     load: Callable[[], bytes]
+    parts: tuple["Blob", ...] = ()  # others that it names, which a device may pull too
 
     @classmethod
     def of(cls, data: bytes) -> Self:
@@ -43,6 +50,7 @@ class Published:
     data: bytes
     base: bytes = b""  # the digest of the copy before it
     difference: bytes = b""
+    earlier: tuple[tuple[bytes, bytes], ...] = ()  # bases and differences before those, oldest first
 
     def following(self, model: Model, exact: bytes, codec: Codec) -> "Published":
         """The next copy. It is measured from this copy, not from the exact model, so errors never add up."""
@@ -50,7 +58,16 @@ class Published:
             return self
         held = to_array(self.data, (len(self.data) // 4,))
         difference = model_difference(held, model.weights, model.values.buffers, codec)
-        return Published(digest_of(exact), apply_difference(self.data, difference), digest_of(self.data), difference)
+        earlier = [*self.earlier, (self.base, self.difference)][-_MOST_STEPS:] if self.difference else []
+        while earlier and len(difference) + sum(len(one) + _STEP_COST for _, one in earlier) >= len(exact) - _STEP_COST:
+            del earlier[0]  # from that far back, the model itself is less to pull
+        data = apply_difference(self.data, difference)
+        return Published(digest_of(exact), data, digest_of(self.data), difference, tuple(earlier))
+
+    def history(self) -> Blob:
+        parts = tuple(Blob.of(difference) for _, difference in self.earlier)
+        data = pack_history((base, part.name) for (base, _), part in zip(self.earlier, parts, strict=True))
+        return Blob(BlobName.of(data), lambda: data, parts)
 
 
 class Packer:
@@ -58,7 +75,14 @@ class Packer:
 
     def __init__(self, published: dict[str, Published], codec: Codec) -> None:
         self._published, self._codec = published, codec
+        self._abilities = EVERYTHING & ~(Ability.CATCH_UP | Ability.NATIVE_ENGINE)
         self._made: dict[tuple[str, int], tuple[object, Any]] = {}
+
+    def serving(self, abilities: Ability) -> "Packer":
+        """This exchange, as a device with those abilities is to get it."""
+        packer = Packer(self._published, self._codec)
+        packer._abilities, packer._made = abilities, self._made
+        return packer
 
     def schema(self, schema: Schema) -> dict[Role, Blob]:
         names = {Role.CLASSES: schema.classes, Role.COLUMNS: schema.columns}
@@ -69,28 +93,43 @@ class Packer:
         return blob
 
     def model(self, model: Model) -> dict[Role, Blob]:
-        blobs: dict[Role, Blob] = self._once("model", model, lambda: self._weights(model))
+        """A device that lacks the job's codec follows a copy of its own, in the codec that stands in for it."""
+        codec = self._codec if self._codec.needs in self._abilities else codec_with(self._codec.fallback)
+        copy = "" if codec is self._codec else f"/{codec.id.name}"
+        blobs: dict[Role, Blob] = self._once(f"model{copy}", model, lambda: self._weights(model, codec, copy))
+        if Ability.CATCH_UP not in self._abilities:
+            blobs = {role: blob for role, blob in blobs.items() if role is not Role.MODEL_HISTORY}
         program = self.blob(model.program, lambda program: program.data)
+        if model.program.layers and Ability.NATIVE_ENGINE in self._abilities:
+            blobs = {Role.LAYERS: self.blob(model.program.layers, bytes), **blobs}
         return {Role.PROGRAM: program, Role.CONSTANTS: self.blob(model.values.constants), **blobs}
 
-    def _weights(self, model: Model) -> dict[Role, Blob]:
+    def _weights(self, model: Model, codec: Codec, suffix: str) -> dict[Role, Blob]:
         exact = to_bytes(model.weights) + to_bytes(model.values.buffers)
-        if self._codec.lossless:
+        if codec.lossless:
             return {Role.MODEL: Blob.of(exact)}
-        key = lineage(model)
+        key = lineage(model) + suffix
         earlier = self._published.get(key)
-        copy = earlier.following(model, exact, self._codec) if earlier else Published(digest_of(exact), exact)
+        copy = earlier.following(model, exact, codec) if earlier else Published(digest_of(exact), exact)
         self._published[key] = copy
         blobs = {Role.MODEL: Blob.of(copy.data)}
         if copy.difference:
             blobs[Role.MODEL_BASE] = Blob(BlobName(len(copy.data), copy.base), bytes)
             blobs[Role.MODEL_DIFFERENCE] = Blob.of(copy.difference)
+        if copy.earlier:
+            blobs[Role.MODEL_HISTORY] = copy.history()
         return blobs
 
     def _once(self, kind: str, value: object, make: Callable[[], Any]) -> Any:
         if (kind, id(value)) not in self._made:
             self._made[kind, id(value)] = value, make()  # holding the value keeps its id from being reused
         return self._made[kind, id(value)][1]
+
+
+def loaders(blobs: Mapping[Role, Blob]) -> dict[bytes, Callable[[], bytes]]:
+    """All that a device may pull for a task that names these, by digest."""
+    named = [blob for role, blob in blobs.items() if role is not Role.MODEL_BASE]
+    return {one.name.digest: one.load for blob in named for one in (blob, *blob.parts)}
 
 
 def lineage(model: Model) -> str:

@@ -1,3 +1,6 @@
+from pathlib import Path
+from shutil import rmtree
+
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -80,6 +83,18 @@ def test_a_program_outlasts_rounds_and_restarts_but_old_models_go(tmp_path):
         store = DiskBlobStore(tmp_path) if round_ == 4 else store
         assert fetch(store, task(round_=round_, **blobs), **blobs) == ["program", "model"][round_ > 1 :]
     assert len(list(tmp_path.iterdir())) == 3
+
+
+@pytest.mark.parametrize(
+    "mishap", [lambda path: path.write_bytes(b"prog"), Path.unlink, lambda path: rmtree(path.parent)]
+)
+def test_a_blob_that_is_damaged_in_mid_run_is_pulled_again(tmp_path, mishap):
+    store, wanted = DiskBlobStore(tmp_path / "blobs"), task(program=b"program")
+    fetch(store, wanted, program=b"program")
+    mishap(next((tmp_path / "blobs").iterdir()))
+    assert store.load(wanted) is None
+    assert fetch(store, wanted, program=b"program") == ["program"]
+    assert store.load(wanted) == {Role.PROGRAM: b"program"}
 
 
 def test_a_blob_cut_short_by_a_power_failure_is_pulled_again(tmp_path):

@@ -100,6 +100,9 @@ class Access:
                     f"Cannot load {self.certificate} and {self.key or 'the key in it'} as a client certificate "
                     f"and its key in PEM form: {error.strerror}."
                 ) from error
+        address = self.address
+        if (address.scheme, address.port) == ("mqtts", 443) and re.search(r"\.amazonaws\.com(\.cn)?$", address.host):
+            context.set_alpn_protocols(["x-amzn-mqtt-ca" if self.certificate else "mqtt"])  # or AWS expects HTTPS
         return context
 
     def _refuse_passphrase(self) -> NoReturn:

@@ -3,7 +3,7 @@
 import socket
 import ssl
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from io import BytesIO
 from typing import TYPE_CHECKING
@@ -24,7 +24,9 @@ MAX_PACKET = MAX_MESSAGE + 1024
 """The same with its topic and MQTT's own header."""
 
 _READ_SIZE = 128 * 1024
+_PUBLISH = 0x30  # at QoS 0
 _NOT_YET_VALID = 9  # X509_V_ERR_CERT_NOT_YET_VALID
+_EXPIRED, _WRONG_NAME, _STRICT = (10,), (62, 64), range(80, 95)  # OpenSSL's codes too
 _CERTIFICATE_ALERTS = ("CERTIFICATE", "UNKNOWN_CA", "ACCESS_DENIED")
 
 
@@ -49,6 +51,7 @@ class _Client(Client):
     error: OSError | None = None  # paho reports every socket error as "connection lost"
     _buffer = BytesIO()
     unread = 0
+    ignored: tuple[bytes, ...] = ()  # how the topics begin whose messages are dropped unparsed
 
     def _sock_recv(self, bufsize: int) -> bytes:
         # paho reads a header byte by byte, and beside a busy thread each system call waits its turn for the GIL.
@@ -61,6 +64,20 @@ class _Client(Client):
         data = self._buffer.read(bufsize)
         self.unread -= len(data)
         return data
+
+    def skip_ignored(self) -> None:
+        """Between packets, pass over small ones that are ignored. paho parses more slowly than a loop can publish."""
+        if self._in_packet["command"]:
+            return
+        data, at = self._buffer.getvalue(), self._buffer.tell()
+        while at + 3 < len(data) and data[at] == _PUBLISH and data[at + 2 if data[at + 1] > 127 else at + 1] < 128:
+            short = data[at + 1] < 128
+            body = at + (2 if short else 3)
+            end = body + (data[at + 1] if short else data[at + 1] - 128 + 128 * data[at + 2])
+            if end > len(data) or not data.startswith(self.ignored, body + 2):
+                break
+            at = end
+        self.unread = len(data) - self._buffer.seek(at)
 
     def _packet_handle(self) -> MQTTErrorCode:
         return MQTTErrorCode.MQTT_ERR_SUCCESS if self._oversized() else super()._packet_handle()
@@ -85,6 +102,20 @@ class _Client(Client):
             raise
 
 
+def _certificate_cure(code: int) -> str:
+    if code in _EXPIRED:
+        return "Renew it, with `edgefl broker renew` if edgefl made it, or set this machine's clock."
+    if code in _WRONG_NAME:
+        return "Use a host name that it lists."
+    if code in _STRICT:
+        return (
+            "From 3.13 on, Python refuses certificates without the extensions that RFC 5280 asks for. Issue the "
+            "authority's again, from the same key, with keyUsage=critical,keyCertSign and "
+            "basicConstraints=critical,CA:TRUE, and the broker's with authorityKeyIdentifier=keyid."
+        )
+    return "Give its authority's certificate with --credentials or EDGEFL_CA."
+
+
 class Connection:
     """Not thread-safe. Once open it never blocks: its owner waits on `fileno` and calls `advance`."""
 
@@ -94,12 +125,13 @@ class Connection:
         client_id: str,
         subscriptions: Sequence[str],
         *,
+        on_login: Callable[[], None],
         on_ready: Callable[[], None],
         on_message: Callable[[str, bytes], None],
     ) -> None:
         self._access, self._address = access, access.address
         self._subscriptions = subscriptions
-        self._on_ready, self._on_message = on_ready, on_message
+        self._on_login, self._on_ready, self._on_message = on_login, on_ready, on_message
         self._client = _Client(
             CallbackAPIVersion.VERSION2,
             client_id,
@@ -112,6 +144,9 @@ class Connection:
         self._client.on_subscribe = self._subscribed
         self._client.on_message = self._received
         self._reason: str | None = None  # set once the broker has answered in MQTT
+        self._required: int | None = None  # the id of that request
+        self._optional: set[str] = set()
+        self.unanswered: set[int | None] = set()  # requests for optional subscriptions
 
     def open(self, tls: ssl.SSLContext | None, keepalive: int) -> None:
         """Dial and ask to log in. Blocks, for a few seconds at most; on failure `is_open` stays false."""
@@ -154,13 +189,27 @@ class Connection:
     def publish(self, topic: str, payload: bytes) -> None:
         self._client.publish(topic, payload)
 
+    def listen(self, topics: Collection[str]) -> None:
+        """Hold these subscriptions too, and no other optional ones. The broker may refuse them."""
+        if new := sorted(set(topics) - self._optional):
+            self.unanswered.add(self._client.subscribe([(topic, 0) for topic in new])[1])
+        if old := sorted(self._optional.difference(topics)):
+            self._client.unsubscribe(old)
+        self._optional = set(topics)
+
+    def ignore(self, prefixes: Collection[str]) -> None:
+        self._client.ignored = tuple(prefix.encode() for prefix in prefixes)
+
     def advance(self, *, readable: bool) -> None:
         """Handle one read's worth of packets, write what fits, and keep the connection alive."""
         client = self._client
         if readable or self.has_input:
             client.loop_read()
             while client.unread and self.is_open:
-                client.loop_read()
+                if client.ignored:
+                    client.skip_ignored()
+                if client.unread:
+                    client.loop_read()
         if self.writing:
             client.loop_write()
         client.loop_misc()
@@ -190,8 +239,7 @@ class Connection:
                 return "its certificate is not valid yet. Is this machine's clock set?"
             raise EdgeflError(
                 f"The certificate of the broker at {self._address} failed its check: "
-                f"{error.verify_message.rstrip('.')}. Use a host name that it lists, and give its authority's "
-                "certificate with --credentials or EDGEFL_CA."
+                f"{error.verify_message.rstrip('.')}. {_certificate_cure(error.verify_code)}"
             )
         if isinstance(error, ssl.SSLError) and any(alert in (error.reason or "") for alert in _CERTIFICATE_ALERTS):
             raise EdgeflError(
@@ -201,7 +249,8 @@ class Connection:
         if self._reason:
             return self._reason
         if error is None or isinstance(error, ssl.SSLError | ConnectionResetError | WebsocketConnectionError):
-            return "it did not answer the handshake. Check the URL's scheme and port"
+            path = ", and its path: /mqtt is assumed, but RabbitMQ's is /ws" if self._address.websocket else ""
+            return f"it did not answer the handshake. Check the URL's scheme and port{path}"
         return error.strerror or str(error)
 
     def _tcp_socket(self) -> socket.socket:
@@ -221,12 +270,17 @@ class Connection:
             )
         else:
             self._reason = "the connection was lost"
+            self._on_login()
             if self._subscriptions:
-                client.subscribe([(topic, 0) for topic in self._subscriptions])
+                self._required = client.subscribe([(topic, 0) for topic in self._subscriptions])[1]
             else:
                 self._on_ready()
 
-    def _subscribed(self, _client: Client, _data: object, _id: int, codes: list[ReasonCode], _: object) -> None:
+    def _subscribed(self, _client: Client, _data: object, request: int, codes: list[ReasonCode], _: object) -> None:
+        if request != self._required:
+            self.unanswered.discard(request)
+            return
+        self._required = None  # ids are used again
         for topic, code in zip(self._subscriptions, codes, strict=False):
             if code.is_failure:
                 raise EdgeflError(

@@ -7,7 +7,7 @@ import socket
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -26,8 +26,13 @@ MAX_BACKLOG = 16 * 2**20
 _OVERHEAD = 256  # what a waiting message costs besides its payload, so that empty ones count too
 _RATED_BACKLOG_SECONDS = 10  # under `max_rate`, a message that would wait longer has been asked for again by then
 _FIRST_RETRY, _LONGEST_RETRY = 0.1, 3.0
-_BRIEF_COUNT, _BRIEF_SECONDS = 8, 0.5  # so many short connections in a row look like two clients evicting each other
+_BRIEF_COUNT, _BRIEF_SECONDS = 8, 0.5  # so many short connections in a row are the broker's doing
+_OPTIONAL_TRIES = 2  # connections in a row that end on an optional subscription, which some brokers hang up on
 _FLUSH_SECONDS = 2.0
+_DROPPED = (
+    "either its access rules forbid a topic that this login publishes to, or another process is using the same id or "
+    "login"
+)
 
 # select() fails from descriptor 1024 on, and epoll would cost each link one descriptor more. Windows has no poll().
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
@@ -73,6 +78,7 @@ class Link:
         self._access, self._client_id, self._subscriptions = access, client_id, tuple(subscriptions)
         self._keepalive = keepalive
         self._tls = access.tls_context() if access.address.encrypted else None
+        self.max_rate = max_rate if max_rate and max_rate < float("inf") else 0.0
         self._interval = 1 / max_rate if max_rate else 0.0
 
         self._sending = threading.Lock()  # guards the connection and the outbox
@@ -80,6 +86,10 @@ class Link:
         self._outbox: deque[tuple[str, bytes]] = deque()
         self._outbox_bytes = 0
         self._next_publish = 0.0
+        self._optional: set[str] = set()
+        self._optional_tries = _OPTIONAL_TRIES
+        self._ignored: set[str] = set()
+        self._resting_until = 0.0
 
         self._news = threading.Condition()  # guards the inbox; taken after `_sending`, never before
         self._inbox: list[Event] = []
@@ -121,6 +131,29 @@ class Link:
                 if self._outbox or connection.writing or not connection.is_open:
                     self._ring()
 
+    def listen(self, topics: Collection[str]) -> None:
+        """Subscribe to these too, in place of those of the last call, if the broker allows it."""
+        if self._optional != set(topics):
+            with self._sending:
+                self._optional = set(topics)
+                if self._ready and self._optional_tries:
+                    self._ready.listen(topics)
+                    if self._ready.writing or not self._ready.is_open:
+                        self._ring()
+
+    def ignore(self, prefixes: Collection[str]) -> None:
+        """Spend as little as can be on messages whose topics begin so. Some of them still arrive."""
+        self._ignored = set(prefixes)
+
+    def rest(self, seconds: float) -> None:
+        """Leave the broker for that long."""
+        self._resting_until = time.monotonic() + seconds
+        self._ring()
+
+    @property
+    def resting(self) -> bool:
+        return time.monotonic() < self._resting_until
+
     def poll(self, timeout: float | None) -> list[Event]:
         """All that happened since the last call, waiting for something. Raises what retrying cannot mend."""
         with self._news:
@@ -148,16 +181,15 @@ class Link:
         try:
             delay, brief = _FIRST_RETRY, 0
             while not self._closing.is_set():
-                started = time.monotonic()
-                was_ready = self._connect_once()
-                brief = brief + 1 if was_ready and time.monotonic() - started < _BRIEF_SECONDS else 0
+                ready_at = self._connect_once()
+                lasted = ready_at is not None and time.monotonic() - ready_at > _BRIEF_SECONDS
+                brief = 0 if lasted or ready_at is None else brief + 1
                 if brief == _BRIEF_COUNT:
-                    log.warning(
-                        "The broker keeps dropping this connection. Is another process using the same id or login? "
-                        "Each device, and each coordinator, needs its own."
-                    )
-                delay = _FIRST_RETRY if was_ready else min(delay * 1.5, _LONGEST_RETRY)
-                self._closing.wait(random.uniform(delay / 2, delay))
+                    log.warning("The broker keeps dropping this connection: %s.", _DROPPED)
+                if brief >= _BRIEF_COUNT:
+                    self.problem = f"The broker at {self._access.address} keeps dropping this connection: {_DROPPED}"
+                delay = _FIRST_RETRY if lasted or brief == 1 else min(delay * 1.5, _LONGEST_RETRY)
+                self._closing.wait(max(random.uniform(delay / 2, delay), self._resting_until - time.monotonic()))
         except EdgeflError as error:
             self._fail(error)
         except BaseException as error:
@@ -167,15 +199,27 @@ class Link:
             self._bell.close()
             self._ear.close()
 
-    def _connect_once(self) -> bool:
-        """Hold one connection until it ends. Returns whether it got as far as subscribing."""
+    def _connect_once(self) -> float | None:
+        """Hold one connection until it ends. Returns when it got as far as subscribing, if it did."""
+        ready_at = None
+
+        def listen() -> None:
+            connection.listen(self._optional if self._optional_tries else ())
 
         def on_ready() -> None:
+            nonlocal ready_at
+            ready_at = time.monotonic()
+            listen()
             self._ready, self.problem = connection, None
             self._announce(Connected())
 
         connection = Connection(
-            self._access, self._client_id, self._subscriptions, on_ready=on_ready, on_message=self._receive
+            self._access,
+            self._client_id,
+            self._subscriptions,
+            on_login=listen,
+            on_ready=on_ready,
+            on_message=self._receive,
         )
         try:
             connection.open(self._tls, self._keepalive)
@@ -185,25 +229,33 @@ class Link:
                 was_ready, self._ready = self._ready is not None, None
                 self._outbox.clear()
                 self._outbox_bytes = 0
+                if self._optional_tries and (was_ready or connection.unanswered):
+                    self._optional_tries = self._optional_tries - 1 if connection.unanswered else _OPTIONAL_TRIES
             connection.close(linger=_FLUSH_SECONDS / 2 if was_ready else 0)
         if self._closing.is_set():
             self.problem = "The link is closed"
-            return was_ready
+            return ready_at
         self.problem = f"No link to the broker at {self._access.address}: {connection.why_closed()}"
         log.debug("%s", self.problem)
         if was_ready:
             self._announce(Disconnected())
-        return was_ready
+        return ready_at
 
     def _serve(self, connection: Connection) -> None:
         readable = False
         while True:
             with self._sending:
+                connection.ignore(self._ignored)
                 connection.advance(readable=readable)
                 self._send(connection)
                 now = time.monotonic()
                 flushed = not self._outbox and not connection.writing
-                if not connection.is_open or (self._closing.is_set() and flushed) or now > self._close_by:
+                if (
+                    not connection.is_open
+                    or (self._closing.is_set() and flushed)
+                    or now > self._close_by
+                    or self.resting
+                ):
                     return
                 timeout = 0 if connection.has_input else min(self._keepalive / 4, self._close_by - now)
                 if self._outbox and not connection.writing:

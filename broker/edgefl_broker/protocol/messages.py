@@ -1,8 +1,9 @@
 """The messages that steer a run, each with a fixed little-endian layout. docs/protocol.md specifies them."""
 
+import struct
 from dataclasses import dataclass
 from enum import IntEnum, IntFlag
-from typing import ClassVar
+from typing import ClassVar, get_args
 
 from typing_extensions import Self
 
@@ -10,14 +11,34 @@ from edgefl_broker.errors import ProtocolError
 from edgefl_broker.protocol.abilities import EVERYTHING, Ability
 from edgefl_broker.protocol.limits import DEFAULT_CHUNK, MAX_CHUNK, MIN_CHUNK, WINDOW
 from edgefl_broker.protocol.tasks import Task
-from edgefl_broker.protocol.wire import DIGEST_SIZE, Cursor, pack, pack_text
+from edgefl_broker.protocol.wire import DIGEST_SIZE, Cursor, pack, pack_extras, pack_text
 
 ANY_PROGRAM = bytes(DIGEST_SIZE)
+_PROBLEM_BYTES = 500
 
 
 class Presence(IntFlag):
     READY = 1  # the data is loaded: send tasks
     RECONNECTED = 2  # whatever was on its way to or from the device is lost
+    LEAVING = 4  # a goodbye
+    LISTENS = 8  # it has heard a beacon on this connection, so broadcasts reach it
+    COMPILING = 16  # it is preparing the program of the task in hand, whose time does not run meanwhile
+
+
+class Extra(IntEnum):
+    PROBLEM = 1
+    RATE = 2
+    BOOT = 3
+    ROUND = 4
+
+
+def _pack_rate(rate: float) -> bytes:
+    return struct.pack("<f", min(rate, 1e9)) if rate else b""
+
+
+def _read_rate(data: bytes) -> float:
+    rate: float = struct.unpack("<f", data)[0] if len(data) == 4 else 0.0
+    return max(rate, 0.1) if rate > 0 else 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,16 +56,21 @@ class Hello:
     memory: int = 0  # bytes; 0 is unknown
     program: bytes = ANY_PROGRAM  # the only program that firmware can run
     model: str = ""
+    problem: str = ""  # why it is not ready, or is leaving
+    rate: float = 0.0  # the most that it publishes in a second; 0 is no limit
 
     def encode(self) -> bytes:
         numbers = (self.presence, self.abilities, self.boot, self.session, self.task, self.max_chunk, self.memory)
-        return pack("BIIIQIQ16s", *numbers, self.program) + pack_text(self.model)
+        problem = self.problem.encode(errors="replace")[:_PROBLEM_BYTES]
+        extras = pack_extras({Extra.PROBLEM: problem, Extra.RATE: _pack_rate(self.rate)})
+        return pack("BIIIQIQ16s", *numbers, self.program) + pack_text(self.model) + extras
 
     @classmethod
     def read(cls, cursor: Cursor) -> Self:
         presence, abilities, boot, session, task, max_chunk, memory, program = cursor.fields("BIIIQIQ16s")
         if max_chunk < MIN_CHUNK:
             raise ProtocolError(f"a device must take chunks of at least {MIN_CHUNK} bytes")
+        model, extras = cursor.text(), cursor.extras()
         return cls(
             presence=Presence(presence),
             abilities=Ability(abilities & EVERYTHING),
@@ -54,7 +80,9 @@ class Hello:
             max_chunk=min(max_chunk, MAX_CHUNK),
             memory=memory,
             program=program,
-            model=cursor.text()[:64],
+            model=model[:64],
+            problem=extras.get(Extra.PROBLEM, b"")[:_PROBLEM_BYTES].decode(errors="ignore"),
+            rate=_read_rate(extras.get(Extra.RATE, b"")),
         )
 
 
@@ -77,16 +105,64 @@ class Welcome:
     run: int  # stays the same when a run is resumed
     heartbeat: int  # seconds
     text: str = ""  # while running, the reader settings for a device that is new to this session; else the reason
+    rate: float = 0.0  # the most that the coordinator publishes in a second; 0 is no limit
+    boot: int | None = None  # the only boot that it is meant for
+    round: int | None = None  # the last one, once the run is finished
 
     def encode(self) -> bytes:
-        return pack("BIQH", self.status, self.session, self.run, self.heartbeat) + pack_text(self.text)
+        numbers = {Extra.BOOT: self.boot, Extra.ROUND: self.round}
+        given = {tag: number.to_bytes(4, "little") for tag, number in numbers.items() if number is not None}
+        extras = pack_extras({Extra.RATE: _pack_rate(self.rate)} | given)
+        return pack("BIQH", self.status, self.session, self.run, self.heartbeat) + pack_text(self.text) + extras
 
     @classmethod
     def read(cls, cursor: Cursor) -> Self:
         status, session, run, heartbeat = cursor.fields("BIQH")
         if status > max(Status) or not session or not heartbeat:
             raise ProtocolError("the welcome's status, session or heartbeat is out of range")
-        return cls(status=Status(status), session=session, run=run, heartbeat=heartbeat, text=cursor.text())
+        text, extras = cursor.text(), cursor.extras()
+        numbers = {tag: int.from_bytes(data, "little") for tag, data in extras.items() if len(data) == 4}
+        return cls(
+            status=Status(status),
+            session=session,
+            run=run,
+            heartbeat=heartbeat,
+            text=text,
+            rate=_read_rate(extras.get(Extra.RATE, b"")),
+            boot=numbers.get(Extra.BOOT),
+            round=numbers.get(Extra.ROUND),
+        )
+
+
+@dataclass(frozen=True)
+class Claim:
+    """Two boots say hello under one id. Unsettled, it asks the holder to speak; settled, it sends any other away."""
+
+    KIND: ClassVar[str] = "claim"
+
+    holder: int
+    settled: bool
+
+    def encode(self) -> bytes:
+        return pack("I?", self.holder, self.settled)
+
+    @classmethod
+    def read(cls, cursor: Cursor) -> Self:
+        return cls(*cursor.fields("I?"))
+
+
+@dataclass(frozen=True)
+class Beacon:
+    """Sent to the whole job. A device that hears it knows that the broker's rules let broadcasts through."""
+
+    KIND: ClassVar[str] = "beacon"
+
+    def encode(self) -> bytes:
+        return pack("")
+
+    @classmethod
+    def read(cls, cursor: Cursor) -> Self:
+        return cls()
 
 
 @dataclass(frozen=True)
@@ -134,6 +210,13 @@ class Pull:
 
 
 @dataclass(frozen=True)
+class SharedPull(Pull):
+    """A pull that may be answered on the blob's channel, once for all who ask the same."""
+
+    KIND: ClassVar[str] = "share"
+
+
+@dataclass(frozen=True)
 class Chunk:
     KIND: ClassVar[str] = "chunk"
 
@@ -168,9 +251,9 @@ class Ack:
         return cls(*cursor.fields("Q"))
 
 
-Message = Hello | Welcome | Task | Offer | Pull | Chunk | Ack
+Message = Hello | Welcome | Claim | Beacon | Task | Offer | Pull | SharedPull | Chunk | Ack
 
-_TYPES: dict[str, type[Message]] = {type_.KIND: type_ for type_ in (Hello, Welcome, Task, Offer, Pull, Chunk, Ack)}
+_TYPES: dict[str, type[Message]] = {type_.KIND: type_ for type_ in get_args(Message)}
 
 
 def decode(kind: str, payload: bytes) -> Message:

@@ -21,15 +21,26 @@ class Traffic:
     """MQTT payload bytes."""
 
     up: int = 0
-    down: int = 0
+    down: int = 0  # as devices receive them
     resent: int = 0
     heartbeat: int = 0
+    sent: int = 0  # `down` as the coordinator publishes it: a broadcast counts once
 
     def __add__(self, other: "Traffic") -> "Traffic":
         return Traffic(*(ours + theirs for ours, theirs in zip(astuple(self), astuple(other), strict=True)))
 
+    def count_up(self, size: int, *, again: bool = False) -> None:
+        self.resent += size * again
+        self.up += size * (not again)
+
+    def count_down(self, size: int, *, again: bool = False) -> None:
+        """A message to one device."""
+        self.resent += size * again
+        self.down += size * (not again)
+        self.sent += size * (not again)
+
     def take(self) -> "Traffic":
         """The counts so far. This one starts again from zero."""
         taken = replace(self)
-        self.up = self.down = self.resent = self.heartbeat = 0
+        self.up = self.down = self.resent = self.heartbeat = self.sent = 0
         return taken

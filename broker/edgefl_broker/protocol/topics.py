@@ -7,6 +7,8 @@ from edgefl_broker.errors import EdgeflError
 
 Direction = Literal["up", "down"]
 
+EVERYONE = "_all"  # in place of a device's id, which cannot start so
+
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 
 
@@ -28,7 +30,12 @@ def topic(job: str, direction: Direction, device: str, kind: str) -> str:
     return f"edgefl/{job}/{direction}/{device}/{kind}"
 
 
+def channel(digest: bytes, max_chunk: int) -> str:
+    """The last level of the topic on which a blob is broadcast. Devices listen only while they want the blob."""
+    return f"chunk-{max_chunk}-{digest[0]:02x}"
+
+
 def device_and_kind(name: str) -> tuple[str, str]:
     """The last two levels of a topic that matched one of our subscriptions."""
     _, device, kind = name.rsplit("/", 2)
-    return device, kind
+    return device, kind.partition("-")[0] if device == EVERYONE else kind

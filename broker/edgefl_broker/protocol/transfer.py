@@ -4,10 +4,11 @@ import hashlib
 import math
 import random
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Protocol
 
 from edgefl_broker.protocol.limits import DEFAULT_CHUNK, WINDOW
-from edgefl_broker.protocol.messages import Chunk, Pull
+from edgefl_broker.protocol.messages import Chunk, Pull, SharedPull
 from edgefl_broker.protocol.tasks import BlobName
 from edgefl_broker.protocol.wire import DIGEST_SIZE
 
@@ -17,6 +18,9 @@ _LEAST_CHUNK = 1024
 _BURST_SECONDS = 0.25  # a cut link loses at most about this much of its time
 _LONGEST_WAIT = 10.0
 _HASH_STEP = 1 << 20
+_BROADCAST_SPEED = 250_000  # bytes a second; a slower link would fall behind, and miss its keepalive in the backlog
+_HICCUP = 0.5  # seconds that say nothing of a link's speed
+_PROBE_CHUNK, _PROBE_CHUNKS = 4096, 4  # a broadcast starts small, so that slow links leave it unharmed
 
 PULL_SIZE = len(Pull(bytes(DIGEST_SIZE), 0, 0, 0).encode())
 CHUNK_HEAD_SIZE = len(Chunk(bytes(DIGEST_SIZE), 0, b"").encode())
@@ -56,54 +60,84 @@ def answer(pull: Pull, source: Storage, length: int) -> Iterator[Chunk]:
         yield Chunk(pull.digest, offset, source.read(offset, min(pull.chunk, end - offset)))
 
 
+def in_halves(pull: Pull, max_chunk: int) -> Pull:
+    """How a sender under a rate limit answers. A receiver of version 1 takes the limit for a slow link and asks for
+    ever smaller chunks; two large ones make it ask for more."""
+    return replace(pull, chunk=max(pull.chunk, min(-(-pull.length // 2), max_chunk)))
+
+
 class Pace:
     """How much to ask of one peer at a time, and how long to wait for it."""
 
     def __init__(self, max_chunk: int) -> None:
         self.max_chunk = max_chunk
+        self.slow = False  # too slow to keep up with a broadcast
+        self._rate = 0.0
         self._burst = _FIRST_BURST
         self._usual_delay = 0.25
-        self._least_delay = math.inf
+        self._least_delay = 0.0  # until it is known
+
+    def limit(self, *rates: float) -> None:
+        """Note the publishes a second that either side keeps to; 0 is no limit. Messages are then what is scarce."""
+        if (rate := min(filter(None, rates), default=0.0)) != self._rate:
+            self._rate, self._burst = rate, 2 * self.max_chunk if rate else _FIRST_BURST
+
+    @property
+    def window(self) -> int:
+        """The most chunks to ask for: under a limit, a second's publishes."""
+        return max(2, math.ceil(min(self._rate, WINDOW))) if self._rate else WINDOW
 
     @property
     def chunk(self) -> int:
-        return min(max(self._burst // 4, _LEAST_CHUNK), self.max_chunk)
+        return min(max(self._burst // (2 if self._rate else 4), _LEAST_CHUNK), self.max_chunk)
 
     @property
     def burst(self) -> int:
-        return min(self._burst, self.chunk * WINDOW)
+        return min(self._burst, self.chunk * self.window)
+
+    def spacing(self, chunks: int) -> float:
+        """The seconds that a rate limit adds to so many messages."""
+        return chunks / self._rate if self._rate else 0.0
 
     def patience(self, attempts: int) -> float:
-        return backoff(max(0.75, 3 * self._usual_delay), attempts)
+        least = 2 + self.spacing(2 * self.window) if self._rate else 0.75
+        return max(backoff(max(least, 3 * self._usual_delay), attempts), least)
 
     def began(self, delay: float) -> None:
         """The first chunk of a burst came this long after the pull."""
         self._usual_delay += (delay - self._usual_delay) / 4
-        self._least_delay = min(self._least_delay, delay)
+        self._least_delay = min(self._least_delay or math.inf, delay)
 
-    def arrived(self, size: int, seconds: float) -> None:
-        """The rest of a burst took this long. That gives the link's rate, whatever queue the pull stood in."""
-        fitting = size / max(seconds, 1e-6) * max(_BURST_SECONDS, 3 * self._least_delay)
-        self._resize(min(fitting, 4 * self._burst))
+    def lags(self, size: int, chunks: int, seconds: float) -> bool:
+        """Whether that is too long for the rest of a burst to take, on a link that is to keep up with a broadcast."""
+        return seconds - self.spacing(chunks) > max(_HICCUP, size / _BROADCAST_SPEED)
 
-    def lost(self) -> None:
-        self._resize(self._burst / 2)
+    def arrived(self, size: int, chunks: int, seconds: float) -> None:
+        """The rest of a burst took this long. That gives the link's speed, whatever queue the pull stood in."""
+        speed = size / max(seconds - self.spacing(chunks), 1e-6)
+        self.slow = speed < _BROADCAST_SPEED and (self.slow or self.lags(size, chunks, seconds))
+        self._resize(min(speed * max(_BURST_SECONDS, 3 * self._least_delay), 4 * self._burst))
+
+    def lost(self, *, in_silence: bool) -> None:
+        if not (in_silence and self._rate):  # under a limit, pulls queue for long
+            self._resize(self._burst / 2)
 
     def _resize(self, burst: float) -> None:
         self._burst = int(max(_LEAST_BURST, min(burst, self.max_chunk * WINDOW)))
 
 
 class Download:
-    """The receiving end of one blob."""
+    """The receiving end of one blob. While `shared`, it asks for the ranges that all other listeners ask for."""
 
-    def __init__(self, name: BlobName, storage: Storage, pace: Pace) -> None:
+    def __init__(self, name: BlobName, storage: Storage, pace: Pace, *, shared: bool = False) -> None:
         self.name = name
+        self.shared = shared
         self.storage = storage
         self.asked_again = 0  # bytes
         self._pace = pace
         self._gaps = [(0, name.length)] if name.length else []
         self._pull: Pull | None = None
-        self._asked_up_to = 0
+        self._asked_up_to = name.length if shared else 0  # what others asked for is welcome too
         self._asked_at = self._due = 0.0
         self._first_chunk: tuple[float, int] | None = None  # of this burst: its time and size
         self._attempts = 0
@@ -130,15 +164,21 @@ class Download:
         if self._pull is not None:
             self._attempts += 1
             if self._first_chunk is not None or self._attempts > 2:  # mere silence is more likely a queue
-                self._pace.lost()
+                self._pace.lost(in_silence=self._first_chunk is None)
+            self.shared &= self._first_chunk is None
         start, end = self._gaps[0]
-        end = min(end, start + self._pace.burst)
+        chunk, burst = self._shared_sizes(start) if self.shared else (self._pace.chunk, self._pace.burst)
+        end = min(end, start + burst)
         self.asked_again += max(0, min(end, self._asked_up_to) - start)
         self._asked_up_to = max(self._asked_up_to, end)
-        self._pull = Pull(self.name.digest, start, end - start, self._pace.chunk)
+        self._pull = (SharedPull if self.shared else Pull)(self.name.digest, start, end - start, chunk)
         self._asked_at, self._first_chunk = now, None
-        self._due = now + self._pace.patience(self._attempts)
+        self._due = now + self._pace.patience(self._attempts + 2 * self.shared)  # the sender waits for the others
         return self._pull
+
+    def _shared_sizes(self, offset: int) -> tuple[int, int]:
+        chunk = self._pace.max_chunk if offset else min(self._pace.max_chunk, _PROBE_CHUNK)
+        return chunk, chunk * min(self._pace.window, WINDOW if offset else _PROBE_CHUNKS)
 
     def take(self, chunk: Chunk, now: float) -> bool:
         """Store a chunk. False if it was a duplicate, or was never asked for."""
@@ -151,7 +191,7 @@ class Download:
             return False
         self.storage.write(start, chunk.data)
         self._gaps = gaps
-        if self._pull is not None:
+        if self._pull is not None and start < self._pull.offset + self._pull.length:
             self._time(self._pull, len(chunk.data), now)
         return True
 
@@ -161,12 +201,14 @@ class Download:
     def _time(self, pull: Pull, size: int, now: float) -> None:
         if self._first_chunk is None:
             self._first_chunk = (now, size)
-            if not self._attempts:  # after a retry, nobody knows which pull this answers
+            if not self._attempts and not self.shared:  # after a retry, nobody knows which pull this answers
                 self._pace.began(now - self._asked_at)
+        first_time, first_size = self._first_chunk
+        rest = (pull.length - first_size, pull.count - 1, now - first_time)
+        self.shared &= not self._pace.lags(*rest)
         if self._misses(pull.offset, pull.offset + pull.length):
             self._due = now + self._pace.patience(0)
             return
-        first_time, first_size = self._first_chunk
         if pull.length > first_size:
-            self._pace.arrived(pull.length - first_size, now - first_time)
+            self._pace.arrived(*rest)
         self._pull, self._attempts, self._due = None, 0, now

@@ -2,7 +2,8 @@
 
 import hashlib
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from edgefl_broker.errors import ProtocolError
@@ -24,6 +25,11 @@ def pack(layout: str, *fields: Any) -> bytes:
 def pack_text(text: str) -> bytes:
     encoded = text.encode()
     return struct.pack("<H", len(encoded)) + encoded
+
+
+def pack_extras(extras: Mapping[Any, bytes]) -> bytes:
+    """Tagged fields that may follow a message's fixed ones. Empty ones are left out."""
+    return b"".join(struct.pack("<BH", tag, len(data)) + data for tag, data in extras.items() if data)
 
 
 def pack_names(names: Iterable[str]) -> bytes:
@@ -72,3 +78,12 @@ class Cursor:
     def text(self) -> str:
         (size,) = self.fields("H")
         return str(self.take(size), errors="replace")
+
+    def extras(self) -> dict[int, bytes]:
+        """The tagged fields that fill the rest, as far as they are whole."""
+        found = {}
+        with suppress(ProtocolError):
+            while self.remaining:
+                tag, size = self.fields("BH")
+                found[tag] = bytes(self.take(size))
+        return found

@@ -15,4 +15,4 @@ def apply_difference(base: bytes, difference: bytes) -> bytes:
     number, count = to_array(difference[:8], (2,), "<u4").tolist()
     codec, end = codec_with(number), len(difference) - (len(base) - 4 * count)
     weights = to_array(base[: 4 * count], (count,))
-    return to_bytes(weights + codec.expand(codec.decode(memoryview(difference)[8:end], count))) + difference[end:]
+    return to_bytes(weights + codec.read(memoryview(difference)[8:end], count)) + difference[end:]

@@ -243,3 +243,45 @@ def test_the_wrong_scheme_is_explained_and_no_log_holds_the_password(tmp_path, c
     with Mosquitto(tmp_path) as broker, Link(Access(f"{scheme}://127.0.0.1:{broker.port}", "me", SECRET), "a", []):
         until(lambda: "scheme and port" in caplog.text)
     assert SECRET not in caplog.text
+    assert ("RabbitMQ's is /ws" in caplog.text) == (scheme == "ws")
+
+
+def test_an_authority_that_python_3_13_refuses_is_named_and_the_cure_works(tmp_path, monkeypatch):
+    def strict(create=ssl.create_default_context, **options):
+        context = create(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT  # the default from 3.13 on
+        return context
+
+    def openssl(*arguments):
+        subprocess.run([require("openssl"), *arguments], cwd=tmp_path, check=True, capture_output=True)
+
+    monkeypatch.setattr(ssl, "create_default_context", strict)
+    ca = self_signed(tmp_path, "ca")["certificate"]
+    self_signed(tmp_path, "server")
+    (tmp_path / "server.ext").write_text("subjectAltName=IP:127.0.0.1\nauthorityKeyIdentifier=keyid\n")
+    openssl(
+        "x509", "-in", "server.crt", "-CA", ca, "-CAkey", "ca.key", "-clrext", "-extfile", "server.ext", "-out", "s"
+    )
+    with Mosquitto(tmp_path, f"certfile {tmp_path}/s\nkeyfile {tmp_path}/server.key") as broker:
+        access = Access(f"mqtts://127.0.0.1:{broker.port}", ca=ca)
+        assert_refused(access, "key usage extension. From 3.13 on.*keyUsage=critical,keyCertSign")
+        extension = ("-addext", "keyUsage=critical,keyCertSign")
+        openssl("req", "-x509", "-key", "ca.key", "-subj", "/CN=ca", *extension, "-out", ca)
+        with Link(access, "a", ["a"]) as link:
+            assert connected(link).problem is None
+
+
+@pytest.mark.parametrize(
+    ("url", "certified", "offered"),
+    [
+        ("mqtts://a-ats.iot.eu-west-1.amazonaws.com:443", True, [["x-amzn-mqtt-ca"]]),
+        ("mqtts://a-ats.iot.eu-west-1.amazonaws.com:443", False, [["mqtt"]]),
+        ("mqtts://a-ats.iot.eu-west-1.amazonaws.com", True, []),
+        ("mqtts://broker.test:443", True, []),
+    ],
+)
+def test_only_aws_on_port_443_is_offered_an_alpn_protocol(tmp_path, monkeypatch, url, certified, offered):
+    seen = []
+    monkeypatch.setattr(ssl.SSLContext, "set_alpn_protocols", lambda _, names: seen.append(names))
+    Access(url, **(self_signed(tmp_path, "own") if certified else {})).tls_context()
+    assert seen == offered

@@ -125,6 +125,68 @@ def test_back_off_is_jittered_starts_short_and_is_capped(monkeypatch, dial):
     assert ranges[15] == (1.5, 3.0)
 
 
+def test_back_off_goes_on_after_connections_that_the_broker_drops_at_once(scripted, dial, monkeypatch, caplog):
+    server, url = scripted
+    ranges = []
+    monkeypatch.setattr(link_module, "_BRIEF_SECONDS", PATIENCE)
+    monkeypatch.setattr(link_module.random, "uniform", lambda low, high: ranges.append(high) or 0.001)
+    dial(url, "a")
+    for _ in range(11):
+        answer(server, CONNACK, SUBACK).close()
+    until(lambda: len(ranges) == 11)
+    assert (ranges[0], ranges[10]) == (0.1, 3.0)
+    assert caplog.text.count("either its access rules forbid a topic") == 1
+
+
+def test_optional_subscriptions_come_and_go_and_outlast_a_reconnect(broker, dial):
+    with Proxy(broker.port) as proxy:
+        link = connected(dial(proxy.url, "a"))
+        for topics in (["one", "two"], ["two", "three"], None):
+            if topics:
+                link.listen(wanted := topics)
+            else:
+                proxy.cut()
+                connected(link)
+            for topic in ("one", "two", "three", "a/end"):
+                link.publish(topic, b"")
+            assert [message.topic for message in received(link, 3)] == [*wanted, "a/end"]
+
+
+def test_an_optional_subscription_may_be_refused_and_is_given_up_where_the_broker_hangs_up_on_it(scripted, dial):
+    server, url = scripted
+    link = dial(url, "a")
+    link.listen(["optional"])
+
+    def asked():
+        with answer(server, CONNACK) as peer:
+            requests = b""
+            while b"a/#" not in requests:
+                requests += peer.recv(1024)
+            return b"optional" in requests
+
+    with answer(server, CONNACK, b"\x90\x03\x00\x01\x80\x90\x03\x00\x02\x00"):
+        assert events_until(link, bool) == [Connected()]
+    assert [asked() for _ in range(4)] == [True, True, False, False]
+
+
+def test_a_link_that_rests_leaves_the_broker_and_comes_back(broker, dial):
+    link, start = connected(dial(broker.url, "a")), time.monotonic()
+    link.rest(0.4)
+    assert events_until(link, lambda events: Connected() in events) == [Disconnected(), Connected()]
+    assert time.monotonic() - start >= 0.4
+
+
+def test_ignored_topics_are_skipped_and_the_rest_arrive(scripted, dial):
+    server, url = scripted
+    link = dial(url, "a")
+    link.ignore(["a/loop/"])
+    small, large = b"\x30\x0a\x00\x08a/loop/x", b"\x30\xd2\x01\x00\x08a/loop/x" + bytes(200)
+    wanted = b"\x30\x0b\x00\x09a/loopy/x"
+    with answer(server, CONNACK, SUBACK + ((small + large) * 500 + wanted) * 3):
+        events = events_until(link, lambda events: events.count(Received("a/loopy/x", b"")) == 3)
+    assert len(events) < 100  # the first of each read is parsed
+
+
 def test_a_socket_that_breaks_while_resubscribing_is_dialled_again(scripted, dial):
     server, url = scripted
     link = dial(url, "a")

@@ -1,144 +1,11 @@
-"""The hub and the sessions together, on a made-up network with its own clock."""
-
-import heapq
-import io
-import itertools
-import random
-from collections import Counter
+"""Tasks and replies between the hub and devices, on a made-up network."""
 
 import pytest
 
-from edgefl_broker.protocol.blob_index import BlobIndex
-from edgefl_broker.protocol.hub import Hub
 from edgefl_broker.protocol.limits import FLEET_WINDOW
-from edgefl_broker.protocol.messages import Chunk, Hello, Offer, Status, Welcome, decode
-from edgefl_broker.protocol.orders import Order
+from edgefl_broker.protocol.messages import Chunk, Hello, Offer, Status, Welcome
 from edgefl_broker.protocol.session import Session
-from edgefl_broker.protocol.spool import Spool
-from edgefl_broker.protocol.tasks import BlobName, Kind, Role, Task
-from edgefl_broker.protocol.wire import digest_of
-
-SESSION = 7
-
-
-class BlobStore(BlobIndex):
-    def __init__(self):
-        super().__init__()
-        self.blobs = {}
-
-    def put(self, task, role, data):
-        self.blobs[role] = data
-        self.add(role, digest_of(data))
-
-
-class Given:
-    """Some tasks that were submitted together."""
-
-    def __init__(self, tasks, orders):
-        self.tasks, self.devices = tasks, {order.task.id: order.device for order in orders}
-
-    @property
-    def settled(self):
-        return self.devices.keys() <= self.tasks.arrivals.keys()
-
-    @property
-    def arrivals(self):
-        return [(self.devices[task], got) for task, got in self.tasks.arrivals.items() if task in self.devices]
-
-
-class Network:
-    """Each device answers a task with its model reversed. `tamper` may change or drop any message."""
-
-    def __init__(self, devices=1, *, loss=0.0, jitter=0.0, copies=1, seed=0, max_devices=1000, **hello):
-        random.seed(seed)
-        self.loss, self.jitter, self.copies = loss, jitter, copies
-        self.tamper = lambda direction, device, message: message
-        self.now, self.flight, self.order = 0.0, [], itertools.count(1)
-        self.sent, self.most_chunks, self.largest_chunk, self.worked = Counter(), Counter(), 0, Counter()
-        self.spooled = io.BytesIO()
-        self.hub = Hub(
-            session=SESSION,
-            run=1,
-            settings="{}",
-            spool=Spool(self.spooled),
-            heartbeat=5,
-            max_devices=max_devices,
-            max_chunk=65536,
-        )
-        self.hub.connected(0.0)
-        self.stores = {f"d{number}": BlobStore() for number in range(devices)}
-        self.sessions = {name: Session(Hello(**hello), store, 0.0) for name, store in self.stores.items()}
-        self.run(lambda: len(self.hub.present()) == min(devices, max_devices))
-
-    def give(self, model, *, reply_limit=1 << 24, round_=1, seconds=1000, to=None):
-        name = BlobName.of(model)
-        orders = [
-            Order(
-                device,
-                Task(kind=Kind.TRAIN, round=round_, id=SESSION << 32 | next(self.order), blobs={Role.MODEL: name}),
-                {name.digest: lambda: model},
-                reply_limit,
-            )
-            for device in to or self.hub.present()
-        ]
-        self.hub.submit(orders, self.now, self.now + seconds)
-        return Given(self.hub.tasks, orders)
-
-    def exchange(self, model, **options):
-        exchange = self.give(model, **options)
-        self.run(lambda: exchange.settled)
-        return [(device, got if isinstance(got, str) else got.read(0, got.length)) for device, got in exchange.arrivals]
-
-    def wait(self, seconds):
-        end = self.now + seconds
-        self.run(lambda: self.now >= end)
-
-    def run(self, done):
-        limit = self.now + 2000
-        while not done():
-            assert self.now < limit, "the protocol is stuck"
-            self.now += 0.025
-            while self.flight and self.flight[0][0] <= self.now:
-                _, _, direction, device, message = heapq.heappop(self.flight)
-                if direction == "up":
-                    self.hub.receive(device, message.KIND, message.encode(), self.now)
-                elif device in self.sessions:
-                    self.sessions[device].receive(message, self.now)
-            self.hub.tick(self.now)
-            for device, kind, payload in self.hub.outbox:
-                self.send("down", device, decode(kind, payload))
-            self.hub.outbox.clear()
-            for device, session in self.sessions.items():
-                self.turn(device, session)
-            self.most_chunks |= Counter(entry[2] for entry in self.flight if isinstance(entry[4], Chunk))
-
-    def turn(self, device, session):
-        for event in session.events:
-            if isinstance(event, Task):
-                self.worked[device] += 1
-                session.finish(event.id, self.stores[device].blobs[Role.MODEL][::-1])
-            elif event.status is Status.RUNNING:
-                session.ready(event.session, self.now)
-        session.events.clear()
-        session.tick(self.now)
-        for message in session.outbox:
-            self.send("up", device, message)
-        session.outbox.clear()
-
-    def send(self, direction, device, message):
-        if not isinstance(message, Hello | Welcome):
-            self.sent[direction] += len(message.encode())
-        if isinstance(message, Chunk):
-            self.largest_chunk = max(self.largest_chunk, len(message.data))
-        message = self.tamper(direction, device, message)
-        for _ in range(self.copies if message else 0):
-            if random.random() >= self.loss:
-                due = self.now + 0.01 + random.random() * self.jitter
-                heapq.heappush(self.flight, (due, next(self.order), direction, device, message))
-
-
-def noise(size, seed=0):
-    return random.Random(seed).randbytes(size)
+from tests.support.network import SESSION, Network, noise
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -153,7 +20,7 @@ def test_lost_repeated_and_reordered_messages_count_each_reply_once(seed):
 
 
 def test_a_good_link_counts_every_payload_byte_and_resends_none():
-    network = Network(2)
+    network = Network(2, rules=False)
     network.exchange(noise(300_000))
     network.wait(1)
     traffic = network.hub.traffic
@@ -202,7 +69,7 @@ def test_a_blob_that_a_device_holds_does_not_travel_again():
 
 
 def test_a_large_fleet_stays_within_the_window_each_way():
-    network = Network(120)
+    network = Network(120, rules=False)
     assert len(network.exchange(noise(30_000))) == 120
     assert FLEET_WINDOW // 2 < network.most_chunks["up"] <= FLEET_WINDOW
     assert FLEET_WINDOW // 2 < network.most_chunks["down"] <= FLEET_WINDOW
@@ -279,7 +146,7 @@ def test_devices_past_the_cap_are_refused_with_the_reason():
 
 def test_a_device_stays_with_its_run_while_that_is_alive():
     network = Network()
-    session, rival = network.sessions["d0"], Welcome(status=Status.RUNNING, session=99, run=2, heartbeat=5)
+    session, rival = network.sessions["d0"], Welcome(status=Status.RUNNING, session=99, run=2, heartbeat=5, text="{}")
     session.receive(rival, network.now + 1)
     assert session.welcome.session == SESSION
     session.receive(rival, network.now + 60)
@@ -302,15 +169,15 @@ def test_garbage_from_a_device_is_ignored_and_reported_once(caplog):
     assert len(network.exchange(noise(100))) == 1
 
 
-def test_a_device_back_from_a_long_outage_gets_its_task_as_soon_as_it_is_ready():
+def test_a_device_back_from_an_outage_gets_its_task_as_soon_as_it_is_ready():
     network = Network()
     del network.sessions["d0"]
     exchange = network.give(noise(100))
-    network.wait(30)  # by now the task is repeated only every ten seconds
+    network.wait(16)  # by now the task is repeated only every ten seconds
     network.sessions["d0"], back = Session(Hello(boot=2), network.stores["d0"], network.now), network.now
     network.sessions["d0"].connected(back)
     network.run(lambda: exchange.settled)
-    assert network.now - back < 1
+    assert network.now - back < 2  # a second of which the earlier boot has, to show that it lives
 
 
 def test_a_task_stays_open_while_other_devices_do_several():
