@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+# PyPI's torch for Linux brings 3 GB of CUDA. A pip that has an index of its own is left to it.
+TORCH_CPU := https://download.pytorch.org/whl/cpu
 export ORT_DISABLE_TELEMETRY := 1
 
 .PHONY: demo test lint bench
@@ -23,5 +25,7 @@ bench: $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
+	if [ "$$(uname)" = Linux ] && ! $(BIN)/pip config list | grep -Eq '\.(index-url|extra-index-url|no-index)='; then \
+		$(BIN)/pip install --quiet --no-compile --no-deps -c constraints.txt --index-url $(TORCH_CPU) torch; fi
 	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e ".[coordinator,cluster,firmware,dev]"
 	touch $@

@@ -15,6 +15,7 @@ _MODULE_RAILS = (
     ("VDD_IN",),  # Orin Nano, Orin NX, Xavier NX, TX2
     ("POM_5V_IN",),  # Nano
     ("VDD_GPU_SOC", "VDD_CPU_CV", "VIN_SYS_5V0"),  # AGX Orin
+    ("VDD_GPU", "VDD_CPU_SOC_MSS", "VIN_SYS_5V0"),  # AGX Thor
     ("GPU", "CPU", "SOC", "CV", "VDDRQ", "SYS5V"),  # AGX Xavier
 )
 
@@ -63,7 +64,7 @@ def _temperature(root: Path) -> float | None:
 
 def _jetson_power(root: Path) -> float | None:
     watts: dict[str, float] = {}
-    for label in _paths(root, "bus/i2c/drivers/ina3221/*/hwmon/hwmon*/in[123]_label"):  # JetPack 5 and 6
+    for label in _paths(root, "bus/i2c/drivers/ina3221/*/hwmon/hwmon*/in[123]_label"):  # JetPack 5 and later
         channel = label.name[2]
         millivolts, milliamps = (_number(label.with_name(f"{kind}{channel}_input")) for kind in ("in", "curr"))
         if millivolts is not None and milliamps is not None:

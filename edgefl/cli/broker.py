@@ -26,19 +26,26 @@ def init(
     ],
     port: Annotated[int, typer.Option(help="For mqtts://.")] = 8883,
     websocket_port: Annotated[int, typer.Option(help="For wss://, which phones use.")] = 8884,
+    no_websockets: Annotated[bool, typer.Option("--no-websockets", help="For a Mosquitto built without them.")] = False,
     bind: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Listen on this address only.")] = None,
 ) -> None:
     """Write a Mosquitto configuration, its certificates and the coordinator's credentials."""
     from edgefl_broker.admin.mosquitto import init_broker
+    from edgefl_broker.admin.mosquitto.config import apparmor_advice
 
-    folder = init_broker(directory, host, port=port, websocket_port=websocket_port, bind=bind)
+    folder = init_broker(
+        directory, host, port=port, websocket_port=None if no_websockets else websocket_port, bind=bind
+    )
+    phones = f", and for phones at {folder.websocket_url}" if folder.websocket_url else ""
     typer.echo(
-        f"The broker will be at {folder.url}, and for phones at {folder.websocket_url}.\n"
+        f"The broker will be at {folder.url}{phones}.\n"
         f"  Add devices:  edgefl broker add {_quoted(folder.path)} ID...\n"
         f"  Start it:     mosquitto -c {_quoted(folder.config)}\n"
         f"  Serve a job:  edgefl serve JOB --out RUN --credentials {_quoted(folder.credentials('coordinator'))}\n"
         "Its certificate lasts a little over two years; `edgefl broker renew` extends it."
     )
+    if advice := apparmor_advice(folder):
+        typer.echo(advice)
 
 
 @app.command()

@@ -17,7 +17,7 @@ from edgefl.commands.split import write_split
 from edgefl.job import load_job
 from edgefl.runs.records import read_record
 from edgefl.runs.result import Result
-from edgefl_broker.admin.embedded import embedded_broker
+from edgefl_broker.admin.embedded import SAFE_PATH, embedded_broker
 from edgefl_broker.errors import EdgeflError
 
 log = logging.getLogger("edgefl")
@@ -32,8 +32,9 @@ _JOB = {
 }
 
 # A device whose standard input closes has lost its parent, however the parent ended.
-_DEVICE = """
-import os, sys, threading
+_DEVICE = f"""
+{SAFE_PATH}
+import os, threading
 threading.Thread(target=lambda: (os.read(0, 1), os._exit(1)), daemon=True).start()
 from edgefl.cli import main
 main()
@@ -79,7 +80,7 @@ def _devices(files: dict[str, Path], url: str, job: str, scratch: Path) -> Itera
             options = ["--broker", url, "--job", job, "--id", device, "--data", data, "--state", scratch / device]
             with (scratch / f"{device}.log").open("wb") as output:
                 processes[device] = subprocess.Popen(
-                    [sys.executable, "-P", "-c", _DEVICE, "join", "--patience", "45", *map(str, options)],
+                    [sys.executable, "-c", _DEVICE, "join", "--patience", "45", *map(str, options)],
                     stdin=subprocess.PIPE,
                     stderr=output,
                     start_new_session=True,

@@ -86,6 +86,11 @@ def test_agx_orin_adds_its_rails_without_the_one_fed_by_another(tmp_path):
     assert read_sensors(tmp_path) == Sensors(None, 10.0, True)
 
 
+def test_agx_thor_adds_its_rails(tmp_path):
+    rails(tmp_path, "2-0040", VDD_GPU=(20_000, 200), VDD_CPU_SOC_MSS=(20_000, 350), VIN_SYS_5V0=(5000, 800))
+    assert read_sensors(tmp_path).power == 15.0
+
+
 def test_part_of_a_sum_is_not_reported_as_the_whole(tmp_path):
     rails(tmp_path, "1-0040", VDD_GPU_SOC=(20_000, 200), VDD_CPU_CV=(20_000, ""), VIN_SYS_5V0=(5000, 800))
     vcgencmd(tmp_path, f'echo "{PI_5_RAILS}" | head -3')

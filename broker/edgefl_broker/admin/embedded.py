@@ -7,9 +7,12 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from edgefl_broker.admin.systems import require_unix
 from edgefl_broker.errors import EdgeflError
 
 HOST = "127.0.0.1"
+SAFE_PATH = "import sys; sys.path[:] = filter(None, sys.path)"  # as `python -P`, which came with 3.11
+_MAIN = f"{SAFE_PATH}; from edgefl_broker.admin.embedded_process import main; main()"
 
 
 class BrokerUrl(str):
@@ -24,6 +27,7 @@ def embedded_broker(port: int = 0, websocket_port: int | None = None) -> Iterato
 
     It returns at once: the ports are bound here, so early clients wait in their queue while amqtt starts.
     """
+    require_unix("The embedded broker", "start a broker such as Mosquitto and give --broker URL")
     if importlib.util.find_spec("amqtt") is None:
         raise EdgeflError("The embedded broker comes with edgefl[coordinator]. Install that, or give --broker URL.")
     with ExitStack() as stack:
@@ -33,7 +37,7 @@ def embedded_broker(port: int = 0, websocket_port: int | None = None) -> Iterato
             url.websocket = f"ws://{HOST}:{listeners[1].getsockname()[1]}"
         descriptors = [listener.fileno() for listener in listeners]
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "edgefl_broker.admin.embedded_process", *map(str, descriptors)],
+            [sys.executable, "-c", _MAIN, *map(str, descriptors)],
             stdin=subprocess.PIPE,
             pass_fds=descriptors,
             start_new_session=True,  # Ctrl-C goes to the parent, which may have last words to send

@@ -16,9 +16,17 @@ from websockets.asyncio.server import ServerConnection, serve
 
 
 class _Broker(Broker):  # type: ignore[misc]  # amqtt ships no types
-    """amqtt, except that it passes on what a client published just before leaving, which it drops on newer Pythons."""
+    """amqtt, mended in two places."""
+
+    async def _delete_session(self, client_id: str) -> None:
+        """Hang up on a client whose id is taken, as MQTT asks. amqtt would leave it connected, and deaf."""
+        _, handler = self._sessions.get(client_id, (None, None))
+        await super()._delete_session(client_id)
+        if handler:
+            await handler.handle_connection_closed()
 
     async def _client_message_loop(self, client_session: Session, handler: BrokerProtocolHandler) -> None:
+        """Pass on what a client published just before leaving, which amqtt drops on newer Pythons."""
         wait_disconnect = handler.wait_disconnect
 
         async def wait_disconnect_and_backlog() -> DisconnectPacket | None:
@@ -60,7 +68,7 @@ def _exit_with_parent() -> None:
     os._exit(0)
 
 
-if __name__ == "__main__":
+def main() -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     logging.disable()  # amqtt logs a traceback for every client that vanishes
     asyncio.run(_serve(*(socket.socket(fileno=int(descriptor)) for descriptor in sys.argv[1:])))

@@ -7,8 +7,8 @@ import pytest
 
 from edgefl_broker.admin.embedded import embedded_broker
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.mqtt.link import MAX_MESSAGE, Access, Link, Received
-from tests.support.links import connected, received, until
+from edgefl_broker.mqtt.link import MAX_MESSAGE, Access, Disconnected, Link, Received
+from tests.support.links import connected, events_until, received, until
 from tests.support.proxy import Proxy
 
 
@@ -59,6 +59,26 @@ def test_a_client_that_is_cut_off_gets_its_subscriptions_back(url):
             connected(link).publish("a/x", b"again")
             assert received(link, 1) == [Received("a/x", b"again")]
             proxy.cut()
+
+
+def test_a_client_whose_id_is_taken_is_hung_up_on_and_can_come_back(url):
+    with Link(Access(url), "a", ["a/#"]) as first:
+        connected(first)
+        with Link(Access(url), "a", ["a/#"]) as second:
+            connected(second)
+            events_until(first, lambda events: Disconnected() in events)
+
+        def hears_itself():
+            first.publish("a/x", b"")
+            return Received("a/x", b"") in first.poll(0.1)
+
+        until(hears_itself)
+
+
+def test_windows_is_told_what_to_do(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "win32")
+    with pytest.raises(EdgeflError, match=r"needs Linux or macOS.*WSL.*--broker"), embedded_broker():
+        pass
 
 
 def test_it_is_gone_after_the_block():

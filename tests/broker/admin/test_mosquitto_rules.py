@@ -106,6 +106,15 @@ def test_a_device_reads_only_its_own(site, listener):
     assert heard(device, "edgefl/job/down/pi-1/x") == ["edgefl/job/down/pi-1/x"]
 
 
+def test_all_devices_read_broadcasts_and_none_writes_them(site):
+    coordinator, other, device = site.join("coordinator"), site.join("pi-2"), site.join("pi-1")
+    for topic in ("down/_all/false", "up/pi-2/x"):
+        other.publish(f"edgefl/job/{topic}", b"")
+    heard(coordinator, "edgefl/job/up/pi-2/x")
+    coordinator.publish("edgefl/job/down/_all/true", b"")
+    assert heard(device, "edgefl/job/down/_all/true") == ["edgefl/job/down/_all/true"]
+
+
 @both_listeners
 def test_taking_a_client_id_neither_pushes_its_owner_off_nor_gains_its_rights(site, listener):
     coordinator, victim = site.join("coordinator"), site.join("pi-2", client_id="pi-2@job")

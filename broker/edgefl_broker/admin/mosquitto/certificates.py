@@ -1,7 +1,7 @@
 """A private authority and the broker's certificate, as PEM text that OpenSSL, browsers and phones all accept."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from ipaddress import ip_address, ip_network
 
 from edgefl_broker.errors import EdgeflError
@@ -62,7 +62,7 @@ def expiry(certificate: str) -> datetime:
 def _builder(
     subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey, days: int, *, authority: bool
 ) -> x509.CertificateBuilder:
-    now = datetime.now(UTC)
+    now = datetime.now(timezone.utc)
     usage = x509.KeyUsage(
         digital_signature=not authority,
         key_cert_sign=authority,

@@ -1,14 +1,20 @@
 """The text of Mosquitto's configuration and access rules."""
 
+import re
 from ipaddress import IPv4Address, IPv6Address
+from pathlib import Path
 
 from edgefl_broker.admin.mosquitto.folder import BrokerFolder
 from edgefl_broker.mqtt.connection import MAX_MESSAGE, MAX_PACKET
+from edgefl_broker.protocol.topics import EVERYONE
 
-DEVICE_RULES = """\
+APPARMOR = Path("/etc/apparmor.d")
+DEVICE_RULES = f"""\
 # Every login is held to the topics that bear its name, in any job.
 pattern write edgefl/+/up/%u/+
 pattern read edgefl/+/down/%u/+
+# A model goes out once, to all. Mosquitto warns that this pattern has no %u, which is as meant.
+pattern read edgefl/+/down/{EVERYONE}/+
 """
 
 
@@ -31,6 +37,7 @@ certfile {folder.certificate}
 keyfile {folder.key}
 use_username_as_clientid true"""
 
+    phones = f"\n# For phones.\n{listener(folder.websocket_port, 'websockets')}\n" if folder.websocket_port else ""
     return f"""\
 # Written by `edgefl broker init` for Mosquitto 2.0 or later. edgefl never rewrites it, so edit it as you need.
 
@@ -52,9 +59,20 @@ set_tcp_nodelay true
 max_packet_size {MAX_PACKET}
 message_size_limit {MAX_MESSAGE}
 
-# A client's id is its login on both listeners. Otherwise it could push another off by taking that one's id.
+# A client's id is its login on every listener. Otherwise it could push another off by taking that one's id.
 {listener(folder.port, "mqtt")}
+{phones}"""
 
-# For phones.
-{listener(folder.websocket_port, "websockets")}
-"""
+
+def apparmor_advice(folder: BrokerFolder) -> str:
+    """Empty unless a profile confines Mosquitto, as on Ubuntu 25.04 and later."""
+    if not (profile := APPARMOR / "mosquitto").exists():
+        return ""
+    files = ",".join(
+        path.name for path in (folder.config, folder.certificate, folder.key, folder.passwords, folder.acl)
+    )
+    place = re.sub(r'[\\"*?\[\]{}^@,]', r"\\\g<0>", str(folder.path))
+    return (
+        f"AppArmor keeps Mosquitto from reading that folder. Add this line to {APPARMOR / 'local/mosquitto'}, "
+        f'then run `apparmor_parser -r {profile}`:\n  "{place}/{{{files}}}" r,'
+    )

@@ -1,6 +1,5 @@
 """The folder that holds a broker's configuration, keys and logins."""
 
-import fcntl
 import json
 import os
 from collections.abc import Iterator
@@ -8,6 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from edgefl_broker.admin.systems import require_unix
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.mqtt.access import Address
 
@@ -22,7 +22,7 @@ class BrokerFolder:
     path: Path
     hosts: tuple[str, ...]
     port: int
-    websocket_port: int
+    websocket_port: int  # 0 where there is no such listener
 
     @classmethod
     def open(cls, path: Path | str) -> "BrokerFolder":
@@ -44,6 +44,9 @@ class BrokerFolder:
     @contextmanager
     def changing(self) -> Iterator[None]:
         """Take turns with other processes, so that an `add` cannot write back a login that was just revoked."""
+        require_own_system()
+        import fcntl
+
         with file_errors(), (self.path / "broker.json").open() as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
@@ -53,8 +56,8 @@ class BrokerFolder:
         return str(Address("mqtts", self.hosts[0], self.port))
 
     @property
-    def websocket_url(self) -> str:
-        return str(Address("wss", self.hosts[0], self.websocket_port))
+    def websocket_url(self) -> str | None:
+        return str(Address("wss", self.hosts[0], self.websocket_port)) if self.websocket_port else None
 
     @property
     def config(self) -> Path:
@@ -88,6 +91,10 @@ class BrokerFolder:
     def credentials(self, login: str) -> Path:
         """The folder to give to `--credentials`. `login` is a device's id, "coordinator" or "coordinator@JOB"."""
         return self.path / "credentials" / login
+
+
+def require_own_system() -> None:
+    require_unix("`edgefl broker`", "set the broker up by hand as docs/security.md describes")
 
 
 @contextmanager

@@ -2,18 +2,29 @@
 
 import logging
 import os
-import pwd
 import re
 import stat
 from collections.abc import Sequence
 from datetime import datetime
 from ipaddress import ip_address
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from edgefl_broker.admin.mosquitto.config import DEVICE_RULES, configuration, coordinator_rules
-from edgefl_broker.admin.mosquitto.folder import PRIVATE, PUBLIC, BrokerFolder, create_file, file_errors, replace_file
+from edgefl_broker.admin.mosquitto.folder import (
+    PRIVATE,
+    PUBLIC,
+    BrokerFolder,
+    create_file,
+    file_errors,
+    replace_file,
+    require_own_system,
+)
 from edgefl_broker.admin.mosquitto.logins import COORDINATOR, add_devices
 from edgefl_broker.errors import EdgeflError
+
+if TYPE_CHECKING:
+    from pwd import struct_passwd
 
 log = logging.getLogger("edgefl")
 
@@ -25,25 +36,27 @@ def init_broker(
     hosts: Sequence[str],
     *,
     port: int = 8883,
-    websocket_port: int = 8884,
+    websocket_port: int | None = 8884,
     bind: str | None = None,
 ) -> BrokerFolder:
     """Fill a new or empty folder with a configuration, certificates and the coordinator's credentials.
 
     `hosts` are the names or addresses by which clients reach the broker. It listens on every interface, or on `bind`.
+    With `websocket_port` None it has no listener for phones, which some builds of Mosquitto cannot open.
     """
+    require_own_system()
     from edgefl_broker.admin.mosquitto import certificates  # the one module that needs more than the base install
 
     names = tuple(dict.fromkeys(map(_host, [hosts] if isinstance(hosts, str) else hosts)))
     if not names:
         raise EdgeflError("Give --host: the name or address by which devices reach the broker.")
-    if port == websocket_port or not (0 < port < 2**16 and 0 < websocket_port < 2**16):
+    if port == websocket_port or not all(0 < one < 2**16 for one in (port, websocket_port) if one is not None):
         raise EdgeflError(f"The ports are {port} and {websocket_port}. Give two different ones from 1 to 65535.")
     try:
         address = None if bind is None else ip_address(bind)
     except ValueError:
         raise EdgeflError(f"--bind is {bind!r}. Give an IP address of this machine, such as 127.0.0.1.") from None
-    folder = BrokerFolder(Path(directory).resolve(), names, port, websocket_port)
+    folder = BrokerFolder(Path(directory).resolve(), names, port, websocket_port or 0)
     if not str(folder.path).isprintable():
         raise EdgeflError(f"Mosquitto's configuration cannot name the folder {str(folder.path)!r}. Choose another.")
 
@@ -101,8 +114,10 @@ def _host(text: str) -> str:
     )
 
 
-def _mosquitto_user(path: Path) -> pwd.struct_passwd:
+def _mosquitto_user(path: Path) -> "struct_passwd":
     """Whom Mosquitto becomes when root starts it, which must be a user that can read the folder."""
+    import pwd
+
     owner = pwd.getpwuid(os.geteuid())
     if owner.pw_uid != 0:
         return owner
