@@ -53,7 +53,7 @@ def test_differences_are_pulled_for_as_long_as_they_are_smaller_than_the_model(c
         for task, blobs in (tasks[-1 - behind], tasks[-1]):
             pulled = fetch(store, task, blobs)
             simulated = index.fetch(task, lambda digest, blobs=blobs: blobs[digest]())
-            assert [name.length for name in simulated] == [size for _, size in pulled]
+            assert [(role, name.length) for role, name in simulated] == pulled
         roles = [role for role, _ in pulled if role is not Role.MODEL_HISTORY]
         if summed < 0.88 * whole:
             assert roles == [Role.MODEL_DIFFERENCE] * behind
@@ -73,7 +73,8 @@ def test_a_device_whose_old_model_is_damaged_pulls_the_new_one_whole(tmp_path):
 
 def test_a_device_without_compact_follows_int8_differences_in_the_same_rounds(tmp_path):
     released, store = Ability(2**18 - 1), DiskBlobStore(tmp_path)
-    for (new, _), (old, blobs) in rounds("compact", 4, EVERYTHING, released):
+    for pair in rounds("compact", 4, EVERYTHING, released):
+        (new, _), (old, blobs) = pair
         pulled = fetch(store, old, blobs)
     assert [role for role, _ in pulled] == [Role.MODEL_DIFFERENCE]
     assert blobs[old.blobs[Role.MODEL_DIFFERENCE].digest]()[0] == CodecId.INT8

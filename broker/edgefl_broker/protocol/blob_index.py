@@ -88,7 +88,7 @@ class BlobIndex:
             self.discard(digest)
         return dropped
 
-    def fetch(self, task: Task, read: Read) -> list[BlobName]:
+    def fetch(self, task: Task, read: Read) -> list[tuple[Role, BlobName]]:
         """Do all that a device does for a new task, without the bytes. Returns what it would pull."""
         self.begin(task)
         pulled = []
@@ -98,7 +98,7 @@ class BlobIndex:
             self.add(role, name.digest)
             if step:
                 self.passed(task, step)
-            pulled.append(name)
+            pulled.append((role, name))
         return pulled
 
     def _route(self, task: Task, read: Read | None) -> tuple[Role, BlobName] | None:
