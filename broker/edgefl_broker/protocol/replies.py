@@ -36,6 +36,7 @@ class Section(IntEnum):
     TARGET_SUMS = 17
     MASKING = 18
     PREDICTIONS = 19
+    LOST_CLASSES = 20
 
 
 class Remark(IntFlag):

@@ -8,6 +8,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
+from edgefl.support.plaintext import listed
 from edgefl.support.weights import read_context, weights_path
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import class_key
@@ -33,10 +34,16 @@ def load_weights(
             "Save one with safetensors.torch.save_model(model, path)."
         ) from error
     own = module.state_dict(keep_vars=True)
-    if context and wider and list(map(class_key, context["outputs"])) != list(map(class_key, names)):
+    if context and wider and names and list(map(class_key, context["outputs"])) != list(map(class_key, names)):
         heads = {
             name for name, tensor in wider().state_dict().items() if name in own and tensor.shape != own[name].shape
         }
+        if not heads:
+            raise EdgeflError(
+                f"model.weights: {path} gives {listed(context['outputs'], 10)}, not {listed(names, 10)}. "
+                "The model's last layer does not follow the number of classes, so it cannot be rearranged. "
+                "Give data.classes the file's order."
+            )
         for name in heads & tensors.keys():
             tensors[name] = _by_name(tensors[name], context["outputs"], names, own[name])
     given = {id(own[name]) for name in tensors if name in own}
