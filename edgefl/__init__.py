@@ -6,8 +6,8 @@ Names load on first use, so that a device never imports what only a coordinator 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-import edgefl_device  # noqa: F401  (turns ONNX Runtime's telemetry off)
 from edgefl.support.extras import explained_imports
+from edgefl_device.preflight import require_onnx_runtime  # its package turns ONNX Runtime's telemetry off
 
 if TYPE_CHECKING:
     from edgefl.commands.demo import demo
@@ -87,6 +87,8 @@ _HOMES = {
 if not TYPE_CHECKING:  # hidden so that a misspelt name stays a type error
 
     def __getattr__(name: str) -> object:
+        if name in ("join", "predict"):
+            require_onnx_runtime()
         for module, names in _HOMES.items():
             if name in names:
                 with explained_imports():

@@ -12,6 +12,7 @@ from edgefl.cli import broker, data, device, firmware, predict, profile, report,
 from edgefl.cli.terminal import progress_shown
 from edgefl.support.extras import explained_imports
 from edgefl_broker.errors import EdgeflError
+from edgefl_device.preflight import require_onnx_runtime
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for module in (runs, device, studies, data, predict, report, profile, firmware, web):
@@ -29,9 +30,12 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _edgefl(
+    context: typer.Context,
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
 ) -> None:
     """Federated learning for fleets of small devices whose data differ."""
+    if context.invoked_subcommand in ("join", "predict", "profile"):
+        require_onnx_runtime()
 
 
 def main() -> None:

@@ -49,6 +49,9 @@ def serve(
     credentials: CredentialsOption = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="Of the loopback broker, if no other is named.")] = 1883,
     max_rate: MaxRateOption = None,
+    client_id: Annotated[
+        str | None, typer.Option(metavar="ID", help="The MQTT client id, if the broker wants one.")
+    ] = None,
     page: Annotated[
         int | None, typer.Option(metavar="PORT", min=0, max=65534, help="Serve the page that makes a phone a device.")
     ] = None,
@@ -87,6 +90,7 @@ def serve(
         port=port,
         max_rate=max_rate,
         page=phones,
+        client_id=client_id,
         metrics=metrics,
         metrics_bind=metrics_bind,
     )

@@ -35,6 +35,7 @@ def serve(
     port: int = 1883,
     max_rate: float | None = None,
     page: Page | None = None,
+    client_id: str | None = None,
     metrics: int | None = None,
     metrics_bind: str = "127.0.0.1",
     on_round: Callable[[dict[str, Any]], object] | None = None,
@@ -60,7 +61,7 @@ def serve(
             phones = phones_broker(page, websocket or access.url, login)
             stack.enter_context(page_served(page, plan.job.name, phones, job_news(plan.job, folder.path, page)))
         log.info('Serving the job "%s" on %s', plan.job.name, access.address)
-        carrier = stack.enter_context(mqtt_carrier(plan, folder, access, max_rate))
+        carrier = stack.enter_context(mqtt_carrier(plan, folder, access, max_rate, client_id))
         with StatusWriter(folder, carrier, plan.job.name) as status:
             callbacks = [on_round] if on_round else []
             if metrics is not None:

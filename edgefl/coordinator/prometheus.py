@@ -31,7 +31,7 @@ class RunCollector(Collector):
         summary, devices = saved.summary if saved else {}, status["devices"].values()
         yield CounterMetricFamily("edgefl_rounds", "Rounds that have counted", summary.get("rounds", 0))
         moved = CounterMetricFamily("edgefl_bytes", "MQTT payload bytes", labels=["kind"])
-        for kind in ("up", "down", "resent", "heartbeat"):
+        for kind in ("up", "down", "sent", "resent", "heartbeat"):
             moved.add_metric([kind], summary.get(f"bytes_{kind}", 0))
         yield moved
         states = Counter(device.get("state", "online") for device in devices)

@@ -11,7 +11,7 @@ from edgefl.strategies import Outcome
 from edgefl.support.plaintext import counted, duration
 from edgefl_broker.protocol.orders import Traffic
 
-_TOTALS = ("bytes_up", "bytes_down", "bytes_resent", "bytes_heartbeat", "seconds")
+_TOTALS = ("bytes_up", "bytes_down", "bytes_sent", "bytes_resent", "bytes_heartbeat", "seconds")
 
 
 def metrics_line(round_: Round, outcome: Outcome, figures: Record, traffic: Traffic, seconds: float) -> Record:
@@ -26,6 +26,7 @@ def metrics_line(round_: Round, outcome: Outcome, figures: Record, traffic: Traf
         "devices": len(replies),
         "bytes_up": traffic.up,
         "bytes_down": traffic.down,
+        "bytes_sent": traffic.sent,
         "bytes_resent": traffic.resent,
         "bytes_heartbeat": traffic.heartbeat,
         "seconds": round(seconds, 4),

@@ -11,14 +11,14 @@ from typing import Any, Generic
 
 from edgefl.fleet.carrier import Carrier
 from edgefl.fleet.claims import Claim
-from edgefl.fleet.packing import Packer, Published
+from edgefl.fleet.packing import Packer, Published, loaders
 from edgefl.fleet.requests import Answer, Request
 from edgefl.fleet.round import Receipt, Round
 from edgefl.fleet.schema import Schema
 from edgefl.job import Job
 from edgefl.support.plaintext import listed
 from edgefl_broker.errors import ProtocolError
-from edgefl_broker.protocol.abilities import NOTHING, Ability
+from edgefl_broker.protocol.abilities import NOTHING
 from edgefl_broker.protocol.limits import MAX_BLOB
 from edgefl_broker.protocol.orders import Order
 from edgefl_broker.protocol.replies import Remark, Reply, Section
@@ -126,12 +126,10 @@ class Dispatcher:
             if device in busy:
                 continue
             seed = mix(mix(mix(job.seed) + number) ^ zlib.crc32(device.encode()))
-            task, blobs = request.pack(packer, replace(recipe, seed=seed))
+            abilities = present[device].abilities if device in present else NOTHING
+            task, blobs = request.pack(packer.serving(abilities), replace(recipe, seed=seed))
             if Role.PROGRAM in blobs and self.schema:
                 blobs = packer.schema(self.schema) | blobs
-            abilities = present[device].abilities if device in present else NOTHING
-            if Ability.NATIVE_ENGINE not in abilities:
-                blobs.pop(Role.LAYERS, None)
             task = replace(
                 task,
                 round=number,
@@ -148,8 +146,7 @@ class Dispatcher:
                 self._close(one, None, f"it cannot do: {lacking.in_words()}")
             else:
                 opened.append(one)
-                loaders = {blob.name.digest: blob.load for role, blob in blobs.items() if role is not Role.MODEL_BASE}
-                orders.append(Order(device, task, loaders, min(request.reply_bytes + _REPLY_SLACK, MAX_BLOB)))
+                orders.append(Order(device, task, loaders(blobs), min(request.reply_bytes + _REPLY_SLACK, MAX_BLOB)))
         self._open |= {one.task.id: one for one in opened}
         self._carrier.submit(orders, job.fleet.round_timeout)
         return opened

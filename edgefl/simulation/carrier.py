@@ -14,10 +14,10 @@ from edgefl.simulation.clock import Clock
 from edgefl.simulation.pools import Pool
 from edgefl.simulation.site import Answer, Batch
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.protocol.blob_index import BlobIndex
+from edgefl_broker.protocol.blob_index import PUBLIC_ROLES, BlobIndex
 from edgefl_broker.protocol.messages import Ack, Hello, Offer
 from edgefl_broker.protocol.orders import Order, Traffic
-from edgefl_broker.protocol.tasks import Kind, Option, Role
+from edgefl_broker.protocol.tasks import Kind, Option
 from edgefl_broker.protocol.transfer import framing
 from edgefl_broker.protocol.wire import DIGEST_SIZE
 from edgefl_device.files import write_atomically
@@ -48,6 +48,7 @@ class SimulatedCarrier(Carrier):
         self._indexes = {device: BlobIndex() for device in self._present}
         self._traffic = Traffic()
         self._open: dict[int, _OpenTask] = {}
+        self._broadcast: set[bytes] = set()  # what has left for the whole job, since tasks were last given
         self._waited = 0
 
     @property
@@ -65,6 +66,7 @@ class SimulatedCarrier(Carrier):
         return {device: hello for device, hello in self._present.items() if self._clock.online_for(device)}
 
     def submit(self, orders: Sequence[Order], seconds: float) -> None:
+        self._broadcast.clear()
         for order in orders:
             task, takes = self._clock.timed(order.device, order.task, seconds)
             allowed = math.inf if self._clock.uniform else min(seconds, self._clock.online_for(order.device))
@@ -168,20 +170,18 @@ class SimulatedCarrier(Carrier):
             write_atomically(self._folder / "models" / f"{order.device}.onnx", answer.own_model, durable=False)
         pulls, heads = framing(len(answer.reply))
         self._traffic.up += _ACK_SIZE + _OFFER_SIZE + heads + len(answer.reply)
-        self._traffic.down += pulls + _ACK_SIZE
+        self._traffic.count_down(pulls + _ACK_SIZE)
         return answer.reply
 
     def _count_down(self, order: Order, task_size: int) -> None:
-        index, task = self._indexes[order.device], order.task
-        index.begin(task)
-        self._traffic.down += task_size
-        for role, name in index.missing(task):
+        self._traffic.count_down(task_size)
+        for role, name in self._indexes[order.device].fetch(order.task, lambda digest: order.blobs[digest]()):
             pulls, heads = framing(name.length)
             self._traffic.up += pulls
             self._traffic.down += heads + name.length
-            index.add(role, name.digest)
-            if role is Role.MODEL_DIFFERENCE:
-                index.add(Role.MODEL, task.blobs[Role.MODEL].digest)
+            if role not in PUBLIC_ROLES or name.digest not in self._broadcast:
+                self._traffic.sent += heads + name.length
+                self._broadcast.add(name.digest)
 
     def _secrets(self, order: Order) -> Path:
         return self._folder / "devices" / f"{order.device}@masking"

@@ -308,7 +308,7 @@ def test_a_device_that_never_answers_cannot_keep_the_fleet_from_starting(tmp_pat
     perform, release = Worker.perform, threading.Event()
 
     def mute_one(worker, *arguments):
-        if worker._folder.name == "mute":
+        if worker._states._folder.parent.name == "mute":
             release.wait(200)
         return perform(worker, *arguments)
 
