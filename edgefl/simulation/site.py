@@ -13,6 +13,7 @@ from edgefl_broker.protocol.tasks import Option, Task
 from edgefl_device.data import ReaderSettings, Samples
 from edgefl_device.inference import Runtime
 from edgefl_device.local import LocalData
+from edgefl_device.privacy import perform_simulated
 from edgefl_device.state import State
 from edgefl_device.work import Work
 
@@ -56,9 +57,10 @@ class Site:
             task = decode(Task.KIND, message)
             assert isinstance(task, Task)
             blobs = {role: batch.blobs[name.digest] for role, name in task.blobs.items() if name.digest in batch.blobs}
-            done = Work(task, blobs, state, self._data(device), self._local.runtime).perform()
+            work = Work(task, blobs, state, self._data(device), self._local.runtime)
+            done, secrets = perform_simulated(work, batch.secrets.get(device, b""))
             own_model = done.model_file if Option.PERSONAL in task.options else None
-            answers.append(Answer(done.reply.encode(), done.state, own_model))
+            answers.append(Answer(done.reply.encode(), done.state, own_model, secrets))
         return answers
 
 
