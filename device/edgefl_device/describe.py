@@ -1,6 +1,7 @@
 """The describe task: what a device says about its data."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,28 +10,62 @@ from edgefl_broker.protocol.replies import HISTOGRAM_BINS, HISTOGRAM_REACH, Rema
 from edgefl_broker.protocol.tasks import Option, Role, Task
 from edgefl_broker.protocol.wire import pack_names
 from edgefl_device.data import Samples
+from edgefl_device.data.targets import forecast_channels
 from edgefl_device.payloads import Floats, to_array, to_bytes
 
 _VALUES_AT_ONCE = 1 << 17
+_NOTE_BYTES = 1000
 
 
-def describe(task: Task, blobs: Mapping[Role, bytes], samples: Samples) -> Reply:
+def describe(task: Task, blobs: Mapping[Role, bytes], samples: Samples, recent: Samples | None = None) -> Reply:
+    """The histograms are of the `recent` samples, where those are given."""
     sections = {Section.SHAPE: to_bytes(samples.shape, "<u4")}
     if Role.CLASSES not in blobs:
         sections |= {Section.CLASSES: pack_names(samples.classes), Section.COLUMNS: pack_names(samples.columns)}
+        if samples.lost_classes:
+            sections[Section.LOST_CLASSES] = pack_names(samples.lost_classes[:100])
     if Option.LABEL_COUNTS in task.options:
         sections[Section.LABEL_COUNTS] = to_bytes(label_counts(samples), "<u4")
     if Option.CHANNEL_SUMS in task.options:
         sections[Section.CHANNEL_SUMS] = to_bytes(channel_sums(samples), "<f8")
+    if Option.TARGET_SUMS in task.options:
+        sections[Section.TARGET_SUMS] = to_bytes(target_sums(samples), "<f8")
+    if samples.notes and Role.CLASSES in blobs:
+        sections[Section.NOTE] = pack_notes(samples.notes)
     if Role.HISTOGRAM_SCALE in blobs:
         mean, deviation = to_array(blobs[Role.HISTOGRAM_SCALE], (2, samples.shape[0]))
-        sections[Section.HISTOGRAMS] = to_bytes(value_histograms(samples, mean, deviation), "<u4")
+        sections[Section.HISTOGRAMS] = to_bytes(value_histograms(recent or samples, mean, deviation), "<u4")
     remarks = Remark.PIXELS if samples.values.dtype == np.uint8 else Remark(0)
     return Reply(remarks=remarks, samples=len(samples), sections=sections)
 
 
+def pack_notes(notes: Sequence[str]) -> bytes:
+    """As many whole notes as fit."""
+    packed = [note.rstrip(".").encode()[: _NOTE_BYTES - 100] for note in dict.fromkeys(notes)]
+    shown = sum(size <= _NOTE_BYTES - 50 for size in accumulate(len(note) + 2 for note in packed))
+    more = [f"and {len(packed) - shown} more, in the device's log".encode()] * (shown < len(packed))
+    return b"; ".join(packed[:shown] + more)
+
+
 def label_counts(samples: Samples) -> NDArray[np.intp]:
-    return np.bincount(samples.labels, minlength=len(samples.classes))
+    return np.bincount(samples.labels[samples.labels >= 0], minlength=len(samples.classes))
+
+
+def target_sums(samples: Samples) -> NDArray[np.float64]:
+    """[3, outputs]: how many targets are known, their sum, and that of their squares.
+
+    For a forecast, they are of each target's change from the sample's last value.
+    """
+    sums, step = np.zeros((3, len(samples.classes))), max(1, _VALUES_AT_ONCE // len(samples.classes))
+    channels = forecast_channels(samples.classes, samples.columns, samples.shape[0]) if samples.target.horizon else []
+    for start in range(0, len(samples), step):
+        some = slice(start, start + step)
+        targets = samples.targets(some).astype(np.float64)
+        if channels:
+            last = samples.values if samples.window else samples.values[..., -1]
+            targets -= last[samples.last_rows(some)][:, channels]
+        sums += [(~np.isnan(targets)).sum(axis=0), np.nansum(targets, axis=0), np.nansum(targets**2, axis=0)]
+    return sums
 
 
 def channel_sums(samples: Samples) -> NDArray[np.float64]:
@@ -42,7 +77,7 @@ def channel_sums(samples: Samples) -> NDArray[np.float64]:
     return sums
 
 
-def mean_and_deviation(sums: NDArray[np.float64], samples: int) -> Floats:
+def mean_and_deviation(sums: NDArray[np.float64], samples: int | NDArray[np.float64]) -> Floats:
     """[2, channels], from channel sums. A constant channel gets a deviation that does no harm."""
     mean, square = sums / samples
     deviation = np.sqrt(np.maximum(square - mean**2, 0))

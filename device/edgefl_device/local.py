@@ -1,7 +1,7 @@
 """A device's own data, fitted to the fleet's classes and columns."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import safetensors
@@ -9,14 +9,15 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from edgefl_broker.errors import EdgeflError, ProtocolError
-from edgefl_device.data import ReaderSettings, Samples, hold_out, relabel, reorder_columns
+from edgefl_device.data import ReaderSettings, Samples, Trained, hold_out, relabel, reorder_columns
+from edgefl_device.data.plausibility import find_glitches
 from edgefl_device.data.targets import one_hot
 from edgefl_device.payloads import Floats
 
 
 @dataclass(frozen=True)
 class Parts:
-    train: Samples
+    train: Samples  # with the notes of reading, and of impossible values
     validation: Samples
     strays: dict[str, int]  # samples left out because the fleet does not know their class
 
@@ -28,11 +29,16 @@ class Parts:
 
 
 class LocalData:
-    """`key` names these samples in caches: other samples need another."""
+    """`key` names these samples in caches: other samples need another.
 
-    def __init__(self, samples: Samples, settings: ReaderSettings, key: Hashable) -> None:
+    A device whose data may change gives each LocalData of a run the same `trained`.
+    """
+
+    def __init__(
+        self, samples: Samples, settings: ReaderSettings, key: Hashable, trained: Trained | None = None
+    ) -> None:
         self.samples, self.key = samples, key
-        self._settings = settings
+        self._settings, self._trained = settings, trained
         self._fitted: tuple[tuple[tuple[str, ...], tuple[str, ...]], Parts] | None = None
 
     def parts(self, classes: tuple[str, ...], columns: tuple[str, ...]) -> Parts:
@@ -40,9 +46,27 @@ class LocalData:
             known, strays = fit(self.samples, classes, columns)
             if not len(known):
                 raise EdgeflError(f"none of its classes ({', '.join(list(strays)[:10])}) is one of the fleet's")
-            train, validation = hold_out(known, self._settings.validation, self._settings.seed)
-            self._fitted = (classes, columns), Parts(train, validation, strays)
+            self._fitted = (classes, columns), Parts(*sound_parts(known, self._settings, self._trained), strays)
         return self._fitted[1]
+
+
+def sound_parts(samples: Samples, settings: ReaderSettings, trained: Trained | None = None) -> tuple[Samples, Samples]:
+    """The training and validation parts, without the samples that hold an impossible value."""
+    train, validation = hold_out(samples, settings.validation, settings.seed, settings.hold_out, trained)
+    anomalies = settings.objective == "anomaly"  # where such a value is what an alarm is for, and only spoils training
+    glitches = find_glitches(train if anomalies else samples)
+    if not glitches.notes:
+        return train, validation
+    cure = 'If that is a code for no reading, name it in data.missing_values, and set data.missing to "drop" or "fill"'
+    if settings.hold_out == "position":  # a run of version 1 goes on as it began
+        return replace(train, notes=(*glitches.notes, cure, *train.notes)), validation
+    count = len(train) + len(validation)
+    train = train.subset(np.flatnonzero(glitches.spare(train)))
+    validation = validation if anomalies else validation.subset(np.flatnonzero(glitches.spare(validation)))
+    if not len(train):
+        raise EdgeflError(f"every sample holds an impossible value. {glitches.notes[0]}. {cure}")
+    lost = f"left out {count - len(train) - len(validation):,} of {count:,} samples for that. {cure}"
+    return replace(train, notes=(*glitches.notes, lost, *train.notes)), validation
 
 
 def fit(samples: Samples, classes: tuple[str, ...], columns: tuple[str, ...]) -> tuple[Samples, dict[str, int]]:

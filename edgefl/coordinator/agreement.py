@@ -8,13 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgefl.coordinator.plan import Plan
-from edgefl.fleet.descriptions import Description, Introduction
+from edgefl.fleet.descriptions import Describe, Description, Introduction
 from edgefl.fleet.schema import Schema
 from edgefl.job import Job
-from edgefl_device.data.names import name_key
+from edgefl_broker.errors import EdgeflError
+from edgefl_device.data.classes import is_number
+from edgefl_device.data.names import listed, name_key
 from edgefl_device.describe import mean_and_deviation
 
 _MOST_COLOURS = 4
+_MOST_FRACTIONS = 20
 
 
 def agree(plan: Plan, introductions: Sequence[Introduction]) -> Schema:
@@ -38,11 +41,48 @@ def agree(plan: Plan, introductions: Sequence[Introduction]) -> Schema:
             layouts[layout(one)],
         ),
     )
-    outputs = plan.objective.agree(holder.classes for holders in (introductions, held) for holder in holders)
+    named = [holder.classes for holders in (introductions, held) for holder in holders]
+    if plan.objective.labelled and not data.classes:
+        _refuse_numbers({name for names in named for name in names})
+    outputs = plan.objective.agree(named)
     shape = data.shape or usual.shape
     pixels = all(one.pixels for one in introductions)
     deviation = np.full(shape[0], 255 if pixels else 1, dtype=np.float32)
     return Schema(shape, outputs, data.features or usual.columns, pixels, np.zeros_like(deviation), deviation)
+
+
+def _refuse_numbers(classes: set[str]) -> None:
+    fractions = sorted(name for name in classes if is_number(name) and not name.lstrip("+-").isdecimal())
+    if len(fractions) > _MOST_FRACTIONS and 2 * len(fractions) > len(classes):
+        raise EdgeflError(
+            f"The labels are {len(classes):,} different numbers, such as {listed(fractions[:3])}. This looks like "
+            'regression: set objective.kind = "regression". If they are classes, list them in data.classes.'
+        )
+
+
+def first_description(job: Job, schema: Schema) -> Describe:
+    """What the founders are asked, for `with_targets` and `measured`."""
+    return Describe(
+        schema,
+        sums=bool(job.data.normalize or job.fleet.share_histograms),
+        label_counts=job.objective.balance,
+        target_sums=job.objective.kind in ("regression", "forecast"),
+    )
+
+
+def with_targets(job: Job, schema: Schema, descriptions: Sequence[Description]) -> Schema:
+    """With the scale of the targets, or the size of each class, where the founders gave them."""
+    descriptions = sorted(descriptions, key=lambda one: one.device)
+    if counts := [one.label_counts for one in descriptions if one.label_counts is not None]:
+        schema = replace(schema, class_counts=np.sum(counts, axis=0))
+    sums = np.array([one.target_sums for one in descriptions if one.target_sums is not None])
+    if not len(sums):
+        return schema
+    if job.strategy.aggregate == "mean":
+        scale = mean_and_deviation(sums[:, 1:].sum(axis=0), np.maximum(sums[:, 0].sum(axis=0), 1))
+    else:
+        scale = mean_and_deviation(_median_moments(sums[:, 1:] / np.maximum(sums[:, :1], 1)), 1)
+    return replace(schema, target_scale=scale)
 
 
 def measured(job: Job, schema: Schema, descriptions: Sequence[Description]) -> Schema:

@@ -30,6 +30,8 @@ class Introduction:
     classes: tuple[str, ...]
     columns: tuple[str, ...]
     pixels: bool
+    lost_classes: tuple[str, ...] = ()  # in its data, but never for a whole window
+    single_classes: tuple[str, ...] = ()  # of which it has one sample
 
 
 class Introduce(Request[Introduction]):
@@ -40,11 +42,12 @@ class Introduce(Request[Introduction]):
         with section(reply, Section.CLASSES) as names:
             classes = unpack_names(names)
         columns = unpack_names(reply.sections.get(Section.COLUMNS, b""))
+        lost = unpack_names(reply.sections.get(Section.LOST_CLASSES, b""))[:100]
         if len(classes) > MAX_CLASSES:
             raise ProtocolError(f"it has {len(classes):,} classes; the limit is {MAX_CLASSES:,}. Check data.label")
-        if not all(name.strip() and len(name) <= _MAX_NAME for name in classes + columns):
+        if not all(name.strip() and len(name) <= _MAX_NAME for name in classes + columns + lost):
             raise ProtocolError(f"one of its class or column names is empty, or over {_MAX_NAME} characters")
-        return Introduction(device, _shape(reply), classes, columns, Remark.PIXELS in reply.remarks)
+        return Introduction(device, _shape(reply), classes, columns, Remark.PIXELS in reply.remarks, lost)
 
     @property
     def reply_bytes(self) -> int:
@@ -58,6 +61,7 @@ class Description:
     label_counts: NDArray[np.int64] | None
     sums: NDArray[np.float64] | None
     histograms: NDArray[np.int64] | None
+    target_sums: NDArray[np.float64] | None = None
 
     def record(self) -> dict[str, Any]:
         """For fleet.json."""
@@ -73,10 +77,12 @@ class Describe(Request[Description]):
     _: KW_ONLY
     label_counts: bool = False
     sums: bool = False
+    target_sums: bool = False
     histogram_scale: Floats | None = None  # [2, channels]: mean and deviation
 
     def pack(self, packer: Packer, recipe: Recipe) -> tuple[Task, Blobs]:
-        task = Task(kind=Kind.DESCRIBE, options=flags(label_counts=self.label_counts, channel_sums=self.sums))
+        options = flags(label_counts=self.label_counts, channel_sums=self.sums, target_sums=self.target_sums)
+        task = Task(kind=Kind.DESCRIBE, options=options)
         return task, packer.schema(self.schema) | optional(packer, histogram_scale=self.histogram_scale)
 
     def read(self, device: str, task: Task, reply: Reply) -> Description:
@@ -92,11 +98,12 @@ class Describe(Request[Description]):
             read_label_counts(reply, len(self.schema.classes)) if self.label_counts else None,
             wanted(self.sums, Section.CHANNEL_SUMS, (2, shape[0]), "<f8"),
             wanted(self.histogram_scale is not None, Section.HISTOGRAMS, (shape[0], HISTOGRAM_BINS), "<u4"),
+            wanted(self.target_sums, Section.TARGET_SUMS, (3, self.schema.outputs), "<f8"),
         )
 
     @property
     def reply_bytes(self) -> int:
-        return 4 * len(self.schema.classes) + self.schema.shape[0] * (16 + 4 * HISTOGRAM_BINS)
+        return 28 * self.schema.outputs + self.schema.shape[0] * (16 + 4 * HISTOGRAM_BINS)
 
 
 def _shape(reply: Reply) -> tuple[int, ...]:

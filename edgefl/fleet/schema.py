@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import Samples
 from edgefl_device.local import fit
@@ -17,6 +20,8 @@ class Schema:
     mean: Floats  # one for each entry of a sample's first axis
     deviation: Floats
     measured: Floats | None = None  # [2, channels]: the data's own mean and deviation, where they were asked for
+    target_scale: Floats | None = None  # [2, outputs]: the same of the targets; of a forecast, of their change
+    class_counts: NDArray[np.int64] | None = None  # where the loss is balanced
 
     @property
     def outputs(self) -> int:

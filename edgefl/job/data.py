@@ -13,12 +13,29 @@ from edgefl_device.data import ReaderSettings, class_key
 from edgefl_device.data.classes import class_name
 
 _DEFAULT = ReaderSettings()
+_NEEDS = {  # a key, the one without which it does nothing, and why
+    "stride": ("window", "is the step between windows"),
+    "window_label": ("window", "says how a window gets its label"),
+    "max_time_left": ("time_left", "caps the time left"),
+    "channel": ("value", "names the channels of a long table"),
+    "value": ("channel", "names the readings of a long table"),
+    "other_label": ("labels", "is for rows outside every interval"),
+}
+_ONLY_FOR = {
+    "target": ("regression", "forecast"),
+    "horizon": ("forecast",),
+    "time_left": ("regression",),
+    "classes": ("classification",),
+    "labels": ("classification", "anomaly"),
+    "window_label": ("classification", "anomaly"),
+    "normal": ("classification", "anomaly"),
+}
 
 
 class DataTable(Table):
     source: str | None = None  # a data set's name, or an absolute path
     test: JobPath | Literal[False] | None = None
-    normalize: bool = True
+    normalize: bool | Literal["device"] = True
     shape: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] | None = None
     classes: tuple[str, ...] | None = None
     validation: Annotated[float, Field(ge=0, lt=1)] | None = None
@@ -28,23 +45,57 @@ class DataTable(Table):
     label: str = _DEFAULT.label
     features: tuple[str, ...] = _DEFAULT.features
     ignore: tuple[str, ...] = _DEFAULT.ignore
-    time: str = _DEFAULT.time
+    time: str | tuple[str, ...] = _DEFAULT.time
     time_format: str = _DEFAULT.time_format
     group: str = _DEFAULT.group
     window: int = _DEFAULT.window
     stride: int = _DEFAULT.stride
     max_gap: float = _DEFAULT.max_gap
-    missing: Literal["error", "drop"] = _DEFAULT.missing
+    missing: Literal["error", "drop", "fill"] = _DEFAULT.missing
     encoding: str = _DEFAULT.encoding
     delimiter: str = _DEFAULT.delimiter
     decimal: Literal["", ".", ","] = _DEFAULT.decimal
     max_megabytes: int = _DEFAULT.max_megabytes
+    target: tuple[str, ...] = _DEFAULT.target
+    horizon: int = _DEFAULT.horizon
+    time_left: bool = _DEFAULT.time_left
+    max_time_left: float = _DEFAULT.max_time_left
+    normal: tuple[str, ...] = _DEFAULT.normal
+    header: tuple[str, ...] = _DEFAULT.header
+    missing_values: tuple[int | float | str, ...] = _DEFAULT.missing_values
+    window_label: Literal["", "last", "majority", "any"] = _DEFAULT.window_label
+    channel: str = _DEFAULT.channel
+    value: str = _DEFAULT.value
+    files: str = _DEFAULT.files
+    test_files: str = _DEFAULT.test_files
+    file_names: str = _DEFAULT.file_names
+    labels: str = _DEFAULT.labels
+    other_label: str = _DEFAULT.other_label
+    train_rows: int = _DEFAULT.train_rows
+    test_from: float = _DEFAULT.test_from
+    sample_rate: int = _DEFAULT.sample_rate
+    keep: int = _DEFAULT.keep
+    min_samples: int = _DEFAULT.min_samples
 
     def reader(self, validation: float = 0.0, seed: int = 0, objective: str = "classification") -> ReaderSettings:
         """The keys that a device needs to read its own data."""
-        given = {field.name: getattr(self, field.name, None) for field in fields(ReaderSettings)}
+        given = {field.name: getattr(self, field.name, field.default) for field in fields(ReaderSettings)}
         settings: dict[str, Any] = given | {"shape": self.shape or (), "validation": validation, "seed": seed}
+        settings["objective"] = objective
         return ReaderSettings(**settings)
+
+    def check_objective(self, kind: str) -> None:
+        """Refuse the keys that this kind of objective would pass over, and ask for those that it needs."""
+        for key, kinds in _ONLY_FOR.items():
+            if getattr(self, key) and kind not in kinds:
+                wanted = " or ".join(f'"{other}"' for other in kinds)
+                raise ValueError(f'data.{key} needs objective.kind = {wanted}, and this job\'s is "{kind}"')
+        if kind == "forecast" and not (self.target and self.window):
+            raise ValueError("a forecast needs data.target, the columns to predict, and data.window, the rows it sees")
+        try:
+            self.reader(objective=kind)
+        except EdgeflError as error:
+            raise ValueError(str(error)) from error
 
     @field_validator("source", mode="before")
     @classmethod
@@ -57,10 +108,15 @@ class DataTable(Table):
         is_name = isinstance(source, str) and not set(source) & set("/\\.") and not path.exists()
         return source if is_name else str(path)
 
-    @field_validator("features", "ignore", mode="before")
+    @field_validator("features", "ignore", "target", "missing_values", mode="before")
     @classmethod
-    def _allow_one_name(cls, names: object) -> object:
-        return [names] if isinstance(names, str) else names
+    def _allow_one(cls, names: object) -> object:
+        return [names] if isinstance(names, str | int | float) else names
+
+    @field_validator("normal", mode="before")
+    @classmethod
+    def _name_labels(cls, labels: object) -> object:
+        return [str(label) for label in (labels if isinstance(labels, list | tuple) else [labels])]
 
     @field_validator("classes", mode="before")
     @classmethod
@@ -76,10 +132,15 @@ class DataTable(Table):
 
     @model_validator(mode="after")
     def _check_reader_keys(self) -> Self:
-        if self.stride and not self.window:
-            raise ValueError("data.stride is the step between windows, so it needs data.window")
+        for key, (needed, meaning) in _NEEDS.items():
+            if getattr(self, key) and not getattr(self, needed):
+                raise ValueError(f"data.{key} {meaning}, so it needs data.{needed}")
+        if self.channel and not self.time:
+            raise ValueError("data.channel joins the readings of one time, so it needs data.time")
+        if self.time_left and self.target:
+            raise ValueError("data.time_left makes the target, so leave data.target out")
         try:
-            self.reader()
+            self.reader(objective="forecast" if self.target else "classification")
         except EdgeflError as error:
             raise ValueError(str(error)) from error
         return self

@@ -19,6 +19,8 @@ from edgefl_broker.errors import EdgeflError
 JobSource = str | os.PathLike[str] | Mapping[str, Any]
 
 _MAX_BYTES = 1_000_000
+_DEEPEST, _LARGEST = 32, 10**100
+_OUTSIZE = f"holds lists or tables over {_DEEPEST} deep, or a number of over 100 digits. No key takes that."
 _TABLES = {
     name: field.annotation
     for name, field in Job.model_fields.items()
@@ -38,10 +40,16 @@ def load_job(source: JobSource | Job, overrides: Sequence[str] = ()) -> Job:
         _override(keys, override)
     if "folder" in keys:
         raise EdgeflError(f"{where}: folder is not a key. Paths are relative to the job file.")
+    if not _is_modest(keys):
+        raise EdgeflError(f"{where} {_OUTSIZE}")
     try:
-        return Job.model_validate(keys | {"folder": folder}, context={"folder": folder})
+        job = Job.model_validate(keys | {"folder": folder}, context={"folder": folder})
+        job.data.check_objective(job.objective.kind)
     except ValidationError as error:
         raise EdgeflError(f"{where}: {_explain(error.errors()[0])}") from error
+    except ValueError as error:
+        raise EdgeflError(f"{where}: {str(error).rstrip('.')}.") from error
+    return job
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
@@ -49,6 +57,13 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     choices = list(choices)
     close = difflib.get_close_matches(word.strip().lower(), choices, n=1)
     return f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(choices)}."
+
+
+def _is_modest(value: object, depth: int = 0) -> bool:
+    if isinstance(value, Mapping | list | tuple):
+        items = value.values() if isinstance(value, Mapping) else value
+        return depth < _DEEPEST and all(_is_modest(item, depth + 1) for item in items)
+    return not isinstance(value, int) or abs(value) < _LARGEST
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -66,6 +81,8 @@ def _read(path: Path) -> dict[str, Any]:
         place = re.search(r"at line (\d+)", str(error))
         line = " That line is " + ascii(text.split("\n")[int(place[1]) - 1][:100]) if place else ""
         raise EdgeflError(f"{path} is not valid TOML: {error}.{line}") from error
+    except (RecursionError, ValueError) as error:
+        raise EdgeflError(f"{path} {_OUTSIZE}") from error
     if not keys:
         raise EdgeflError(f"{path} holds no keys. `edgefl init DIR` writes a job file to start from.")
     return keys
@@ -84,8 +101,17 @@ def _override(keys: dict[str, Any], override: str) -> None:
         value = tomli.loads(f"value = {text}")["value"]
     except tomli.TOMLDecodeError:
         value = text  # the shell has taken its quotes
+    except (RecursionError, ValueError) as error:
+        raise EdgeflError(f"--set {name} {_OUTSIZE}") from error
     field = (_TABLES.get(tables[0], ListedModel) if tables else Job).model_fields.get(key)
-    keys[key] = text if field and field.annotation is str and not isinstance(value, str) else value
+    keys[key] = text if field and _takes_text(field.annotation, value) else value
+
+
+def _takes_text(annotation: object, value: object) -> bool:
+    """Whether a value such as 7 stands for the name "7"."""
+    if annotation == str | tuple[str, ...]:
+        return not isinstance(value, str | list)
+    return annotation is str and not isinstance(value, str)
 
 
 def _explain(error: ErrorDetails) -> str:

@@ -14,6 +14,7 @@ class SplitTable(Table):
     devices: int = Field(default=10, ge=1, strict=True)
     classes_per_device: int = Field(default=2, ge=1, strict=True)
     shards_per_device: int = Field(default=2, ge=1, strict=True)
+    groups_per_device: int = Field(default=1, ge=1, strict=True)
     alpha: float = Field(default=0.5, gt=0)
     emd: float = Field(default=1.0, ge=0, le=2)
     regions: int = Field(default=5, ge=1, strict=True)

@@ -1,6 +1,6 @@
 """Dealing a job's data to simulated devices."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from edgefl.job import Job
 from edgefl.simulation.datasets import load_source
@@ -15,12 +15,14 @@ class Partition:
     split: Split
     test: Samples | None
     shared: Samples | None
+    notes: tuple[str, ...] = ()  # on the data as a whole; they have been logged
 
 
 def partition(job: Job, strategy: Strategy, source: tuple[Samples, Samples | None] | None = None) -> Partition:
     """`source` stands in for the job's training and test data."""
-    train, test = source or load_source(job.data, parts=job.split.kind == "files")
+    train, test = source or load_source(job.data, parts=job.split.kind == "files", objective=job.objective.kind)
     shared, wanted = None, strategy.shared_set()
     if wanted:
         train, shared = (train, wanted.read(job.reader())) if wanted.file else wanted.hold_out(train, job.seed)
-    return Partition(train, split_samples(train, job.split, job.seed), test, shared)
+    notes = (*train.notes, *(test.notes if test else ()))
+    return Partition(replace(train, notes=()), split_samples(train, job.split, job.seed), test, shared, notes)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from edgefl_device.data.columns import reorder_targets
 from edgefl_device.data.names import name_key, tidy
 from edgefl_device.data.samples import Samples
 
@@ -16,6 +17,7 @@ UNLABELLED = -1
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,100}(\.0*)?")
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]*)?")
+_ANY_NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
 
 
 def class_name(name: str) -> str:
@@ -51,8 +53,22 @@ def recode(codes: NDArray[Any], names: Sequence[str], agreed: Sequence[str]) -> 
     return recoded
 
 
+def resolve(codes: NDArray[Any], names: Sequence[str]) -> tuple[NDArray[np.intp], tuple[str, ...]]:
+    """Positions in `names` as positions in a sorted list of the names that are used, and that list."""
+    used = np.zeros(len(names) + 1, dtype=bool)
+    used[codes] = True
+    agreed = agree_classes(name for name, there in zip(names, used, strict=False) if there)
+    return recode(codes, names, agreed), agreed
+
+
+def is_number(name: str) -> bool:
+    return _ANY_NUMBER.fullmatch(name) is not None
+
+
 def relabel(samples: Samples, classes: Sequence[str]) -> tuple[Samples, dict[str, int]]:
     """The samples that belong to one of `classes`, labelled by that list, and a count of each other class."""
+    if samples.answers is not None:
+        return reorder_targets(samples, classes), {}
     labels = recode(samples.labels, samples.classes, classes)
     foreign = (labels == UNLABELLED) & (samples.labels != UNLABELLED)
     counts = np.bincount(samples.labels[foreign])

@@ -1,14 +1,12 @@
 """Matching feature columns by name, so that their order may differ between files and devices."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
 from edgefl_broker.errors import EdgeflError
+from edgefl_device.data.faults import note
 from edgefl_device.data.names import listed, name_key
 from edgefl_device.data.samples import Samples
-
-log = logging.getLogger("edgefl")
 
 
 def reorder_columns(samples: Samples, columns: Sequence[str]) -> Samples:
@@ -17,13 +15,28 @@ def reorder_columns(samples: Samples, columns: Sequence[str]) -> Samples:
         return samples
     position = {name_key(name): index for index, name in enumerate(samples.columns)}
     if absent := [name for name in columns if name_key(name) not in position]:
+        cure = "Rename its columns, or name in the job's data.features those that all the data has."
+        if samples.rate and absent[0].endswith(" Hz"):
+            cure = "Set data.sample_rate and data.shape, so that all sound has one rate and number of channels."
         raise EdgeflError(
-            f"The data lacks the feature column {listed(absent)}; it has {listed(samples.columns)}. "
-            "Rename its columns, or name in the job's data.features those that all the data has."
+            f"The data lacks the feature column {listed(absent)}; it has {listed(samples.columns)}. {cure}"
         )
     order = [position.pop(name_key(name)) for name in columns]
     if position:
         extra = [samples.columns[index] for index in position.values()]
-        log.warning("Left out the column %s, which the model does not take.", listed(extra))
+        note(f"Left out the column {listed(extra)}, which the model does not take.")
     values = samples.values if order == list(range(len(samples.columns))) else samples.values.take(order, axis=1)
     return replace(samples, values=values, columns=tuple(columns))
+
+
+def reorder_targets(samples: Samples, outputs: Sequence[str]) -> Samples:
+    """The samples with `outputs` as their targets, matched by name."""
+    if samples.classes == tuple(outputs):
+        return samples
+    position = {name_key(name): index for index, name in enumerate(samples.classes)}
+    if any(name_key(name) not in position for name in outputs):
+        raise EdgeflError(f"The data's targets are {listed(samples.classes)}, not {listed(outputs)}. Set data.target.")
+    assert samples.answers is not None
+    steps = len(samples.classes) // samples.answers.shape[1]  # of a forecast that is taken from its log
+    order = [position[name_key(name)] for name in outputs[: len(outputs) // steps]]
+    return replace(samples, answers=samples.answers[:, order], classes=tuple(outputs))

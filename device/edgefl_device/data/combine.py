@@ -1,15 +1,20 @@
 """The samples of several files as one data set."""
 
+import math
 from collections.abc import Sequence
+from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edgefl_broker.errors import EdgeflError
-from edgefl_device.data.classes import agree_classes, recode
-from edgefl_device.data.columns import reorder_columns
+from edgefl_device.data.classes import agree_classes, class_key, recode
+from edgefl_device.data.columns import reorder_columns, reorder_targets
 from edgefl_device.data.samples import Samples
+
+_BLANKS = {"answers": np.nan, "ahead": 0, "late": False, "lines": 0, "times": ""}  # for a part that lacks the array
 
 
 def combine(by_path: dict[Path, Samples]) -> Samples:
@@ -23,17 +28,24 @@ def combine(by_path: dict[Path, Samples]) -> Samples:
         return first
     entries, count = sum(len(part.values) for part in parts), sum(map(len, parts))
     grouped = all(part.groups is not None for part in parts)
+    classes = agree_classes(name for part in parts for name in part.classes) if first.answers is None else first.classes
+    firsts = accumulate((len(part.values) for part in parts), initial=0)
     whole = Samples(
         values=np.empty((entries, *first.values.shape[1:]), np.result_type(*{part.values.dtype for part in parts})),
         rows=np.empty(count, dtype=np.intp),
         labels=np.empty(count, dtype=np.intp),
-        classes=agree_classes(name for part in parts for name in part.classes),
+        classes=classes,
         window=first.window,
         columns=first.columns,
         groups=np.empty(count, dtype=np.intp) if grouped else None,
         group_names=agree_classes(name for part in parts for name in part.group_names) if grouped else (),
         timed=any(part.timed for part in parts),
         starts=_joined_starts(parts) if any(part.starts is not None for part in parts) else None,
+        target=first.target,
+        rate=first.rate,
+        files=tuple((at + entry, path) for part, at in zip(parts, firsts, strict=False) for entry, path in part.files),
+        lost_classes=never_kept([name for part in parts for name in part.lost_classes], classes),
+        **{name: _joined(parts, name) for name in _BLANKS},
     )
     while parts:
         part = parts.pop()
@@ -47,9 +59,33 @@ def combine(by_path: dict[Path, Samples]) -> Samples:
     return whole
 
 
+def never_kept(lost: Sequence[str], kept: Sequence[str]) -> tuple[str, ...]:
+    keys = set(map(class_key, kept))
+    return agree_classes(name for name in lost if class_key(name) not in keys)
+
+
+def _joined(parts: Sequence[Samples], name: str) -> Any:
+    arrays = [getattr(part, name) for part in parts]
+    if (like := next((array for array in arrays if array is not None), None)) is None:
+        return None
+    blanks = (np.full((len(part.values), *like.shape[1:]), _BLANKS[name], like.dtype) for part in parts)
+    return np.concatenate([blank if array is None else array for array, blank in zip(arrays, blanks, strict=True)])
+
+
+def check_rates(path: Path, rate: float, first_path: Path, first_rate: float) -> None:
+    if rate and first_rate and not math.isclose(rate, first_rate, rel_tol=0.05):
+        raise EdgeflError(
+            f"{path} has {rate:g} readings a second, but {first_path} has {first_rate:g}. "
+            "Set data.sample_rate to bring every file to one rate."
+        )
+
+
 def _fitted(part: Samples, path: Path, first: Samples, first_path: Path) -> Samples:
+    check_rates(path, part.rate, first_path, first.rate)
     try:
         part = reorder_columns(part, first.columns)
+        if first.answers is not None:
+            part = reorder_targets(part, first.classes)
     except EdgeflError as error:
         raise EdgeflError(f"{path} differs from {first_path}. {error}") from error
     if part.shape != first.shape:
@@ -57,7 +93,7 @@ def _fitted(part: Samples, path: Path, first: Samples, first_path: Path) -> Samp
             f"{path} has samples of the shape {list(part.shape)}, but {first_path} has {list(first.shape)}. "
             "Keep them in separate folders; for images, set data.shape."
         )
-    if part.window != first.window:
+    if (part.window, part.target) != (first.window, first.target):
         raise EdgeflError(f"Of {path} and {first_path}, one is a log and one holds cut windows. Keep them apart.")
     return part
 

@@ -1,6 +1,9 @@
-"""Faults that reading may survive."""
+"""Faults that reading may survive, and the notes that tell of them."""
 
 import logging
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,9 +12,46 @@ from edgefl_device.data.settings import ReaderSettings
 
 log = logging.getLogger("edgefl")
 
+_notes: ContextVar[tuple[list[str], bool] | None] = ContextVar("notes", default=None)
+
+
+def note(text: str) -> None:
+    """Warn whoever watches this process, and through `noting` the fleet's operator."""
+    notes, aloud = _notes.get() or ([], True)
+    notes.append(text)
+    if aloud:
+        log.warning("%s", text)
+
+
+@contextmanager
+def quiet_about(known: Collection[str]) -> Iterator[None]:
+    """Keep the log from repeating those notes, or any mere count."""
+
+    def is_new(record: logging.LogRecord) -> bool:
+        return record.levelno > logging.INFO and record.getMessage() not in known
+
+    log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)
+
+
+@contextmanager
+def noting(*, aloud: bool = True) -> Iterator[list[str]]:
+    """Gather the notes that are made meanwhile."""
+    notes: list[str] = []
+    token = _notes.set((notes, aloud))
+    try:
+        yield notes
+    finally:
+        _notes.reset(token)
+
 
 class NoSamplesError(EdgeflError):
     """A file that is sound but gives nothing. In a folder, it is passed over with a warning."""
+
+    classes: tuple[str, ...] = ()  # those that are lost with it
 
 
 @dataclass
@@ -25,13 +65,17 @@ class Drops:
     first: str = ""
 
     def add(self, fault: str, cure: str) -> None:
-        if self.settings.missing != "drop":
+        if self.settings.missing == "error":
             raise EdgeflError(f'{fault}. {cure}, or set data.missing = "drop" to leave out such {self.unit}s.')
-        self.count += 1
+        self.leave_out(fault)
+
+    def leave_out(self, fault: str, count: int = 1) -> None:
+        """Whatever `data.missing` says."""
+        self.count += count
         self.first = self.first or fault
 
     def report(self, kept: int) -> None:
         if self.count and not kept:
             raise EdgeflError(f"Every {self.unit} of {self.path} is bad. The first: {self.first}.")
         if self.count:
-            log.warning("Left out %d of %d %ss. The first: %s.", self.count, self.count + kept, self.unit, self.first)
+            note(f"Left out {self.count} of {self.count + kept} {self.unit}s. The first: {self.first}.")

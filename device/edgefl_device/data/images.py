@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from edgefl_broker.errors import EdgeflError
-from edgefl_device.data.classes import agree_classes, recode
 from edgefl_device.data.faults import Drops
+from edgefl_device.data.file_names import label_of, named_samples
 from edgefl_device.data.samples import Samples
 from edgefl_device.data.settings import ReaderSettings
 
@@ -18,7 +18,7 @@ _FORMATS = ["PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM"]
 _QUARTER_TURNS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 
 
-def read_images(folder: Path, files: Sequence[Path], settings: ReaderSettings) -> Samples:
+def read_images(folder: Path, files: Sequence[Path], settings: ReaderSettings, *, labelled: bool) -> Samples:
     """uint8 [channels, height, width]. Files directly in `folder` have no label."""
     drops = Drops(folder, settings, "image")
     shape = settings.shape
@@ -29,15 +29,14 @@ def read_images(folder: Path, files: Sequence[Path], settings: ReaderSettings) -
     settings.check_size(folder, len(files) * shape[0] * shape[1] * shape[2])
     values = np.empty((len(files), *shape), dtype=np.uint8)
     names: list[str] = []
+    kept: list[Path] = []
     for path in files:
         with _guarded(path, drops), _opened(path) as image:
             values[len(names)] = _pixels(image, shape)
-            names.append("" if path.parent == folder else path.relative_to(folder).parts[0])
+            names.append(label_of(path, folder, settings, labelled=labelled))
+            kept.append(path)
     drops.report(kept=len(names))
-    folders, codes = np.unique(names, return_inverse=True)
-    classes = agree_classes(name for name in folders.tolist() if name)
-    labels = recode(codes, folders.tolist(), classes)
-    return Samples(values=values[: len(names)], rows=np.arange(len(names)), labels=labels, classes=classes)
+    return named_samples(values[: len(names)], kept, names, settings, labelled=labelled)
 
 
 @contextmanager

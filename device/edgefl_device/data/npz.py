@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
@@ -14,11 +15,13 @@ from numpy.lib.npyio import NpzFile
 from numpy.typing import NDArray
 
 from edgefl_broker.errors import EdgeflError
-from edgefl_device.data.arrays import encode, from_arrays, per_sample, texts
+from edgefl_device.data.arrays import encode, for_job, per_sample, texts
+from edgefl_device.data.cutting import Part
+from edgefl_device.data.faults import NoSamplesError
 from edgefl_device.data.names import listed, name_key
 from edgefl_device.data.samples import Samples
 from edgefl_device.data.settings import ReaderSettings
-from edgefl_device.data.windows import window_starts
+from edgefl_device.data.targets import ANOMALY
 
 # NumPy parses an array's header before zipfile has compared the checksum.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError, SyntaxError, TokenError)
@@ -29,30 +32,44 @@ def has_test_arrays(path: Path) -> bool:
         return "x_test" in archive.files
 
 
-def read_npz(path: Path, settings: ReaderSettings, *, part: str, labelled: bool) -> Samples:
+def read_npz(path: Path, settings: ReaderSettings, *, part: Part, labelled: bool) -> Samples:
     with _opened(path) as archive:
         suffix = f"_{part}" if f"x_{part}" in archive.files else ""
         group = settings.group if settings.group + suffix in archive.files else "group"
         keys = {"x": f"x{suffix}", "y": f"y{suffix}", "group": group + suffix, "log_row": f"log_row{suffix}"}
-        keys |= {"classes": "classes", "columns": "columns"}
+        keys |= {"classes": "classes", "columns": "columns", "late": f"late{suffix}", "anomaly": f"anomaly{suffix}"}
         keys = {role: key for role, key in keys.items() if key in archive.files}
-        if "x" not in keys or (labelled and "y" not in keys):
-            wanted = f"x and y, or x_{part} and y_{part}" if labelled else f"x or x_{part}"
+        needs_y = labelled and settings.classifies
+        if "x" not in keys or (needs_y and "y" not in keys):
+            wanted = f"x and y, or x_{part} and y_{part}" if needs_y else f"x or x_{part}"
             raise EdgeflError(f"{path} must hold the arrays {wanted}, but holds {listed(archive.files) or 'none'}.")
         assert archive.zip is not None
         members = [info for info in archive.zip.infolist() if info.filename.removesuffix(".npy") in keys.values()]
         settings.check_size(path, sum(info.file_size for info in members))
         arrays = {role: _load(archive, key, path) for role, key in keys.items()}
+    given = arrays["x"], arrays.get("y"), arrays.get("classes")
     try:
-        samples = _samples(arrays)
+        samples = for_job(*given, settings, path, labelled=labelled, part=part, details=partial(_detailed, arrays))
     except EdgeflError as error:
+        if isinstance(error, NoSamplesError) or str(error).startswith(str(path)):
+            raise
         raise EdgeflError(f"{path}{f', {part} part' if suffix else ''}: {error}") from error
-    return _windowed(samples, settings, path) if settings.window else samples
+    if "anomaly" in arrays and settings.objective == "anomaly":
+        flags = per_sample(arrays["anomaly"], f"{path}: anomaly", len(samples.values))
+        samples = replace(samples, answers=flags.astype(np.float32)[:, None])
+    return replace(samples, files=((0, str(path)),))
 
 
 def write_npz(path: Path, samples: Samples) -> None:
     """Write the samples so that reading them gives the same ones, and the same validation part."""
     arrays: dict[str, Any] = {"x": samples.stored(slice(None)), "y": samples.labels, "classes": samples.classes}
+    if samples.answers is not None:
+        arrays["y"] = samples.targets(slice(None))
+    if samples.answers is not None and samples.classes == ANOMALY:
+        arrays["anomaly"] = arrays.pop("y")
+        del arrays["classes"]
+    if samples.late is not None:
+        arrays["late"] = samples.late[samples.last_rows()]
     if samples.columns:
         arrays["columns"] = samples.columns
     if samples.groups is not None:
@@ -81,8 +98,9 @@ def _load(archive: NpzFile, key: str, path: Path) -> NDArray[Any]:
         ) from error
 
 
-def _samples(arrays: dict[str, NDArray[Any]]) -> Samples:
-    samples = from_arrays(arrays["x"], arrays.get("y"), arrays.get("classes"))
+def _detailed(arrays: dict[str, NDArray[Any]], samples: Samples) -> Samples:
+    if "late" in arrays:
+        samples = replace(samples, late=per_sample(arrays["late"], "late", len(samples)).astype(bool))
     if "group" in arrays:
         groups, names = encode(per_sample(arrays["group"], "group", len(samples)), "group")
         samples = replace(samples, groups=groups, group_names=names)
@@ -97,19 +115,3 @@ def _samples(arrays: dict[str, NDArray[Any]]) -> Samples:
             raise EdgeflError("log_row must hold whole numbers: the row of its log at which each sample starts.")
         samples = replace(samples, timed=True, starts=starts.astype(np.intp))
     return samples
-
-
-def _windowed(samples: Samples, settings: ReaderSettings, path: Path) -> Samples:
-    """With `data.window`, x is either a log to cut, or windows that were cut from one in time order."""
-    if len(samples.shape) == 1:
-        constant = [column for column in (samples.labels, samples.groups) if column is not None]
-        starts = window_starts(np.zeros(len(samples) - 1, dtype=bool), constant, settings, path)
-        return replace(samples.subset(starts), window=settings.window, timed=True, starts=None)
-    if samples.shape[1:] != (settings.window,):
-        raise EdgeflError(
-            f"{path} has samples of the shape {list(samples.shape)}. With data.window = {settings.window}, they "
-            f"must be rows of a log, or windows of the shape [channels, {settings.window}]."
-        )
-    if samples.timed:
-        return samples
-    return replace(samples, timed=True, starts=np.arange(len(samples)) * (settings.stride or settings.window))

@@ -1,40 +1,72 @@
 """The way in: tells files and folders of each format apart."""
 
-import logging
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from edgefl_broker.errors import EdgeflError
-from edgefl_device.data.combine import combine
-from edgefl_device.data.faults import NoSamplesError
-from edgefl_device.data.names import listed, natural_order
+from edgefl_device.data.combine import combine, never_kept
+from edgefl_device.data.cutting import Part, cut
+from edgefl_device.data.faults import NoSamplesError, note, noting
+from edgefl_device.data.file_names import label_of, named_log
+from edgefl_device.data.folders import (
+    all_files,
+    chosen_part,
+    data_files,
+    entries_of,
+    format_of,
+    is_table_or_arrays,
+    matches,
+    report_strays,
+    stem_of,
+    train_and_test,
+)
+from edgefl_device.data.logs import Log
+from edgefl_device.data.names import listed, quoted
 from edgefl_device.data.npz import has_test_arrays, read_npz
+from edgefl_device.data.repeats import report_repeats
 from edgefl_device.data.samples import Samples
 from edgefl_device.data.settings import ReaderSettings
 
-log = logging.getLogger("edgefl")
+if TYPE_CHECKING:  # a device imports only what its own format needs
+    from edgefl_device.data.intervals import Interval
 
-Part = Literal["train", "test"]
-
-_DATA = {".csv", ".tsv", ".npz"}
-_IMAGES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm"}
-_UNREADABLE = {".xlsx", ".xls", ".ods", ".parquet", ".json", ".jsonl", ".npy", ".pt", ".pkl", ".h5", ".gz", ".zip"}
-_SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx", "lost+found"}
-_FORMATS = "edgefl reads .npz, CSV and TSV files, a folder of them, or a folder of images with a subfolder per class."
+_FORMATS = (
+    "edgefl reads tables (CSV, TSV or JSON Lines, plain or gzipped), .npz, WAV, Edge Impulse's JSON, a folder of them, "
+    "or a folder of images with a subfolder per class."
+)
 
 
-def read_samples(path: Path | str, settings: ReaderSettings, *, part: Part = "train", labelled: bool = True) -> Samples:
-    """Read a file or folder. Unless `labelled`, labels are taken where there are any, and are −1 elsewhere."""
-    with _explained(path):
-        source = _chosen_part(Path(path), part)
-        read = _read_folder if source.is_dir() else _read_file
-        return _shaped(read(source, settings, part, labelled), settings.shape, source)
+class ReadLog(Protocol):
+    def __call__(self, path: Path, settings: ReaderSettings, *, labelled: bool) -> Log: ...
+
+
+def read_samples(
+    path: Path | str,
+    settings: ReaderSettings,
+    *,
+    part: Part = "train",
+    labelled: bool = True,
+    read_log: ReadLog | None = None,
+) -> Samples:
+    """Read a file or folder. Unless `labelled`, labels and targets are taken where there are any.
+
+    `read_log` stands in for the reader of tables that are not packed.
+    """
+    reading = Reading(Path(path), settings, part, labelled, read_log)
+    return reading.explained(lambda: reading.source(chosen_part(Path(path), part)))
+
+
+def read_parts(path: Path | str, settings: ReaderSettings, *, part: Part = "train") -> Samples:
+    """A folder's samples, with each file or subfolder as a group. With `data.files`, each file that it names is one."""
+    reading = Reading(Path(path), settings, part, labelled=True)
+    return reading.explained(lambda: reading.parts(chosen_part(Path(path), part)))
 
 
 def has_test_part(path: Path | str) -> bool:
@@ -42,32 +74,14 @@ def has_test_part(path: Path | str) -> bool:
     path = Path(path)
     with _explained(path):
         if path.is_dir():
-            return bool(_train_and_test(path))
+            return bool(train_and_test(path))
         return path.suffix.lower() == ".npz" and has_test_arrays(path)
 
 
-def read_parts(path: Path | str, settings: ReaderSettings) -> Samples:
-    """A folder's training samples, with each file or subfolder as a group."""
-    with _explained(path):
-        folder = _chosen_part(Path(path), "train")
-        if not folder.is_dir():
-            raise EdgeflError(f'{folder} is one file, but split.kind = "files" needs a folder with one per device.')
-        entries = _entries(folder)
-        sources = [entry for entry in entries if entry.is_dir() or entry.suffix.lower() in _DATA]
-        _report_strays(folder, entries, sources)
-        settings.check_size(folder, sum(f.stat().st_size for f in _files(folder) if f.suffix.lower() in _DATA))
-        parts = _read_each(folder, sources, lambda source: read_samples(source, settings), settings)
-    names = [source.name if source.is_dir() else source.stem for source in parts]
-    if len(set(names)) < len(names):
-        names = [source.name for source in parts]
-    groups = np.repeat(np.arange(len(parts)), [len(part) for part in parts.values()])
-    return replace(combine(parts), groups=groups, group_names=tuple(names))
-
-
 @contextmanager
-def _explained(path: Path | str) -> Iterator[None]:
+def _explained(path: Path) -> Iterator[None]:
     try:
-        Path(path).stat()
+        path.stat()
         yield
     except FileNotFoundError as error:
         raise EdgeflError(f"{error.filename} does not exist.") from error
@@ -75,59 +89,154 @@ def _explained(path: Path | str) -> Iterator[None]:
         raise EdgeflError(f"Cannot read {error.filename or path}: {error.strerror or error}.") from error
 
 
-def _read_file(path: Path, settings: ReaderSettings, part: Part, labelled: bool) -> Samples:
-    suffix = path.suffix.lower()
-    if suffix == ".npz":
-        return read_npz(path, settings, part=part, labelled=labelled)
-    if suffix in _IMAGES and not labelled:
-        return _read_images(path.parent, [path], settings)
-    if suffix in _IMAGES or suffix in _UNREADABLE:
-        raise EdgeflError(f"{path} is a {suffix} file. {_FORMATS}")
-    from edgefl_device.data.tables import read_table  # a device imports only what its own format needs
+@dataclass(frozen=True)
+class Reading:
+    """One pass over the data at `root`."""
 
-    return read_table(path, settings, labelled=labelled)
+    root: Path
+    settings: ReaderSettings
+    part: Part = "train"
+    labelled: bool = True
+    read_log: ReadLog | None = None
 
+    def explained(self, read: Callable[[], Samples]) -> Samples:
+        """With the notes that were made on the way, and clear errors."""
+        with _explained(self.root), noting() as notes:
+            samples = read()
+            if self.labelled:
+                report_repeats(samples)
+        return replace(samples, notes=tuple(notes))
 
-def _read_images(folder: Path, files: list[Path], settings: ReaderSettings) -> Samples:
-    from edgefl_device.data.images import read_images
+    def source(self, path: Path) -> Samples:
+        if not path.is_dir():
+            return self.files(path.parent, [path], alone=True)
+        files = data_files(path, self.settings, part=self.part, labelled=self.labelled)
+        test = [file for file in files if stem_of(file).casefold() == "test"]
+        if test and len(files) > 1 and not self.settings.test_files:
+            note(f"{test[0]} is read with the rest of its folder. If it is a test set, move it out.")
+        return self.files(path, files)
 
-    return read_images(folder, files, settings)
+    def files(self, folder: Path, files: Sequence[Path], *, alone: bool = False) -> Samples:
+        """Files of one kind."""
+        settings, labelled = self.settings, self.labelled
+        if not files:
+            raise NoSamplesError(self._nothing_in(folder))
+        kind = format_of(files[0])
+        if kind == "image" and not (alone and labelled):
+            from edgefl_device.data.images import read_images
 
+            samples = read_images(folder, files, settings, labelled=labelled)
+        elif kind == "recording" and not settings.window:
+            from edgefl_device.data.recordings import read_clips
 
-def _read_folder(folder: Path, settings: ReaderSettings, part: Part, labelled: bool) -> Samples:
-    files = list(_files(folder))
-    data = [file for file in files if file.suffix.lower() in _DATA]
-    images = [file for file in files if file.suffix.lower() in _IMAGES and not (labelled and file.parent == folder)]
-    if len(images) > len(data):
-        _report_strays(folder, files, images)
-        return _read_images(folder, images, settings)
-    if not data:
-        raise NoSamplesError(f"{folder} holds no {'labelled ' if labelled else ''}data. {_FORMATS}")
-    _report_strays(folder, files, data)
-    if len(data) > 1 and (test := [file for file in data if file.stem.casefold() == "test"]):
-        log.warning("%s is read with the rest of its folder. If it is a test set, move it out.", test[0])
-    settings.check_size(folder, sum(file.stat().st_size for file in data))
-    return combine(_read_each(folder, data, lambda file: _read_file(file, settings, part, labelled), settings))
-
-
-def _read_each(
-    folder: Path, sources: list[Path], read: Callable[[Path], Samples], settings: ReaderSettings
-) -> dict[Path, Samples]:
-    parts: dict[Path, Samples] = {}
-    empty: list[NoSamplesError] = []
-    size = 0
-    for source in sources:
-        try:
-            parts[source] = read(source)
-        except NoSamplesError as error:
-            empty.append(error)
+            samples = read_clips(folder, files, settings, labelled=labelled)
+        elif alone:
+            samples = self._file(files[0], folder)
         else:
-            settings.check_size(folder, size := size + parts[source].values.nbytes)  # files may be compressed
-    if not parts:
-        raise empty[0] if empty else NoSamplesError(f"{folder} holds no data. {_FORMATS}")
-    for reason in empty:
-        log.warning("Left out: %s", reason)
-    return parts
+            settings.check_size(folder, sum(file.stat().st_size for file in files))
+            samples = self._combined(folder, files, lambda file: self._file(file, folder))
+        return _shaped(samples, settings.shape, files[0] if alone else folder)
+
+    def parts(self, folder: Path) -> Samples:
+        settings = self.settings
+        if not folder.is_dir():
+            raise EdgeflError(f'{folder} is one file, but split.kind = "files" needs a folder with one per device.')
+        if settings.files:
+            sources = data_files(folder, settings, part=self.part)
+        else:
+            entries = [entry for entry in entries_of(folder) if not settings.labels.endswith(entry.name)]
+            sources = [entry for entry in entries if entry.is_dir() or self._is_part(entry)]
+            report_strays(folder, entries, sources)
+            if settings.test_files:
+                tested = self.part == "test"
+                sources = [s for s in sources if s.is_dir() or matches(s, folder, settings.test_files) == tested]
+        files = (file for source in sources for file in (all_files(source) if source.is_dir() else [source]))
+        settings.check_size(folder, sum(f.stat().st_size for f in files if format_of(f) in ("table", "arrays")))
+        sizes: dict[Path, int] = {}
+
+        def read(source: Path) -> Samples:
+            sizes[source] = len(samples := self.source(chosen_part(source, self.part)))
+            return samples
+
+        samples = self._combined(folder, sources, read)
+        names = [source.name if source.is_dir() else stem_of(source) for source in sizes]
+        if len({source.parent for source in sizes}) > 1:
+            names = [(s.parent / name).relative_to(folder).as_posix() for s, name in zip(sizes, names, strict=True)]
+        if len(set(names)) < len(names):
+            names = [source.relative_to(folder).as_posix() for source in sizes]
+        return replace(samples, groups=np.repeat(np.arange(len(sizes)), list(sizes.values())), group_names=tuple(names))
+
+    def _is_part(self, file: Path) -> bool:
+        recording = format_of(file) == "recording" and bool(self.settings.window)
+        return recording or is_table_or_arrays(file, self.settings, labelled=True)
+
+    def _file(self, path: Path, folder: Path) -> Samples:
+        settings, labelled, kind = self.settings, self.labelled, format_of(path)
+        if kind == "arrays":
+            return read_npz(path, settings, part=self.part, labelled=labelled)
+        if kind in ("image", "foreign"):
+            raise EdgeflError(f"{path} is a {''.join(path.suffixes[-1 - (path.suffix == '.gz') :])} file. {_FORMATS}")
+        label = None
+        if kind == "recording":
+            from edgefl_device.data.recordings import read_recording
+
+            log = read_recording(path, settings)
+            label = None if settings.labels else label_of(path, folder, settings, labelled=labelled)
+        else:
+            from edgefl_device.data.tables import read_log
+
+            read = self.read_log if self.read_log and path.suffix.lower() != ".gz" else read_log
+            log = read(path, settings, labelled=labelled)
+        return cut(self.annotated(log, label), settings, labelled=labelled, part=self.part)
+
+    def annotated(self, log: Log, label: str | None = None) -> Log:
+        """With the labels and the group that stand in its name, or in the file of intervals."""
+        log = named_log(log, label, self.settings, labelled=self.labelled)
+        if self._intervals is None:
+            return log
+        from edgefl_device.data.intervals import labelled_by
+
+        return labelled_by(log, self._intervals, self.settings)
+
+    @cached_property
+    def _intervals(self) -> "list[Interval] | None":
+        if not self.settings.labels:
+            return None
+        from edgefl_device.data.intervals import find_labels, read_intervals
+
+        try:
+            path = find_labels(self.root, self.settings)
+        except EdgeflError:
+            if self.labelled and self.settings.classifies:
+                raise
+            return None
+        return read_intervals(path, self.settings)
+
+    def _combined(self, folder: Path, sources: Sequence[Path], read: Callable[[Path], Samples]) -> Samples:
+        parts: dict[Path, Samples] = {}
+        empty: list[NoSamplesError] = []
+        size = 0
+        for source in sources:
+            try:
+                parts[source] = read(source)
+            except NoSamplesError as error:
+                empty.append(error)
+            else:
+                self.settings.check_size(folder, size := size + parts[source].values.nbytes)  # files may be packed
+        if not parts:
+            raise empty[0] if empty else NoSamplesError(self._nothing_in(folder))
+        for reason in empty:
+            note(f"Left out: {reason}")
+        samples = combine(parts)
+        lost = [*samples.lost_classes, *(name for reason in empty for name in reason.classes)]
+        return replace(samples, lost_classes=never_kept(lost, samples.classes))
+
+    def _nothing_in(self, folder: Path) -> str:
+        settings = self.settings
+        for key in ("test_files", "files") if self.part == "test" else ("files", "test_files"):
+            if pattern := getattr(settings, key):
+                return f"{folder} holds no {self.part} data with data.{key} = {quoted(pattern)}."
+        return f"{folder} holds no {'labelled ' * (self.labelled and settings.classifies)}data. {_FORMATS}"
 
 
 def _shaped(samples: Samples, shape: tuple[int, ...], path: Path) -> Samples:
@@ -136,45 +245,10 @@ def _shaped(samples: Samples, shape: tuple[int, ...], path: Path) -> Samples:
         return samples
     have, want = ([size for size in sizes if size > 1] for sizes in (samples.shape, shape))
     same_order = have == want or (math.prod(have) == math.prod(want) and 1 in (len(have), len(want)))
-    if same_order and not samples.window and not samples.columns:
-        return replace(samples, values=samples.values.reshape(-1, *shape))
+    if same_order and not samples.window and (not samples.columns or samples.rate):
+        return replace(samples, values=samples.values.reshape(-1, *shape), columns=())
     columns = f" Its feature columns are {listed(samples.columns)}." if samples.columns else ""
     raise EdgeflError(
         f"{path} has samples of the shape {list(samples.shape)}, but the model takes {list(shape)} "
         f"(data.shape).{columns}"
     )
-
-
-def _entries(folder: Path) -> list[Path]:
-    """What a person would see in the folder, in order."""
-    visible = [
-        e for e in folder.iterdir() if not e.name.startswith((".", "~$")) and e.name.lower() not in _SYSTEM_FILES
-    ]
-    return sorted(visible, key=lambda entry: natural_order(entry.name))
-
-
-def _files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    above = (*above, folder.resolve())
-    for entry in _entries(folder):
-        if not entry.is_dir():
-            yield entry
-        elif entry.resolve() not in above:  # a link back up would never end
-            yield from _files(entry, above)
-
-
-def _train_and_test(folder: Path) -> dict[str, Path]:
-    usable = [entry for entry in _entries(folder) if entry.is_dir() or entry.suffix.lower() in _DATA]
-    parts = {entry.stem.casefold(): entry for entry in usable if entry.stem.casefold() in ("train", "test")}
-    return parts if len(parts) == 2 else {}
-
-
-def _chosen_part(path: Path, part: Part) -> Path:
-    if not path.is_dir() or not (parts := _train_and_test(path)):
-        return path
-    _report_strays(path, _entries(path), parts.values())
-    return parts[part]
-
-
-def _report_strays(folder: Path, found: Iterable[Path], used: Iterable[Path]) -> None:
-    if strays := sorted(set(found) - set(used)):
-        log.warning("%s: not read: %s.", folder, listed([str(path.relative_to(folder)) for path in strays], limit=5))

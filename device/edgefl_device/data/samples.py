@@ -1,7 +1,9 @@
-"""Labelled samples, held as they were stored and turned into float32 a batch at a time."""
+"""Samples, held as they were stored and turned into float32 a batch at a time."""
 
+from bisect import bisect_right
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -18,8 +20,8 @@ class Samples:
 
     values: NDArray[Any]  # [m, *shape] in any numeric type; with a window, a log of [m, channels]
     rows: NDArray[np.intp]  # [n]: each sample's entry in `values`; with a window, its first row
-    labels: NDArray[np.intp]  # [n]: positions in `classes`; −1 where the data has no labels
-    classes: tuple[str, ...]
+    labels: NDArray[np.intp]  # [n]: positions in `classes`; −1 where the data has no labels, or the job no classes
+    classes: tuple[str, ...]  # a name for each of the model's outputs
     window: int = 0  # rows to a sample, which then has the shape [channels, window]
     columns: tuple[str, ...] = ()  # a table's feature names, in channel order
     groups: NDArray[np.intp] | None = None  # [n]: positions in `group_names`
@@ -27,6 +29,15 @@ class Samples:
     timed: bool = False  # the samples come from a log, so a validation part must be cut by time
     starts: NDArray[np.intp] | None = None  # [m]: each entry's first row in its log, where `values` is not that log
     target: Target = field(default_factory=Label)
+    answers: NDArray[np.float32] | None = None  # [m, k]: what `target` draws on; NaN where that is unknown
+    ahead: NDArray[np.int16] | None = None  # [m]: how many rows of a forecast's horizon follow without a break
+    late: NDArray[np.bool_] | None = None  # [m]: past data.train_rows
+    lines: NDArray[np.uint32] | None = None  # [m]: each entry's line in its file; 0 where it has none
+    times: NDArray[Any] | None = None  # [m]: its time as the file has it, for data read without labels
+    rate: float = 0.0  # rows a second, where the file states it
+    files: tuple[tuple[int, str], ...] = ()  # each file's first entry, and its path
+    notes: tuple[str, ...] = ()  # what the operator should hear of this data
+    lost_classes: tuple[str, ...] = ()  # in the data, but never for a whole window
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -41,10 +52,25 @@ class Samples:
         return sliding_window_view(self.values, self.window, axis=0) if self.window else self.values
 
     def spans(self) -> tuple[NDArray[np.intp], int]:
-        """Each sample's first row in its log, and how many rows a sample covers."""
+        """Each sample's first row in its log, and how many rows a sample covers, with those that it forecasts."""
         if self.starts is None:
-            return self.rows, self.window or 1
-        return self.starts[self.rows], self.shape[1] if len(self.shape) == 2 else 1
+            return self.rows, (self.window or 1) + self.target.horizon
+        return self.starts[self.rows], (self.shape[1] if len(self.shape) == 2 else 1) + self.target.horizon
+
+    def last_rows(self, positions: NDArray[np.intp] | slice = slice(None)) -> NDArray[np.intp]:
+        """The last entry of each of those samples, which indexes `lines`, `times` and `answers`."""
+        return self.rows[positions] + max(self.window - 1, 0)
+
+    def file_of(self, entry: int) -> tuple[int, str]:
+        """The first entry and the path of the file that an entry came from; no path for a caller's arrays."""
+        return self.files[bisect_right(self.files, entry, key=itemgetter(0)) - 1] if self.files else (0, "")
+
+    def place(self, entry: int) -> str:
+        """Where the user finds an entry."""
+        first, path = self.file_of(entry)
+        if self.lines is not None and self.lines[entry]:
+            return f"{path}, row {self.lines[entry]}".removeprefix(", ")
+        return path if len(self.files) == len(self.values) > 1 else f"{path}, x[{entry - first}]".removeprefix(", ")
 
     def stored(self, positions: NDArray[np.intp] | slice) -> NDArray[Any]:
         """Those samples, copied out in their stored type."""

@@ -1,7 +1,6 @@
 """Sliding windows over a log, as row numbers: no values are copied."""
 
-import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgefl_broker.errors import EdgeflError
-from edgefl_device.data.faults import NoSamplesError
-from edgefl_device.data.names import listed
+from edgefl_device.data.faults import NoSamplesError, note
 from edgefl_device.data.settings import ReaderSettings
 
-log = logging.getLogger("edgefl")
-
-_GAP_IN_STEPS = 2.5  # jitter and one lost row pass; two lost rows do not
+GAP_IN_STEPS = 2.5  # jitter and one lost row pass; two lost rows do not
 _STEPS_FOR_MEDIAN = 100_000
 
 
@@ -28,39 +24,42 @@ def time_breaks(steps: NDArray[np.float32], settings: ReaderSettings, path: Path
     if not longest and forward.any():
         # Steps of zero are left out, so that a clock coarser than the sensor makes no gaps.
         rising = steps[forward]
-        longest = _GAP_IN_STEPS * float(np.median(rising[:: 1 + len(rising) // _STEPS_FOR_MEDIAN]))
+        longest = GAP_IN_STEPS * float(np.median(rising[:: 1 + len(rising) // _STEPS_FOR_MEDIAN]))
         del rising
     unbroken = np.less_equal(steps, longest, out=forward)
     unbroken &= steps >= 0
     return np.logical_not(unbroken, out=unbroken)
 
 
-def window_starts(
-    breaks: NDArray[np.bool_], constant: Iterable[NDArray[Any]], settings: ReaderSettings, path: Path
-) -> NDArray[np.intp]:
-    """The first row of each window.
+def stretch_edges(breaks: NDArray[np.bool_], constant: Iterable[NDArray[Any] | None]) -> NDArray[np.intp]:
+    """The first row of each stretch, and then the number of rows.
 
     None holds both row i and row i + 1 where `breaks[i]`, or where one of the `constant` columns changes.
     """
     for column in constant:
-        if len(column):
-            breaks |= column[1:] != column[:-1]
-    edges = np.concatenate([[0], np.flatnonzero(breaks) + 1, [len(breaks) + 1]])
+        if column is not None:
+            breaks = breaks | (column[1:] != column[:-1])
+    return np.concatenate([[0], np.flatnonzero(breaks) + 1, [len(breaks) + 1]])
+
+
+def window_starts(edges: NDArray[np.intp], length: int, settings: ReaderSettings, path: Path) -> NDArray[np.intp]:
+    """The first row of each window that has `length` rows within one stretch."""
     lengths = np.diff(edges)
-    if lengths.max() < settings.window:
+    by_label = settings.classifies and not settings.window_label
+    cure = "Lower data.window, or raise data.max_gap."
+    if by_label:
+        cure += ' data.window_label = "last", "majority" or "any" keeps windows in which the label changes.'
+    elif settings.missing == "drop":
+        cure += ' data.missing = "fill" keeps windows that lack a value.'
+    if lengths.max() < length:
         raise NoSamplesError(
-            f"{path} gives no window of {settings.window:,} rows: its longest stretch with one label and no gap in "
-            f"time has {lengths.max():,}. Lower data.window, or raise data.max_gap."
+            f"{path} gives no window of {length:,} rows: its longest stretch with {'one label and ' * by_label}no gap "
+            f"in time has {lengths.max():,}. {cure}"
         )
     stride = min(settings.stride or settings.window, int(lengths.max()))
-    counts = np.maximum((lengths - settings.window) // stride + 1, 0)
+    counts = np.maximum((lengths - length) // stride + 1, 0)
     if (unused := int(lengths[counts == 0].sum())) > 0.1 * edges[-1]:
-        log.warning(
-            "%s: %d of %d rows are in stretches too short for a window. Lower data.window, or raise data.max_gap.",
-            path,
-            unused,
-            edges[-1],
-        )
+        note(f"{path}: {unused} of {edges[-1]} rows are in stretches too short for a window. {cure}")
     # A running sum of the steps from each window to the next builds the result in one array.
     firsts, counts = edges[:-1][counts > 0], counts[counts > 0]
     starts = np.full(counts.sum(), stride, dtype=np.intp)
@@ -69,6 +68,20 @@ def window_starts(
     return np.cumsum(starts, out=starts)
 
 
-def report_lost_classes(logged: Collection[str], kept: Collection[str], settings: ReaderSettings, path: Path) -> None:
-    if lost := sorted(set(logged) - set(kept)):
-        log.warning("%s: %s never lasts for a window of %d rows (data.window).", path, listed(lost), settings.window)
+def window_labels(
+    labels: NDArray[Any], starts: NDArray[np.intp], window: int, rule: str, background: Iterable[int]
+) -> NDArray[Any]:
+    """By `data.window_label`. For "any", each label outranks the `background` ones. Ties go to the last row's."""
+    last = labels[starts + window - 1]
+    if rule not in ("majority", "any"):
+        return last
+    best, most = last.copy(), np.zeros(len(starts), dtype=np.intp)
+    background = {*background, -1}
+    for label in np.unique(labels):
+        running = np.concatenate([[0], np.cumsum(labels == label)])
+        votes = 2 * (running[starts + window] - running[starts]) + (last == label)
+        if rule == "any" and label not in background:
+            votes[votes > 0] += 4 * window
+        best[votes > most] = label
+        np.maximum(most, votes, out=most)
+    return best

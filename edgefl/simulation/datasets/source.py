@@ -13,18 +13,34 @@ from edgefl.job.data import DataTable
 from edgefl.simulation.datasets.named import NAMES, load_named
 from edgefl.simulation.datasets.official import read_official
 from edgefl_broker.errors import EdgeflError
-from edgefl_device.data import Samples, has_test_part, read_parts, read_samples, relabel, reorder_columns
+from edgefl_device.data import (
+    ReaderSettings,
+    Samples,
+    from_arrays,
+    has_test_part,
+    read_parts,
+    read_samples,
+    relabel,
+    reorder_columns,
+)
+from edgefl_device.data.faults import note, noting, quiet_about
+from edgefl_device.data.folders import matches
+from edgefl_device.data.plausibility import find_glitches
+from edgefl_device.data.repeats import report_shared
 
 log = logging.getLogger("edgefl")
 
 
-def load_source(data: DataTable, *, parts: bool = False) -> tuple[Samples, Samples | None]:
+def load_source(
+    data: DataTable, *, parts: bool = False, objective: str = "classification"
+) -> tuple[Samples, Samples | None]:
     """The training samples and any test samples, in one class list. With `parts`, each file or subfolder is a group."""
-    train, test = _read_source(data, parts)
+    reader = data.reader(objective=objective)
+    train, test = _read_source(data, reader, parts)
     if data.classes:
         train = _in_classes(train, data.classes, "training", "data.classes")
     if data.test:
-        test = read_samples(data.test, data.reader(), part="test")
+        test = read_samples(data.test, reader, part="test")
     if test is None or data.test is False:
         return train, None
     test = reorder_columns(test, train.columns)
@@ -33,30 +49,39 @@ def load_source(data: DataTable, *, parts: bool = False) -> tuple[Samples, Sampl
             f"The test samples have the shape {test.shape}, and the training samples {train.shape}. "
             "Set data.test to data of the same kind."
         )
-    return train, _in_classes(test, train.classes, "test", "data.classes" if data.classes else "the training data")
+    test = _in_classes(test, train.classes, "test", "data.classes" if data.classes else "the training data")
+    with noting() as notes:
+        if test.files and not data.test_from:
+            report_shared(train, test)
+            for glitch in find_glitches(test).notes if objective != "anomaly" else ():
+                note(f"{glitch}. It is test data, and is scored as it is.")
+        if data.time_left and data.test:
+            note(f"{data.test}: the score holds only if each log ends in a failure, as data.time_left assumes.")
+    return train, replace(test, notes=(*test.notes, *notes))
 
 
-def _read_source(data: DataTable, parts: bool) -> tuple[Samples, Samples | None]:
+def _read_source(data: DataTable, reader: ReaderSettings, parts: bool) -> tuple[Samples, Samples | None]:
     if not data.source:
         raise EdgeflError(f"The job names no data. Set data.source to a file, a folder or one of {', '.join(NAMES)}.")
     path = Path(data.source)
     if published := read_official(path) if path.is_absolute() else load_named(_known(data.source)):
         if parts:
             raise EdgeflError(f'{data.source} has no file for each device. Choose a split.kind other than "files".')
-        return _in_shape(published[0], data), _in_shape(published[1], data)
-    if has_test_part(path):
-        test = read_samples(path, data.reader(), part="test") if data.test is None else None
-    elif inner := _test_inside(path, data, parts):
-        return _all_parts_but(inner, data), read_samples(inner, data.reader()) if data.test is None else None
-    else:
-        test = None
-    return (read_parts if parts else read_samples)(path, data.reader()), test
+        return _as_asked(published[0], data, reader), _as_asked(published[1], data, reader)
+    read = read_parts if parts else read_samples
+    if not (divided := has_test_part(path)) and (inner := _test_inside(path, data, parts)):
+        return _all_parts_but(inner, reader), read_samples(inner, reader) if data.test is None else None
+    train = read(path, reader)
+    if data.test is not None or not (divided or data.test_from or data.test_files):
+        return train, None
+    with quiet_about(train.notes):  # the same files are read again
+        return train, (read if data.test_from else read_samples)(path, reader, part="test")
 
 
 def _test_inside(source: Path, data: DataTable, parts: bool) -> Path | None:
     """Test data that lies among the devices' files, as `edgefl split` leaves it. It must not be trained on."""
     test = data.test if data.test and source.resolve() in data.test.resolve().parents else source / "test.npz"
-    if not test.exists():
+    if not test.exists() or (data.files and not matches(test, source, data.files)):
         return None
     if parts and test.resolve().parent == source.resolve():
         return test
@@ -66,15 +91,21 @@ def _test_inside(source: Path, data: DataTable, parts: bool) -> Path | None:
     )
 
 
-def _all_parts_but(test: Path, data: DataTable) -> Samples:
-    samples = read_parts(test.parent, data.reader())
+def _all_parts_but(test: Path, reader: ReaderSettings) -> Samples:
+    samples = read_parts(test.parent, reader)
     groups = [group for group, name in enumerate(samples.group_names) if name in (test.name, test.stem)]
     log.info("%s is test data, not a device.", test)
     return samples.subset(np.flatnonzero(~np.isin(np.asarray(samples.groups), groups)))
 
 
-def _in_shape(samples: Samples, data: DataTable) -> Samples:
+def _as_asked(samples: Samples, data: DataTable, reader: ReaderSettings) -> Samples:
     """Published data may be flattened, or unflattened, but its axes are never swapped."""
+    if not reader.classifies:
+        names = np.array(samples.classes)[samples.labels]
+        if reader.objective == "anomaly":
+            samples = from_arrays(samples.values, names if data.normal else None, settings=reader)
+        else:
+            raise EdgeflError(f"{data.source} has classes, and no numbers for a {reader.objective} to predict.")
     shape = data.shape or samples.shape
     have, want = ([size for size in sizes if size > 1] for sizes in (samples.shape, shape))
     if have not in (want, [math.prod(want)]) and want != [math.prod(have)]:

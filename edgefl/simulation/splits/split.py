@@ -1,5 +1,6 @@
 """From a [split] table to the samples of each device."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -12,6 +13,7 @@ from edgefl.simulation.splits.dealing import Indices, deal_within
 from edgefl.simulation.splits.ids import ids_from_names, numbered_ids
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data.samples import Samples
+from edgefl_device.data.targets import ANOMALY
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,15 +29,29 @@ class Split:
 def split_samples(samples: Samples, table: SplitTable, seed: int) -> Split:
     """Give every sample to one device, and every device at least one sample."""
     if table.kind in ("group", "files"):
-        return _by_group(samples)
+        return _by_group(samples, table.groups_per_device)
     if table.devices > len(samples):
         raise EdgeflError(f"{len(samples):,} samples cannot fill {table.devices:,} devices. Lower split.devices.")
     rng = np.random.default_rng(seed)
     ids = numbered_ids(table.devices)
-    present, labels = np.unique(samples.labels, return_inverse=True)
+    codes, names = (samples.labels, samples.classes) if samples.answers is None else _ranges(samples, table)
+    present, labels = np.unique(codes, return_inverse=True)
     if table.kind == "regions":
         return _by_region(labels, ids, table, rng)
-    return Split(_gather(_by_label(labels, [samples.classes[c] for c in present], table, rng), ids))
+    return Split(_gather(_by_label(labels, [names[c] for c in present], table, rng), ids))
+
+
+def _ranges(samples: Samples, table: SplitTable) -> tuple[Indices, Sequence[str]]:
+    """In place of classes, ten ranges of the first target, each with as many samples."""
+    if table.kind == "iid":
+        return np.zeros(len(samples), dtype=np.intp), ["all"]
+    if samples.classes == ANOMALY:
+        raise EdgeflError(
+            f'split.kind = "{table.kind}" deals by labels, which an anomaly detector does not learn from. '
+            'Choose "iid", "group" or "files".'
+        )
+    ranks = np.argsort(np.argsort(samples.targets(slice(None))[:, 0], kind="stable"))
+    return ranks * 10 // len(ranks), [f"tenth {number + 1} of {samples.classes[0]}" for number in range(10)]
 
 
 def _by_label(labels: Indices, names: Sequence[str], table: SplitTable, rng: Generator) -> Indices:
@@ -66,13 +82,15 @@ def _by_region(labels: Indices, ids: Sequence[str], table: SplitTable, rng: Gene
     )
 
 
-def _by_group(samples: Samples) -> Split:
+def _by_group(samples: Samples, each: int) -> Split:
     if samples.groups is None:
         raise EdgeflError(
             "The data does not say which samples belong together. Name a table's column in data.group, "
             'give an .npz a "group" array, or choose another split.kind.'
         )
     present, owner = np.unique(samples.groups, return_inverse=True)
+    if each > 1:
+        return Split(_gather(owner // each, numbered_ids(math.ceil(len(present) / each))))
     return Split(_gather(owner, ids_from_names(samples.group_names[group] for group in present)))
 
 

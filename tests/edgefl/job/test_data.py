@@ -19,7 +19,11 @@ def test_source_is_a_name_unless_it_looks_like_a_path_or_is_one(tmp_path):
 
 
 def test_every_reader_setting_is_a_key_and_reaches_the_reader():
-    assert {field.name for field in fields(ReaderSettings)} - set(DataTable.model_fields) == {"seed"}
+    assert {field.name for field in fields(ReaderSettings)} - set(DataTable.model_fields) == {
+        "seed",
+        "objective",
+        "hold_out",
+    }
     reader = DataTable(features="x", window=8, shape=[1, 8]).reader(0.2, 5)
     assert reader == ReaderSettings(features=("x",), window=8, shape=(1, 8), validation=0.2, seed=5)
 

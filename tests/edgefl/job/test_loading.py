@@ -45,7 +45,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         ("rounds = 0", "rounds is 0. It should be greater than or equal to 1."),
         ("rounds = true", "rounds is True."),
         ("model = 'lenet'", "model is 'lenet'. It should be a table."),
-        ("[fleet]\ncodec = 'int2'", "fleet.codec is 'int2'. It should be 'float32', 'int8' or 'int4'."),
+        ("[fleet]\ncodec = 'int2'", "fleet.codec is 'int2'. It should be 'float32', 'int8', 'int4' or 'compact'."),
         ("[training]\nlearning_rate = nan", "training.learning_rate is nan."),
         ("[training]\noptimizer = 'adam'\nmomentum = 0.9", "Adam has its own"),
         ("name = 'a/#'", "cannot be a job's name"),

@@ -1,35 +1,71 @@
 """Which column of a header plays which role."""
 
-import logging
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from typing_extensions import Self
 
 from edgefl_broker.errors import EdgeflError
+from edgefl_device.data.faults import note
 from edgefl_device.data.names import listed, name_key, quoted, suggestion
 from edgefl_device.data.settings import ReaderSettings
-from edgefl_device.data.tables.cells import ENCODING_CURE, MISSING, UNDECODED, starts_as_number
-from edgefl_device.data.tables.text import TableText
-
-log = logging.getLogger("edgefl")
+from edgefl_device.data.tables.cells import ENCODING_CURE, NO_READING, UNDECODED, starts_as_number
+from edgefl_device.data.tables.text import ROW_NAMES, Text
 
 _NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 _UNIT = r"([ _]?[(\[]?(s|secs?|seconds|ms|millis|us|μs|ns|utc|iso)[)\]]?)"
 _TIME_NAME = re.compile(rf"((unix|epoch|date|up)[ _]?)?time([ _]?stamp)?{_UNIT}?|t{_UNIT}|date|millis|micros")
+_LABEL_NAME = re.compile(r"(is[ _]?)?(anomaly|anomalous|fault|failure|outlier|attack|changepoint|class)")
 
 
 @dataclass(frozen=True)
 class Layout:
     """Positions in a row."""
 
+    header: list[str]
     features: list[int]
+    targets: list[int]  # those of a regression, which are no features
     label: int | None
-    time: int | None
+    time: list[int]
     group: int | None
-    width: int  # up to the last named column
+    channel: int | None
+
+    @property
+    def width(self) -> int:
+        """Up to the last named column."""
+        return max(index for index, name in enumerate(self.header) if name) + 1
+
+    @property
+    def used(self) -> list[int]:
+        single = [index for index in (self.label, self.group, self.channel) if index is not None]
+        return [*self.features, *self.targets, *self.time, *single]
+
+    def names(self, columns: Sequence[int]) -> tuple[str, ...]:
+        return tuple(self.header[index] for index in columns)
+
+    def under(self, header: list[str], place: str) -> Self:
+        """The same columns, found by name under another header."""
+        keys = list(map(name_key, header))
+        if absent := [name for name in self.names(self.used) if keys.count(name_key(name)) != 1]:
+            raise EdgeflError(
+                f"{place}: a new header begins here, which does not name {listed(absent)} once. Split the file "
+                "at this row, or name in data.features only the columns that both parts have."
+            )
+        moved = {index: keys.index(name_key(self.header[index])) for index in self.used}
+        lists = {role: [moved[index] for index in getattr(self, role)] for role in ("features", "targets", "time")}
+        single = {role: moved.get(getattr(self, role)) for role in ("label", "group", "channel")}
+        return replace(self, header=header, **lists, **single)  # type: ignore[arg-type]
 
 
-def find_layout(text: TableText, settings: ReaderSettings, *, labelled: bool) -> Layout:
-    """Without `labelled`, only the feature columns must be there."""
+def wanted_names(settings: ReaderSettings) -> list[str]:
+    """The columns by which the header is known."""
+    columns = [settings.channel, settings.value] if settings.channel else [*settings.features, *settings.targets]
+    return [name for name in (settings.label, *columns, *settings.time_columns, settings.group) if name]
+
+
+def find_layout(text: Text, settings: ReaderSettings, *, labelled: bool, label_given: bool) -> Layout:
+    """Without `labelled`, only the feature columns must be there. With `label_given`, labels come from elsewhere."""
     header, place = text.header, f"{text.path}, row {text.header_number}"
     keys = [name_key(name) for name in header]
 
@@ -40,63 +76,94 @@ def find_layout(text: TableText, settings: ReaderSettings, *, labelled: bool) ->
             raise EdgeflError(f"{place}: {_absent(name, setting, header)}")
         return None
 
+    def find_all(names: Sequence[str], setting: str, *, required: bool) -> list[int]:
+        found = [find(name, setting, required=required) for name in names]
+        return [] if None in found else [index for index in found if index is not None]
+
     # With no name to look for, a first row of numbers would pass for the header.
-    headless = not settings.features and any(map(_NUMBER.fullmatch, header))
-    label = find(settings.label, "label", required=labelled or headless)
-    time = find(settings.time, "time", required=labelled)
+    headless = not settings.features and not settings.header and any(map(_NUMBER.fullmatch, header))
+    named = settings.classifies or (settings.objective == "anomaly" and settings.label != ReaderSettings.label)
+    label = find(settings.label, "label", required=labelled and settings.classifies and not label_given)
+    if label is None and headless and not settings.time and not settings.targets:
+        raise EdgeflError(f"{place}: {_absent(settings.label, 'label', header)}")
+    if label is None and named and labelled and not label_given and (hint := suggestion(settings.label, header)):
+        note(f"{place}: no column is named {quoted(settings.label)} (data.label), so nothing scores the alarms.{hint}")
+    time = find_all(settings.time_columns, "time", required=labelled or bool(settings.channel))
     group = find(settings.group, "group", required=labelled)
-    chosen = [index for name in settings.features if (index := find(name, "features", required=True)) is not None]
-    ignored = {name_key(name) for name in settings.ignore} | {""}
-    free = [i for i, key in enumerate(keys) if key not in ignored and i not in {label, time, group, *chosen}]
+    channel = find(settings.channel, "channel", required=True)
+    targets = []
+    if settings.channel:
+        chosen = find_all([settings.value], "value", required=True)
+    else:
+        chosen = find_all(settings.features, "features", required=True)
+        if settings.objective == "regression" and not settings.time_left:
+            targets = find_all(settings.targets, "target", required=labelled)
+        elif settings.objective == "forecast":
+            find_all(settings.targets, "target", required=True)
+    ignored = {name_key(name) for name in (*settings.ignore, *settings.time_columns, ROW_NAMES)} | {""}
+    if settings.objective == "regression":
+        ignored |= set(map(name_key, settings.targets))
+    free = [i for i, key in enumerate(keys) if key not in ignored and i not in {label, group, channel, *chosen}]
 
     clocks = [index for index in free if _TIME_NAME.fullmatch(keys[index])]
-    if time is None and len(clocks) == 1:
-        time = clocks.pop()
-        free.remove(time)
-        log.warning(
-            "%s: %s is taken as the time column. Name it in data.time to confirm that, or in data.features.",
-            place,
-            quoted(header[time]),
+    if not time and len(clocks) == 1:
+        time = [clocks.pop()]
+        free.remove(time[0])
+        note(
+            f"{place}: {quoted(header[time[0]])} is taken as the time column. Name it in data.time to confirm that, "
+            "or in data.features."
         )
     if clocks and not chosen:
         raise EdgeflError(
             f"{place}: {listed([header[index] for index in clocks])} would be features, but look like times. "
-            "Name the time column in data.time and the rest in data.ignore, or name the features in data.features."
+            "Name the time columns in data.time and the rest in data.ignore, or name the features in data.features."
         )
-    if time is None and settings.time and settings.window:
-        log.warning("%s: there is no column %s, so windows may cross gaps in time.", place, quoted(settings.time))
+    if not time and settings.time and settings.window:
+        note(f"{place}: there is no column {listed(settings.time_columns)}, so windows may cross gaps in time.")
 
-    notes = [] if chosen else [index for index in free if _holds_words(text.first_rows, index)]
-    if notes:
-        log.warning(
-            "%s: left out %s for holding text, not numbers. Confirm that in data.ignore.",
-            place,
-            listed([header[index] for index in notes]),
-        )
-    features = chosen or [index for index in free if index not in notes]
-    if not features:
-        raise EdgeflError(f"{place}: the header, {listed(header)}, leaves no feature column.")
-    for index in (*features, label, time, group):
-        if index is not None and keys.count(keys[index]) > 1:
+    features = chosen or _numeric(text, free, settings, place)
+    if label_given or settings.objective in ("regression", "forecast"):
+        label = None
+    layout = Layout(header, features, targets, label, time, group, channel)
+    for index in layout.used:
+        if keys.count(keys[index]) > 1:
             raise EdgeflError(f"{place}: two columns are named {quoted(header[index])}. Rename one.")
-        if index is not None and UNDECODED in keys[index]:
+        if UNDECODED in keys[index]:
             raise EdgeflError(f"{place}: {quoted(header[index])} is not {settings.encoding} text. {ENCODING_CURE}")
-    return Layout(features, label, time, group, width=max(index for index, key in enumerate(keys) if key) + 1)
+    return layout
 
 
-def _holds_words(rows: list[list[str]], column: int) -> bool:
-    cells = {name_key(row[column]) for row in rows if column < len(row)}
-    return not any(map(starts_as_number, cells)) and bool(cells - {*MISSING, "na", "null", "none", "inf", "-inf"})
+def _numeric(text: Text, free: list[int], settings: ReaderSettings, place: str) -> list[int]:
+    """The features of a job that names none."""
+    if words := [index for index in free if holds_words(text.first_rows, index, settings)]:
+        names = listed([text.header[index] for index in words])
+        note(f"{place}: left out {names} for holding text, not numbers. Confirm that in data.ignore.")
+    if not (features := [index for index in free if index not in words]):
+        raise EdgeflError(f"{place}: the header, {listed(text.header)}, leaves no feature column.")
+    answers = [text.header[index] for index in features if _LABEL_NAME.fullmatch(name_key(text.header[index]))]
+    if answers and settings.objective == "anomaly":
+        note(
+            f"{place}: the feature {listed(answers)} looks like a label, which would give the anomalies away. "
+            "Name it in data.label or data.ignore, or in data.features to confirm it."
+        )
+    return features
+
+
+def holds_words(rows: list[list[str]], column: int, settings: ReaderSettings) -> bool:
+    cells = [name_key(row[column]) for row in rows if column < len(row)]
+    cells = cells[3:] if len(cells) > 10 else cells  # a unit may stand above a column of missing values
+    missing = NO_READING | {name_key(str(code)) for code in settings.missing_values}
+    return not any(map(starts_as_number, cells)) and bool(set(cells) - missing)
 
 
 def _absent(name: str, setting: str, header: list[str]) -> str:
     named = [column for column in header if column]
     if any(UNDECODED in column for column in named):
         cure = ENCODING_CURE
+    elif any(map(_NUMBER.fullmatch, named if len(named) > 1 else " ".join(named).split()[:2])):
+        cure = "If the file has no header, name its columns in data.header."
     elif len(named) == 1:
         cure = "Set data.delimiter to the character between the columns."
-    elif any(map(_NUMBER.fullmatch, named)):
-        cure = "If the file has no header, add a first row that names the columns."
     else:
         cure = f"Rename the column, or change data.{setting}.{suggestion(name, named)}"
     return f"no column is named {quoted(name)} (data.{setting}); found {listed(named)}. {cure}"

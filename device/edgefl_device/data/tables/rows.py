@@ -1,26 +1,31 @@
 """Rows of text gathered into compact columns of numbers."""
 
-import logging
 import math
-import re
 from array import array
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Sequence
 from operator import itemgetter
 from typing import TypeVar
 
+import numpy as np
+
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data.classes import UNLABELLED
-from edgefl_device.data.faults import Drops
+from edgefl_device.data.faults import Drops, note
+from edgefl_device.data.logs import Log
 from edgefl_device.data.names import name_key, quoted
 from edgefl_device.data.settings import ReaderSettings
-from edgefl_device.data.tables.cells import ENCODING_CURE, MOST_NAMES, CellError, Names, Numbers, Times
+from edgefl_device.data.tables import asides
+from edgefl_device.data.tables.cells import ENCODING_CURE, MOST_NAMES, CellError, Names, Numbers
 from edgefl_device.data.tables.layout import Layout
-from edgefl_device.data.tables.text import TableText
-
-log = logging.getLogger("edgefl")
+from edgefl_device.data.tables.text import DAMAGED, Row, Text
+from edgefl_device.data.tables.times import Times
 
 T = TypeVar("T")
+
+_UNIT_ROWS = 3  # a Campbell logger writes two
+_FOOTER_ROWS = 8
+_MOST_RESTARTS = 200
 
 
 class _RowError(Exception):
@@ -30,73 +35,156 @@ class _RowError(Exception):
 
 
 class Rows:
-    """Every sound row of a table. The arrays grow in place, and NumPy can use them without a copy."""
+    """Parses a table's rows, in one batch or in many. With `live`, a row may still await its label."""
 
-    def __init__(self, text: TableText, layout: Layout, settings: ReaderSettings, *, labelled: bool) -> None:
-        self.values = array("f")
-        self.labels, self.label_names = array("h"), Names(required=labelled)
-        self.groups, self.group_names = array("h"), Names(required=True)
-        self.steps = array("f")  # for windows: the time since the group's last row; NaN after a break
-        self._text, self._layout, self._settings = text, layout, settings
-        self._numbers = Numbers(settings.decimal, text.delimiter)
-        self._times = Times(settings.time_format, Numbers(settings.decimal, text.delimiter))
-        self._last_times: dict[int, float] = {}
-        self._unnamed = [index for index in range(layout.width) if not text.header[index] and not settings.features]
-        self._drops = Drops(text.path, settings, "row")
-        self._repeated_headers: list[int] = []
-        first = layout.features[0]
+    def __init__(
+        self, text: Text, layout: Layout, settings: ReaderSettings, *, labelled: bool, live: bool, clock: bool
+    ) -> None:
+        self.drops = Drops(text.path, settings, "row")
+        self.asides: Counter[str] = Counter()  # what was left out for holding no reading, and how often
+        self.first_aside: dict[str, int] = {}
+        self.restarts: list[tuple[list[str], list[str]]] = []  # neighbours between which time may not advance
+        self.kept = 0
+        self.columns = layout.names([*layout.features, *layout.targets])
+        self.numbers = Numbers(text.decimal, text.delimiter, settings.missing_values)
+        self.times = Times(settings.time_format, Numbers(text.decimal, text.delimiter), layout.names(layout.time))
+        self.channel_names = Names(required=True)
+        self._text, self._settings = text, settings
+        self._answered = labelled and not live and settings.objective != "anomaly"
+        self._label_names = Names(required=self._answered and not settings.channel, codes=settings.missing_values)
+        self._group_names = Names(required=True)
+        self._clock, self._stamped = clock and bool(layout.time), not labelled and bool(layout.time)
+        self._chosen_channels = {name_key(name) for name in (*settings.features, *settings.targets)}
+        self._ignored = set(map(name_key, settings.ignore))
+        self._recent: deque[list[str]] = deque(maxlen=100)
+        self._under_header, self._last_time, self._broken = 0, "", False
+        self._use(layout)
+
+    def _use(self, layout: Layout) -> None:
+        self.layout, self._width = layout, layout.width
+        self._numeric = numeric = [*layout.features, *layout.targets]
         self._pick: Callable[[list[str]], Sequence[str]] = (
-            itemgetter(*layout.features) if len(layout.features) > 1 else itemgetter(slice(first, first + 1))
+            itemgetter(*numeric) if len(numeric) > 1 else itemgetter(slice(numeric[0], numeric[0] + 1))
         )
-        self._read()
+        self.time_of: Callable[[list[str]], str] | None = None
+        if len(time := layout.time) == 1:
+            self.time_of = itemgetter(time[0])
+        elif time:
+            self.time_of = lambda cells: " ".join(cells[index].strip() for index in time)
+        self._unnamed = [i for i in range(self._width) if not layout.header[i] and not self._settings.features]
 
-    def _read(self) -> None:
-        recent: deque[list[str]] = deque(maxlen=100)
-        for number, cells in self._text:
+    def read(self, rows: Iterable[Row], *, footer: bool) -> tuple[Log, "array[int]"]:
+        """Those rows, with NaN for a value that is missing, and in a long table each one's channel."""
+        self._values, self._moments = array("f"), array("d")
+        self._labels, self._groups, self._channels = array("h"), array("h"), array("h")
+        self._lines, self._stamps, self._breaks = array("I"), list[str](), [0] * self._broken
+        held: deque[Row] = deque()
+        waiting, add, remember = _FOOTER_ROWS if footer else 0, self._add, self._recent.append
+        for row in rows:
+            held.append(row)
+            if waiting:
+                waiting -= 1
+                continue
+            number, cells = held.popleft()
             try:
-                self._add(number, cells)
+                add(number, cells)
             except _RowError as error:
                 self._pass_over(number, cells, error)
-            recent.append(cells)
-        if self._text.last_row:
-            self._add_last(*self._text.last_row, recent)
-        self._numbers.check_doubts()
-        self._drops.report(kept=len(self.labels))
-        if repeats := self._repeated_headers:
-            log.warning("%s: the header is repeated, and was left out %d times.", self._place(repeats[0]), len(repeats))
+            remember(cells)
+        self._add_footer(list(held))
+        return self._log(), self._channels
+
+    def _log(self) -> Log:
+        count, layout = len(self._lines), self.layout
+        breaks = np.zeros(count + 1, dtype=bool)
+        breaks[self._breaks] = True
+        self.kept, self._broken = self.kept + count, bool(breaks[-1])
+        log = Log(
+            path=self._text.path,
+            columns=self.columns,
+            values=np.frombuffer(self._values, dtype=np.float32).reshape(count, len(self.columns)),
+            labels=np.frombuffer(self._labels, dtype=np.int16),
+            label_names=tuple(self._label_names.by_code),
+            groups=None if layout.group is None else np.frombuffer(self._groups, dtype=np.int16),
+            group_names=tuple(self._group_names.by_code),
+            breaks=breaks[:-1],
+            times=np.frombuffer(self._moments) if self._clock else None,
+            stamps=np.array(self._stamps, dtype=np.dtypes.StringDType()) if self._stamped else None,
+            lines=np.frombuffer(self._lines, dtype=np.uint32),
+            timed=bool(layout.time),
+        )
+        self._values, self._moments, self._stamps = array("f"), array("d"), []
+        return log
 
     def _add(self, number: int, cells: list[str]) -> None:
-        layout = self._layout
-        if len(cells) != layout.width and (len(cells) < layout.width or any(map(str.strip, cells[layout.width :]))):
-            fault = f"{self._place(number)}: it has {len(cells)} cells, but the header names {layout.width}"
-            raise _RowError(fault, "Fix the row")
-        values = self._numbers.plain(self._pick(cells)) or [self._number(number, cells, i) for i in layout.features]
-        label, group = UNLABELLED, 0
-        if layout.label is not None:
-            label = self._cell(self.label_names.__getitem__, number, cells, layout.label)
+        layout, width = self.layout, self._width
+        if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
+            fault = f"it has {len(cells)} cells, but the header names {width}" if cells else "it cannot be read"
+            raise _RowError(f"{self._place(number)}: {fault}", "Fix the row")
+        if layout.channel is not None and not self._is_chosen(cells[layout.channel]):
+            return
+        values = self.numbers.plain(self._pick(cells)) or self._numbers(number, cells)
+        label = UNLABELLED
+        if layout.label is not None and (label := self._label_names.get(cells[layout.label], -2)) == -2:
+            label = self._cell(self._label_names.__getitem__, number, cells, layout.label)
         if layout.group is not None:
-            group = self._cell(self.group_names.__getitem__, number, cells, layout.group)
-        if self._settings.window:
-            now = 0.0 if layout.time is None else self._cell(self._times.parse, number, cells, layout.time)
-            self.steps.append(now - self._last_times.get(group, math.nan))
-            self._last_times[group] = now
+            group = self._cell(self._group_names.__getitem__, number, cells, layout.group)
+        if layout.channel is not None:
+            channel = self._cell(self.channel_names.__getitem__, number, cells, layout.channel)
+        if self.time_of:
+            self._add_time(number, cells, self.time_of(cells))
         if layout.group is not None:
-            self.groups.append(group)
-        self.labels.append(label)
-        self.values.fromlist(values)
+            self._groups.append(group)
+        if layout.channel is not None:
+            self._channels.append(channel)
+        self._labels.append(label)
+        self._lines.append(number)
+        self._values.fromlist(values)
         if self._unnamed and (filled := [index for index in self._unnamed if cells[index].strip()]):
-            log.warning("%s: column %d has no name, so it is left out.", self._text.path, filled[0] + 1)
+            note(f"{self._text.path}: column {filled[0] + 1} has no name, so it is left out.")
             self._unnamed.remove(filled[0])
 
-    def _number(self, number: int, cells: list[str], column: int) -> float:
-        try:
-            return self._cell(
-                lambda cell: self._numbers.parse(cell, self._place(number, column)), number, cells, column
-            )
-        except _RowError as error:
-            if not self.labels and not self._settings.features:
-                error.cure = "If this column is no feature, name it in data.ignore or data.time. Otherwise fix the cell"
-            raise
+    def _add_time(self, number: int, cells: list[str], time: str) -> None:
+        if self._clock:
+            try:
+                self._moments.append(self.times.parse(time))
+            except CellError as error:
+                column = self.layout.time[-1]
+                raise _RowError(f"{self._place(number, column)} {error}", error.cure, column) from None
+        elif time >= "A" and asides.is_summary(time):
+            raise _RowError(f"{self._place(number)}: {quoted(time)} is no time", "Fix the row")
+        if self._stamped:
+            self._stamps.append(time.strip())
+        if time <= self._last_time and len(self.restarts) < _MOST_RESTARTS and self._recent:
+            self.restarts.append((self._recent[-1], cells))
+        self._last_time = time
+
+    def _is_chosen(self, channel: str) -> bool:
+        key = name_key(channel)
+        return key in self._chosen_channels if self._settings.features else key not in self._ignored
+
+    def _numbers(self, number: int, cells: list[str]) -> list[float]:
+        """A row of which some cell is unusual."""
+        values, faults = [], []
+        for column in self._numeric:
+            try:
+                values.append(self.numbers.parse(cells[column], self._place(number, column)))
+            except CellError as error:
+                values.append(math.nan)
+                faults.append((column, error))
+        optional = self._settings.missing == "fill" and not (faults and self._aside(cells))
+        for column, fault in faults:
+            if optional or (column in self.layout.targets and (not self._answered or self._settings.missing == "drop")):
+                continue
+            cure = fault.cure
+            if not self.kept and not self._lines and not self._settings.features:
+                cure = "If this column is no feature, name it in data.ignore or data.time. Otherwise fix the cell"
+            elif column in self.layout.features:
+                cure += ', set data.missing = "fill" to repeat the value above'
+            raise _RowError(f"{self._place(number, column)} {fault}", cure, column)
+        if len(faults) > len(self.layout.targets) and self._aside(cells):
+            raise _RowError("", "")
+        return values
 
     def _cell(self, parse: Callable[[str], T], number: int, cells: list[str], column: int) -> T:
         try:
@@ -106,45 +194,90 @@ class Rows:
         except UnicodeError:
             fault = f"is not {self._settings.encoding} text. {ENCODING_CURE}"
         except OverflowError:
-            fault = f"has over {MOST_NAMES:,} different names. Is it the right column for data.label or data.group?"
+            fault = (
+                f"has over {MOST_NAMES:,} different names. Is it the right column for data.label or data.group? "
+                'To predict a number, set objective.kind = "regression".'
+            )
         raise EdgeflError(f"{self._place(number, column)} {fault}")
 
+    def _aside(self, cells: list[str]) -> str:
+        """What a row is that holds no reading; empty for one that should."""
+        if cells == [DAMAGED]:
+            return "NUL bytes"
+        if asides.header_in(cells, self.layout):
+            return "header"
+        under_header = self.kept + len(self._lines) == self._under_header and self.asides["units"] < _UNIT_ROWS * (
+            1 + self.asides["header"] + self.asides["new header"]
+        )
+        if under_header and asides.is_units(cells, self.layout, self._text.first_rows):
+            return "units"
+        return "summary" if asides.summary_word(cells, self._text.first_rows[:-_FOOTER_ROWS][:20]) else ""
+
     def _pass_over(self, number: int, cells: list[str], error: _RowError) -> None:
-        self._last_times.clear()
-        if [name_key(cell.removeprefix("# ")) for cell in cells] == [name_key(name) for name in self._text.header]:
-            self._repeated_headers.append(number)  # a logger that restarted
-        else:
-            self._drops.add(str(error), error.cure)
+        self._breaks.append(len(self._lines))
+        if not (kind := self._aside(cells)):
+            self.drops.add(str(error), error.cure)
+            return
+        if names := asides.header_in(cells, self.layout):
+            self._under_header = self.kept + len(self._lines)
+            if list(map(name_key, names)) != list(map(name_key, self.layout.header[-len(names) :])):
+                self._use(self.layout.under(names, self._place(number)))
+                kind = "new header"
+            elif self._settings.header and not self._under_header:
+                return  # the file has the very header that the job gives it
+        self._set_aside(kind, number)
 
-    def _add_last(self, number: int, cells: list[str], recent: Sequence[list[str]]) -> None:
-        """Add the last row, unless a power failure cut it short."""
-        mid_line = self._text.ends_mid_line and len(cells) == self._layout.width
-        cut = len(cells) < self._layout.width and (bool(self.labels) or self._text.ends_mid_line)
-        if not cut and not (cut := mid_line and self._looks_cut(cells[-1], [row[-1] for row in recent])):
-            try:
-                self._add(number, cells)
-            except _RowError as error:
-                if not (cut := mid_line and error.column == len(cells) - 1):
-                    self._pass_over(number, cells, error)
-        if cut:
-            log.warning("%s: the last line is cut short, so it is left out.", self._place(number))
+    def _set_aside(self, kind: str, number: int) -> None:
+        self.asides[kind] += 1
+        self.first_aside.setdefault(kind, number)
 
-    def _looks_cut(self, cell: str, above: list[str]) -> bool:
-        """Whether a last cell that can be read is still only the start of what was meant."""
-        column = self._layout.width - 1
-        if column in (self._layout.label, self._layout.group):
-            return bool(cell.strip()) and (
-                self.label_names if column == self._layout.label else self.group_names
-            ).looks_cut(cell)
-        decimals = [_decimals(other) for other in above]
-        # Only a fixed format writes trailing zeros, and only then does a shorter number prove anything.
-        fixed = len(set(map(len, decimals))) == 1 and any(digits[1:].endswith("0") for digits in decimals)
-        return column in self._layout.features and fixed and len(_decimals(cell)) < len(decimals[0])
+    def _add_footer(self, rows: list[Row]) -> None:
+        """Add the last rows, but for a spreadsheet's totals and a line that a power failure cut short."""
+        ordinary, whole = len(rows), True
+        others = [*self._text.first_rows[:-_FOOTER_ROWS], *self._recent] or [
+            cells for _, cells in rows[: ordinary // 2]
+        ]
+        while ordinary and others and asides.summary_word(rows[ordinary - 1][1], others):
+            ordinary, whole = ordinary - 1, False
+        for index, (number, cells) in enumerate(rows):
+            last = whole and index == len(rows) - 1
+            if index >= ordinary or (last and self._is_sum(cells)):
+                self._set_aside("summary", number)
+            elif last and self._is_cut(cells):
+                self._set_aside("cut", number)
+            else:
+                try:
+                    self._add(number, cells)
+                except _RowError as error:
+                    if last and self._text.unfinished and error.column == len(cells) - 1:
+                        self._set_aside("cut", number)
+                    else:
+                        self._pass_over(number, cells, error)
+            self._recent.append(cells)
+
+    def _is_sum(self, cells: list[str]) -> bool:
+        """Whether a row holds the sum of each column above it."""
+        if len(self._lines) < _FOOTER_ROWS or len(cells) < self._width:
+            return False
+        if not (row := self.numbers.plain(self._pick(cells))):
+            return False
+        above = np.frombuffer(self._values, dtype=np.float32).reshape(-1, len(row))
+        sums = above.sum(axis=0, dtype=np.float64)
+        return bool(np.allclose(row, sums, rtol=1e-4, atol=0) and (sums > 2 * above.max(axis=0)).any())
+
+    def _is_cut(self, cells: list[str]) -> bool:
+        """Whether the last row lacks cells, or its last cell can be read but is only the start of what was meant."""
+        layout, column, unfinished = self.layout, self._width - 1, self._text.unfinished
+        if len(cells) != self._width:
+            return len(cells) < self._width and (bool(self._lines) or unfinished)
+        if not unfinished or not self._text.cuts_cells:
+            return False
+        if column in (layout.label, layout.group):
+            names = self._label_names if column == layout.label else self._group_names
+            return (bool(cells[-1].strip()) or self._answered) and names.looks_cut(cells[-1])
+        above = [row[-1] for row in self._recent if row]
+        return column in self._numeric and (not cells[-1] or asides.has_fewer_decimals(cells[-1], above))
 
     def _place(self, number: int, column: int | None = None) -> str:
         place = f"{self._text.path}, row {number}"
-        return place if column is None else f"{place}: {quoted(self._text.header[column])}"
-
-
-def _decimals(cell: str) -> str:
-    return "".join(re.split("[.,]", cell.strip())[1:])
+        return place if column is None else f"{place}: {quoted(self.layout.header[column])}"

@@ -2,110 +2,176 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, islice
+from operator import itemgetter
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from statistics import median_low
+from typing import Any, TextIO
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data.faults import NoSamplesError
-from edgefl_device.data.names import name_key, tidy
+from edgefl_device.data.names import listed, name_key, tidy
 from edgefl_device.data.settings import ReaderSettings
-from edgefl_device.data.tables.cells import ENCODING_CURE, starts_as_number
+from edgefl_device.data.tables.cells import ENCODING_CURE, NUL, starts_as_number
 
 HEAD_LINES = 200
+DAMAGED = NUL * 2  # the one cell of a line that holds a run of NUL bytes, as a power cut leaves
+ROW_NAMES = "(row names)"
+
 _LONGEST_LINE = 1_000_000
 _DELIMITERS = ",;\t|"
+_COUNTER_NAME = re.compile(r"(id|i|n|no|nr|index|row|record|sample|step|cycle|t|time.*)\.?")
+
+Row = tuple[int, list[str]]  # its first line, as an editor counts, and its cells
 
 
-class Row(NamedTuple):
-    number: int  # its first line, as an editor counts
-    cells: list[str]
+class Text:
+    """What a table's format must give."""
+
+    path: Path
+    header: list[str]
+    header_number: int
+    body: int  # how many lines stand above the rows
+    first_rows: list[list[str]]
+    delimiter = ","
+    decimal = ""
+    unfinished = False  # the last line that was read has no line end
+    cuts_cells = True  # such a line may end inside a cell, and still be read
+
+    def rows(self, lines: Iterable[str], first_line: int) -> Iterator[Row]:
+        """The rows that hold anything. One that is cut off, or cannot be split, has no cells."""
+        raise NotImplementedError
+
+    def _watched(self, lines: Iterable[str]) -> Iterator[str]:
+        line = ""
+        for line in lines:
+            yield without_nuls(line) if "\0" in line else line
+        self.unfinished = bool(line.strip()) and not line.endswith(("\n", "\r"))
 
 
-class TableText:
-    """Iterate for the rows that hold anything, but for the last, which is then in `last_row`."""
-
-    def __init__(self, path: Path, file: TextIO, settings: ReaderSettings) -> None:
-        self.path = path
-        self.last_row: Row | None = None
-        self._last_line = ""
-        head = _read_head(path, file)
-        wanted = {name_key(name) for name in (settings.label, *settings.features)}
-        self._skipped, self.delimiter = _find_header(head, wanted, settings.delimiter or _DELIMITERS)
-        head = head[self._skipped :]
-        head[0] = head[0].removeprefix("# ")  # as numpy.savetxt writes a header
-        dialect = _find_dialect(head, self.delimiter)
-        self._reader = csv.reader(self._remembered(chain(head, file)), strict=True, **dialect)
-        self.header_number = self._skipped + 1
-        try:
-            self.header = [tidy(cell) for cell in next(self._reader)]
-        except csv.Error as error:
-            raise self._misquoted(self.header_number, error) from error
-        self.first_rows: list[list[str]] = []
+class Delimited(Text):
+    def __init__(self, path: Path, head: Sequence[str], settings: ReaderSettings, wanted: Iterable[str]) -> None:
+        self.path, self.decimal = path, settings.decimal
+        delimiters = settings.delimiter or _DELIMITERS
+        if settings.header:
+            self.body, self.delimiter = _find_first_row(path, head, settings.header, settings.delimiter)
+        else:
+            self.body, self.delimiter = _find_header(head, set(map(name_key, wanted)), delimiters)
+        head = [head[self.body].removeprefix("# "), *head[self.body + 1 :]]  # as numpy.savetxt writes a header
+        self._dialect = _find_dialect(head, self.delimiter)
+        self.header_number, self.header, above = self.body + 1, list(map(tidy, settings.header)), 0
+        if not settings.header:
+            reader = csv.reader(head, strict=True, **self._dialect)
+            try:
+                self.header, above = list(map(tidy, next(reader))), reader.line_num
+            except csv.Error as error:
+                raise self._misquoted(self.header_number, error) from error
+        self.body += above
+        self.first_rows = []
         with suppress(csv.Error):  # the full pass reports it
-            self.first_rows.extend(csv.reader(head[self._reader.line_num :], **dialect))
+            self.first_rows.extend(row for row in csv.reader(head[above:], **self._dialect) if "".join(row).strip())
+        if not settings.header:
+            self._name_row_names(head[above:])
 
-    @property
-    def ends_mid_line(self) -> bool:
-        return bool(self._last_line.strip()) and not self._last_line.endswith(("\n", "\r"))
-
-    def __iter__(self) -> Iterator[tuple[int, list[str]]]:
-        reader, skipped = self._reader, self._skipped
-        held: tuple[int, list[str]] | None = None
-        number = skipped + reader.line_num + 1
+    def rows(self, lines: Iterable[str], first_line: int) -> Iterator[Row]:
+        source = self._watched(lines)
+        reader = csv.reader(source, strict=True, **self._dialect)
+        number = first_line
         try:
             for cells in reader:
                 if any(map(str.strip, cells)):
-                    if held:
-                        yield held
-                    held = number, cells
-                number = skipped + reader.line_num + 1
+                    yield number, cells
+                number = first_line + reader.line_num
         except csv.Error as error:
-            if skipped + reader.line_num > number or not self.ends_mid_line:
+            if first_line + reader.line_num > number + 1 or next(source, None) is not None or not self.unfinished:
                 raise self._misquoted(number, error) from error
-            if held:
-                yield held
-            held = number, []  # the file ends inside a quoted cell
-        self.last_row = Row(*held) if held else None
+            yield number, []  # the file ends inside a quoted cell
 
-    def _remembered(self, lines: Iterator[str]) -> Iterator[str]:
-        for line in lines:
-            self._last_line = line
-            yield line
+    def _name_row_names(self, lines: Sequence[str]) -> None:
+        """R writes a name before each row, and none for that column."""
+        rows, width = self.first_rows[:-1] or self.first_rows, len(self.header) + 1
+        if not rows or not self.header[-1] or any(len(row) != width for row in rows):
+            return
+        if not any(row[-1].strip() for row in rows):
+            return
+        names = [row[0].strip() for row in rows]
+        numbered = names == [str(number + 1) for number in range(len(names))]
+        quotes = lines[0].startswith('"') and lines[0].count('"') < 2 * width
+        words = len(set(names)) == len(names) > 1 and not any(map(starts_as_number, names))
+        if not (quotes or words or (numbered and not _COUNTER_NAME.fullmatch(name_key(self.header[0])))):
+            raise EdgeflError(
+                f"{self.path}, row {self.header_number}: the header names {width - 1} columns, but the rows have "
+                f"{width} cells. Add the missing name to it, or give all the names in data.header."
+            )
+        self.header.insert(0, ROW_NAMES)
 
     def _misquoted(self, number: int, error: csv.Error) -> EdgeflError:
         return EdgeflError(f"{self.path}, row {number}: {error}. Look there for a stray or unclosed quotation mark.")
 
 
-def _read_head(path: Path, file: TextIO) -> list[str]:
-    head, size = [], 0
-    for line in islice(iter(lambda: file.readline(_LONGEST_LINE), ""), HEAD_LINES):
-        if len(line) == _LONGEST_LINE:
+def without_nuls(line: str) -> str:
+    return DAMAGED + "\n" if "\0\0" in line else line.replace("\0", NUL)
+
+
+def read_head(path: Path, file: TextIO) -> list[str]:
+    """The lines in which the header is looked for."""
+    head: list[str] = []
+    size = 0
+    while len(head) < HEAD_LINES and size <= _LONGEST_LINE and (line := file.readline(_LONGEST_LINE)):
+        while line.endswith("\0" * 8) and (rest := file.readline(_LONGEST_LINE)):  # a run of any length
+            line = line.rstrip("\0")[:100] + "\0\0" + rest
+        if len(line.strip("\0")) >= _LONGEST_LINE:
             raise EdgeflError(f"{path} is no table: it has a line of over {_LONGEST_LINE:,} characters.")
-        head.append(line.lstrip("\ufeff"))
-        if (size := size + len(line)) > _LONGEST_LINE:
-            break
-    if not any(line.strip("\0 \t\r\n") for line in head):
-        raise NoSamplesError(f"{path} is empty.")
-    if "\0" in head[0]:
-        raise EdgeflError(f"{path} is not {file.encoding} text. {ENCODING_CURE}")
+        head.append(line)
+        size += len(line.strip("\0"))
     return head
 
 
-def _find_header(head: list[str], wanted: set[str], delimiters: str) -> tuple[int, str]:
+def clean_head(path: Path, head: Sequence[str], encoding: str) -> list[str]:
+    head = [line.lstrip("\ufeff") for line in head]
+    if not any(line.strip("\0 \t\r\n") for line in head):
+        raise NoSamplesError(f"{path} is empty.")
+    if "\0" in (first := head[0].lstrip("\0")):
+        raise EdgeflError(f"{path} is not {encoding} text. {ENCODING_CURE}")
+    return [first, *map(without_nuls, head[1:])]
+
+
+def _find_first_row(path: Path, head: Sequence[str], header: Sequence[str], delimiter: str) -> tuple[int, str]:
+    """For a file without a header: the first line with a cell for each name, and the delimiter that gives that."""
+    counts: dict[str, list[int]] = {}
+    for between in delimiter or _DELIMITERS + " ":
+        cells = (next(csv.reader([line.strip()], delimiter=between, skipinitialspace=True), []) for line in head)
+        counts[between] = [len(row) - (len(row) > len(header) and not row[-1]) for row in cells]
+    best = max(counts, key=lambda between: counts[between].count(len(header)))
+    if len(header) not in counts[best]:
+        found = max(max(widths) for widths in counts.values())
+        raise EdgeflError(f"{path} has {found} columns, but data.header names {len(header)}: {listed(header)}.")
+    numeric = (number for number, line in enumerate(head) if re.match(r'[\s"]*[-+.]?\d', line))
+    return min(counts[best].index(len(header)), next(numeric, len(head))), best
+
+
+def _find_header(head: Sequence[str], wanted: set[str], delimiters: str) -> tuple[int, str]:
     """The first line that names the most wanted columns, and the delimiter with which it does.
 
-    Between lines that name equally many, the one with more names wins, so "Label,pump 7" in a preamble does not.
+    Between lines that name equally many, one as wide as the rows wins, and then the one with more names. So neither
+    "Label,pump 7" in a preamble does, nor a logger's long first line.
     """
-    scores: dict[tuple[int, str], tuple[int, int]] = {}
-    for number, line in enumerate(head):
-        for delimiter in delimiters:
-            if delimiter in line or delimiter == delimiters[0]:
+    scores: dict[tuple[int, str], tuple[int, bool, int]] = {}
+    for delimiter in delimiters:
+        width = median_low(line.count(delimiter) for line in head[len(head) // 2 :])
+        for number, line in enumerate(head):
+            if line.strip() and (delimiter in line or delimiter == delimiters[0]):
                 cells = {name_key(cell.strip("#\"' \t\r\n")) for cell in line.split(delimiter)} - {""}
-                scores[number, delimiter] = len(cells & wanted), sum(not starts_as_number(cell) for cell in cells)
-    return max((found for found in scores if head[found[0]].strip()), key=scores.__getitem__)
+                names = sum(not starts_as_number(cell) for cell in cells)
+                fits = width > 0 and abs(line.count(delimiter) - width) <= 1 and 2 * names > len(cells)
+                scores[number, delimiter] = len(cells & wanted), fits, names
+    most = max(score[0] for score in scores.values())
+    # A header that comes again further down, with more columns, does not make the rows above it a preamble.
+    rows = (number for number, line in enumerate(head) if starts_as_number(line.lstrip('"')) and number)
+    named = min(number for (number, _), score in scores.items() if score[0] == most)
+    end = next((number for number in rows if number > named), len(head)) if most else len(head)
+    return max((found for found in sorted(scores, key=itemgetter(0)) if found[0] < end), key=scores.__getitem__)
 
 
 def _find_dialect(lines: list[str], delimiter: str) -> dict[str, Any]:

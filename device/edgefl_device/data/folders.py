@@ -1,0 +1,136 @@
+"""Which of a folder's files hold a job's data."""
+
+import re
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Literal
+
+from edgefl_device.data.cutting import Part
+from edgefl_device.data.faults import note
+from edgefl_device.data.names import listed, natural_order
+from edgefl_device.data.settings import ReaderSettings
+
+Format = Literal["table", "arrays", "image", "recording", "foreign", "unknown"]
+
+_TABLES = {".csv", ".tsv", ".jsonl", ".ndjson"}
+_IMAGES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm"}
+_FOREIGN = {".xlsx", ".xls", ".ods", ".parquet", ".npy", ".pt", ".pkl", ".h5", ".zip", ".tar", ".xz", ".bz2"}
+_FOREIGN |= {".mp3", ".flac", ".ogg", ".m4a", ".cbor", ".mat", ".pdf"}
+_SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx", "lost+found"}
+_PAPERS = re.compile(r"(readme|licen[cs]e|copying|changelog|info\.labels)(\..*)?", re.IGNORECASE)
+_BACKUPS = (".bak", ".old", ".orig", ".tmp", ".part", "~")
+
+
+def format_of(path: Path) -> Format:
+    """By its suffix, and for JSON by its first line."""
+    suffix = path.suffix.lower()
+    if suffix == ".gz":
+        inner = Path(path.stem).suffix.lower()
+        foreign = inner in _FOREIGN | _IMAGES | {".npz", ".wav"}
+        return "table" if inner in _TABLES else "foreign" if foreign else "unknown"
+    if suffix == ".json":
+        return "unknown" if _has_json_lines(path) else "recording"
+    known: dict[str, Format] = {".npz": "arrays", ".wav": "recording"}
+    other: Format = "image" if suffix in _IMAGES else "foreign" if suffix in _FOREIGN else "unknown"
+    return "table" if suffix in _TABLES else known.get(suffix, other)
+
+
+def _has_json_lines(path: Path) -> bool:
+    with path.open("rb") as file:
+        lines = [line.strip(b"\xef\xbb\xbf \t\r\n") for line in file.read(1 << 16).splitlines() if line.strip()][:2]
+    return all(line[:1] + line[-1:] == b"{}" for line in lines) and b'"sensors"' not in b"".join(lines[:1])
+
+
+def data_files(folder: Path, settings: ReaderSettings, *, part: Part = "train", labelled: bool = True) -> list[Path]:
+    """In order of name, all of one kind: pictures, recordings, or tables and arrays."""
+    files = [file for file in all_files(folder) if not _is_labels(file, settings)]
+    if settings.files:
+        chosen = [file for file in files if matches(file, folder, settings.files)]
+    else:
+        formats = {file: format_of(file) for file in files}
+        loose = labelled and settings.classifies and "{label}" not in settings.file_names
+        images = [file for file in files if formats[file] == "image" and not (loose and file.parent == folder)]
+        recordings = [file for file in files if formats[file] == "recording"]
+        if sounds := [file for file in recordings if file.suffix.lower() == ".wav"]:
+            recordings = sounds if 2 * len(sounds) > len(recordings) else recordings
+        tables = [file for file in files if is_table_or_arrays(file, settings, labelled=labelled)]
+        known = sum(formats[file] != "unknown" for file in tables)
+        chosen = images if len(images) > max(known, len(recordings)) else tables or recordings
+        if chosen is tables and len(recordings) > len(tables) and not _all_settings(recordings):
+            chosen = recordings
+        report_strays(folder, files, chosen)
+    if settings.test_files and (labelled or part == "test"):
+        return [file for file in chosen if matches(file, folder, settings.test_files) == (part == "test")]
+    return chosen
+
+
+def _all_settings(files: list[Path]) -> bool:
+    """JSON files beside logs are more often their metadata than recordings."""
+    return all(file.suffix.lower() == ".json" and b'"payload"' not in file.read_bytes()[:4096] for file in files[:3])
+
+
+def is_table_or_arrays(path: Path, settings: ReaderSettings, *, labelled: bool) -> bool:
+    """A file with a suffix of no known kind counts if it begins as a table of this job does."""
+    if (found := format_of(path)) != "unknown":
+        return found in ("table", "arrays")
+    if _PAPERS.fullmatch(path.name) or path.name.lower().endswith(_BACKUPS) or not path.is_file():
+        return False
+    from edgefl_device.data.tables import holds_table  # a device imports only what its own format needs
+
+    return holds_table(path, settings, labelled=labelled)
+
+
+def _is_labels(path: Path, settings: ReaderSettings) -> bool:
+    return bool(settings.labels) and path.name == Path(settings.labels).name
+
+
+def matches(path: Path, folder: Path, pattern: str) -> bool:
+    """A pattern without a slash is for the name alone; one with a slash is for the path within the folder."""
+    name = path.relative_to(folder).as_posix() if "/" in pattern else path.name
+    return fnmatchcase(name.casefold(), pattern.casefold())
+
+
+def entries_of(folder: Path) -> list[Path]:
+    """What a person would see in the folder, in order."""
+    visible = [
+        e for e in folder.iterdir() if not e.name.startswith((".", "~$")) and e.name.lower() not in _SYSTEM_FILES
+    ]
+    return sorted(visible, key=lambda entry: natural_order(entry.name))
+
+
+def all_files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    above = (*above, folder.resolve())
+    for entry in entries_of(folder):
+        if not entry.is_dir():
+            yield entry
+        elif entry.resolve() not in above:  # a link back up would never end
+            yield from all_files(entry, above)
+
+
+def stem_of(path: Path) -> str:
+    return Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem
+
+
+def train_and_test(folder: Path) -> dict[str, Path]:
+    """Edge Impulse calls them "training" and "testing"."""
+    entries = entries_of(folder)
+    named = {stem_of(e).casefold(): e for e in entries if e.is_dir() or format_of(e) in ("table", "arrays", "unknown")}
+    if "train" in named and "test" in named:
+        return {"train": named["train"], "test": named["test"]}
+    exported = all(name in named and named[name].is_dir() for name in ("training", "testing"))
+    if exported and any(format_of(file) == "recording" for file in all_files(named["training"])):
+        return {"train": named["training"], "test": named["testing"]}
+    return {}
+
+
+def chosen_part(path: Path, part: Part) -> Path:
+    if not path.is_dir() or not (parts := train_and_test(path)):
+        return path
+    report_strays(path, entries_of(path), parts.values())
+    return parts[part]
+
+
+def report_strays(folder: Path, found: Iterable[Path], used: Iterable[Path]) -> None:
+    if strays := sorted(path for path in set(found) - set(used) if not _PAPERS.fullmatch(path.name)):
+        note(f"{folder}: not read: {listed([str(path.relative_to(folder)) for path in strays], limit=5)}.")

@@ -1,0 +1,48 @@
+"""Which labels mean that all is well."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgefl_broker.errors import EdgeflError
+from edgefl_device.data.classes import UNLABELLED, class_key
+from edgefl_device.data.logs import Log
+from edgefl_device.data.names import listed
+from edgefl_device.data.settings import ReaderSettings
+
+_NORMAL = {"0", "false", "no", "normal", "nominal", "ok", "good", "healthy"}
+_ANOMALOUS = {"1", "true", "yes", "anomaly", "anomalous", "abnormal", "fault", "faulty", "failure"}
+
+
+def anomaly_flags(
+    codes: NDArray[Any], names: Sequence[str], settings: ReaderSettings, where: Path | str
+) -> NDArray[np.int8]:
+    """1 for an anomaly, 0 for a normal row, and −1 for one without a label."""
+    normal, keys = _normal_keys(settings), list(map(class_key, names))
+    if not settings.normal and normal.isdisjoint(keys) and not _ANOMALOUS.issuperset(keys):
+        raise EdgeflError(
+            f"{where} has the labels {listed(names)}. Name those that are no anomaly in data.normal, "
+            "or name another column in data.label."
+        )
+    flags: NDArray[np.int8] = np.array([*(key not in normal for key in keys), UNLABELLED], dtype=np.int8)[codes]
+    return flags
+
+
+def is_plain_verdict(name: str) -> bool:
+    """Whether a label says by itself if it is an anomaly."""
+    return class_key(name) in _NORMAL | _ANOMALOUS
+
+
+def background_labels(log: Log, settings: ReaderSettings) -> list[int]:
+    """The labels that give way to any other in a window: the normal ones, or else the log's commonest."""
+    if not settings.classifies:
+        return [0]
+    normal = [code for code, name in enumerate(log.label_names) if class_key(name) in _normal_keys(settings)]
+    return normal if normal or settings.normal else [int(np.bincount(log.labels + 1, minlength=2)[1:].argmax())]
+
+
+def _normal_keys(settings: ReaderSettings) -> set[str]:
+    return (set(map(class_key, settings.normal)) or _NORMAL) | {class_key(settings.other_label)}
