@@ -79,4 +79,4 @@ def _plan(job: Job) -> Plan:
     strategy, reader = build_strategy(job), job.reader()
     test = read_samples(job.data.test, reader, part="test") if job.data.test else None
     shared = strategy.shared_set()
-    return Plan(job, strategy, test, shared.read(reader) if shared else None)
+    return Plan(job, strategy, test, shared.read(reader) if shared else None, notes=test.notes if test else ())

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +61,8 @@ def simulate(
 
 
 def _given(job: Job, data: Sequence[Any], test: Sequence[Any] | None) -> tuple[Samples, Samples | None]:
+    reader = replace(job.reader(), hold_out="sample")
+    train = from_arrays(*data, settings=reader)  # type: ignore[misc]
     if test is not None:
-        return from_arrays(*data), from_arrays(*test)
-    return from_arrays(*data), read_samples(job.data.test, job.reader(), part="test") if job.data.test else None
+        return train, from_arrays(*test, settings=reader)  # type: ignore[misc]
+    return train, read_samples(job.data.test, job.reader(), part="test") if job.data.test else None

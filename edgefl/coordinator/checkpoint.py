@@ -8,7 +8,7 @@ import struct
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import safetensors
 
@@ -51,7 +51,7 @@ class Checkpoint:
     aggregator: dict[str, Any] = field(default_factory=dict)  # what its rule keeps
     identity: dict[str, Any] | None = None  # as in job.json
     run: int = 0
-    hold_out: str = "position"
+    hold_out: Literal["position", "sample"] = "position"
     validation: float | None = None
     troubles: dict[str, Trouble] = field(default_factory=dict)
     notes: dict[str, dict[str, str]] = field(default_factory=dict)

@@ -62,7 +62,7 @@ def personalize(final: Snapshot, outcome: Outcome, fleet: Fleet, evaluator: Eval
         raise EdgeflError(f"strategy.personalize needs one final model, and {fleet.job.strategy.name} ends in several.")
     with fleet.tasks.exact_models():
         own = replace(personalized(model, fleet), module=outcome.module)
-        measure = evaluator.measure(own, {}, last=False)
+        measure = evaluator.measure(own, {}, last=True)
     ModelFiles.of(Snapshot.of(final.round, own, final.threshold), own, fleet).hand_over(fleet, fleet.present)
     fleet.tasks.roll_back()
     score = fleet.objective.in_words(measure)

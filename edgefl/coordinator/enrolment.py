@@ -42,6 +42,7 @@ class Enrolment:
         self._plan, self._carrier, self._dispatcher, self._waiting = plan, carrier, dispatcher, waiting
         self._needed = abilities_needed(plan.job, plan.strategy, validation=plan.validation > 0) | plan.objective.needs
         self._needed |= privacy_abilities(plan.job)
+        self._to_read = plan.reader.needs
 
     def fleet(self, schema: Schema, members: dict[str, Member]) -> Fleet:
         plan = self._plan
@@ -122,8 +123,9 @@ class Enrolment:
         """The devices that are present, after turning away those that cannot do this job."""
         present = self._carrier.present()
         for device, hello in list(present.items()):
-            if self._needed not in hello.abilities:
-                lacking = self._needed & ~hello.abilities
+            needed = self._needed | self._to_read if Ability.READER_SETTINGS in hello.abilities else self._needed
+            if needed not in hello.abilities:
+                lacking = needed & ~hello.abilities
                 self._carrier.refuse(device, f"this job needs what it cannot do: {lacking.in_words()}")
                 del present[device]
         return sorted(present)

@@ -1,8 +1,8 @@
 """All that a run is given, whether its devices are real or simulated."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from edgefl.fleet.catalogue import Factory
 from edgefl.job import Job
@@ -21,8 +21,11 @@ class Plan:
     shared: Samples | None = None
     factory: Factory | None = None  # in place of the job's model source
     layout: dict[str, Any] | None = None  # of a simulation's split, for the report's map
-    hold_out: str = "sample"  # a resumed run keeps its own rule and share, or it would validate on what it trained on
+    hold_out: Literal["position", "sample"] = (
+        "sample"  # a resumed run keeps its own rule and share, or it would validate on what it trained on
+    )
     settled_validation: float | None = None
+    notes: tuple[str, ...] = ()  # on the data that the coordinator read
     on_round: Sequence[Callable[[dict[str, Any]], object]] = ()
 
     def __post_init__(self) -> None:
@@ -67,4 +70,4 @@ class Plan:
 
     @property
     def reader(self) -> ReaderSettings:
-        return self.job.reader(self.validation, self.job.seed)
+        return replace(self.job.reader(self.validation, self.job.seed), hold_out=self.hold_out)

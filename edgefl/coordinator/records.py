@@ -53,6 +53,7 @@ def summary_after(earlier: Record, line: Record, plan: Plan, measure: Measure, d
         **plan.objective.summary(measure),
         "rounds": line["round"],
         **{key: round(earlier.get(key, 0) + line[key], 4) for key in _TOTALS},
+        "data_notes": plan.notes,
         "details": earlier.get("details", {}) | details,
     }
 

@@ -55,6 +55,10 @@ class Carrier(Protocol):
 
     def refuse(self, device: str, reason: str) -> None: ...
 
+    def leave_out(self, device: str, reason: str) -> None:
+        """Refuse a device for its data. A simulation goes on without it too, where any other refusal is an error."""
+        self.refuse(device, reason)
+
     def take_traffic(self) -> Traffic:
         """The bytes moved since the last call."""
 

@@ -1,5 +1,6 @@
 """The carrier for simulated devices. It counts the bytes that a good link would carry."""
 
+import logging
 import math
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -23,9 +24,11 @@ from edgefl_broker.protocol.wire import DIGEST_SIZE
 from edgefl_device.files import write_atomically
 from edgefl_device.state import State, StateFolder
 
+log = logging.getLogger("edgefl")
+
 _ACK_SIZE, _OFFER_SIZE = len(Ack(0).encode()), len(Offer(0, 0, bytes(DIGEST_SIZE)).encode())
 _BATCH_DEVICES, _BATCH_BYTES = 32, 32 * 1024 * 1024
-_CLOCK = ""  # its place in the checkpoint, beside the devices' ids
+_OWN = ""  # the key of what the checkpoint keeps beside the devices' ids
 _MOST_WAITS = 100  # in one round, for a fleet that is never online together
 
 
@@ -49,16 +52,20 @@ class SimulatedCarrier(Carrier):
         self._traffic = Traffic()
         self._open: dict[int, _OpenTask] = {}
         self._broadcast: set[bytes] = set()  # what has left for the whole job, since tasks were last given
+        self._left_out: dict[str, str] = {}
         self._waited = 0
 
     @property
     def memory(self) -> dict[str, Any]:
-        return {device: index.to_text() for device, index in self._indexes.items()} | {_CLOCK: self._clock.now}
+        return {device: index.to_text() for device, index in self._indexes.items()} | {
+            _OWN: [self._clock.now, dict(self._left_out)]
+        }
 
     @memory.setter
     def memory(self, saved: dict[str, Any]) -> None:
-        self._clock.now = saved.get(_CLOCK, 0.0)
-        self._indexes = {device: BlobIndex.from_text(text) for device, text in saved.items() if device != _CLOCK}
+        self._clock.now, self._left_out = saved.get(_OWN, (0.0, {}))
+        self._present = {device: hello for device, hello in self._present.items() if device not in self._left_out}
+        self._indexes = {device: BlobIndex.from_text(text) for device, text in saved.items() if device != _OWN}
 
     def present(self) -> dict[str, Hello]:
         if self._clock.uniform:
@@ -115,6 +122,13 @@ class SimulatedCarrier(Carrier):
     def refuse(self, device: str, reason: str) -> None:
         raise EdgeflError(f"The simulated device {device} cannot take part: {reason}.")
 
+    def leave_out(self, device: str, reason: str) -> None:
+        if len(self._present) == 1:
+            self.refuse(device, reason)
+        log.warning("Refused %s: %s", device, reason)
+        del self._present[device]
+        self._left_out[device] = reason
+
     def take_traffic(self) -> Traffic:
         return self._traffic.take()
 
@@ -126,7 +140,7 @@ class SimulatedCarrier(Carrier):
         return answer
 
     def glance(self) -> Glance:
-        return Glance()
+        return Glance(refused=dict(self._left_out))
 
     def _batches(self, due: list[_OpenTask]) -> Iterator[tuple[list[_OpenTask], Batch]]:
         """Batches shrink toward the end, so that the workers finish together."""

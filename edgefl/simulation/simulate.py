@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Literal
 
 import loky
 
@@ -32,13 +33,24 @@ def simulate_partition(
     workers: int | None = None,
     cluster: str | None = None,
     engine: str | None = None,
+    hold_out: Literal["position", "sample"] = "sample",
     on_round: Sequence[Callable[[Record], object]] = (),
 ) -> Record:
     """Run on data that has been dealt already, and return the summary."""
     if workers is not None and (workers < 1 or cluster):
         raise EdgeflError("Give --workers a number from 1, or --cluster an address, but not both.")
     Runtime(engine=engine)  # a wrong name is refused here, rather than in a worker
-    plan = Plan(job, strategy, dealt.test, dealt.shared, model, vars(dealt.split), on_round=on_round)
+    plan = Plan(
+        job,
+        strategy,
+        dealt.test,
+        dealt.shared,
+        model,
+        vars(dealt.split),
+        hold_out,
+        notes=dealt.notes,
+        on_round=on_round,
+    )
     devices = dealt.split.devices
     count = min(workers or loky.cpu_count(), len(devices))
     with open_run(out, plan, mode="simulate", data=_fingerprint(dealt)) as folder:

@@ -37,6 +37,7 @@ class Section(IntEnum):
     MASKING = 18
     PREDICTIONS = 19
     LOST_CLASSES = 20
+    SINGLE_CLASSES = 21
 
 
 class Remark(IntFlag):

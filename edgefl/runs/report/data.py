@@ -24,7 +24,7 @@ def data_section(run: Run) -> Section:
         charts.append(_drift_since_joining(drift, run.fleet["channels"]))
     if run.regions and run.fleet.get("region_centres"):
         charts.append(_region_map(run))
-    return Section("The devices' data", charts, findings(skew) if skew else ())
+    return Section("The devices' data", charts, [*run.summary.get("data_notes", ()), *(findings(skew) if skew else ())])
 
 
 def _class_shares(labels: LabelSkew) -> Chart:
