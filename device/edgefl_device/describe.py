@@ -24,6 +24,8 @@ def describe(task: Task, blobs: Mapping[Role, bytes], samples: Samples, recent: 
         sections |= {Section.CLASSES: pack_names(samples.classes), Section.COLUMNS: pack_names(samples.columns)}
         if samples.lost_classes:
             sections[Section.LOST_CLASSES] = pack_names(samples.lost_classes[:100])
+        if single := single_classes(samples):
+            sections[Section.SINGLE_CLASSES] = pack_names(single[:100])
     if Option.LABEL_COUNTS in task.options:
         sections[Section.LABEL_COUNTS] = to_bytes(label_counts(samples), "<u4")
     if Option.CHANNEL_SUMS in task.options:
@@ -49,6 +51,12 @@ def pack_notes(notes: Sequence[str]) -> bytes:
 
 def label_counts(samples: Samples) -> NDArray[np.intp]:
     return np.bincount(samples.labels[samples.labels >= 0], minlength=len(samples.classes))
+
+
+def single_classes(samples: Samples) -> tuple[str, ...]:
+    """Those with one sample, in data where that stands out."""
+    counts = label_counts(samples)
+    return tuple(samples.classes[label] for label in np.flatnonzero(counts == 1)) if counts.max(initial=0) >= 10 else ()
 
 
 def target_sums(samples: Samples) -> NDArray[np.float64]:

@@ -62,11 +62,12 @@ def _refuse_numbers(classes: set[str]) -> None:
 
 def first_description(job: Job, schema: Schema) -> Describe:
     """What the founders are asked, for `with_targets` and `measured`."""
+    scales = not job.privacy.withholds("normalization")
     return Describe(
         schema,
-        sums=bool(job.data.normalize or job.fleet.share_histograms),
+        sums=scales and bool(job.data.normalize or job.fleet.share_histograms),
         label_counts=job.objective.balance,
-        target_sums=job.objective.kind in ("regression", "forecast"),
+        target_sums=scales and job.objective.kind in ("regression", "forecast"),
     )
 
 

@@ -42,12 +42,14 @@ class Introduce(Request[Introduction]):
         with section(reply, Section.CLASSES) as names:
             classes = unpack_names(names)
         columns = unpack_names(reply.sections.get(Section.COLUMNS, b""))
-        lost = unpack_names(reply.sections.get(Section.LOST_CLASSES, b""))[:100]
+        lost, single = (
+            unpack_names(reply.sections.get(tag, b""))[:100] for tag in (Section.LOST_CLASSES, Section.SINGLE_CLASSES)
+        )
         if len(classes) > MAX_CLASSES:
             raise ProtocolError(f"it has {len(classes):,} classes; the limit is {MAX_CLASSES:,}. Check data.label")
         if not all(name.strip() and len(name) <= _MAX_NAME for name in classes + columns + lost):
             raise ProtocolError(f"one of its class or column names is empty, or over {_MAX_NAME} characters")
-        return Introduction(device, _shape(reply), classes, columns, Remark.PIXELS in reply.remarks, lost)
+        return Introduction(device, _shape(reply), classes, columns, Remark.PIXELS in reply.remarks, lost, single)
 
     @property
     def reply_bytes(self) -> int:

@@ -1,5 +1,6 @@
 """Rows and samples that occur twice: an export downloaded again, or test data that is training data too."""
 
+import logging
 import weakref
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,7 @@ from edgefl_device.data.samples import Samples
 _SHORTEST_COPY = 16  # stretches in a row; fewer may be chance, in a signal of few values
 _ONE_IN = 8  # of the stretches, picked by their values, are enough for a warning
 _PAIRS = 16
+_MUCH = 0.2
 
 
 @dataclass(frozen=True)
@@ -129,17 +131,25 @@ def report_repeats(samples: Samples) -> None:
     entries, keys = _picked(samples)
     number, copies = copy_numbers(keys)
     repeats = np.flatnonzero((number > 0) & (copies < COMMON))
-    if len(repeats) < max(3, (0.02 if _is_log(samples) else 0.2) * len(keys)):
+    if len(repeats) < 3:
         return
     second, first = int(entries[repeats[0]]), int(entries[np.argmax(keys == keys[repeats[0]])])
     if not _is_log(samples):
         earlier = keys[entries < samples.file_of(second)[0]]
         if not len(earlier) or len(np.unique(earlier)) < 0.9 * len(earlier):
             return  # such samples are alike within a file too
-    note(
-        f"About {len(repeats) / len(keys):.0%} of the data repeats earlier data: {samples.place(second)} repeats "
-        f"{samples.place(first)}. Remove the copy."
+    share = len(repeats) / len(keys)
+    words = f"About {max(share, 0.01):.0%} of the data repeats earlier data: "
+    words += f"{samples.place(second)} repeats {samples.place(first)}."
+    firsts = [entry for entry, _ in samples.files] or [0]
+    sizes, repeated = (
+        np.bincount(np.searchsorted(firsts, some, side="right"), minlength=len(firsts) + 1)
+        for some in (entries, entries[repeats])
     )
+    if share >= _MUCH or np.any(repeated >= np.maximum(3, 0.9 * sizes)):
+        note(f"{words} Remove the copy.")
+    elif _is_log(samples):  # as where one export begins before the last has ended
+        logging.getLogger("edgefl").info("%s Such rows count once.", words)
 
 
 def report_shared(train: Samples, test: Samples) -> None:

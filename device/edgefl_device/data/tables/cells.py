@@ -63,6 +63,8 @@ class Numbers:
         return row if math.hypot(*row) <= LARGEST and (not self._codes or self._codes.isdisjoint(row)) else None
 
     def parse(self, cell: str, place: str) -> float:
+        if plain := self.plain((cell,)):
+            return plain[0]
         text = tidy(cell).replace("−", "-")
         if not text:
             raise CellError("is empty")

@@ -172,7 +172,9 @@ class Rows:
             except CellError as error:
                 values.append(math.nan)
                 faults.append((column, error))
-        optional = self._settings.missing == "fill" and not (faults and self._aside(cells))
+        if len(faults) == len(values) and self._aside(cells):
+            raise _RowError("", "")
+        optional = self._settings.missing == "fill"
         for column, fault in faults:
             if optional or (column in self.layout.targets and (not self._answered or self._settings.missing == "drop")):
                 continue
@@ -182,8 +184,6 @@ class Rows:
             elif column in self.layout.features:
                 cure += ', set data.missing = "fill" to repeat the value above'
             raise _RowError(f"{self._place(number, column)} {fault}", cure, column)
-        if len(faults) > len(self.layout.targets) and self._aside(cells):
-            raise _RowError("", "")
         return values
 
     def _cell(self, parse: Callable[[str], T], number: int, cells: list[str], column: int) -> T:

@@ -57,13 +57,8 @@ class Times:
             raise CellError(f"is {quoted(cell)}, not a time like those above it")
         raise CellError(f"is {quoted(cell)}, neither a number nor an ISO date", _FORMAT_CURE)
 
-    @property
-    def are_numbers(self) -> bool:
-        return self._forms == [self._number]
-
     def _number(self, cell: str) -> float:
-        plain = self.numbers.plain((cell,))
-        return plain[0] if plain else self.numbers.parse(cell, "the time")
+        return self.numbers.parse(cell, "the time")
 
     def _calendar(self, cell: str) -> float:
         given = [float(part.replace(",", ".")) for part in cell.split()]
