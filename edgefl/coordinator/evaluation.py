@@ -44,7 +44,8 @@ class Evaluator:
             if last and not measure.by_device:
                 measure = fleet.objective.estimate_by_device(measure, census)
         measure = replace(measure, outputs=fleet.classes)
-        return with_class_coverage(measure, census, job) if last and fleet.objective.labelled else measure
+        lost = () if self._plan.test is None else self._plan.test.lost_classes
+        return with_class_coverage(measure, census, lost) if last and fleet.objective.labelled else measure
 
     def _on_test_set(self, outcome: Outcome, asked: Measure, *, last: bool) -> Measure:
         """A test set is scaled as a device of its own would be, and judged by the fleet's median threshold."""

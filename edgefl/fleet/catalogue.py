@@ -14,6 +14,7 @@ from edgefl.job.loading import nearest
 from edgefl.objectives import Known, Objective, objective_of
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.limits import MAX_BLOB
+from edgefl_device.data.targets import channel_names
 from edgefl_device.program import Program
 from edgefl_device.shuffle import mix
 
@@ -40,7 +41,7 @@ class Catalogue:
 
     @cached_property
     def _objective(self) -> Objective:
-        return objective_of(self._job).over(self._schema.columns)
+        return objective_of(self._job).over(channel_names(self._schema.columns, self._schema.shape[0]))
 
     def module(self, architecture: str | None = None, variant: int = 0) -> "nn.Module":
         """A freshly initialised torch module. Each variant starts from other random weights."""
@@ -110,7 +111,7 @@ class Catalogue:
 
         schema = self._schema
         raw = raw_channels(module, schema.shape)
-        known = Known(getattr(schema, "target_scale", None), getattr(schema, "class_counts", None))
+        known = Known(schema.target_scale, schema.class_counts)
         scaling = np.where(raw, 0, schema.mean), np.where(raw, 1, schema.deviation)
         return Model(
             name, program, read_values(program, module, *scaling, self._objective.constants(schema.outputs, known))

@@ -11,6 +11,7 @@ from typing_extensions import Self
 from edgefl.job import Job
 from edgefl.objectives.base import Batch, Known, Metrics, Objective
 from edgefl.objectives.measure import Measure, shown
+from edgefl_device.data.targets import ANOMALY
 from edgefl_device.objectives import Sums
 
 if TYPE_CHECKING:
@@ -31,7 +32,10 @@ class Anomaly(Objective):
         return super().of(job, quantile=job.objective.quantile, margin=job.objective.margin)
 
     def agree(self, named: Iterable[Sequence[str]]) -> tuple[str, ...]:
-        return next((tuple(names) for names in named if len(names) == 1), ("anomaly",))
+        return ANOMALY
+
+    def named_by(self, job: Job) -> tuple[str, ...] | None:
+        return ANOMALY
 
     def module_shapes(self, shape: Sequence[int], outputs: int) -> list[tuple[int, ...]]:
         return [(2, *self.spectrogram)] if self.spectrogram else [tuple(shape), (math.prod(shape),)]

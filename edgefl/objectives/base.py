@@ -70,8 +70,12 @@ class Objective(ABC):
     def agree(self, named: Iterable[Sequence[str]]) -> tuple[str, ...]:
         """A name for each of the program's outputs, given those that each holder of data knows."""
 
-    def over(self, columns: Sequence[str], outputs: Sequence[str] = ()) -> Self:
-        """For the channels and outputs that the fleet has agreed on."""
+    @abstractmethod
+    def named_by(self, job: Job) -> tuple[str, ...] | None:
+        """Those names, if the job's own keys give them."""
+
+    def over(self, columns: Sequence[str]) -> Self:
+        """For samples whose channels have these names."""
         return self
 
     def behind(self, spectrogram: tuple[int, ...]) -> Self:

@@ -43,6 +43,9 @@ class Classification(Objective):
             )
         return classes
 
+    def named_by(self, job: Job) -> tuple[str, ...] | None:
+        return self.classes
+
     def module_shapes(self, shape: Sequence[int], outputs: int) -> list[tuple[int, ...]]:
         return [(2,), (1,), ()] if outputs == 2 else [(outputs,)]  # one logit can tell two classes apart
 

@@ -1,18 +1,20 @@
 """Which classes a classifier's score says nothing about."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from edgefl.job import Job
 from edgefl.objectives.measure import Measure
 from edgefl_device.data import class_key
 
 
-def with_class_coverage(measure: Measure, census: Mapping[str, Mapping[str, Any]], job: Job) -> Measure:
-    """As far as the counts, or without them the names, that the devices gave can tell."""
+def with_class_coverage(measure: Measure, census: Mapping[str, Mapping[str, Any]], lost: Sequence[str]) -> Measure:
+    """As far as the counts, or without them the names, that the devices gave can tell.
+
+    `lost` are the test set's labels that never last for a window; the census has the devices'.
+    """
     if not measure.sums:
         return measure
     classes, seen = measure.outputs, measure.sums["seen"]
@@ -20,9 +22,12 @@ def with_class_coverage(measure: Measure, census: Mapping[str, Mapping[str, Any]
     trained = _held(classes, census, list(census))
     if measure.source == "validation parts" and len(seen) == len(classes):
         trained |= measured  # the data may have grown since the census
-    not_measured, not_trained = (tuple(np.array(classes)[~known].tolist()) for known in (measured, trained))
+    short = {class_key(name): name for said in census.values() for name in said.get("lost_classes") or ()}
+    short |= {class_key(name): name for name in lost}
+    unknown = [short[key] for key in sorted(short.keys() - set(map(class_key, classes)), key=str)]
+    not_measured, not_trained = ((*np.array(classes)[~known].tolist(), *unknown) for known in (measured, trained))
     advice = measure.advice
-    if (not_trained or not_measured) and job.data.window and not getattr(job.data, "window_label", None):
+    if short.keys() & map(class_key, not_measured + not_trained):
         advice += ('A label that lasts less than a window gives no samples; data.window_label = "any" keeps them.',)
     coverage = replace(measure.coverage, not_measured=not_measured, not_trained=not_trained)
     return replace(measure, coverage=coverage, advice=advice)

@@ -9,8 +9,7 @@ from typing_extensions import Self
 from edgefl.job import Job
 from edgefl.objectives.base import Batch
 from edgefl.objectives.regression import Regression
-from edgefl_broker.errors import EdgeflError
-from edgefl_device.data.names import name_key
+from edgefl_device.data.targets import forecast_names, positions_of
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -27,18 +26,13 @@ class Forecast(Regression):
 
     @classmethod
     def of(cls, job: Job, **own: Any) -> Self:
-        reader: Any = job.reader()
-        return super().of(job, targets=reader.target, horizon=reader.horizon or 1)
+        return super().of(job, targets=job.data.target, horizon=job.reader().steps_ahead)
+
+    def named_by(self, job: Job) -> tuple[str, ...] | None:
+        return forecast_names(self.targets, self.horizon)
 
     def over(self, columns: Sequence[str]) -> Self:
-        keys = [name_key(column) for column in columns]
-        for target in self.targets:
-            if name_key(target) not in keys:
-                raise EdgeflError(
-                    f'A forecast starts from the last value of "{target}", which is not among the features. '
-                    "Add it to data.features."
-                )
-        return replace(self, channels=tuple(keys.index(name_key(target)) for target in self.targets))
+        return replace(self, channels=tuple(positions_of(self.targets, columns)))
 
     def describe(self, outputs: Sequence[str]) -> dict[str, Any]:
         return super().describe(outputs) | {"horizon": self.horizon}

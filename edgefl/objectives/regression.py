@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from edgefl.job import Job
 from edgefl.objectives.base import Batch, Known, Metrics, Objective
 from edgefl.objectives.measure import Measure, shown
 from edgefl_broker.errors import EdgeflError
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Regression(Objective):
-    """The module gives each target's distance from the trivial prediction, in deviations of that target."""
+    """The module gives each target's distance from the trivial prediction, in deviations of that distance."""
 
     kind: ClassVar[str] = "regression"
     loss_name: ClassVar[str] = "regression"
@@ -31,6 +32,9 @@ class Regression(Objective):
         if not names:
             raise EdgeflError("No device has anything to predict. Name the column in data.target.")
         return names.most_common(1)[0][0]
+
+    def named_by(self, job: Job) -> tuple[str, ...] | None:
+        return job.reader().targets if job.data.target or job.data.time_left else None
 
     def constants(self, outputs: int, known: Known) -> dict[str, ArrayLike]:
         mean, deviation = (np.zeros(outputs), np.ones(outputs)) if known.target_scale is None else known.target_scale

@@ -16,18 +16,18 @@ from edgefl_device.data import read_samples
 
 def job_schema(job: Job) -> Schema:
     """The shape and classes that the fleet will agree on, from the job's own keys or else its data. Not normalised."""
-    data = job.data
-    shape, classes, columns = data.shape, data.classes, data.features
+    data, objective = job.data, objective_of(job)
+    shape, classes, columns = data.shape, objective.named_by(job), data.features
     if shape is None or classes is None:
         if data.source:
-            samples, _ = load_source(data, parts=job.split.kind == "files")
+            samples, _ = load_source(data, parts=job.split.kind == "files", objective=objective.kind)
         elif data.test:
             samples = read_samples(data.test, job.reader(), part="test")
         else:
             raise EdgeflError(
-                "The job does not say what its samples are. Give data.shape and data.classes, or data.source."
+                "The job does not say what its samples are. Give data.source, or data.shape and any classes or target."
             )
-        shape, classes = shape or samples.shape, classes or objective_of(job).agree([samples.classes])
+        shape, classes = shape or samples.shape, classes or objective.agree([samples.classes])
         columns = columns or samples.columns
     mean = np.zeros(shape[0], np.float32)
     return warm_schema(job, Schema(shape, classes, columns, False, mean, np.ones_like(mean)))

@@ -125,7 +125,7 @@ def test_errors_are_in_the_datas_own_units_beside_the_trivial_ones(objective, tr
 
 
 def test_forecast_needs_its_target_among_the_features():
-    with pytest.raises(EdgeflError, match='last value of "d"'):
+    with pytest.raises(EdgeflError, match='last value, but "d"'):
         Forecast(targets=("d",)).over(COLUMNS)
 
 
