@@ -57,11 +57,14 @@ class Soap(Strategy):
         return Preconditioned(model, no_curvature(model.program.weights))
 
     def step(self, state: Preconditioned, fleet: Fleet) -> Preconditioned:
-        model, devices = state.model, fleet.sample()
+        model, devices, share = state.model, fleet.sample(), _schedule(state.curvature.steps, fleet.job)
+        if share < 1 and any(slot.name.endswith("running_var") for slot in model.program.buffers):
+            # A batch's own statistics are skewed like its device, and so would the gradient be (Zhong et al., 2023).
+            model = fleet.catalogue.with_fixed_statistics(model)
         task = Gradient(model, batch_size=self.batch_size or _batch_size(model, len(devices)))
         change = self.aggregate(fleet.run(dict.fromkeys(devices, task)))
         direction, curvature = preconditioned(-to_floats(change.weights), state.curvature, model.program.weights)
-        step = -self.learning_rate * _schedule(fleet.round, fleet.job) * (direction + self.weight_decay * model.weights)
+        step = -self.learning_rate * share * (direction + self.weight_decay * model.weights)
         return Preconditioned(model.moved_by(replace(change, weights=step)), curvature)
 
     def device_recipe(self, job: Job) -> Recipe:
@@ -77,7 +80,7 @@ def _batch_size(model: Model, devices: int) -> int:
     return min(share, _MOST_WITH_BATCH_NORM) if model.program.batch_statistics else share  # it needs a batch whole
 
 
-def _schedule(round_: int, job: Job) -> float:
+def _schedule(done: int, job: Job) -> float:
     """Level, then falling in a straight line. A job without end keeps a floor, to go on learning."""
     rounds, floor = (_ENDLESS_ROUNDS, _ENDLESS_FLOOR) if job.endless else (job.rounds, 0.0)
-    return min(max((rounds - round_ + 1) / (_FALLING * rounds), floor), 1.0)
+    return min(max((rounds - done) / (_FALLING * rounds), floor), 1.0)

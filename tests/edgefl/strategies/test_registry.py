@@ -29,6 +29,8 @@ def build(keys):
         ("name=fedavg selection=1", "strategy.selection is not a key"),
         ("name=protonorm head=closed-form", "ends in one model"),
         ("name=fedavg models.a.source=mlp models.b.source=mlp", "trains one architecture"),
+        ("name=ifca personalize=1", "strategy.personalize needs a strategy that ends in one model"),
+        ("name=fedavg objective.kind=anomaly training.label_offset=1", "label_offset needs class labels"),
         ("name=missing.py:Mine", "no such Python file"),
     ],
 )

@@ -4,12 +4,13 @@ import torch
 from torch import nn
 
 from edgefl.job import load_job
+from edgefl.strategies import soap
 from edgefl.strategies.preconditioning import layout, no_curvature, preconditioned
 from edgefl.strategies.registry import abilities_needed, build_strategy
 from edgefl_broker.protocol.abilities import Ability
 from edgefl_device.program import lay_out
 from tests.support.fleets import metrics
-from tests.support.toy import Toy, assert_close, flat
+from tests.support.toy import Toy, assert_close, blobs, devices_with, flat
 
 SOAP = ("strategy.name=soap",)
 
@@ -123,6 +124,24 @@ def test_an_interrupted_run_resumes_to_the_same_model(tmp_path, monkeypatch):
         with pytest.raises(KeyboardInterrupt):
             toy.run(*keys, out=tmp_path / "resumed")
     assert_close(toy.weights(toy.run(*keys, out=tmp_path / "resumed")), toy.weights(whole), 0)
+
+
+def normed(shape, classes):
+    return nn.Sequential(nn.BatchNorm1d(shape[0]), nn.Linear(shape[0], classes))
+
+
+def test_batch_norm_does_not_hide_what_tells_one_class_devices_apart(tmp_path):
+    """Normalised by their own batches, these devices' samples all look alike."""
+    toy = Toy(tmp_path, devices_with({"a": [40, 0, 0], "b": [0, 40, 0], "c": [0, 0, 40]}), normed)
+    run = toy.run(*SOAP, "rounds=30")
+    module, (x, y) = toy.loaded(run).eval(), blobs([50, 50, 50], seed=9)
+    assert (module(x).argmax(1) == y).float().mean() > 0.9
+    assert module[0].num_batches_tracked == 10
+
+
+def test_a_job_without_end_keeps_a_tenth_of_the_rate():
+    job = load_job({"rounds": "forever"})
+    assert [soap._schedule(done, job) for done in (0, 65, 10**6)] == [1, 0.5, 0.1]
 
 
 def test_devices_need_only_plain_training_whatever_the_training_table_says():
