@@ -9,7 +9,10 @@ from typing import Any
 from edgefl.job import Job, load_job
 from edgefl.job.model import ModelTable
 from edgefl.strategies import Strategy
+from edgefl.strategies.fedadam import FedAdam
+from edgefl.strategies.fedbuff import FedBuff
 from edgefl.strategies.registry import BUILT_IN, build_strategy, keys_of, strategy_class
+from edgefl.strategies.soap import Soap
 from edgefl_broker.errors import EdgeflError
 
 ALONE, POOLED = "alone", "pooled"
@@ -39,11 +42,18 @@ def entries_for(job: Job, strategies: str | Sequence[str]) -> list[Entry]:
     parts = {label.strip(): _BEFORE_KEY.split(label.strip()) for label in labels if label.strip()}
     if not parts:
         raise EdgeflError("Name the strategies to compare, such as --strategies fedavg,fedprox.")
+    if job.endless:
+        raise EdgeflError("A comparison needs runs that end. Set rounds to a number, such as with --set rounds=50.")
     if job.data.validation == 0:
         raise EdgeflError("A comparison scores each device on its validation part. Set data.validation above 0.")
     job = load_job(job, [f"data.validation={job.data.validation or _VALIDATION}"])
     named = {name for name, *_ in parts.values()}
-    parts |= {control: [control] for control in (ALONE, POOLED) if control not in named}
+    controls = (ALONE,) if job.data.normalize == "device" else (ALONE, POOLED)
+    if POOLED in named and POOLED not in controls:
+        raise EdgeflError(
+            'pooled cannot run with data.normalize = "device", by which each device scales its own samples.'
+        )
+    parts |= {control: [control] for control in controls if control not in named}
 
     kinds = {name: _kind(job, name) for name, *_ in parts.values()}
     known = {key for kind in (*kinds.values(), *BUILT_IN.values(), _kind(job)) for key in keys_of(kind)}
@@ -73,18 +83,26 @@ def _full_name(label: str, override: str) -> str:
 
 def _inherited(job: Job, kind: type[Strategy], known: set[str]) -> dict[str, Any]:
     """The job's [strategy] keys, less those that are meant for other strategies."""
-    foreign = known - set(keys_of(kind)) | ({"head"} if kind.personal else set())
+    foreign = known - set(keys_of(kind)) | ({"head", "personalize"} if kind.personal else set())
+    if kind in (FedAdam, FedBuff, Soap) and kind is not (own if (own := _kind(job)) in (FedBuff, Soap) else FedAdam):
+        foreign.add("learning_rate")  # each of these means something else by it
     return {"strategy": job.strategy.model_dump(exclude_unset=True, exclude=foreign)}
 
 
 def _control(job: Job, **fleet: Any) -> dict[str, Any]:
-    """A control trains plainly, in every round."""
-    return {"strategy": {}, "fleet": job.fleet.model_dump(exclude_unset=True) | {"fraction": 1.0} | fleet}
+    """A control trains plainly, in every round, and ends with its last model."""
+    kept = job.fleet.model_dump(exclude_unset=True, exclude={"keep_best", "early_stopping", "publish_every"})
+    return {"strategy": {}, "privacy": {}, "fleet": kept | {"fraction": 1.0} | fleet}
 
 
 def _pooled(label: str, job: Job, overrides: list[str]) -> list[Entry]:
     """FedAvg on one device, without quantization, is plain training. Each architecture gets a row."""
     keys = _control(job, min_updates=1, codec="float32", codec_down="float32", max_samples=2**31 - 1)
+    keys["clock"] = {}
+    if _kind(job) is Soap:  # such a job's [training] table is untuned, and would make a weak control
+        keys["strategy"] = job.strategy.model_dump(
+            exclude_unset=True, include={"name", "learning_rate", "weight_decay"}
+        )
     entries = []
     for name, table in job.architectures.items():
         model = table.model_dump(exclude_unset=True, include=set(ModelTable.model_fields))

@@ -1,28 +1,31 @@
 """Running every row of a comparison on the same samples."""
 
 import logging
+import math
 import os
-import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import edgefl_kernels as kernels
 from edgefl.job import Job, JobSource, load_job
-from edgefl.runs.model import StoredModel
-from edgefl.runs.records import Record
+from edgefl.objectives import objective_of
+from edgefl.runs.records import Record, read_record
 from edgefl.simulation.partition import Partition, partition
 from edgefl.simulation.simulate import simulate_partition
-from edgefl.simulation.splits import Split
 from edgefl.strategies import Strategy
 from edgefl.studies.comparison.entries import Entry, entries_for
-from edgefl.studies.comparison.table import Comparison, Row, Score
+from edgefl.studies.comparison.pooled import device_metrics, device_parts, pooled
+from edgefl.studies.comparison.scores import Score, headline, score_of, with_target
+from edgefl.studies.comparison.table import Comparison, Row
 from edgefl_broker.errors import EdgeflError
-from edgefl_device.data import Samples, hold_out, relabel
 
 log = logging.getLogger("edgefl")
+
+_NOT_POOLED = 'There is no pooled row, since with data.normalize = "device" each device scales its own samples.'
 
 
 def compare(
@@ -34,19 +37,27 @@ def compare(
     overrides: Sequence[str] = (),
     workers: int | None = None,
     cluster: str | None = None,
+    target: float | None = None,
 ) -> Comparison:
     """Simulate each strategy, each device alone, and all data pooled, on one split. Called again, it resumes.
 
     A strategy is a name, followed by any keys of its own: "fedprox+mu=0.1+training.epochs=2". A run that fails
-    costs only its own row, which then says why.
+    costs only its own row, which then says why. With `target`, the table says when each run reached that score.
     """
     if seeds < 1:
         raise EdgeflError("Give --seeds a number from 1.")
     job, folder = load_job(job, overrides), Path(out).absolute()
-    entries = entries_for(job, strategies)
+    labelled = objective_of(job).labelled
+    if target is not None and not 0 < target <= (1 if labelled else math.inf):
+        raise EdgeflError(f"Give --target {'an accuracy from 0 to 1, such as 0.8' if labelled else 'a score above 0'}.")
+    entries, rule = entries_for(job, strategies), _hold_out_rule(folder)
+    simulate = partial(simulate_partition, workers=workers, cluster=cluster, hold_out=rule)
     dealt = partition(job, _holder_of_shared_set(entries))
     kernels.accumulate_many(np.zeros(1), [np.zeros(1, np.float32)], [1])  # or loading Numba counts against one row
-    rows = [Row(name=entry.label, personal=entry.strategy.personal) for entry in entries]
+    rows = [
+        Row(name=entry.label, personal=entry.strategy.personal, personalized=bool(entry.job.strategy.personalize))
+        for entry in entries
+    ]
     for turn in range(seeds):
         for index, entry in enumerate(entries):
             if rows[index].failure:
@@ -54,14 +65,17 @@ def compare(
             log.info("Run %d of %d: %s", turn * len(entries) + index + 1, seeds * len(entries), entry.label)
             seeded = replace(entry, job=load_job(entry.job, [f"seed={(job.seed + turn) % 2**32}"]))
             try:
-                score = _run(seeded, dealt, folder / entry.folder_name / f"run-{turn + 1}", workers, cluster)
+                score = _run(seeded, dealt, run := folder / entry.folder_name / f"run-{turn + 1}", simulate, rule)
+                if target is not None:
+                    score = with_target(score, run, headline([score]), target)
                 rows[index] = replace(rows[index], scores=(*rows[index].scores, score))
             except EdgeflError as error:
                 log.warning("%s failed: %s", entry.label, error)
                 rows[index] = replace(rows[index], failure=str(error))
         if not any(row.scores for row in rows):
             raise EdgeflError(rows[0].failure)
-        comparison = Comparison(folder=folder, rows=tuple(rows))
+        notes = (_NOT_POOLED,) if job.data.normalize == "device" else ()
+        comparison = Comparison(folder=folder, rows=tuple(rows), target=target, notes=notes)
         comparison._save()
     return comparison
 
@@ -74,41 +88,19 @@ def _holder_of_shared_set(entries: list[Entry]) -> Strategy:
     return next(iter(holders.values()), Strategy())
 
 
-def _run(entry: Entry, dealt: Partition, out: Path, workers: int | None, cluster: str | None) -> Score:
+def _hold_out_rule(folder: Path) -> str:
+    """Rows that are added to a comparison must hold out the samples that its first rows did."""
+    begun = next(folder.glob("*/run-*/checkpoint.bin"), None)
+    return str(read_record(begun.with_name("job.json")).get("hold_out", "position")) if begun else "sample"
+
+
+def _run(entry: Entry, dealt: Partition, out: Path, simulate: Callable[..., Record], rule: str) -> Score:
     if not (wanted := entry.strategy.shared_set()):
         dealt = replace(dealt, shared=None)
     elif wanted.file:
         dealt = replace(dealt, shared=wanted.read(entry.job.reader()))
-    if (validation := entry.pools_all_but) is None:
-        summary = simulate_partition(entry.job, entry.strategy, dealt, out, workers=workers, cluster=cluster)
-        asked = summary["device_accuracy_source"] == "validation parts"
-        return _score(summary, [*summary["device_accuracy"].values()] if asked else [])
-
-    parts = [hold_out(dealt.train.subset(own), validation, entry.job.seed) for own in dealt.split.devices.values()]
-    pooled = _pooled(dealt, [train for train, _ in parts])
-    summary = simulate_partition(entry.job, entry.strategy, pooled, out, workers=workers, cluster=cluster)
-    model = StoredModel.load(out / "model.onnx")
-    score = _score(summary, [_accuracy(model, held_out) for _, held_out in parts if len(held_out)])
-    return replace(score, bytes_up=None, bytes_down=None)
-
-
-def _pooled(dealt: Partition, parts: list[Samples]) -> Partition:
-    rows, labels = (np.concatenate([getattr(part, name) for part in parts]) for name in ("rows", "labels"))
-    everything = replace(dealt.train, rows=rows, labels=labels, groups=None)
-    return replace(dealt, train=everything, split=Split({"pooled": np.arange(len(rows))}))
-
-
-def _accuracy(model: StoredModel, samples: Samples) -> float:
-    samples, _ = relabel(samples, model.classes)
-    return float(np.mean(np.concatenate([*model.run(samples)]) == samples.labels))
-
-
-def _score(summary: Record, by_device: list[float]) -> Score:
-    return Score(
-        test_accuracy=summary["accuracy"] if summary["accuracy_source"] == "test set" else None,
-        device_accuracy=statistics.fmean(by_device) if by_device else None,
-        worst_device=min(by_device, default=None),
-        bytes_up=summary["bytes_up"],
-        bytes_down=summary["bytes_down"],
-        seconds=summary["seconds"],
-    )
+    if entry.pools_all_but is None:
+        return score_of(simulate(entry.job, entry.strategy, dealt, out))
+    parts = device_parts(dealt, replace(entry.job.reader(entry.pools_all_but, entry.job.seed), hold_out=rule))
+    summary = simulate(entry.job, entry.strategy, pooled(dealt, parts), out)
+    return replace(score_of(summary, device_metrics(entry, out, parts)), bytes_up=None, bytes_down=None)

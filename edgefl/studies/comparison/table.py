@@ -9,27 +9,21 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
+from edgefl.objectives import shown
+from edgefl.studies.comparison.scores import Score, headline
 from edgefl.support.plaintext import counted, duration, filled_columns, printable
 from edgefl_device.files import write_atomically
 
 FORMAT = 1
-_TEST = "Global accuracy"
+_NAMES = {"accuracy": "accuracy", "rmse": "RMSE", "f1": "F1", "loss": "loss"}
+_BESIDE = {"rmse": ("trivial_rmse", "Trivial RMSE"), "f1": ("false_alarm_rate", "False alarms")}
 _LEGEND = {
-    _TEST: "one model for all, on the test set. Personal models have no such figure.",
-    "Own-data accuracy": "the mean over devices, each scoring the model that it ends with on its own validation part.",
+    "Global": "one model for all, on the test set. Personal models have no such figure.",
+    "Own-data": "the mean over devices, each scoring the model that it ends with on its own validation part.",
+    "Trivial": "that of the predictor which needs no training, on the same validation parts.",
+    "False": "the share of normal samples that raise an alarm, on the same validation parts.",
+    "To": "when the global model first reached that, on the simulator's clock, which [clock] sets.",
 }
-
-
-@dataclass(frozen=True, kw_only=True)
-class Score:
-    """One run. Accuracies are from 0 to 1."""
-
-    test_accuracy: float | None  # global
-    device_accuracy: float | None  # the mean over devices, on their validation parts
-    worst_device: float | None
-    bytes_up: int | None  # None for the pooled control, which has no link
-    bytes_down: int | None
-    seconds: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +32,7 @@ class Row:
     personal: bool
     scores: tuple[Score, ...] = ()  # one for each seed
     failure: str | None = None
+    personalized: bool = False  # its devices went on alone from the global model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,27 +41,31 @@ class Comparison:
 
     folder: Path
     rows: tuple[Row, ...]
+    target: float | None = None
+    notes: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        cells = list(map(_cells, self.rows))
+        metric = headline(score for row in self.rows for score in row.scores)
+        cells = [_cells(row, metric, self.target) for row in self.rows]
         headers = filled_columns(cells)
         lines = [headers, *([row.get(header, "") for header in headers] for row in cells)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         lines.insert(1, ["-" * width for width in widths])
         table = "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
         seeds = max(len(row.scores) for row in self.rows)
-        notes = [f"{header}: {meaning}" for header, meaning in _LEGEND.items() if header in headers]
+        notes = [f"{header}: {meaning}" for header in headers if (meaning := _LEGEND.get(header.split()[0]))]
+        notes += self.notes
         notes += [f"Means over {counted(seeds, 'seed')} on one split, ± the standard deviation."] * (seeds > 1)
         notes += [_as_text(f"{row.name} failed: {row.failure}") for row in self.rows if row.failure]
         return table + "\n\n" + "\n".join(f"- {note}" for note in notes)
 
     def _save(self) -> None:
-        record = {"format": FORMAT, "rows": list(map(asdict, self.rows))}
+        record = {"format": FORMAT, "target": self.target, "rows": list(map(asdict, self.rows))}
         write_atomically(self.folder / "comparison.json", json.dumps(record, indent=1).encode() + b"\n")
         write_atomically(self.folder / "comparison.md", f"{self}\n".encode())
 
 
-def _cells(row: Row) -> dict[str, str]:
+def _cells(row: Row, metric: str, target: float | None) -> dict[str, str]:
     if row.failure:
         return {"Strategy": _as_text(row.name), "Model": "failed"}
 
@@ -74,20 +73,46 @@ def _cells(row: Row) -> dict[str, str]:
         values = [getattr(score, field) for score in row.scores]
         return "" if None in values else show(values)
 
-    return {
+    def figure(field: str, name: str = metric) -> str:
+        values = [getattr(score, field).get(name) for score in row.scores]
+        return "" if None in values else _spread(name, values)
+
+    cells = {
         "Strategy": _as_text(row.name),
-        "Model": "personal" if row.personal else "global",
-        _TEST: cell("test_accuracy", _percent),
-        "Own-data accuracy": cell("device_accuracy", _percent),
-        "Worst device": cell("worst_device", _percent),
+        "Model": "personal" if row.personal else "global, then personal" if row.personalized else "global",
+        f"Global {_NAMES[metric]}": figure("test_metrics"),
+        f"Own-data {_NAMES[metric]}": figure("device_metrics"),
+        "Worst device": figure("worst_metrics"),
+    }
+    if metric in _BESIDE:
+        name, header = _BESIDE[metric]
+        cells[header] = figure("device_metrics", name)
+    if target is not None:
+        timed = not row.personal and row.scores[0].bytes_up is not None
+        cells[f"To {shown(metric, target)}"] = _reached(row.scores) if timed else ""
+    return cells | {
         "Up": cell("bytes_up", _size),
         "Down": cell("bytes_down", _size),
         "Time": cell("seconds", lambda seconds: duration(statistics.mean(seconds))),
     }
 
 
-def _percent(shares: list[float]) -> str:
-    return f"{statistics.mean(shares):.1%}" + (f" ± {100 * statistics.stdev(shares):.1f}" if len(shares) > 1 else "")
+def _spread(metric: str, values: list[float]) -> str:
+    mean = shown(metric, statistics.mean(values))
+    if len(values) == 1:
+        return mean
+    deviation = statistics.stdev(values)
+    return f"{mean} ± {100 * deviation:.1f}" if mean.endswith("%") else f"{mean} ± {float(f'{deviation:.2g}'):g}"
+
+
+def _reached(scores: tuple[Score, ...]) -> str:
+    """A mean over only the runs that got there would flatter the row."""
+    rounds = [score.target_round for score in scores if score.target_round is not None]
+    if len(rounds) < len(scores):
+        return f"only in {len(rounds)} of {len(scores)} runs" if rounds else "not reached"
+    seconds = [score.target_seconds for score in scores if score.target_seconds is not None]
+    time = f"{duration(statistics.mean(seconds))}, " if len(seconds) == len(scores) else ""
+    return f"{time}round {statistics.mean(rounds):.0f}"
 
 
 def _size(counts: list[float]) -> str:

@@ -1,4 +1,5 @@
 import json
+import shutil
 import statistics
 
 import numpy as np
@@ -72,7 +73,7 @@ def test_every_row_is_scored_on_the_same_held_out_samples(compared, seed):
     for row in compared.rows:
         run, shares = compared.folder / row.name / f"run-{seed + 1}", []
         for device, (x, y) in Toy(run).devices.items():
-            held = torch.tensor(hold_out(from_arrays(x.numpy(), y.numpy()), 0.2, seed)[1].rows)
+            held = torch.tensor(hold_out(from_arrays(x.numpy(), y.numpy()), 0.2, seed, "sample")[1].rows)
             model = onnxruntime.InferenceSession(run / (f"models/{device}.onnx" if row.personal else "model.onnx"))
             shares.append(np.mean(model.run(None, {"x": x[held].numpy()})[0].argmax(1) == y[held].numpy()))
         assert_close([row.scores[seed].device_accuracy, row.scores[seed].worst_device], [np.mean(shares), min(shares)])
@@ -126,6 +127,65 @@ def test_each_row_takes_the_jobs_keys_that_apply_to_it_and_then_its_own():
     assert (pooled.job.training.epochs, pooled.job.strategy.head, alone.job.fleet.fraction) == (7, "trained", 1)
 
 
+def test_a_rate_goes_only_to_the_strategy_that_it_was_meant_for():
+    job = load_job({"strategy": {"name": "soap", "learning_rate": 0.05, "personalize": 1}})
+    soap, fedadam, fedbuff, fedproto, _, pooled = entries_for(job, "soap,fedadam,fedbuff,fedproto")
+    assert [one.strategy.learning_rate for one in (soap, fedadam, fedbuff, pooled)] == [0.05, 0.01, 1, 0.05]
+    assert [one.job.strategy.personalize for one in (fedadam, fedproto, pooled)] == [1, 0, 0]
+
+
+def test_the_time_to_a_target_is_that_of_the_first_round_to_reach_it(compared):
+    lines = metrics(compared.folder / "fedavg" / "run-1")
+    assert lines[0]["accuracy"] < lines[1]["accuracy"] < 1
+    job = compared.folder.parent / "job.toml"
+    for target, round_ in ((lines[0]["accuracy"], 1), (lines[1]["accuracy"], 2), (1, None)):
+        out = shutil.copytree(compared.folder, compared.folder.parent / f"to-{round_}")
+        found = compare(job, "fedavg", out=out, seeds=1, workers=1, target=target)
+        score, cell = found.rows[0].scores[0], table(str(found))["fedavg"][f"To {target:.1%}"]
+        assert (score.target_round, score.target_seconds) == (round_, round_ and lines[round_ - 1]["clock"])
+        assert cell.endswith(f"round {round_}" if round_ else "not reached")
+
+
+def write_logs(folder):
+    """Two machines whose `wear` follows their sensors, and which are faulty near the end of their logs."""
+    (folder / "logs").mkdir()
+    for number in range(2):
+        x = np.random.default_rng(number).normal(size=(200, 1)) * [1, 2] + [0, number]
+        fault = np.arange(200) >= 190
+        rows = np.column_stack([x + 9 * np.outer(fault, [1, -1]), x @ [3, 1], fault])
+        np.savetxt(folder / "logs" / f"m{number}.csv", rows, "%g", ",", header="a,b,wear,fault", comments="")
+
+
+@pytest.mark.parametrize(
+    ("kind", "keys", "metric", "columns"),
+    [
+        ("regression", {"target": "wear"}, "rmse", ["Own-data RMSE", "Trivial RMSE"]),
+        ("forecast", {"target": "a", "window": 4, "horizon": 2}, "rmse", ["Own-data RMSE", "Trivial RMSE"]),
+        ("anomaly", {"label": "fault", "train_rows": 150}, "f1", ["Own-data F1", "False alarms"]),
+    ],
+)
+def test_other_objectives_are_compared_by_their_own_metric(tmp_path, kind, keys, metric, columns):
+    """With one full-batch step a round, FedAvg ends with the pooled control's model, so their scores must agree."""
+    write_logs(tmp_path)
+    job = {
+        "rounds": 2,
+        "objective": {"kind": kind},
+        "model": {"source": "autoencoder" if kind == "anomaly" else "linear"},
+        "data": {"source": str(tmp_path / "logs"), "features": ["a", "b"], **keys},
+        "split": {"kind": "files"},
+        "training": {"batch_size": 1000, "learning_rate": 0.1},
+        "fleet": {"codec": "float32"},
+    }
+    found = compare(job, "fedavg,fedavg+personalize=3", out=tmp_path / "out", seeds=1, workers=1)
+    assert [row.failure for row in found.rows] == [None] * 4
+    fedavg, personalized, _, pooled = (row.scores[0] for row in found.rows)
+    own = [one[metric] for one in summary(found.folder / "fedavg" / "run-1")["device_metrics"].values()]
+    assert fedavg.worst_metrics[metric] == (min if metric == "f1" else max)(own)
+    assert pooled.device_metrics == pytest.approx(fedavg.device_metrics, rel=1e-3)
+    assert personalized.device_metrics["loss"] != fedavg.device_metrics["loss"]
+    assert all(row[column] for row in table(str(found)).values() for column in columns)
+
+
 def test_each_architecture_gets_a_pooled_row():
     job = load_job({"models": {"a": {"source": "lenet", "devices": ["x*"]}, "b": {"source": "cnn"}}})
     pooled = entries_for(job, "fedproto")[2:]
@@ -151,6 +211,9 @@ def test_a_strategy_from_a_file_gets_a_plain_folder_name(request):
         ("sharing,sharing+shared_fraction=0.2", {}, "vary device_share"),
         ("fedavg", {"overrides": ["data.validation=0"]}, "above 0"),
         ("fedavg", {"seeds": 0}, "from 1"),
+        ("fedavg", {"target": 80}, "from 0 to 1"),
+        ("fedavg", {"overrides": ["rounds=forever"]}, "runs that end"),
+        ("pooled", {"overrides": ["data.normalize=device"]}, "scales its own"),
     ],
 )
 def test_a_mistake_is_refused_before_anything_runs(job, strategies, options, message):
