@@ -4,16 +4,19 @@ import logging
 import math
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
 import edgefl_kernels as kernels
+from edgefl.coordinator.checkpoint import read_checkpoint
 from edgefl.job import Job, JobSource, load_job
 from edgefl.objectives import objective_of
-from edgefl.runs.records import Record, read_record
+from edgefl.runs.records import Record
 from edgefl.simulation.partition import Partition, partition
 from edgefl.simulation.simulate import simulate_partition
 from edgefl.strategies import Strategy
@@ -24,6 +27,8 @@ from edgefl.studies.comparison.table import Comparison, Row
 from edgefl_broker.errors import EdgeflError
 
 log = logging.getLogger("edgefl")
+
+Rule = Literal["position", "sample"]
 
 _NOT_POOLED = 'There is no pooled row, since with data.normalize = "device" each device scales its own samples.'
 
@@ -50,7 +55,8 @@ def compare(
     labelled = objective_of(job).labelled
     if target is not None and not 0 < target <= (1 if labelled else math.inf):
         raise EdgeflError(f"Give --target {'an accuracy from 0 to 1, such as 0.8' if labelled else 'a score above 0'}.")
-    entries, rule = entries_for(job, strategies), _hold_out_rule(folder)
+    entries = entries_for(job, strategies)
+    rule = _hold_out_rule(folder, entries)
     simulate = partial(simulate_partition, workers=workers, cluster=cluster, hold_out=rule)
     dealt = partition(job, _holder_of_shared_set(entries))
     kernels.accumulate_many(np.zeros(1), [np.zeros(1, np.float32)], [1])  # or loading Numba counts against one row
@@ -88,13 +94,15 @@ def _holder_of_shared_set(entries: list[Entry]) -> Strategy:
     return next(iter(holders.values()), Strategy())
 
 
-def _hold_out_rule(folder: Path) -> str:
+def _hold_out_rule(folder: Path, entries: list[Entry]) -> Rule:
     """Rows that are added to a comparison must hold out the samples that its first rows did."""
-    begun = next(folder.glob("*/run-*/checkpoint.bin"), None)
-    return str(read_record(begun.with_name("job.json")).get("hold_out", "position")) if begun else "sample"
+    for entry in entries:
+        with suppress(OSError, EdgeflError):  # it has not run, or its own row will say what is wrong
+            return read_checkpoint(folder / entry.folder_name / "run-1" / "checkpoint.bin", entry.strategy).hold_out
+    return "sample"
 
 
-def _run(entry: Entry, dealt: Partition, out: Path, simulate: Callable[..., Record], rule: str) -> Score:
+def _run(entry: Entry, dealt: Partition, out: Path, simulate: Callable[..., Record], rule: Rule) -> Score:
     if not (wanted := entry.strategy.shared_set()):
         dealt = replace(dealt, shared=None)
     elif wanted.file:

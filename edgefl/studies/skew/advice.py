@@ -7,6 +7,7 @@ from edgefl.runs.skew.findings import MILD, STRONG
 
 _DRIFTED = 0.2  # mean drift, in standard deviations
 _UNEQUAL = 10  # the most samples on a device over the fewest
+_SOAP = 'Set strategy.name = "soap", with 50 to 100 rounds: it trains as if the data were pooled.'
 
 
 def suggestions(skew: Skew) -> list[str]:
@@ -19,7 +20,7 @@ def suggestions(skew: Skew) -> list[str]:
         advice += _for_labels(skew.labels)
     sizes = [size for size in skew.samples.values() if size]
     if sizes and max(sizes) >= _UNEQUAL * min(sizes):
-        advice.append('Devices take very unequal numbers of steps, which strategy.name = "fednova" corrects for.')
+        advice.append('Devices would take very unequal numbers of local steps. "fednova" corrects for that.')
     return advice
 
 
@@ -29,23 +30,20 @@ def _for_values(values: ValueSkew, labels_alike: bool) -> list[str]:
         return [f"Check the calibration, units and mounting of the sensors that stand out.{caveat}"]
     if labels_alike and np.mean(values.drift) > _DRIFTED:
         return [
-            'Values differ although labels are alike. Try strategy.head = "closed-form". If one model still serves '
-            'some devices badly, try strategy.name = "ifca" (a model for each cluster) or "protonorm" (one each).'
+            f"Values differ although labels are alike. {_SOAP} If one model still serves some devices badly, "
+            "add strategy.personalize = 2."
         ]
     return []
 
 
 def _for_labels(labels: LabelSkew) -> list[str]:
     if labels.emd.mean() < MILD:
-        return ['Labels are spread alike: start with strategy.name = "fedavg".']
-    closed_form = 'Set strategy.head = "closed-form": one more exchange fits the last layer as if the data were pooled.'
-    if labels.emd.mean() < STRONG:
-        return [
-            closed_form,
-            "Compare: edgefl compare JOB --strategies fedavg,fedavg+head=closed-form,scaffold --out DIR",
-        ]
-    return [
-        closed_form,
-        'For the best shared model, add strategy.name = "fedconcat", or "sharing" if some balanced data may be shared.',
-        'If a device only has to recognise its own classes, try "ifca" or "protonorm", and compare with "alone".',
+        return ['Labels are spread alike, so strategy.name = "fedavg" will do.']
+    advice = [
+        _SOAP,
+        'If only a few rounds are possible, set training.label_offset = 1 or strategy.head = "closed-form" instead.',
+        "Compare: edgefl compare JOB --strategies soap,fedavg,fedavg+training.label_offset=1 --out DIR",
     ]
+    if labels.emd.mean() >= STRONG:
+        advice.append('If a device only has to recognise its own classes, try "ifca", and compare with "alone".')
+    return advice

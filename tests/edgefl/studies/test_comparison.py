@@ -87,7 +87,7 @@ def test_the_pooled_control_trains_on_exactly_the_devices_training_parts(compare
 
 
 def test_seeds_and_strategies_share_one_split_even_beside_sharing(job):
-    overrides = ["split.kind=dirichlet", "split.devices=2", "rounds=1"]
+    overrides = ["split.kind=dirichlet", "split.devices=2", "rounds=1", "data.validation=1e-9"]
     out = compare(job, "fedavg,sharing", out=job.parent / "out", seeds=2, overrides=overrides, workers=1).folder
     fleets = [json.loads(path.read_text())["devices"] for path in out.glob("[afs]*/run-*/fleet.json")]
     assert len(fleets) == 6
@@ -135,13 +135,13 @@ def test_a_rate_goes_only_to_the_strategy_that_it_was_meant_for():
 
 
 def test_the_time_to_a_target_is_that_of_the_first_round_to_reach_it(compared):
-    lines = metrics(compared.folder / "fedavg" / "run-1")
+    lines = metrics(compared.folder / "fedadam+learning_rate=0.2" / "run-1")
     assert lines[0]["accuracy"] < lines[1]["accuracy"] < 1
     job = compared.folder.parent / "job.toml"
     for target, round_ in ((lines[0]["accuracy"], 1), (lines[1]["accuracy"], 2), (1, None)):
         out = shutil.copytree(compared.folder, compared.folder.parent / f"to-{round_}")
-        found = compare(job, "fedavg", out=out, seeds=1, workers=1, target=target)
-        score, cell = found.rows[0].scores[0], table(str(found))["fedavg"][f"To {target:.1%}"]
+        found = compare(job, "fedadam+learning_rate=0.2", out=out, seeds=1, workers=1, target=target)
+        score, cell = found.rows[0].scores[0], table(str(found))[found.rows[0].name][f"To {target:.1%}"]
         assert (score.target_round, score.target_seconds) == (round_, round_ and lines[round_ - 1]["clock"])
         assert cell.endswith(f"round {round_}" if round_ else "not reached")
 
