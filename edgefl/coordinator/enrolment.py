@@ -1,4 +1,4 @@
-"""Admitting devices: the founders, from whom the fleet learns about its data, and those who come later."""
+"""Admitting devices to a run, and waiting for them."""
 
 import logging
 import time
@@ -6,11 +6,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from edgefl.coordinator.agreement import agree, measured
 from edgefl.coordinator.assignment import assign_model
 from edgefl.coordinator.growth import can_grow
 from edgefl.coordinator.plan import Plan
-from edgefl.coordinator.warm_start import warm_schema
 from edgefl.fleet.carrier import Carrier
 from edgefl.fleet.catalogue import Catalogue, UnfitError
 from edgefl.fleet.claims import Claim
@@ -20,7 +18,7 @@ from edgefl.fleet.fleet import Fleet, Member
 from edgefl.fleet.health import Health
 from edgefl.fleet.requests import Answer, Request
 from edgefl.fleet.schema import Schema
-from edgefl.privacy import privacy_abilities, public_scale
+from edgefl.privacy import privacy_abilities
 from edgefl.strategies.registry import abilities_needed
 from edgefl.support.plaintext import counted, listed
 from edgefl_broker.protocol.abilities import Ability
@@ -54,54 +52,18 @@ class Enrolment:
             plan.job, plan.objective, schema, catalogue, members, shared, self._carrier, self._dispatcher, self.health
         )
 
-    def found(self) -> Fleet:
-        """Wait for the first devices. If one drops out on the way, the rest agree again without it."""
-        dropped: set[str] = set()
-        while True:
-            able = set(self.wait_for(self._plan.job.fleet.min_devices, self._able))
-            enough = len(able - dropped) >= self._plan.job.fleet.min_devices
-            if fleet := self._agree(sorted(able - dropped if enough else able), dropped):
-                return fleet
-
-    def _agree(self, founders: list[str], dropped: set[str]) -> Fleet | None:
-        def everyone(answered: Iterable[str]) -> bool:
-            dropped.update(missing := set(founders).difference(answered))
-            return not missing
-
-        job = self._plan.job
-        introductions = self._ask(founders, Introduce())
-        if not everyone(one.device for one in introductions):
-            return None
-        schema = warm_schema(job, agree(self._plan, introductions), warn=True)
-        if withheld := job.privacy.withholds("normalization"):
-            schema = public_scale(job, schema, self._plan.test)
-        wants_sums = not withheld and (job.data.normalize or job.fleet.share_histograms)
-        descriptions = self._ask(founders, Describe(schema, sums=wants_sums, label_counts=job.objective.balance))
-        if not everyone(one.device for one in descriptions):
-            return None
-        summed = descriptions if wants_sums else None
-        if not wants_sums and not withheld:
-            summed = self._carrier.unshared(lambda: self._ask(founders, Describe(schema, sums=True)))
-        fleet = self.fleet(warm_schema(job, measured(job, schema, summed) if summed else schema), {})
-        self.census = {}
-        self._admit(fleet, descriptions)
-        for one in introductions:  # so that a score can say which classes it misses
-            if one.device in self.census and self._plan.objective.labelled and job.privacy.epsilon is None:
-                self.census[one.device]["classes"] = list(one.classes)
-        return fleet if everyone(fleet.members) else None
-
     def admit_newcomers(self, fleet: Fleet) -> None:
-        if not (new := [device for device in self._able() if device not in fleet.members]):
+        if not (new := [device for device in self.able() if device not in fleet.members]):
             return
         resting = self.health.resting(fleet.round, self._carrier.present())
         new = [device for device in new if device not in resting]
         if can_grow(self._plan, fleet) and (strangers := sorted(set(new) - self._introduced)):
             self._introduced.update(strangers)
-            for one in self._ask(strangers, Introduce()):
+            for one in self.ask(strangers, Introduce()):
                 if not set(map(class_key, one.classes)) & set(map(class_key, fleet.classes)):
                     self._dispatcher.strays[one.device] = one.classes  # it joins once the model has grown
             new = [device for device in new if device not in self._dispatcher.strays]
-        self._admit(fleet, self._ask(new, Describe(fleet.schema)))
+        self.admit(fleet, self.ask(new, Describe(fleet.schema)))
 
     def wait_for(self, count: int, devices: Callable[[], list[str]], patience: float = float("inf")) -> list[str]:
         """Until there are that many, or for `patience` seconds. A simulation may have all it will ever have."""
@@ -119,7 +81,7 @@ class Enrolment:
         self._waiting("")
         return here
 
-    def _able(self) -> list[str]:
+    def able(self) -> list[str]:
         """The devices that are present, after turning away those that cannot do this job."""
         present = self._carrier.present()
         for device, hello in list(present.items()):
@@ -130,7 +92,7 @@ class Enrolment:
                 del present[device]
         return sorted(present)
 
-    def _ask(self, devices: Iterable[str], request: Request[Answer]) -> list[Answer]:
+    def ask(self, devices: Iterable[str], request: Request[Answer]) -> list[Answer]:
         """The answers. A device that gives a bad one is turned away."""
         answers, receipts = self._dispatcher.aside(dict.fromkeys(devices, request))
         self.health.note_failures(self._dispatcher.round.number, receipts, self._carrier.present())
@@ -139,7 +101,7 @@ class Enrolment:
                 self._carrier.refuse(receipt.device, receipt.rejected)
         return answers
 
-    def _admit(self, fleet: Fleet, descriptions: list[Description]) -> None:
+    def admit(self, fleet: Fleet, descriptions: list[Description]) -> None:
         present, admitted = self._carrier.present(), {}
         for one in sorted(descriptions, key=lambda one: one.device):
             if (hello := present.get(one.device)) is None:
@@ -155,9 +117,9 @@ class Enrolment:
         if admitted:
             log.info("%s joined: %s", counted(len(admitted), "device"), listed(list(admitted)))
         self.census |= admitted
-        self.survey(fleet.schema, {device: present[device].abilities for device in admitted})
+        self._survey(fleet.schema, {device: present[device].abilities for device in admitted})
 
-    def survey(self, schema: Schema, devices: dict[str, Ability]) -> None:
+    def _survey(self, schema: Schema, devices: dict[str, Ability]) -> None:
         """Label counts and value histograms. A simulation always has them, but counts their bytes only if shared."""
         if self._plan.job.fleet.share_histograms:
             self._take_census(schema, devices)

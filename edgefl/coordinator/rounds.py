@@ -14,6 +14,7 @@ from edgefl.coordinator.ending import end_run, end_run_again, personalize
 from edgefl.coordinator.enrolment import Enrolment
 from edgefl.coordinator.evaluation import Evaluator, unmeasured
 from edgefl.coordinator.folder import RunFolder
+from edgefl.coordinator.founding import Founding
 from edgefl.coordinator.growth import LEFT_OUT, can_grow, grown
 from edgefl.coordinator.judging import best_after, has_stalled, is_worse
 from edgefl.coordinator.plan import Plan
@@ -70,7 +71,7 @@ class Coordinator:
         """Do the rounds that are left, and return the summary."""
         saved = self._folder.checkpoint
         if saved is None:
-            self._use(self._enrolment.found())
+            self._use(Founding(self._plan, self._enrolment, self._carrier, self._dispatcher).fleet())
             saved = self._start()
         else:
             self._resume(saved)

@@ -1,0 +1,100 @@
+"""Founders whose data would spoil what the whole fleet agrees on."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from edgefl.coordinator.plan import Plan
+from edgefl.fleet.descriptions import Description, Introduction
+from edgefl.fleet.schema import Schema
+from edgefl_device.data import class_key
+from edgefl_device.data.names import listed, quoted
+from edgefl_device.data.targets import channel_names
+
+_MANY_CLASSES, _TIMES_THE_REST = 20, 5
+_TIMES_AS_WIDE = 100.0
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """By device. A refusal completes "It is turned away because"."""
+
+    refused: dict[str, str] = field(default_factory=dict)
+    remarks: dict[str, str] = field(default_factory=dict)
+
+
+def vet_classes(plan: Plan, introductions: Sequence[Introduction]) -> Verdicts:
+    """Before the fleet agrees on its classes. A split that deals out classes on purpose is not remarked on."""
+    verdicts = Verdicts()
+    if not plan.objective.labelled or plan.job.data.classes:
+        return verdicts
+    keys = {one.device: set(map(class_key, one.classes)) for one in introductions}
+    holders = Counter(key for own in keys.values() for key in own)
+    tested = set(map(class_key, plan.test.classes)) if plan.test else set()
+    sizes = sorted(map(len, keys.values()))
+    usual = sizes[(len(sizes) - 1) // 2]
+    dealt = plan.layout is not None and plan.job.split.kind not in ("files", "group")
+    for one in introductions:
+        alone = [name for name in one.classes if holders[class_key(name)] == 1]
+        untested = [name for name in alone if class_key(name) not in tested] if plan.layout is None else alone
+        if not dealt and len(untested) > max(_MANY_CLASSES, _TIMES_THE_REST * usual):
+            verdicts.refused[one.device] = (
+                f"it has {len(untested):,} classes that no other device has ({listed(untested, 3)}), where the usual "
+                f"device has {usual} in all. Check its data.label, or list the classes in data.classes"
+            )
+            continue
+        remarks = []
+        if not dealt and alone and len(alone) == len(one.classes) and _rest_agree(keys, holders, one.device):
+            remarks.append(f"it shares no class with the other devices: it has {listed(alone, 5)}. Check its labels")
+        if single := [name for name in one.single_classes if name in alone]:
+            remarks.append(f"the whole fleet has one sample of the class {listed(single, 5)}. Is that a slip?")
+        if remarks:
+            verdicts.remarks[one.device] = "; ".join(remarks)
+    return verdicts
+
+
+def _rest_agree(keys: dict[str, set[str]], holders: Counter[str], device: str) -> bool:
+    """Whether most others have one class in common, as they do not where each device has its own."""
+    others = len(keys) - 1
+    if others == 1:
+        return all(len(own) > 1 for own in keys.values())
+    return 2 * max((count for key, count in holders.items() if key not in keys[device]), default=0) > others > 0
+
+
+def vet_values(schema: Schema, introductions: Sequence[Introduction], descriptions: Sequence[Description]) -> Verdicts:
+    """Before the fleet agrees on its scaling, which one device's sums can set for all.
+
+    A device is spared if it has a class that the rest lack, since that may explain its values.
+    """
+    verdicts, summed = Verdicts(), [one for one in descriptions if one.sums is not None and one.samples]
+    if len(summed) < 2 or schema.pixels:
+        return verdicts
+    names = list(channel_names(schema.columns, schema.shape[0]))
+    moments = np.array([one.sums / one.samples for one in summed if one.sums is not None])
+    if len(targets := [one.target_sums for one in summed if one.target_sums is not None]) == len(summed):
+        names += schema.classes
+        moments = np.concatenate([moments, [sums[1:] / np.maximum(sums[0], 1) for sums in targets]], axis=2)
+    means, squares = moments[:, 0], moments[:, 1]
+    centre = np.take_along_axis(means, np.argsort(np.abs(means), axis=0), axis=0)[(len(summed) - 1) // 2]
+    widths = np.sqrt(np.maximum(squares - 2 * means * centre + centre**2, 0))
+    # The widest device outside the widest quarter. A channel that stands still there gives no measure but its size.
+    usual = np.sort(widths, axis=0)[-1 - max(1, len(summed) // 4)]
+    size = np.abs(centre)
+    limit = np.maximum(_TIMES_AS_WIDE * np.where(usual > 1e-6 * size, usual, np.maximum(size, 1)), size)
+    wild = {summed[index].device: index for index in np.flatnonzero((widths > limit).any(axis=1))}
+    classes = {one.device: set(map(class_key, one.classes)) for one in introductions}
+    rest = set().union(*(own for device, own in classes.items() if device not in wild))
+    for device, index in wild.items():
+        channel = int(np.argmax(widths[index] / limit))
+        fault = (
+            f"its {quoted(names[channel])} lies about {widths[index, channel]:.3g} from the fleet's usual "
+            f"{centre[channel]:.3g}, where the others' lies within {usual[channel]:.3g}"
+        )
+        cure = "Look for another unit, or a code for no reading (data.missing_values)"
+        if classes.get(device, set()) - rest and widths[index, channel] < 1e4 * limit[channel]:
+            verdicts.remarks[device] = f"{fault}, which sets the scaling for all. {cure}"
+        else:
+            verdicts.refused[device] = f"{fault}, which would ruin the scaling for all. {cure}"
+    return verdicts
