@@ -34,7 +34,7 @@ class MosquittoProcess:
         with self.log.open("a") as log:
             self.process = subprocess.Popen([require("mosquitto"), "-c", self.config], stdout=log, stderr=log)
         deadline = time.monotonic() + 20
-        while not all(map(_listening, self.ports)):
+        while not all(map(listening, self.ports)):
             if self.process.poll() is not None or time.monotonic() > deadline:
                 self.kill()
                 raise RuntimeError(f"Mosquitto did not start:\n{self.log.read_text()}")
@@ -70,6 +70,6 @@ class Mosquitto(MosquittoProcess):
         super().__init__(config, [self.port, self.ws_port] if websockets else [self.port], config.with_suffix(".log"))
 
 
-def _listening(port):
+def listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
