@@ -131,6 +131,11 @@ class Link:
                 if self._outbox or connection.writing or not connection.is_open:
                     self._ring()
 
+    @property
+    def backlog(self) -> int:
+        """The bytes that wait to be sent."""
+        return self._outbox_bytes
+
     def listen(self, topics: Collection[str]) -> None:
         """Subscribe to these too, in place of those of the last call, if the broker allows it."""
         if self._optional != set(topics):
