@@ -9,7 +9,7 @@ import pytest
 
 import edgefl
 from edgefl_device.program import Program
-from tests.support.fleets import STRATEGIES, metrics
+from tests.support.fleets import metrics
 
 ARCHIVE = Path(__file__).parent / "stored/format-1.zip"
 
@@ -23,7 +23,7 @@ def stored(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("name", [name.replace("/", "-") for name in STRATEGIES])
+@pytest.mark.parametrize("name", json.loads(zipfile.Path(ARCHIVE, "losses.json").read_text()))
 def test_a_stored_run_resumes_to_the_result_it_had_then(stored, name):
     edgefl.simulate(stored / f"{name}.toml", out=stored / name, overrides=["rounds=4"], workers=1, report=False)
     expected = json.loads((stored / "losses.json").read_text())[name]

@@ -30,6 +30,8 @@ STRATEGIES = {
         "fedproto": "prototype_weight=0.1",
         "protonorm": "prototype_weight=0.1",
         "alone": "",
+        "soap": "",
+        "fedbuff": "buffer=4",
     }.items()
 }
 
