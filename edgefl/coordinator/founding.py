@@ -36,9 +36,10 @@ class Founding:
 
         plan, job, ask = self._plan, self._plan.job, self._enrolment.ask
         introductions = ask(founders, Introduce())
-        if not everyone(one.device for one in introductions) or self._enforce(
-            vet_classes(plan, introductions), "classes"
-        ):
+        if not everyone(one.device for one in introductions):
+            return None
+        live = plan.layout is None  # a split's classes were vetted when it was dealt
+        if live and self._enforce(vet_classes(job, introductions, test=plan.test), "classes"):
             return None
         schema = warm_schema(job, agree(plan, introductions), warn=True)
         if withheld := job.privacy.withholds("normalization"):
@@ -47,8 +48,7 @@ class Founding:
         if not everyone(one.device for one in descriptions):
             return None
         summed = descriptions if request.sums else None
-        scales_all = job.data.normalize is True and job.strategy.aggregate == "mean"
-        if summed and scales_all and self._enforce(vet_values(schema, introductions, summed), "values"):
+        if summed and self._enforce(vet_values(job, schema, introductions, summed), "values"):
             return None
         if not summed and not withheld:
             summed = self._carrier.unshared(lambda: ask(founders, Describe(schema, sums=True)))

@@ -1,4 +1,4 @@
-"""Founders whose data would spoil what the whole fleet agrees on."""
+"""Devices whose data would spoil what the whole fleet agrees on."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,39 +6,41 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from edgefl.coordinator.plan import Plan
 from edgefl.fleet.descriptions import Description, Introduction
 from edgefl.fleet.schema import Schema
-from edgefl_device.data import class_key
+from edgefl.job import Job
+from edgefl_device.data import Samples, class_key
 from edgefl_device.data.names import listed, quoted
 from edgefl_device.data.targets import channel_names
 
 _MANY_CLASSES, _TIMES_THE_REST = 20, 5
-_TIMES_AS_WIDE = 100.0
+_TIMES_AS_WIDE = 50.0
+_CURE = 'Look for another unit or a code for no reading (data.missing_values), or set data.normalize = "device"'
 
 
 @dataclass(frozen=True)
 class Verdicts:
-    """By device. A refusal completes "It is turned away because"."""
+    """By device."""
 
     refused: dict[str, str] = field(default_factory=dict)
     remarks: dict[str, str] = field(default_factory=dict)
 
 
-def vet_classes(plan: Plan, introductions: Sequence[Introduction]) -> Verdicts:
-    """Before the fleet agrees on its classes. A split that deals out classes on purpose is not remarked on."""
+def vet_classes(
+    job: Job, introductions: Sequence[Introduction], *, test: Samples | None = None, dealt: bool = False
+) -> Verdicts:
+    """Before the fleet agrees on its classes. With `dealt`, a split gave each device its classes on purpose."""
     verdicts = Verdicts()
-    if not plan.objective.labelled or plan.job.data.classes:
+    if job.objective.kind != "classification" or job.data.classes:
         return verdicts
     keys = {one.device: set(map(class_key, one.classes)) for one in introductions}
     holders = Counter(key for own in keys.values() for key in own)
-    tested = set(map(class_key, plan.test.classes)) if plan.test else set()
+    tested = set(map(class_key, test.classes)) if test else set()
     sizes = sorted(map(len, keys.values()))
     usual = sizes[(len(sizes) - 1) // 2]
-    dealt = plan.layout is not None and plan.job.split.kind not in ("files", "group")
     for one in introductions:
         alone = [name for name in one.classes if holders[class_key(name)] == 1]
-        untested = [name for name in alone if class_key(name) not in tested] if plan.layout is None else alone
+        untested = [name for name in alone if class_key(name) not in tested]
         if not dealt and len(untested) > max(_MANY_CLASSES, _TIMES_THE_REST * usual):
             verdicts.refused[one.device] = (
                 f"it has {len(untested):,} classes that no other device has ({listed(untested, 3)}), where the usual "
@@ -63,13 +65,15 @@ def _rest_agree(keys: dict[str, set[str]], holders: Counter[str], device: str) -
     return 2 * max((count for key, count in holders.items() if key not in keys[device]), default=0) > others > 0
 
 
-def vet_values(schema: Schema, introductions: Sequence[Introduction], descriptions: Sequence[Description]) -> Verdicts:
+def vet_values(
+    job: Job, schema: Schema, introductions: Sequence[Introduction], descriptions: Sequence[Description]
+) -> Verdicts:
     """Before the fleet agrees on its scaling, which one device's sums can set for all.
 
-    A device is spared if it has a class that the rest lack, since that may explain its values.
+    A device is only remarked on if a class of its own may explain its values, or a state that has no label.
     """
     verdicts, summed = Verdicts(), [one for one in descriptions if one.sums is not None and one.samples]
-    if len(summed) < 2 or schema.pixels:
+    if len(summed) < 2 or not _scales_by_all(job, schema):
         return verdicts
     names = list(channel_names(schema.columns, schema.shape[0]))
     moments = np.array([one.sums / one.samples for one in summed if one.sums is not None])
@@ -92,9 +96,36 @@ def vet_values(schema: Schema, introductions: Sequence[Introduction], descriptio
             f"its {quoted(names[channel])} lies about {widths[index, channel]:.3g} from the fleet's usual "
             f"{centre[channel]:.3g}, where the others' lies within {usual[channel]:.3g}"
         )
-        cure = "Look for another unit, or a code for no reading (data.missing_values)"
-        if classes.get(device, set()) - rest and widths[index, channel] < 1e4 * limit[channel]:
-            verdicts.remarks[device] = f"{fault}, which sets the scaling for all. {cure}"
+        width, times = widths[index, channel], widths[index, channel] / limit[channel]
+        own_class = bool(classes.get(device, set()) - rest) and times < 1e4
+        may_be_running = job.objective.kind != "classification" and (times < 10 or width < 100)
+        if own_class or may_be_running:
+            verdicts.remarks[device] = f"{fault}, which sets the scaling for all. {_CURE}"
         else:
-            verdicts.refused[device] = f"{fault}, which would ruin the scaling for all. {cure}"
+            verdicts.refused[device] = f"{fault}, which would ruin the scaling for all. {_CURE}"
     return verdicts
+
+
+def vet_newcomers(job: Job, schema: Schema, descriptions: Sequence[Description]) -> Verdicts:
+    """Once the scaling is fixed, values far beyond it would give updates that wreck the model."""
+    verdicts = Verdicts()
+    if not _scales_by_all(job, schema):
+        return verdicts
+    mean, deviation = schema.mean.astype(np.float64), schema.deviation
+    limit = np.maximum(_TIMES_AS_WIDE * deviation, np.abs(mean))
+    for one in descriptions:
+        if one.sums is None or not one.samples:
+            continue
+        width = np.sqrt(np.maximum((one.sums[1] - 2 * one.sums[0] * mean) / one.samples + mean**2, 0))
+        if width[channel := int(np.argmax(width / limit))] > limit[channel]:
+            name = quoted(channel_names(schema.columns, len(mean))[channel])
+            verdicts.refused[one.device] = (
+                f"its {name} lies about {width[channel]:.3g} from the fleet's mean of {mean[channel]:.3g}, where the "
+                f"fleet's deviation is {deviation[channel]:.3g}. {_CURE}"
+            )
+    return verdicts
+
+
+def _scales_by_all(job: Job, schema: Schema) -> bool:
+    """A robust rule takes the median device's scaling, and outvotes a wild device's updates."""
+    return job.data.normalize is True and job.strategy.aggregate == "mean" and not schema.pixels

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from edgefl.job import Job
 from edgefl.simulation.datasets import load_source
 from edgefl.simulation.splits.split import Split, split_samples
+from edgefl.simulation.splits.vetted import vetted
 from edgefl.strategies import Strategy
-from edgefl_device.data import Samples
+from edgefl_device.data import Samples, relabel
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,5 +25,9 @@ def partition(job: Job, strategy: Strategy, source: tuple[Samples, Samples | Non
     shared, wanted = None, strategy.shared_set()
     if wanted:
         train, shared = (train, wanted.read(job.reader())) if wanted.file else wanted.hold_out(train, job.seed)
-    notes = (*train.notes, *(test.notes if test else ()))
-    return Partition(replace(train, notes=()), split_samples(train, job.split, job.seed), test, shared, notes)
+    classes = train.classes
+    train, split, remarks = vetted(job, train, split_samples(train, job.split, job.seed))
+    if train.classes != classes:
+        test, shared = (None if held is None else relabel(held, train.classes)[0] for held in (test, shared))
+    notes = tuple(dict.fromkeys([*train.notes, *remarks, *(test.notes if test else ())]))
+    return Partition(replace(train, notes=()), split, test, shared, notes)

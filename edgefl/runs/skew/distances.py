@@ -1,7 +1,7 @@
 """How far each device's labels and values lie from the fleet's."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,6 +49,7 @@ class Skew:
     samples: Mapping[str, int]
     labels: LabelSkew | None
     values: ValueSkew | None
+    notes: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by device: what is implausible in its data
 
     @classmethod
     def of(cls, fleet: Record) -> Self:
@@ -57,7 +58,8 @@ class Skew:
         samples = {device: known["samples"] for device, known in devices.items()}
         counts, histograms = _shared(devices, "label_counts"), _shared(devices, "histograms")
         labels = _label_skew(counts, fleet["classes"]) if counts else None
-        return cls(samples, labels, _value_skew(histograms, fleet["channels"], samples, labels) if histograms else None)
+        values = _value_skew(histograms, fleet["channels"], samples, labels) if histograms else None
+        return cls(samples, labels, values)
 
 
 def _shared(devices: Mapping[str, Record], key: str) -> dict[str, NDArray[np.generic]]:

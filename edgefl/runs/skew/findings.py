@@ -25,7 +25,11 @@ def findings(skew: Skew) -> list[str]:
             f"Values drift from the median device's by {drift.mean():.2f} standard deviations on average, "
             f"{drift.max():.2f} at most."
         )
-        lines += _standing_out(skew.values.outliers)
+        lines += _standing_out(skew.values.outliers) or ["No sensor stands out."] * (not skew.notes)
+    for device, notes in list(skew.notes.items())[:_OUTLIERS]:
+        lines.append(f"Device {printable(device)}: {printable('; '.join(notes), 1000)}.")
+    if len(skew.notes) > _OUTLIERS:
+        lines.append(f"There are such findings on {listed(list(skew.notes)[_OUTLIERS:])} too.")
     return lines
 
 
@@ -40,4 +44,4 @@ def _standing_out(outliers: tuple[Outlier, ...]) -> list[str]:
     ]
     if len(by_device) > _OUTLIERS:
         lines.append(f"Also standing out: {listed(list(by_device)[_OUTLIERS:])}.")
-    return lines or ["No sensor stands out."]
+    return lines

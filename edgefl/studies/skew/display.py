@@ -34,8 +34,9 @@ def show_skew(skew: Skew, *, everyone: bool = False, console: Console | None = N
     console.line()
     for line in findings(skew):
         console.print(Text(line), soft_wrap=True)
-    console.print(Text("\nWhat to try", style="bold"))
-    for line in suggestions(skew):
+    if advice := suggestions(skew):
+        console.print(Text("\nWhat to try", style="bold"))
+    for line in advice:
         console.print(Text(f"- {line}"), soft_wrap=True)
 
 

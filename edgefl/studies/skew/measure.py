@@ -3,15 +3,32 @@
 import logging
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
+from edgefl.coordinator.vetting import vet_values
+from edgefl.fleet.descriptions import Description
+from edgefl.fleet.schema import Schema
 from edgefl.job import Job, JobSource, load_job
-from edgefl.runs.records import read_record
+from edgefl.runs.records import Record, read_record
 from edgefl.runs.skew.distances import Skew
 from edgefl.simulation.partition import partition
+from edgefl.simulation.splits.vetted import introduce
 from edgefl.strategies.registry import build_strategy
 from edgefl_broker.errors import EdgeflError
-from edgefl_device.describe import channel_sums, label_counts, mean_and_deviation, value_histograms
+from edgefl_device.data import Samples, from_arrays
+from edgefl_device.data.targets import channel_names
+from edgefl_device.describe import (
+    channel_sums,
+    label_counts,
+    mean_and_deviation,
+    target_sums,
+    value_histograms,
+)
+from edgefl_device.local import sound_parts
 
 log = logging.getLogger("edgefl")
 
@@ -29,21 +46,54 @@ def measure_skew(source: JobSource | Job, overrides: Sequence[str] = ()) -> Skew
 
 def _of_split(job: Job) -> Skew:
     dealt = partition(job, build_strategy(job))
-    samples, split = dealt.train, dealt.split
-    mean, deviation = mean_and_deviation(channel_sums(samples), len(samples))
-    with_values = len(split.devices) * len(mean) <= _MOST_HISTOGRAMS
-    if not with_values:
-        log.warning("Measuring labels only: devices × channels is above %s.", f"{_MOST_HISTOGRAMS:,}")
-    devices = {
-        device: {
-            "samples": len(own),
-            "label_counts": label_counts(samples.subset(own)),
-            "histograms": value_histograms(samples.subset(own), mean, deviation) if with_values else None,
-        }
-        for device, own in split.devices.items()
+    whole = replace(job.reader(), hold_out="sample")
+    held = {
+        device: sound_parts(replace(dealt.train.subset(own), late=None), whole)[0]
+        for device, own in dealt.split.devices.items()
     }
-    channels = samples.columns or [f"channel {number}" for number in range(len(mean))]
-    return Skew.of({"classes": samples.classes, "channels": channels, "devices": devices})
+    devices: dict[str, Record] = {device: {"samples": len(own)} for device, own in held.items()}
+    if job.objective.kind == "classification":
+        for device, own in held.items():
+            devices[device]["label_counts"] = label_counts(own)
+    channels = channel_names(dealt.train.columns, dealt.train.shape[0])
+    if len(held) * len(channels) > _MOST_HISTOGRAMS:
+        log.warning("Not measuring values: devices × channels is above %s.", f"{_MOST_HISTOGRAMS:,}")
+    else:
+        histograms = [_histograms(list(held.values()))]
+        if job.objective.kind == "regression":  # a forecast's targets are channels already
+            channels += tuple(f"{name} (target)" for name in dealt.train.classes)
+            histograms.append(_histograms(list(map(_targets, held.values()))))
+        for device, *own_counts in zip(held, *histograms, strict=True):
+            devices[device]["histograms"] = np.concatenate(own_counts)
+    skew = Skew.of({"classes": dealt.train.classes, "channels": channels, "devices": devices})
+    notes = {device: list(own.notes) for device, own in held.items() if own.notes}
+    for device, remark in _verdicts(job, dealt.train, held).items():
+        notes.setdefault(device, []).append(remark)
+    return replace(skew, notes=notes)
+
+
+def _histograms(parts: list[Samples]) -> list[NDArray[np.intp]]:
+    mean, deviation = mean_and_deviation(np.sum([channel_sums(part) for part in parts], axis=0), sum(map(len, parts)))
+    return [value_histograms(part, mean, deviation) for part in parts]
+
+
+def _targets(samples: Samples) -> Samples:
+    """The targets as samples. One that is missing counts as the device's mean."""
+    targets = samples.targets(slice(None))
+    count, total, _ = target_sums(samples)
+    return from_arrays(np.where(np.isnan(targets), total / np.maximum(count, 1), targets))
+
+
+def _verdicts(job: Job, train: Samples, held: dict[str, Samples]) -> dict[str, str]:
+    """What enrolment would say of each device's values."""
+    if train.values.dtype == np.uint8:
+        return {}
+    said = [introduce(device, own) for device, own in held.items()]
+    summed = [Description(device, len(own), None, channel_sums(own), None) for device, own in held.items()]
+    unscaled = np.zeros(train.shape[0], dtype=np.float32)
+    schema = Schema(train.shape, train.classes, train.columns, False, unscaled, unscaled + 1)
+    verdicts = vet_values(job, schema, said, summed)
+    return verdicts.remarks | verdicts.refused
 
 
 def read_skew(run: Path) -> Skew:
@@ -52,8 +102,10 @@ def read_skew(run: Path) -> Skew:
     if not fleet.get("devices"):
         raise EdgeflError(f"{run} has no fleet.json. Name a job file, or the folder of a run that has started.")
     skew = Skew.of(fleet)
-    if not skew.labels and not skew.values:
+    seen = read_record(Path(run) / "status.json").get("devices", {})
+    notes = {device: own["notes"] for device, own in seen.items() if own.get("notes")}
+    if not skew.labels and not skew.values and not notes:
         raise EdgeflError(
             f"The devices of {run} shared no label counts or value histograms. Set fleet.share_histograms = true."
         )
-    return skew
+    return replace(skew, notes=notes)
