@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
+from edgefl.coordinator.agreement import first_description
 from edgefl.coordinator.assignment import assign_model
 from edgefl.coordinator.growth import can_grow
 from edgefl.coordinator.plan import Plan
+from edgefl.coordinator.vetting import vet_newcomers
 from edgefl.fleet.carrier import Carrier
 from edgefl.fleet.catalogue import Catalogue, UnfitError
 from edgefl.fleet.claims import Claim
@@ -57,13 +59,19 @@ class Enrolment:
             return
         resting = self.health.resting(fleet.round, self._carrier.present())
         new = [device for device in new if device not in resting]
+        if not new:
+            return
         if can_grow(self._plan, fleet) and (strangers := sorted(set(new) - self._introduced)):
             self._introduced.update(strangers)
             for one in self.ask(strangers, Introduce()):
                 if not set(map(class_key, one.classes)) & set(map(class_key, fleet.classes)):
                     self._dispatcher.strays[one.device] = one.classes  # it joins once the model has grown
             new = [device for device in new if device not in self._dispatcher.strays]
-        self.admit(fleet, self.ask(new, Describe(fleet.schema)))
+        descriptions = self.ask(new, Describe(fleet.schema, sums=first_description(fleet.job, fleet.schema).sums))
+        refused = vet_newcomers(fleet.job, fleet.schema, descriptions).refused
+        for device, reason in refused.items():
+            self._carrier.leave_out(device, reason)
+        self.admit(fleet, [one for one in descriptions if one.device not in refused])
 
     def wait_for(self, count: int, devices: Callable[[], list[str]], patience: float = float("inf")) -> list[str]:
         """Until there are that many, or for `patience` seconds. A simulation may have all it will ever have."""
