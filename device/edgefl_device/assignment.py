@@ -26,14 +26,19 @@ class Assignment:
     runtime: Runtime
     stop: Callable[[], bool] | None = None
     budget: Budget | None = None
+    recent: int = 0  # how many of the newest samples histograms are to cover; 0 for all
 
     @cached_property
     def classes(self) -> tuple[str, ...]:
         return unpack_names(self.blob(Role.CLASSES))
 
     @cached_property
+    def columns(self) -> tuple[str, ...]:
+        return unpack_names(self.blobs.get(Role.COLUMNS, b""))
+
+    @cached_property
     def parts(self) -> Parts:
-        return self.data.parts(self.classes, unpack_names(self.blobs.get(Role.COLUMNS, b"")))
+        return self.data.parts(self.classes, self.columns)
 
     @cached_property
     def training_samples(self) -> Samples | WithShared:

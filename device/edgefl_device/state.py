@@ -49,7 +49,7 @@ class State:
         """A card that loses power may keep a file's length and not its contents."""
         checksum = self.lineage
         for name in _ARRAYS:
-            checksum = zlib.crc32(np.ascontiguousarray(getattr(self, name)), checksum)
+            checksum = zlib.crc32(np.ascontiguousarray(getattr(self, name)).data, checksum)
         return checksum
 
 

@@ -9,6 +9,7 @@ from edgefl_broker.protocol.replies import Remark, Reply, Section
 from edgefl_broker.protocol.tasks import Option, Role, Selector
 from edgefl_device.assignment import Assignment
 from edgefl_device.codecs import codec_with
+from edgefl_device.describe import pack_notes
 from edgefl_device.engines import Data, Trained
 from edgefl_device.objectives.prototypes import class_statistics
 from edgefl_device.payloads import Floats, to_bytes
@@ -128,4 +129,4 @@ def _note(work: Assignment) -> dict[Section, bytes]:
     notes = work.parts.notes()
     if work.plan.window < work.needs.window:
         notes.append(f"chose among {work.plan.window} steps at a time, to stay within its --memory")
-    return {Section.NOTE: "; ".join(notes).encode()[:1000]} if notes else {}
+    return {Section.NOTE: pack_notes(notes)} if notes else {}

@@ -4,12 +4,14 @@ import time
 from collections import Counter
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from edgefl_broker.errors import EdgeflError, ProtocolError
 from edgefl_broker.protocol.replies import Remark, Reply, Section
 from edgefl_broker.protocol.tasks import Kind, Option, Role
 from edgefl_broker.protocol.wire import pack_names
 from edgefl_device.assignment import Assignment
-from edgefl_device.data import relabel
+from edgefl_device.data import Samples, relabel, reorder_columns
 from edgefl_device.describe import describe
 from edgefl_device.memory import MemoryPlan, Needs
 from edgefl_device.model_file import holds_trained_weights
@@ -50,7 +52,7 @@ class Work(Assignment):
     def _dispatch(self) -> Done:
         if self.task.kind is Kind.DESCRIBE:
             samples = self.parts.train if Role.CLASSES in self.blobs else self.data.samples
-            return Done(describe(self.task, self.blobs, samples))
+            return Done(describe(self.task, self.blobs, samples, self._newest()))
         if self.task.kind is Kind.KEEP_MODEL:
             return Done(Reply(), model_file=self._model_file())
         if self.budget:
@@ -63,6 +65,12 @@ class Work(Assignment):
         else:
             done = Done(Reply(samples=len(self.parts.train), sections=statistics(self, self.values)))
         return replace(done, fitted=(self.needs, self.plan))
+
+    def _newest(self) -> Samples | None:
+        samples = self.data.samples
+        if not self.recent:
+            return None
+        return reorder_columns(samples.subset(np.arange(len(samples))[-self.recent :]), self.columns)
 
     def _new_classes(self) -> dict[Section, bytes]:
         """The classes that this device has and the fleet lacks, the most frequent first."""

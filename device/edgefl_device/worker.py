@@ -11,7 +11,8 @@ from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.replies import Remark, Reply, Section
 from edgefl_broker.protocol.tasks import Kind, Option, Role, Task
 from edgefl_device.assignment import program_of
-from edgefl_device.data import ReaderSettings, Samples
+from edgefl_device.data import ReaderSettings, Samples, Trained
+from edgefl_device.describe import pack_notes
 from edgefl_device.inference import Runtime
 from edgefl_device.live.feed import Feed
 from edgefl_device.local import LocalData
@@ -26,6 +27,7 @@ log = logging.getLogger("edgefl")
 
 _TRAINING_SHARE = 0.7  # of the time left; the rest is for the upload
 _NO_NEW_DATA = (Kind.KEEP_MODEL, Kind.MASKING)
+_LEAST_RECENT = 200  # samples; a histogram of fewer is mostly noise
 
 
 class Worker:
@@ -50,19 +52,22 @@ class Worker:
         self.secretive = secretive  # an error's words, which may quote the data, must stay on this device
         self._guard = guard or Guard(folder)
         self._read, self._fresh, self._overrides = read, fresh or isinstance(read, Feed), overrides
-        self._runtime, self._memory = runtime, memory
+        self._folder, self._runtime, self._memory = folder, runtime, memory
         self._states, self._models = StateFolder(folder / "state"), ModelStore(folder)
         self._settings = ReaderSettings()
         self._data: LocalData | None = None
         self._run = self._round = self._reads = 0
-        self._adaptation = ""
+        self._trained: Trained | None = None
+        self._arrived: tuple[int, int] | None = None  # a feed's count at the first histogram, and at the latest
+        self._adaptation = self._noted = ""
 
     def prepare(self, run: int, settings: str) -> None:
         """Read the data as the job says, unless this is the same run resumed."""
         wanted = ReaderSettings.from_json(settings).overridden(self._overrides)
         if self._data is None or (run, wanted) != (self._run, self._settings):
             self._run, self._settings, self._round = run, wanted, 1
-            self.budget = self._data = None
+            self.budget = self._data = self._arrived = None
+            self._trained = Trained(self._folder / "trained.bin", run) if self._fresh else None
             samples = self._load().samples
             log.info("Read %d samples of shape %s", len(samples), "×".join(map(str, samples.shape)))
 
@@ -86,12 +91,18 @@ class Worker:
             reply = replace(failure(f"{type(error).__name__}: {error}"), task=task.id)
         if self.budget:
             self._runtime.close_sessions()
-        for section in (Section.ERROR, Section.NOTE):
-            if section in reply.sections:
-                log.warning("Round %d: %s", task.round, str(reply.sections[section], errors="replace"))
+        self._log(task, reply)
+        return self._guard.released(blobs, _with_readings(reply)).encode()
+
+    def _log(self, task: Task, reply: Reply) -> None:
+        error, note = (str(reply.sections.get(key, b""), errors="replace") for key in (Section.ERROR, Section.NOTE))
+        if error:
+            log.warning("Round %d: %s", task.round, error)
+        if note not in ("", self._noted):
+            log.warning("Round %d: %s", task.round, note)
+            self._noted = note
         if reply.steps:
             log.info("Round %d: %d steps in %.1f s, loss %.4f", task.round, reply.steps, reply.seconds, reply.loss)
-        return self._guard.released(blobs, _with_readings(reply)).encode()
 
     def _compile(self, task: Task, blobs: dict[Role, bytes]) -> None:
         self.compiling = Role.PROGRAM in blobs
@@ -105,6 +116,7 @@ class Worker:
         if self._data is None or (self._fresh and task.round > self._round and task.kind not in _NO_NEW_DATA):
             self._load()
             self._round = task.round
+        self._folder.mkdir(parents=True, exist_ok=True)  # it may have been deleted
         done = self._work(task, blobs, stop)
         self.fitted = done.fitted
         if self.budget and done.fitted and task.kind is Kind.TRAIN:
@@ -114,14 +126,28 @@ class Worker:
             self._models.outdate()
         if done.model_file is not None:
             self._models.keep(done.model_file, self._run, task.round, final=Option.INTERIM not in task.options)
+        if task.kind is Kind.TRAIN and isinstance(self._read, Feed) and (notes := self._read.notes()):
+            notes += filter(None, [str(done.reply.sections.get(Section.NOTE, b""), errors="replace")])
+            return replace(done.reply, sections={**done.reply.sections, Section.NOTE: pack_notes(notes)})
         return done.reply
+
+    def _recent(self) -> int:
+        """How many samples a histogram is to cover: those since the last, or 0 for all while none has been added."""
+        if not isinstance(self._read, Feed):
+            return 0
+        now = self._read.arrived
+        first, latest = self._arrived or (now, now)
+        self._arrived = first, now
+        return 0 if now == first else max(now - latest, _LEAST_RECENT)
 
     def _work(self, task: Task, blobs: dict[Role, bytes], stop: Callable[[], bool]) -> Done:
         """The old state is let go on return, before the new one is written."""
         assert self._data is not None
         trains = task.kind is Kind.TRAIN
         state = self._states.load(task) if trains or Option.PERSONAL in task.options else State()
-        done = self._guard.perform(Work(task, blobs, state or State(), self._data, self._runtime, stop, self.budget))
+        recent = self._recent() if Role.HISTOGRAM_SCALE in blobs else 0
+        work = Work(task, blobs, state or State(), self._data, self._runtime, stop, self.budget, recent)
+        done = self._guard.perform(work)
         if state is None and trains:
             return replace(done, reply=replace(done.reply, remarks=done.reply.remarks | Remark.STATE_LOST))
         return done
@@ -141,7 +167,7 @@ class Worker:
             samples = self._read(self._settings)
         self._runtime.forget_features()
         self._reads += 1
-        self._data = LocalData(samples, self._settings, key=self._reads)
+        self._data = LocalData(samples, self._settings, self._reads, self._trained)
         if self._memory:
             # Measured once a run, so that every round is planned alike.
             idle = self.budget.idle if self.budget else resident_memory() - samples.values.nbytes

@@ -15,7 +15,12 @@ app = typer.Typer()
 @app.command()
 def join(
     job: Annotated[str, typer.Option(metavar="NAME", help="The name in the job file.", show_default=False)],
-    data: Annotated[Path, typer.Option(metavar="PATH", help="This device's file or folder.", show_default=False)],
+    data: Annotated[
+        str, typer.Option(metavar="PATH", help="This device's file, folder or mqtt://HOST/TOPIC.", show_default=False)
+    ],
+    labels: Annotated[
+        str | None, typer.Option(metavar="mqtt://HOST/TOPIC", help="Where labels for a topic's readings arrive.")
+    ] = None,
     broker: BrokerOption = None,
     credentials: CredentialsOption = None,
     device: Annotated[str | None, typer.Option("--id", metavar="ID", help="By default the login's name.")] = None,
@@ -52,6 +57,7 @@ def join(
     kept = edgefl.join(
         job=job,
         data=data,
+        labels=labels,
         id=device,
         broker=broker,
         credentials=credentials,

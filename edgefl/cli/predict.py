@@ -1,9 +1,13 @@
 """`edgefl predict`."""
 
+import sys
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from edgefl_broker.errors import EdgeflError
 
 app = typer.Typer()
 
@@ -11,16 +15,32 @@ app = typer.Typer()
 @app.command()
 def predict(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, a device's state folder or an .onnx file.")],
-    data: Annotated[Path, typer.Argument(metavar="DATA", help="A file or folder of samples, with or without labels.")],
+    data: Annotated[str, typer.Argument(metavar="DATA", help="A file, a folder, or mqtt://HOST/TOPIC.")],
+    table: Annotated[bool, typer.Option("--table", help="Print CSV: row, time, prediction and score.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", help="Go on as data arrives, with the newest model.")] = False,
+    publish: Annotated[
+        str | None, typer.Option(metavar="mqtt://HOST/TOPIC", help="Also send each result there, as JSON.")
+    ] = None,
     overrides: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="data.KEY=VALUE", help="Change how the data is read. May be repeated."),
     ] = None,
 ) -> None:
-    """Print a class name for each sample. With labels in the data, the accuracy goes to standard error."""
-    from edgefl.commands.predict import classify
+    """Print a prediction for each sample. With labels or targets in the data, a score goes to standard error."""
+    from edgefl.commands.predict import following, results_of
+    from edgefl.commands.predict.outputs import Printer, Publisher
+    from edgefl_device.live.topics import Topic, is_topic
 
-    predictions = classify(run, data, overrides or ())
-    typer.echo("\n".join(predictions.names))
-    if predictions.labelled:
-        typer.echo(predictions.accuracy_line(), err=True)
+    topic = None if publish is None else Topic.parse(publish)
+    if topic and is_topic(data) and str(topic) == str(Topic.parse(data)):
+        raise EdgeflError("--publish names the topic of the readings, where each result would pass for one.")
+    results = None if follow else results_of(run, data, overrides or ())
+    with ExitStack() as stack:
+        publisher = topic and stack.enter_context(Publisher(topic, live=follow))
+        printer = Printer(sys.stdout, table=table, files=Path(data).is_dir())
+        for batch in [results.rows()] if results else following.follow(run, data, overrides or ()):
+            if publisher:
+                publisher.send(batch := list(batch))
+            printer.send(batch)
+    if results and (verdict := results.verdict()):
+        typer.echo(verdict, err=True)

@@ -5,7 +5,7 @@ import os
 import secrets
 import tempfile
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,8 @@ from edgefl_device.agent import Agent
 from edgefl_device.blob_store import DiskBlobStore
 from edgefl_device.data import ReaderSettings, Samples, from_arrays, read_samples
 from edgefl_device.inference import Runtime
+from edgefl_device.live.feed import Feed
+from edgefl_device.live.topics import Topic, is_topic
 from edgefl_device.memory import installed_memory
 from edgefl_device.privacy import Demands, Guard
 from edgefl_device.sizes import parse_size
@@ -49,6 +51,7 @@ def join(
     max_chunk: int | None = None,
     max_rate: float | None = None,
     client_id: str | None = None,
+    labels: str | None = None,
     secure_aggregation: bool = False,
     min_group: int = 3,
     epsilon: float | None = None,
@@ -58,7 +61,8 @@ def join(
 ) -> Path | None:
     """Train as one device of a job until it is over, and return the final model's file, if it arrived.
 
-    `data` is a file or folder, arrays `(x, y)`, or a function that returns either, called before each round.
+    `data` is a file or folder, which is followed as it grows; a topic, "mqtt://HOST/TOPIC", whose `labels` may come on
+    another; arrays `(x, y)`; or a function that returns arrays or a path, called before each round.
     `memory`, such as "256MB", limits the resident memory of the whole process.
     With `secure_aggregation` or `epsilon`, the device refuses a job that would protect it less.
     """
@@ -67,9 +71,7 @@ def join(
         raise EdgeflError("This device has no name. Give --id ID, or --credentials DIR.")
     checked_name(device, "a device's id")
     checked_name(job, "a job's name")
-    ReaderSettings().overridden(overrides)
-    if isinstance(data, str | os.PathLike) and not Path(data).exists():
-        raise EdgeflError(f"{data} does not exist. Give --data a file or folder on this device.")
+    open_data = _data_opener(data, labels, ReaderSettings().overridden(overrides).keep)
     chunk = max_chunk or (WEBSOCKET_CHUNK if access.address.websocket else DEFAULT_CHUNK)
     if not MIN_CHUNK <= chunk <= MAX_CHUNK:
         raise EdgeflError(f"--max-chunk is {chunk}, but must be from {MIN_CHUNK} to {MAX_CHUNK} bytes.")
@@ -80,24 +82,20 @@ def join(
     hello = Hello(boot=secrets.randbits(32), max_chunk=chunk, memory=limit or installed_memory(), model=model or "")
     runtime = Runtime(threads=threads, provider=provider, engine=engine, memory=limit)
 
-    def read(settings: ReaderSettings) -> Samples:
-        source = data() if callable(data) else data
-        return read_samples(Path(source), settings) if isinstance(source, str | os.PathLike) else from_arrays(*source)
-
     with ExitStack() as stack:
         folder = Path(state) if state is not None else _default_state(job, device, stack)
         guard = Guard(folder, demands, ledger=ledger, device=device)
-        worker = Worker(
-            read,
-            fresh=callable(data),
-            overrides=overrides,
-            folder=folder,
-            runtime=runtime,
-            memory=limit,
-            guard=guard,
-            secretive=epsilon is not None,
-        )
         try:
+            worker = Worker(
+                stack.enter_context(open_data(folder)),
+                fresh=callable(data),
+                overrides=overrides,
+                folder=folder,
+                runtime=runtime,
+                memory=limit,
+                guard=guard,
+                secretive=epsilon is not None,
+            )
             store = DiskBlobStore(folder / "blobs")
             subscription = topic(job, "down", device, "+")
             link = stack.enter_context(Link(access, client_id or f"{device}@{job}", [subscription], max_rate=max_rate))
@@ -107,6 +105,35 @@ def join(
                 f"Cannot keep state in {folder}: {error.strerror}. Mend that, or give --state."
             ) from error
     return folder / "model.onnx" if (folder / "model.onnx").exists() else None
+
+
+def _data_opener(
+    data: Data | Callable[[], Data], labels: str | None, keep: int
+) -> Callable[[Path], AbstractContextManager[Feed | Callable[[ReaderSettings], Samples]]]:
+    """Check what was given. The result takes the state folder."""
+    if is_topic(data):
+        from edgefl_device.live.topic_feed import TopicFeed
+
+        readings, intervals = Topic.parse(str(data)), None if labels is None else Topic.parse(labels)
+        if intervals and intervals.name == readings.name:
+            raise EdgeflError("--labels names the topic of the readings. Give the labels a topic of their own.")
+        return lambda folder: TopicFeed(readings, intervals, folder, keep)
+    if labels is not None:
+        raise EdgeflError("--labels is for data from a topic. For a file, name a file of intervals in data.labels.")
+    if isinstance(data, str | os.PathLike):
+        from edgefl_device.live.file_feed import FileFeed
+
+        if not (path := Path(data)).exists():
+            raise EdgeflError(f"{data} does not exist. Give --data a file or folder on this device, or a topic.")
+        return lambda _: nullcontext(FileFeed(path))
+
+    def read(settings: ReaderSettings) -> Samples:
+        source = data() if callable(data) else data
+        if isinstance(source, str | os.PathLike):
+            return read_samples(Path(source), settings)
+        return from_arrays(*source, settings=settings)
+
+    return lambda _: nullcontext(read)
 
 
 def state_home(*names: str) -> Path | None:

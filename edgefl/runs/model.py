@@ -13,6 +13,8 @@ from typing_extensions import Self
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import ReaderSettings, Samples
+from edgefl_device.model_file import open_model
+from edgefl_device.payloads import Floats
 
 _BATCH_VALUES = 1 << 16  # a layer's activations are many times its input
 
@@ -20,31 +22,38 @@ _BATCH_VALUES = 1 << 16  # a layer's activations are many times its input
 @dataclass(frozen=True)
 class StoredModel:
     session: onnxruntime.InferenceSession
-    classes: tuple[str, ...]
+    classes: tuple[str, ...]  # a name for each output
     reader: ReaderSettings  # reads data into the model's own columns, window and shape
+    objective: str = "classification"
+    own_scaling: bool = False  # it is meant to be normalised by the data of the device that uses it
 
     @classmethod
-    def load(cls, path: Path) -> Self:
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 3
+    def load(cls, path: Path, data: bytes | None = None, *, threads: int = 0) -> Self:
+        """`data` stands in for the file's contents. With 0 threads it takes one a core."""
         try:
-            session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
-        except Exception as error:  # ONNX Runtime's errors share no other base
+            session = open_model(path.read_bytes() if data is None else data, threads=threads)
+        except (OSError, ValueError) as error:
             raise EdgeflError(f"{path} is no ONNX model that can be run here: {error}") from error
         metadata = session.get_modelmeta().custom_metadata_map
         try:
-            classes = tuple(map(str, json.loads(metadata["classes"])))
+            objective = str(json.loads(metadata.get("objective", '"classification"')))
+            classes = tuple(map(str, json.loads(metadata["classes" if objective == "classification" else "outputs"])))
             columns = tuple(json.loads(metadata.get("columns", "[]")))
             window = int(metadata.get("window", "0"))
             shape = tuple(map(int, session.get_inputs()[0].shape[1:]))
         except (KeyError, TypeError, ValueError) as error:
             raise EdgeflError(f"{path} was not written by edgefl: it lacks class names or a sample shape.") from error
         reader = ReaderSettings.from_json(metadata.get("reader", "{}"))
-        return cls(session, classes, replace(reader, features=columns, window=window or reader.window, shape=shape))
+        reader = replace(reader, objective=objective, features=columns, window=window or reader.window, shape=shape)
+        return cls(session, classes, reader, objective, metadata.get("own_scaling") == "true")
 
-    def run(self, samples: Samples) -> Iterator[NDArray[np.intp]]:
-        """The class with the highest score, a batch at a time."""
+    def outputs(self, samples: Samples) -> Iterator[Floats]:
+        """Class scores, targets or anomaly scores, a batch at a time."""
         size = min(1024, max(1, _BATCH_VALUES // prod(samples.shape)))
         name = self.session.get_inputs()[0].name
         for start in range(0, len(samples), size):
-            yield self.session.run(None, {name: samples.batch(slice(start, start + size))})[0].argmax(axis=1)
+            yield self.session.run(None, {name: samples.batch(slice(start, start + size))})[0]
+
+    def run(self, samples: Samples) -> Iterator[NDArray[np.intp]]:
+        """The class with the highest score, a batch at a time."""
+        return (scores.argmax(axis=1) for scores in self.outputs(samples))

@@ -50,6 +50,12 @@ class MessageStore:
         newest = max(self._segments(), default=1)
         self.next_number = newest + sum(map(len, self.read(Cursor(newest))))
 
+    def count(self) -> int:
+        return self.next_number - min(self._segments(), default=self.next_number)
+
+    def size(self) -> int:
+        return sum(self._path(first).stat().st_size for first in self._segments())
+
     def append(self, texts: Iterable[bytes], arrival: float) -> None:
         """On return a kill loses none of them. `sync` guards them against a power cut."""
         stamp = b"%.6f " % arrival

@@ -3,6 +3,7 @@
 import codecs
 import io
 from collections.abc import Iterator
+from contextlib import suppress
 from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
@@ -50,10 +51,23 @@ class Tail:
             return Change.NONE
         if stamp.identity != self.stamp.identity or stamp.size <= self.stamp.size:
             return Change.REWRITTEN
-        with self.path.open("rb") as file:
+        return Change.GREW if self._begins(self.path) else Change.REWRITTEN
+
+    def find_renamed(self) -> bool:
+        """Go on in the file beside this one to which a rotation moved or copied it, if there is one."""
+        for path in self.path.parent.iterdir():
+            with suppress(OSError):
+                if path != self.path and self.path.stem in path.name and path.is_file() and self._begins(path):
+                    self.path = path
+                    return True
+        return False
+
+    def _begins(self, path: Path) -> bool:
+        """Whether that file begins with what has been read."""
+        with path.open("rb") as file:
             first = file.read(len(self._first))
             file.seek(self._offset - len(self._last))
-            return Change.GREW if (first, file.read(len(self._last))) == (self._first, self._last) else Change.REWRITTEN
+            return (first, file.read(len(self._last))) == (self._first, self._last)
 
     def lines(self) -> Iterator[str]:
         """The whole lines that were not given before, of which the first is `next_line`. Take them all."""

@@ -1,0 +1,88 @@
+"""A model's outputs as predictions: in words, as rows of a table, and beside what the data itself says."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from edgefl.runs.model import StoredModel
+from edgefl_broker.errors import EdgeflError
+from edgefl_device.data import ReaderSettings, Samples, reorder_columns
+from edgefl_device.data.classes import UNLABELLED, recode
+from edgefl_device.data.names import listed
+from edgefl_device.objectives.judge import judge
+from edgefl_device.payloads import Floats
+
+
+class Row(NamedTuple):
+    row: int  # the line of the sample's last row; where there are no lines, its place in its file, from 1
+    time: str
+    prediction: str | tuple[float, ...]
+    score: float | None  # a class's probability, or an anomaly score, which is an alarm above 1
+    file: str
+
+    @property
+    def words(self) -> str:
+        return self.prediction if isinstance(self.prediction, str) else ",".join(map(str, self.prediction))
+
+
+@dataclass(frozen=True)
+class Results:
+    model: StoredModel
+    samples: Samples
+    outputs: Floats
+
+    def words(self) -> list[str]:
+        return [Row(0, "", prediction, None, "").words for prediction, _ in self._predictions()]
+
+    def rows(self) -> Iterator[Row]:
+        samples = self.samples
+        for entry, (prediction, score) in zip(samples.last_rows().tolist(), self._predictions(), strict=True):
+            first, file = samples.file_of(entry)
+            line = 0 if samples.lines is None else int(samples.lines[entry])
+            time = "" if samples.times is None else str(samples.times[entry]).strip()
+            yield Row(line or entry - first + 1, time, prediction, score, file)
+
+    def verdict(self) -> str:
+        """How the predictions compare with the labels or targets in the data; nothing if it has none."""
+        samples, model = self.samples, self.model
+        if model.objective != "classification":
+            comparable = samples.answers is not None and len(samples.classes) == len(model.classes)
+            return judge(model.objective, self.outputs, samples.targets(slice(None))) if comparable else ""
+        if not (labelled := samples.labels != UNLABELLED).any():
+            return ""
+        truth = recode(samples.labels, samples.classes, model.classes)
+        correct, count = int((self.outputs.argmax(axis=1) == truth).sum()), int(labelled.sum())
+        line = f"Accuracy {correct / count:.2%} ({correct:,} of {count:,} labelled samples)"
+        unknown = [samples.classes[label] for label in np.unique(samples.labels[labelled & (truth == UNLABELLED)])]
+        return f"{line}; the model has no class for {listed(unknown)}" if unknown else line
+
+    def _predictions(self) -> Iterator[tuple[str | tuple[float, ...], float | None]]:
+        if self.model.objective == "classification":
+            best = self.outputs.argmax(axis=1)
+            with np.errstate(invalid="ignore"):
+                chances = 1 / np.exp(self.outputs - self.outputs.max(axis=1, keepdims=True)).sum(axis=1)
+            return zip((self.model.classes[index] for index in best), map(_short, chances), strict=True)
+        if self.model.objective == "anomaly":  # a reading so far out that its score is no number is an alarm too
+            return (("normal" if score <= 1 else "anomaly", _short(score)) for score in self.outputs[:, 0])
+        return ((tuple(map(_short, row)), None) for row in self.outputs)
+
+
+def fitted(model: StoredModel, samples: Samples, settings: ReaderSettings, source: str) -> Samples:
+    if settings.features == model.reader.features:  # otherwise the user has mapped other names onto the channels
+        samples = reorder_columns(samples, model.reader.features)
+    if samples.shape != model.reader.shape:
+        raise EdgeflError(
+            f"{source} has samples of the shape {list(samples.shape)}, but the model takes {list(model.reader.shape)}."
+        )
+    return samples
+
+
+def scored(model: StoredModel, samples: Samples) -> Results:
+    return Results(model, samples, np.concatenate(list(model.outputs(samples))))
+
+
+def _short(number: np.float32) -> float:
+    """With no more digits than a float32 has."""
+    return float(str(number))
