@@ -48,6 +48,7 @@ class ModelStore:
     def require_final(self, run: int, round_: int | None) -> None:
         """Raise if there is a model.onnx, but not the one that this run ended with, in that round if it is known."""
         if not self.path.exists():
+            log.warning("The job's final model did not reach this device, which has none.")
             return
         origin = self._origin()
         if origin is None or origin.run != run:
