@@ -1,9 +1,11 @@
 """The slow side of a real device: reading data and doing tasks, away from the network thread."""
 
+import json
 import logging
 import math
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -50,6 +52,7 @@ class Worker:
         self.fitted: tuple[Needs, MemoryPlan] | None = None  # the latest task's
         self.compiling = False  # for the agent, which then asks for more time
         self.secretive = secretive  # an error's words, which may quote the data, must stay on this device
+        self._always_secretive = secretive
         self._guard = guard or Guard(folder)
         self._read, self._fresh, self._overrides = read, fresh or isinstance(read, Feed), overrides
         self._folder, self._runtime, self._memory = folder, runtime, memory
@@ -63,6 +66,8 @@ class Worker:
 
     def prepare(self, run: int, settings: str) -> None:
         """Read the data as the job says, unless this is the same run resumed."""
+        with suppress(ValueError, AttributeError):
+            self.secretive = self._always_secretive or bool(json.loads(settings).get("private"))
         wanted = ReaderSettings.from_json(settings).overridden(self._overrides)
         if self._data is None or (run, wanted) != (self._run, self._settings):
             self._run, self._settings, self._round = run, wanted, 1

@@ -3,12 +3,16 @@ import logging
 from dataclasses import replace
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
-from edgefl_broker.protocol.replies import Remark, Reply
-from edgefl_broker.protocol.tasks import Kind
+from edgefl_broker.protocol.replies import Remark, Reply, Section
+from edgefl_broker.protocol.tasks import Kind, Role
+from edgefl_broker.protocol.wire import pack_names, unpack_names
 from edgefl_device import worker as worker_module
 from edgefl_device.inference import Runtime
+from edgefl_device.live.file_feed import FileFeed
+from edgefl_device.payloads import to_bytes
 from edgefl_device.worker import Worker
 from tests.support.training import random_samples
 from tests.support.work import RECIPE, SHAPE, error, model
@@ -61,3 +65,49 @@ def test_an_adaptation_is_logged_once(tmp_path, caplog):
         for task in (2, 3):
             perform(worker, id=task)
     assert caplog.text.count("takes samples at most 3 at a time") == 1
+
+
+def following(folder, rows):
+    """A worker on a log with the model's twelve columns, and a way to add rows around some value."""
+
+    def add(count, around, label="a"):
+        with (folder / "log.csv").open("a") as file:
+            for row in np.random.default_rng(count).normal(around, 0.1, (count, *SHAPE)):
+                file.write(",".join([*map(str, row), label]) + "\n")
+
+    (folder / "log.csv").write_text(",".join([*"ABCDEFGHIJKL", "label\n"]))
+    add(rows, 0)
+    worker = Worker(FileFeed(folder / "log.csv"), fresh=False, overrides=(), folder=folder, runtime=Runtime())
+    worker.prepare(1, "{}")
+    return worker, add
+
+
+def test_histograms_cover_what_came_since_the_last_but_all_of_data_that_never_changed(tmp_path):
+    def below_and_above_one(round_):
+        task, blobs = model().task(Kind.DESCRIBE, round=round_)
+        blobs[Role.HISTOGRAM_SCALE] = to_bytes(np.ones((2, *SHAPE)))
+        sections = Reply.decode(worker.perform(task, blobs, lambda: True)).sections
+        return np.frombuffer(sections[Section.HISTOGRAMS], "<u4")[:32].reshape(2, 16).sum(axis=1).tolist()
+
+    worker, add = following(tmp_path, 500)
+    assert below_and_above_one(1) == below_and_above_one(2) == [500, 0]
+    add(50, 2)
+    assert below_and_above_one(3) == [150, 50]
+    add(300, 2)
+    assert below_and_above_one(4) == [0, 300]
+
+
+def test_a_class_that_the_fleet_lacks_is_reported_from_its_tenth_sample(tmp_path):
+    worker, add = following(tmp_path, 30)
+    add(9, 0, "new")
+    assert Section.CLASSES not in perform(worker, id=1, round=2).sections
+    add(1, 0, "new")
+    reply = perform(worker, id=2, round=3)
+    assert (unpack_names(reply.sections[Section.CLASSES]), reply.samples) == (("new",), 30)
+
+
+def test_a_device_with_only_new_classes_reports_them_with_its_error(tmp_path):
+    worker, _ = following(tmp_path, 30)
+    task, blobs = model().task(id=1)
+    reply = Reply.decode(worker.perform(task, blobs | {Role.CLASSES: pack_names("xyz")}, lambda: True))
+    assert (unpack_names(reply.sections[Section.CLASSES]), Remark.OWN_FAULT in reply.remarks) == (("a",), True)

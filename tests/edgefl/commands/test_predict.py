@@ -1,18 +1,27 @@
+import csv
+import io
 import json
 import subprocess
 import sys
+from itertools import islice
 
 import numpy as np
 import onnx
 import pytest
+import scipy.special
 from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 from typer.testing import CliRunner
 
 from edgefl.cli.predict import app
 from edgefl.commands.predict import predict
+from edgefl.commands.predict.following import follow
 from edgefl_broker.errors import EdgeflError
+from edgefl_broker.mqtt.link import Received
 from edgefl_device.data import ReaderSettings
+from edgefl_device.live.topics import Topic
+from tests.support.brokers import Mosquitto
+from tests.support.fleets import until
 
 
 def save_model(path, shape, classes=("first", "second"), **metadata):
@@ -102,3 +111,113 @@ def test_only_the_base_install_is_imported(run, tmp_path):
     )
     output = subprocess.check_output([sys.executable, "-c", code, run, tmp_path / "new.csv"], text=True)
     assert output == "['second'] set()\n"
+
+
+def other_model(path, kind, outputs, columns, **keys):
+    """Each output is the sum of a channel."""
+    reader = ReaderSettings(objective=kind, time="t", window=2, **keys).to_json()
+    metadata = {"objective": kind, "outputs": outputs, "columns": columns, "window": 2}
+    return save_model(path, [len(columns), 2], None, reader=reader, **{k: json.dumps(v) for k, v in metadata.items()})
+
+
+def run_predict(*arguments):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    return result.stdout, result.stderr
+
+
+def test_a_regression_prints_numbers_and_its_error(tmp_path):
+    model = other_model(tmp_path / "m.onnx", "regression", ["p", "q"], ["a", "b"], target=("p", "q"))
+    (tmp_path / "new.csv").write_text("t,a,b,p,q\n0,0.1,1,0,0\n1,0,1,0.1,4\n2,5,5,0,0\n3,5,6,,\n")
+    printed, verdict = run_predict(model, tmp_path / "new.csv")
+    assert printed == "0.1,2.0\n10.0,11.0\n"
+    assert "RMSE 1.414, MAE 1 (1 samples" in verdict
+
+
+def test_a_forecast_is_made_from_the_last_rows_too(tmp_path):
+    model = other_model(tmp_path / "m.onnx", "forecast", ["a+1"], ["a"], horizon=1, stride=1, test_from=0.9)
+    (tmp_path / "new.csv").write_text("t,a\n0,1\n1,2\n2,4\n")
+    printed, verdict = run_predict(model, tmp_path / "new.csv")
+    assert (printed, verdict[:6]) == ("3.0\n6.0\n", "RMSE 1")
+
+
+def test_an_anomaly_is_a_score_above_one_and_the_table_joins_it_to_the_log(tmp_path):
+    model = other_model(tmp_path / "m.onnx", "anomaly", ["anomaly"], ["a"])
+    (tmp_path / "new.csv").write_text("# pump 7\nt,a\n09:00:00,0.5\n09:00:01,0.5\n\n09:00:02,1\n09:00:03,0.25\n")
+    assert predict(model, tmp_path / "new.csv") == ["normal", "anomaly"]
+    table = run_predict(model, tmp_path / "new.csv", "--table")[0]
+    assert table == "row,time,prediction,score\n4,09:00:01,normal,1.0\n7,09:00:03,anomaly,1.25\n"
+
+
+def test_a_runs_anomaly_model_without_a_threshold_is_refused(tmp_path):
+    other_model(tmp_path / "model.onnx", "anomaly", ["anomaly"], ["a"])
+    (tmp_path / "job.json").write_text("{}")
+    (tmp_path / "summary.json").write_text('{"threshold": null}')
+    with pytest.raises(EdgeflError, match="device's state folder"):
+        predict(tmp_path, "unread.csv")
+
+
+def test_a_folders_table_names_files_gives_probabilities_and_holds_no_formula(tmp_path):
+    model = save_model(tmp_path / "m.onnx", [2], classes=("=SUM(A1)", "-1"), columns='["a", "b"]')
+    (tmp_path / "logs").mkdir()
+    for name, row in (("1.csv", "3,1"), ("2.csv", "0,0.5")):
+        (tmp_path / "logs" / name).write_text(f"a,b\n{row}\n")
+    rows = list(csv.DictReader(io.StringIO(run_predict(model, tmp_path / "logs", "--table")[0])))
+    assert [(row["row"], row["prediction"], row["file"][-5:]) for row in rows] == [
+        ("2", "'=SUM(A1)", "1.csv"),
+        ("2", "-1", "2.csv"),
+    ]
+    expected = scipy.special.softmax([[3, 1], [0, 0.5]], axis=1).max(axis=1)
+    np.testing.assert_allclose([float(row["score"]) for row in rows], expected, rtol=1e-6)
+
+
+def turns(following, count=3):
+    return [(row.row, row.words) for batch in islice(following, count) for row in batch]
+
+
+def test_following_scores_each_sample_once_with_the_newest_whole_model(tmp_path):
+    def add(text, path=tmp_path / "logs/log.csv"):
+        with path.open("a") as file:
+            file.write(text)
+
+    def hand_over(classes):
+        save_model(tmp_path / "new.onnx", [2, 2], classes, columns='["a", "b"]').replace(tmp_path / "model.onnx")
+
+    (tmp_path / "logs").mkdir()
+    add("a,b\n1,0\n1,0\n0,1\n")
+    following = follow(tmp_path, str(tmp_path / "logs"))
+    assert turns(following) == []
+    hand_over(("left", "right"))
+    assert turns(following) == [(3, "left")]
+    add("0,1")
+    assert turns(following) == []
+    add("\n")
+    assert turns(following) == [(5, "right")]
+    hand_over(("LEFT", "RIGHT"))
+    add("1,0\nbroken\n0,1\n0,1\n")
+    assert turns(following) == [(9, "RIGHT")]
+    (tmp_path / "model.onnx").write_bytes(b"cut short")
+    (tmp_path / "logs/log.csv.1").write_bytes((tmp_path / "logs/log.csv").read_bytes())
+    (tmp_path / "logs/log.csv").write_text("a,b\n7,0\n7,0\n")
+    assert turns(following) == [(3, "LEFT")]
+
+
+def test_a_whole_file_is_published_and_no_reading_with_it(tmp_path):
+    model = other_model(tmp_path / "m.onnx", "anomaly", ["anomaly"], ["a"])
+    (tmp_path / "new.csv").write_text("t,a\n" + "".join(f"{n},{n % 4 // 2}\n" for n in range(400)))
+    with Mosquitto(tmp_path) as broker, Topic.parse(url := f"{broker.url}/results").link(listening=True) as link:
+        until(lambda: link.problem is None)
+        run_predict(model, tmp_path / "new.csv", "--publish", url)
+        got = []
+        until(lambda: got.extend(e.payload for e in link.poll(0.1) if isinstance(e, Received)) or len(got) >= 200)
+    assert [json.loads(payload) for payload in got] == [
+        {"time": n, "prediction": "anomaly" if n % 4 == 3 else "normal", "score": n % 4 - 1, "row": n + 2}
+        for n in range(1, 400, 2)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"), [((), "Add --follow"), (("--publish", "mqtt://127.0.0.1/t"), "pass for")]
+)
+def test_a_topic_must_be_followed_and_is_not_published_to(run, flags, message):
+    with pytest.raises(EdgeflError, match=message):
+        run_predict(run, "mqtt://127.0.0.1/t", *flags)
