@@ -1,10 +1,15 @@
 """Time and memory to load a long CSV log: `python -m benchmarks.reader`. Linux only.
 
 Each load runs in a new process, after a small one has done the imports. Memory is the rise in peak resident size.
+Then a million rows are read, in turns, by the release and by today's code with all that a device checks at enrolment.
+`--against-release` does only that, and needs a clone with its history.
 """
 
 import multiprocessing
+import os
 import re
+import subprocess
+import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -17,6 +22,24 @@ from edgefl_device.data import ReaderSettings, hold_out, read_samples
 
 MEMORY_TARGET = 3.0  # times the values as float32
 LINEAR_TARGET = 1.5  # a row's cost in the longest log, against the shortest
+RELEASE, RELEASE_TARGET = "c3eb277", 1.2  # times the release's time
+TURNS = 3
+
+_ENROL = """
+import json, sys, time
+sys.modules["clevercsv"] = None  # the release's dependency, which a plain file does not need
+from edgefl_device.data import ReaderSettings, read_samples
+from edgefl_device.local import LocalData
+import edgefl_device
+assert edgefl_device.__file__.startswith(sys.argv[1])
+settings = ReaderSettings.from_json(sys.argv[2])
+for path in sys.argv[3:]:
+    start = time.process_time()
+    samples = read_samples(path, settings)
+    read = time.process_time()
+    LocalData(samples, settings, 0).parts(samples.classes, samples.columns)
+print(read - start, time.process_time() - start)
+"""
 
 
 @dataclass(frozen=True)
@@ -71,7 +94,36 @@ def _status(key: str) -> int:
     return int(re.findall(rf"{key}:\s*(\d+) kB", Path("/proc/self/status").read_text())[0]) * 1024
 
 
-def main() -> None:
+def enrol(code: Path, path: Path, warm_up: Path, case: Case) -> list[float]:
+    """Processor seconds to read, and to read, check and hold out, with the packages in the folder `code`."""
+    settings = ReaderSettings(time="time", window=case.window, stride=case.stride, validation=0.2, hold_out="sample")
+    packages = os.pathsep.join(str(code / name) for name in ("device", "broker", "kernels"))
+    command = [sys.executable, "-c", _ENROL, str(code), settings.to_json(), str(warm_up), str(path)]
+    done = subprocess.run(command, env=os.environ | {"PYTHONPATH": packages}, stdout=subprocess.PIPE, check=True)
+    return [float(seconds) for seconds in done.stdout.split()]
+
+
+def against_release() -> None:
+    print("| Window, stride | Step | Release (s) | Today (s) | Ratio |\n|---|---|---:|---:|---:|")
+    today, worst = Path(__file__).resolve().parents[1], 0.0
+    with tempfile.TemporaryDirectory() as folder:
+        release, path, warm_up = Path(folder, "release"), Path(folder, "log.csv"), Path(folder, "small.csv")
+        release.mkdir()
+        archive = subprocess.check_output(["git", "archive", RELEASE, "device", "broker", "kernels"], cwd=today)
+        subprocess.run(["tar", "x", "-C", release], input=archive, check=True)
+        write_log(warm_up, Case(1000))
+        write_log(path, Case(1_000_000))
+        for case in (Case(1_000_000), Case(1_000_000, window=0, stride=0)):
+            turns = [[enrol(code, path, warm_up, case) for code in (release, today)] for _ in range(TURNS)]
+            for step, (old, new) in zip(("read", "read, check, hold out"), np.median(turns, axis=0).T, strict=True):
+                window = f"{case.window}, {case.stride}" if case.window else "none"
+                print(f"| {window} | {step} | {old:.2f} | {new:.2f} | {new / old:.2f} |", flush=True)
+                worst = max(worst, new / old)
+    if worst > RELEASE_TARGET:
+        raise SystemExit(f"Missed: it takes over {RELEASE_TARGET:g} times as long as the release.")
+
+
+def growth() -> None:
     print("| Rows | Channels | Window, stride | Form | Samples | Seconds | µs a row | Memory (MB) | × float32 values |")
     print("|---:|---:|---|---|---:|---:|---:|---:|---:|")
     per_row, ratios = [], []
@@ -94,6 +146,13 @@ def main() -> None:
         raise SystemExit(f"Missed: memory is over {MEMORY_TARGET:g} times the values.")
     if per_row[2] > LINEAR_TARGET * per_row[0]:
         raise SystemExit("Missed: time grows faster than the number of rows.")
+
+
+def main() -> None:
+    if "--against-release" not in sys.argv:
+        growth()
+        print()
+    against_release()
 
 
 if __name__ == "__main__":

@@ -160,8 +160,9 @@ def _answered(samples: Samples, log: Log, settings: ReaderSettings) -> Samples:
     what = "label" if settings.classifies else "target"
     if not known.any():
         raise NoSamplesError(f"{log.path} has no sample with a {what}.")
-    if settings.missing != "fill" and not settings.labels:  # those two have counted the rows already
-        note(f"{log.path}: left out {np.count_nonzero(~known)} of {len(known)} samples, which have no {what}.")
+    words = f"{log.path}: left out {np.count_nonzero(~known)} of {len(known)} samples, which have no {what}."
+    if not settings.labels:  # the intervals have counted their rows
+        note(words, minor=bool(samples.target.horizon) and known.mean() > 0.9)
     return samples.subset(np.flatnonzero(known))
 
 

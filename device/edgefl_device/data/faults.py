@@ -15,12 +15,16 @@ log = logging.getLogger("edgefl")
 _notes: ContextVar[tuple[list[str], bool] | None] = ContextVar("notes", default=None)
 
 
-def note(text: str) -> None:
-    """Warn whoever watches this process, and through `noting` the fleet's operator."""
+def note(text: str, *, minor: bool = False) -> None:
+    """Warn whoever watches this process, and through `noting` the fleet's operator.
+
+    A `minor` one counts what the job asked for, and is only logged.
+    """
     notes, aloud = _notes.get() or ([], True)
-    notes.append(text)
+    if not minor:
+        notes.append(text)
     if aloud:
-        log.warning("%s", text)
+        log.log(logging.INFO if minor else logging.WARNING, "%s", text)
 
 
 @contextmanager
@@ -46,6 +50,10 @@ def noting(*, aloud: bool = True) -> Iterator[list[str]]:
         yield notes
     finally:
         _notes.reset(token)
+
+
+class DamagedError(EdgeflError):
+    """One file's fault, which `data.missing` may pass over."""
 
 
 class NoSamplesError(EdgeflError):

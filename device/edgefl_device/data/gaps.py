@@ -1,6 +1,5 @@
 """Values that are missing from a log."""
 
-import logging
 from dataclasses import replace
 
 import numpy as np
@@ -66,4 +65,4 @@ class Gaps:
         if self._unfilled > 0.1 * self._rows or (shares.max() > _MOSTLY_FILLED and not self._settings.channel):
             note(f"{counts}. {quoted(log.columns[shares.argmax()])} is missing in {shares.max():.0%} of the rows.")
         else:
-            logging.getLogger("edgefl").info("%s.", counts)
+            note(f"{counts}.", minor=True)

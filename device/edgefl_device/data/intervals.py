@@ -1,6 +1,5 @@
 """Labels that are kept apart from a log, as intervals of time."""
 
-import logging
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -114,10 +113,7 @@ def labelled_by(log: Log, intervals: list[Interval], settings: ReaderSettings) -
         note(f"{log.path}: none of the intervals of data.labels is near its times. Are they in another unit?")
     elif unlabelled := np.count_nonzero(labels == UNLABELLED):
         words = f"{log.path}: left out {unlabelled:,} of {len(log):,} rows, which lie in no interval of data.labels."
-        if 2 * unlabelled > len(log):
-            note(f"{words} data.other_label gives them a label.")
-        else:
-            logging.getLogger("edgefl").info("%s", words)
+        note(f"{words} data.other_label gives them a label.", minor=2 * unlabelled <= len(log))
     return replace(log, labels=labels, label_names=tuple(names.values()))
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data.combine import combine, never_kept
 from edgefl_device.data.cutting import Part, cut
-from edgefl_device.data.faults import NoSamplesError, note, noting
+from edgefl_device.data.faults import DamagedError, Drops, NoSamplesError, note, noting
 from edgefl_device.data.file_names import label_of, named_log
 from edgefl_device.data.folders import (
     all_files,
@@ -221,6 +221,9 @@ class Reading:
                 parts[source] = read(source)
             except NoSamplesError as error:
                 empty.append(error)
+            except DamagedError as error:
+                Drops(folder, self.settings, "file").add(str(error), "Remove it")
+                empty.append(NoSamplesError(f"{error}."))
             else:
                 self.settings.check_size(folder, size := size + parts[source].values.nbytes)  # files may be packed
         if not parts:

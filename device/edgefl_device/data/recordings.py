@@ -1,7 +1,6 @@
 """Recordings at a stated rate: WAV files, and Edge Impulse's JSON. Each is one sample, or a log to cut."""
 
 import json
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,16 +12,12 @@ from numpy.typing import NDArray
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data.arrays import LARGEST
 from edgefl_device.data.combine import check_rates
-from edgefl_device.data.faults import Drops, NoSamplesError, note
+from edgefl_device.data.faults import DamagedError, Drops, NoSamplesError, note
 from edgefl_device.data.file_names import label_of, named_samples
 from edgefl_device.data.logs import Log
 from edgefl_device.data.names import listed, name_key, tidy
 from edgefl_device.data.samples import Samples
 from edgefl_device.data.settings import ReaderSettings
-
-
-class DamagedError(EdgeflError):
-    """One file's fault, which `data.missing` may pass over."""
 
 
 def read_recording(path: Path, settings: ReaderSettings) -> Log:
@@ -75,7 +70,7 @@ def read_clips(folder: Path, files: Sequence[Path], settings: ReaderSettings, *,
     assert first is not None
     if longer:
         words = f"{folder}: kept only the first {length:,} readings (data.shape) of {longer:,} of {len(kept):,} files."
-        (note if longer > 0.1 * len(kept) else logging.getLogger("edgefl").info)(words)
+        note(words, minor=longer <= 0.1 * len(kept))
     names = [label_of(path, folder, settings, labelled=labelled) for path in kept]
     samples = named_samples(values[: len(kept)], kept, names, settings, labelled=labelled)
     return replace(samples, columns=first.columns, rate=first.rate)

@@ -1,6 +1,5 @@
 """Rows and samples that occur twice: an export downloaded again, or test data that is training data too."""
 
-import logging
 import weakref
 from dataclasses import dataclass
 from typing import Any
@@ -149,7 +148,7 @@ def report_repeats(samples: Samples) -> None:
     if share >= _MUCH or np.any(repeated >= np.maximum(3, 0.9 * sizes)):
         note(f"{words} Remove the copy.")
     elif _is_log(samples):  # as where one export begins before the last has ended
-        logging.getLogger("edgefl").info("%s Such rows count once.", words)
+        note(f"{words} A hold-out counts such rows once.", minor=True)
 
 
 def report_shared(train: Samples, test: Samples) -> None:

@@ -37,10 +37,12 @@ def is_summary(cell: str) -> bool:
 
 
 def summary_word(cells: Sequence[str], others: Sequence[Sequence[str]]) -> str:
-    """A cell such as "Total", unless the `others` show that it is an ordinary entry of its column."""
+    """A cell such as "Total", unless the `others` show that it is an ordinary entry of a column of names."""
     for column, cell in enumerate(cells):
-        if is_summary(cell) and not any(is_summary(row[column]) for row in others if column < len(row)):
-            return cell
+        if is_summary(cell):
+            entries = [name_key(row[column]) for row in others if column < len(row)]
+            if name_key(cell) not in entries or 2 * sum(map(starts_as_number, entries)) > len(entries):
+                return cell
     return ""
 
 

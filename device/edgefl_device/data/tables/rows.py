@@ -16,7 +16,7 @@ from edgefl_device.data.logs import Log
 from edgefl_device.data.names import name_key, quoted
 from edgefl_device.data.settings import ReaderSettings
 from edgefl_device.data.tables import asides
-from edgefl_device.data.tables.cells import ENCODING_CURE, MOST_NAMES, CellError, Names, Numbers
+from edgefl_device.data.tables.cells import ENCODING_CURE, MOST_NAMES, NO_READING, CellError, Names, Numbers
 from edgefl_device.data.tables.layout import Layout
 from edgefl_device.data.tables.text import DAMAGED, Row, Text
 from edgefl_device.data.tables.times import Times
@@ -179,7 +179,8 @@ class Rows:
             if optional or (column in self.layout.targets and (not self._answered or self._settings.missing == "drop")):
                 continue
             cure = fault.cure
-            if not self.kept and not self._lines and not self._settings.features:
+            absent = name_key(cells[column]) in NO_READING or "missing_values" in str(fault)
+            if not (absent or self.kept or self._lines or self._settings.features):
                 cure = "If this column is no feature, name it in data.ignore or data.time. Otherwise fix the cell"
             elif column in self.layout.features:
                 cure += ', set data.missing = "fill" to repeat the value above'
@@ -211,7 +212,7 @@ class Rows:
         )
         if under_header and asides.is_units(cells, self.layout, self._text.first_rows):
             return "units"
-        return "summary" if asides.summary_word(cells, self._text.first_rows[:-_FOOTER_ROWS][:20]) else ""
+        return "summary" if asides.summary_word(cells, self._text.first_rows) else ""
 
     def _pass_over(self, number: int, cells: list[str], error: _RowError) -> None:
         self._breaks.append(len(self._lines))
@@ -234,10 +235,8 @@ class Rows:
     def _add_footer(self, rows: list[Row]) -> None:
         """Add the last rows, but for a spreadsheet's totals and a line that a power failure cut short."""
         ordinary, whole = len(rows), True
-        others = [*self._text.first_rows[:-_FOOTER_ROWS], *self._recent] or [
-            cells for _, cells in rows[: ordinary // 2]
-        ]
-        while ordinary and others and asides.summary_word(rows[ordinary - 1][1], others):
+        above = [*self._text.first_rows[:-_FOOTER_ROWS], *self._recent, *(cells for _, cells in rows)]
+        while ordinary and len(above) > 3 and asides.summary_word(above.pop(), above):
             ordinary, whole = ordinary - 1, False
         for index, (number, cells) in enumerate(rows):
             last = whole and index == len(rows) - 1

@@ -1,5 +1,6 @@
 """Tables that read without a fault, and still may not mean what they seem to."""
 
+import re
 from collections import defaultdict
 from contextlib import suppress
 from itertools import pairwise
@@ -38,6 +39,8 @@ def report_labels(log: Log) -> None:
     for name in names:
         if (bare := class_key(name).rstrip(".,;:!?")) != class_key(name) and bare in keys:
             note(f"{log.path}: the labels {listed([bare, name])} count as two classes. Is one a slip?")
+        if re.fullmatch(r"(sub|grand)[ -]?total.*", class_key(name)):
+            note(f"{log.path}: the label {quoted(name)} counts as a class. If such rows hold totals, remove them.")
     numbers = len(names) > _MANY_CLASSES and all(map(is_number, names))
     if numbers and np.median(np.bincount(log.labels + 1)[1:]) < _FEW_ROWS:
         note(

@@ -115,7 +115,7 @@ class Table:
         if self._unfinished:
             log, channels = self._unfinished[0].then(log), np.concatenate([self._unfinished[1], channels])
         names = self.rows.channel_names.by_code
-        if len(log) and not self._columns:
+        if (len(log) or not self._live) and not self._columns:
             self._columns = channel_columns(names, log, self._settings, strict=not self._live)
         if self._live and len(log):
             assert log.times is not None
