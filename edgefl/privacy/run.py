@@ -68,7 +68,7 @@ class Privacy:
         if spent is not None:
             facts |= {key: getattr(table, key) for key in ("delta", "clip", "sampling_rate")}
             facts |= {"noise_multiplier": book.noise, "steps": book.steps_spent, "budget": table.epsilon}
-        facts["statement"] = statement(fleet, spent, book)
+        facts["statement"] = statement(fleet.job, spent, book)
         return {"privacy": facts} if spent is None else {"epsilon": spent, "privacy": facts}
 
     def _new_book(self) -> Book:

@@ -3,18 +3,16 @@
 import math
 from collections.abc import Iterator
 
-from edgefl.fleet.fleet import Fleet
 from edgefl.job import Job
 from edgefl.privacy.journal import Book
 from edgefl.support.plaintext import counted
 
 
-def statement(fleet: Fleet, epsilon: float | None, book: Book) -> list[str]:
-    job = fleet.job
+def statement(job: Job, epsilon: float | None, book: Book) -> list[str]:
     return [
         *(() if epsilon is None else _of_noise(job, epsilon, book)),
         *_of_masks(job, book),
-        *(_public_with_masks(fleet) if epsilon is None else _public_with_noise(job)),
+        *(_public_with_masks(job) if epsilon is None else _public_with_noise(job)),
         "Nobody has audited this software's privacy.",
     ]
 
@@ -33,6 +31,7 @@ def _of_noise(job: Job, epsilon: float, book: Book) -> Iterator[str]:
         f"{book.noise:g} times that."
     )
     yield _of_samples(job)
+    yield "It covers the samples as they are after reading, and not which rows a device fills in or leaves out."
     yield "Other runs on the same data, trials of other settings too, spend privacy of their own, and it adds up."
     if job.model.weights:
         yield "Whatever the starting weights (model.weights) reveal of their own training data is not covered."
@@ -93,8 +92,8 @@ def _public_with_noise(job: Job) -> Iterator[str]:
     )
 
 
-def _public_with_masks(fleet: Fleet) -> Iterator[str]:
-    job, kind = fleet.job, fleet.job.objective.kind
+def _public_with_masks(job: Job) -> Iterator[str]:
+    kind = job.objective.kind
     always = [
         "its id, abilities, memory size and resource readings",
         "its column names, sample shape" + (" and the names of its classes" if kind == "classification" else ""),

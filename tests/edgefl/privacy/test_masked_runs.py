@@ -11,6 +11,7 @@ from edgefl import EdgeflError
 from edgefl.coordinator.folder import RunFolder
 from edgefl.privacy.journal import Journal
 from edgefl.simulation.carrier import SimulatedCarrier
+from edgefl.strategies import soap
 from edgefl_broker.protocol.replies import Reply, Section
 from edgefl_broker.protocol.tasks import Kind, Role
 from edgefl_device.privacy.steps import Share, Start, Unmask, Upload, decode
@@ -53,17 +54,24 @@ def watch(monkeypatch, arrives):
         "name=fedadam",
         "name=sharing warm_up_epochs=1",
         "name=bherd base=fednova",
-        "name=soap",
     ],
 )
 def test_a_strategy_that_needs_only_sums_gives_the_same_model_masked(toy, keys, monkeypatch):
     keys = [f"strategy.{key}" for key in keys.split()]
     plain, sections = weights(toy.run(*keys)), set()
     tamper(monkeypatch, lambda device, task, reply: sections.update(reply.sections) or reply)
-    assert_close(weights(toy.run(*keys, MASKED)), plain, 2e-3 if "closed" in keys[-1] or "soap" in keys[0] else 2e-5)
+    assert_close(weights(toy.run(*keys, MASKED)), plain, 2e-3 if "closed" in keys[-1] else 2e-5)
     assert sections <= {Section.MASKING, Section.SHAPE, Section.CLASSES, Section.COLUMNS} | {
         *(Section.CHANNEL_SUMS, Section.LABEL_COUNTS, Section.HISTOGRAMS, Section.NOTE)  # a simulation's own census
     }
+
+
+def test_soap_gets_the_same_gradient_masked(toy, monkeypatch):
+    gradients, preconditioned = [], soap.preconditioned
+    monkeypatch.setattr(soap, "preconditioned", lambda *given: gradients.append(given[0]) or preconditioned(*given))
+    for masks in ([], [MASKED]):
+        toy.run("strategy.name=soap", "rounds=1", *masks)
+    assert_close(*gradients, 1e-6)
 
 
 def test_prototypes_are_the_same_masked(toy, monkeypatch):

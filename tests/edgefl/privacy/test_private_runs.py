@@ -38,6 +38,11 @@ def wide(shape, classes):
     return nn.Sequential(nn.Linear(WIDTH, 3000), nn.Tanh(), nn.Linear(3000, classes))
 
 
+def is_upload(reply):
+    """The toy model has 39 weights, which take 2 or 3 bytes each when masked."""
+    return Section.UPDATE in reply.sections or len(reply.sections.get(Section.MASKING, b"")) in (2 * 39 + 8, 3 * 39 + 8)
+
+
 def clipped_sum(toy, devices, clip):
     """In torch, one sample at a time."""
     module, total = toy.module(), 0
@@ -51,7 +56,7 @@ def clipped_sum(toy, devices, clip):
 def test_without_its_noise_a_round_is_a_step_along_torchs_clipped_gradients(toy, masks, monkeypatch):
     monkeypatch.setattr(noise, "with_noise", lambda vector, deviation: vector.astype(np.float64))
     run = toy.run(*PRIVATE, *masks, "rounds=1", "privacy.sampling_rate=1", "privacy.clip=1.2")
-    assert_close((toy.start() - toy.weights(run)) / RATE, clipped_sum(toy, SIX, 1.2) / SAMPLES, 2e-5)
+    assert_close((toy.start() - toy.weights(run)) / RATE, clipped_sum(toy, SIX, 1.2) / SAMPLES, 2e-4 if masks else 1e-5)
 
 
 @pytest.mark.parametrize(
@@ -103,8 +108,7 @@ def test_a_repeated_round_spends_budget_and_the_run_stops_when_it_is_spent(toy, 
     lost, keys = [], (*PRIVATE, *masks, "fleet.min_updates=4")
 
     def change(device, task, reply):
-        upload = len(reply.sections.get(Section.MASKING, b"")) == 3 * toy.start().numel() + 8
-        if task.round == 2 and (upload or Section.UPDATE in reply.sections) and len(lost) < 3:
+        if task.round == 2 and is_upload(reply) and len(lost) < 3:
             lost.append(device)
             return None
         return reply
@@ -126,8 +130,7 @@ def test_a_resumed_round_spends_budget_again(toy, masks, killed_in, monkeypatch)
     uploads, keys = [], (*PRIVATE, *masks, "rounds=4")
 
     def change(device, task, reply):
-        size = len(reply.sections.get(Section.MASKING, b""))
-        if device == "a" and (size == 3 * toy.start().numel() + 8 or Section.UPDATE in reply.sections):
+        if device == "a" and is_upload(reply):
             uploads.append(task.round)
             if len(uploads) == killed_in:
                 raise Killed

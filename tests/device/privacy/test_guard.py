@@ -1,0 +1,144 @@
+import sqlite3
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.replies import Reply, Section
+from edgefl_broker.protocol.tasks import Kind, Option, Role
+from edgefl_device.data import ReaderSettings
+from edgefl_device.engines import OnnxEngine
+from edgefl_device.inference import Runtime
+from edgefl_device.local import LocalData
+from edgefl_device.privacy import Demands, Guard
+from edgefl_device.privacy.ledger import Ledger
+from edgefl_device.privacy.noise import Terms
+from edgefl_device.privacy.renyi import epsilon_of
+from edgefl_device.privacy.steps import Group, Share, Start
+from edgefl_device.state import State
+from edgefl_device.work import Work, failure
+from tests.support.training import random_samples
+from tests.support.work import SHAPE, error, model
+
+TERMS = Terms(clip=1.0, rate=0.2, noise=2.0)
+
+
+def sent(guard, kind=Kind.TRAIN, *, terms=None, step=None, count=30, batch_norm=False, without=None, **fields):
+    task, blobs = model(batch_norm=batch_norm).task(kind, **fields)
+    blobs |= {role: one.encode() for role, one in ((Role.PRIVACY, terms), (Role.MASKING, step)) if one}
+    blobs.pop(without, None)
+    data = LocalData(random_samples(count, SHAPE), ReaderSettings(), key="own")
+    return guard.released(blobs, guard.perform(Work(task, blobs, State(), data, Runtime())).reply)
+
+
+@pytest.fixture
+def strict(tmp_path):
+    return lambda **demands: Guard(tmp_path, Demands(epsilon=1.5, **demands), ledger=tmp_path / "ledger")
+
+
+@pytest.mark.parametrize("kind", [Kind.DESCRIBE, Kind.TRAIN, Kind.CLASS_STATISTICS, Kind.EVALUATE])
+def test_an_insisting_device_refuses_a_job_without_the_protection(kind, strict):
+    assert "lacks privacy.secure_aggregation" in error(sent(Guard(None, Demands(secure_aggregation=True)), kind))
+    assert "lacks privacy.epsilon" in error(sent(strict(), kind, step=Start()))
+
+
+@pytest.mark.parametrize("kind", [Kind.TRAIN, Kind.CLASS_STATISTICS])
+def test_under_masks_a_task_gives_only_keys(kind):
+    reply = sent(Guard(), kind, step=Start(), options=Option.LABEL_COUNTS | Option.FEATURE_SCATTER)
+    assert list(reply.sections) == [Section.MASKING]
+    assert len(reply.sections[Section.MASKING]) <= 67
+
+
+def test_a_device_refuses_a_smaller_group_than_it_demands():
+    guard, step = Guard(None, Demands(True, min_group=5)), Share(Group(bytes(16), 6, 3, 4, 1), 0, [bytes(64)] * 6)
+    assert "under its --min-group 5" in error(sent(guard, Kind.MASKING, step=step))
+
+
+def test_the_budget_holds_across_restarts_and_different_jobs(strict):
+    steps = []
+    for terms in [TERMS, replace(TERMS, rate=0.1, noise=1.5)] * 20:
+        if Section.ERROR in (reply := sent(strict(), terms=terms)).sections:
+            break
+        steps.append((terms.rate, terms.noise, 1))
+    assert "over its --epsilon 1.5" in error(reply)
+    assert len(steps) > 2
+    assert epsilon_of(steps, 1e-5) <= 1.5 < epsilon_of([*steps, (terms.rate, terms.noise, 1)], 1e-5)
+
+
+def test_other_devices_noise_counts_only_if_they_are_trusted(strict):
+    assert "--trust-peers" in error(sent(strict(), terms=TERMS, step=Start(25)))
+    assert Section.ERROR not in sent(strict(trust_peers=True), terms=TERMS, step=Start(25)).sections
+
+
+def test_an_insisting_device_refuses_figures_without_noise(strict):
+    assert "privacy.public" in error(sent(strict(), Kind.DESCRIBE, terms=replace(TERMS, normalization=True)))
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields"),
+    [
+        (Kind.CLASS_STATISTICS, {}),
+        (Kind.EVALUATE, {}),
+        (Kind.EVALUATE, {"options": Option.ON_TRAINING_PART, "terms": replace(TERMS, validation=True)}),
+        (Kind.TRAIN, {"options": Option.PERSONAL | Option.CLASS_MEANS}),
+        (Kind.TRAIN, {"batch_norm": True}),
+        (Kind.TRAIN, {"terms": replace(TERMS, noise=0.0)}),
+    ],
+)
+def test_whatever_a_coordinator_asks_nothing_leaves_without_noise(kind, fields):
+    reply = sent(Guard(), kind, **{"terms": TERMS} | fields)
+    assert list(reply.sections) == [Section.ERROR]
+    assert not reply.samples
+
+
+def test_a_description_holds_no_classes_counts_or_sums():
+    options = Option.LABEL_COUNTS | Option.CHANNEL_SUMS
+    reply = sent(Guard(), Kind.DESCRIBE, terms=TERMS, options=options, without=Role.CLASSES)
+    assert {tag for tag, data in reply.sections.items() if data} == {Section.SHAPE}
+    assert sent(Guard(), Kind.DESCRIBE, without=Role.CLASSES).sections[Section.CLASSES]
+
+
+def test_an_error_or_note_that_could_quote_data_stays_on_the_device():
+    guard, blobs = Guard(), {Role.PRIVACY: TERMS.encode()}
+    for reply in (failure('row 7: "Ada" is not a number'), Reply(sections={Section.NOTE: b"Ada"})):
+        assert b"Ada" not in guard.released(blobs, reply).encode()
+        assert b"Ada" in guard.released({}, reply).encode()
+
+
+def test_batches_are_poisson_and_owe_nothing_to_the_seed(monkeypatch):
+    batches = []
+
+    def clipped_sum(engine, values, data, positions, recipe, clip):
+        batches.append(np.isin(np.arange(len(data)), positions))
+        return np.zeros_like(values.weights)
+
+    monkeypatch.setattr(OnnxEngine, "clipped_sum", clipped_sum)
+    for _ in range(200):
+        sent(Guard(), terms=TERMS, count=100)
+    assert stats.binomtest(int(np.sum(batches)), 20_000, 0.2).pvalue > 1e-9
+    assert 7 < np.sum(batches, axis=1).var() < 30  # 16, where batches of a fixed size would give 0
+    assert np.sum(batches, axis=0).min() > 5
+
+
+@pytest.mark.parametrize("content", [b"", b"not a database" * 20])
+def test_a_damaged_ledger_is_never_taken_for_an_empty_one(tmp_path, content):
+    (tmp_path / "ledger").write_bytes(content)
+    with pytest.raises(EdgeflError, match="cannot be used"):
+        Guard(tmp_path, Demands(epsilon=1), ledger=tmp_path / "ledger")
+
+
+def test_a_ledger_from_a_later_release_is_refused(tmp_path):
+    Ledger(tmp_path / "ledger", 1, 1e-5)
+    sqlite3.connect(tmp_path / "ledger").execute("PRAGMA user_version = 2").connection.close()
+    with pytest.raises(EdgeflError, match="later edgefl"):
+        Ledger(tmp_path / "ledger", 1, 1e-5)
+
+
+@pytest.mark.parametrize(
+    "demands", [{"epsilon": 0}, {"epsilon": float("nan")}, {"trust_peers": True}, {"min_group": 9}, {"delta": 0.1}]
+)
+def test_demands_that_protect_nothing_are_refused(demands):
+    with pytest.raises(EdgeflError, match=f"--{next(iter(demands)).replace('_', '-')}"):
+        Demands(**demands)

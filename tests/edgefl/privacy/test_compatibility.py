@@ -1,0 +1,80 @@
+import pytest
+
+from edgefl import EdgeflError
+from edgefl.job import load_job
+from edgefl.privacy.journal import Book
+from edgefl.privacy.statement import statement
+from tests.support.toy import Toy
+
+MASKED, NOISY = "privacy.secure_aggregation=true", "privacy.epsilon=3 data.classes=3"
+
+OWN = """
+from dataclasses import dataclass
+from edgefl.strategies import Strategy, Train
+
+@dataclass(frozen=True)
+class Unsaid(Strategy):
+    def step(self, state, fleet):
+        for _ in range(2):
+            change = self.aggregate(fleet.run(dict.fromkeys(fleet.devices, Train(state))))
+        return state.moved_by(change)
+
+class Twice(Unsaid):
+    needs_only_sums = True
+
+class Apart(Twice):
+    def step(self, state, fleet):
+        list(fleet.run({device: Train(fleet.new_model(k)) for k, device in enumerate(fleet.devices)}))
+
+class Open(Twice):
+    def step(self, state, fleet):
+        fleet.tasks.submit(dict.fromkeys(fleet.devices, Train(state)))
+"""
+
+
+@pytest.mark.parametrize(
+    ("keys", "reason"),
+    [
+        (f"{MASKED} strategy.name=ifca data.validation=0.2", "ifca: it sorts devices"),
+        (f"{MASKED} strategy.name=fedconcat", "fedconcat: it clusters"),
+        (f"{MASKED} strategy.name=fedbuff", "fedbuff: it holds single updates"),
+        (f"{MASKED} strategy.aggregate=median", "must see single updates"),
+        (f"{MASKED} strategy.aggregate=clip", "must see single updates"),
+        (f"{MASKED} fleet.codec=compact", "cannot be packed"),
+        (f"{NOISY} strategy.name=fedbuff", "fedbuff"),
+        (f"{NOISY} strategy.name=scaffold", "scaffold: a private round is one plain gradient step"),
+        (f"{NOISY} strategy.name=fedproto", "fedproto: a private round"),
+        (f"{NOISY} strategy.head=closed-form", "class statistics carry no noise"),
+        (f"{NOISY} strategy.personalize=1", "personalize"),
+        (f"{NOISY} rounds=forever", "forever"),
+        (f"{NOISY} objective.balance=true", "label counts"),
+        (f"{NOISY} data.normalize=device", "changes all others"),
+        (f"{NOISY} fleet.share_histograms=true", "histograms carry no noise"),
+        (f"{NOISY} data.validation=0.2", "scores carry no noise"),
+        ("privacy.epsilon=3", "Set data.classes"),
+        ("privacy.delta=1e-6", "delta has no effect without epsilon"),
+        (f"{NOISY} privacy.dropouts=0.1", "no effect without secure_aggregation"),
+        ("privacy.epsilon=0", "privacy.epsilon"),
+    ],
+)
+def test_what_cannot_be_private_is_refused_before_the_run_starts(tmp_path, keys, reason):
+    with pytest.raises(EdgeflError, match=reason):
+        Toy(tmp_path).run(*keys.split(), out=tmp_path / "run")
+    assert not (tmp_path / "run/checkpoint.bin").exists()
+
+
+@pytest.mark.parametrize("protection", [MASKED, NOISY])
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [("Unsaid", "needs_only_sums"), ("Twice", "once a round"), ("Apart", "one model"), ("Open", r"through fleet\.run")],
+)
+def test_a_users_strategy_cannot_get_around_the_protection(tmp_path, protection, name, reason):
+    (tmp_path / "own.py").write_text(OWN)
+    with pytest.raises(EdgeflError, match=reason):
+        Toy(tmp_path).run(*protection.split(), f"strategy.name={tmp_path / 'own.py'}:{name}")
+
+
+@pytest.mark.parametrize(("stride", "words"), [(16, "a row is in up to 4 of them"), (64, "rows of a log. A person")])
+def test_the_statement_says_what_a_sample_is(stride, words):
+    job = load_job({"data": {"window": 64, "stride": stride}, "privacy": {"epsilon": 3}})
+    assert words in " ".join(statement(job, 2.5, Book(1.0, 10, 8)))
