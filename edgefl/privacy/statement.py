@@ -75,7 +75,7 @@ def _public_with_noise(job: Job) -> Iterator[str]:
     table, kind = job.privacy, job.objective.kind
     yield (
         "Public, and outside the guarantee: each device's id, abilities, memory size, column names, sample shape and "
-        "number of samples, whether it failed, and when it answered."
+        "numbers of samples, whether it failed, and when it answered."
     )
     if not table.withholds("normalization"):
         sums = "each channel" + (" and target" if kind in ("regression", "forecast") else "")
