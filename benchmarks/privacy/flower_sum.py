@@ -14,6 +14,7 @@ import numpy as np
 from flwr.app import ConfigRecord, Context, Message, RecordDict
 from flwr.client.mod import secaggplus_mod
 from flwr.common import Code, FitRes, Status, ndarrays_to_parameters
+from flwr.common.secure_aggregation.secaggplus_constants import RECORD_KEY_CONFIGS
 from flwr.compat.common import recorddict_compat as compat
 from flwr.server import LegacyContext
 from flwr.server.compat.grid_client_proxy import GridClientProxy
@@ -31,7 +32,10 @@ def context(node: int) -> Context:
 
 
 def size(message: Message) -> int:
-    return sum(record.count_bytes() for record in message.content.config_records.values())
+    """The protocol's own values, with a number as 8 bytes."""
+    values = message.content.config_records[RECORD_KEY_CONFIGS].values()
+    flat = (one for value in values for one in (value if isinstance(value, list) else [value]))
+    return sum(len(one) if isinstance(one, bytes | str) else 8 for one in flat)
 
 
 def train(message: Message, own: Context) -> Message:

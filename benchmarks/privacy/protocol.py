@@ -1,16 +1,16 @@
 """One masked sum of `lenet`-sized updates, beside Flower's SecAgg+: processor time and bytes, without a network.
 
 Flower leaves the number of shares to its user. Rows with equal shares compare like with like; 13 is fewer than edgefl
-would choose. With --all, Flower also runs with all 40 devices as neighbours, which takes minutes.
+would choose.
 """
 
 import json
 import os
 import subprocess
-import sys
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -72,15 +72,8 @@ def flowers(devices: int, shares: int) -> dict[str, float]:
 
 def rows() -> Iterator[list[str]]:
     ours(4, None)  # compiles the kernel
-    cases = [
-        (ours, 40, None),
-        (ours, 400, None),
-        (ours, 40, 13),
-        (ours, 400, 13),
-        (flowers, 40, 13),
-        (flowers, 400, 13),
-    ]
-    for run, devices, shares in cases + [(flowers, 40, 40)] * ("--all" in sys.argv):
+    own, peers = [(40, None), (400, None), (40, 13), (400, 13)], [(40, 40), (40, 13), (400, 13)]
+    for run, (devices, shares) in [*product([ours], own), *product([flowers], peers)]:
         found = run(devices, shares)
         yield [
             "edgefl" if run is ours else "Flower",
