@@ -43,14 +43,14 @@ def _of_samples(job: Job) -> str:
         return f"A sample is one row, picture or recording. {wider}"
     rows = data.window + (data.horizon if job.objective.kind == "forecast" else 0)
     sharing = math.ceil(rows / (data.stride or data.window))
-    overlap = f"Samples overlap: a row is in up to {sharing} of them, so its own ε is about {sharing} times as large. "
+    overlap = f"Samples overlap: a row is in up to {sharing} of them, so its ε can be {sharing} times this or more. "
     return f"A sample is {rows} rows of a log. {overlap if sharing > 1 else ''}{wider}"
 
 
 def _of_masks(job: Job, book: Book) -> Iterator[str]:
     table = job.privacy
     if not table.secure_aggregation:
-        yield "Each device added all the noise itself, so the guarantee holds whatever the coordinator or others do."
+        yield "Each device added all the noise itself, so ε also covers its single updates, which were not masked."
         return
     smallest = f" The smallest sum held {counted(book.smallest_sum, 'device')}." if book.smallest_sum else ""
     yield f"Updates were masked, so the coordinator and the broker learnt only their sum in each round.{smallest}"
