@@ -42,7 +42,7 @@ def ours(devices: int, shares: int | None) -> dict[str, float]:
     summands = [Summand(None, lambda terms, sharers: None) for _ in range(devices)]
 
     start = time.process_time()
-    keys = [summand.keep([vector], None)[:64] for summand, vector in zip(summands, vectors, strict=True)]
+    keys = [summand.keep([vector])[:64] for summand, vector in zip(summands, vectors, strict=True)]
     found = {"device": time.process_time() - start, "up": 65.0 * devices, "down": 0.0}
 
     def exchange(steps: Mapping[int, tuple[Step, int]]) -> Iterator[tuple[int, bytes]]:

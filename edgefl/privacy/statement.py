@@ -96,7 +96,7 @@ def _public_with_masks(job: Job) -> Iterator[str]:
     kind = job.objective.kind
     always = [
         "its id, abilities, memory size and resource readings",
-        "its column names, sample shape" + (" and the names of its classes" if kind == "classification" else ""),
+        "its column names and sample shape" + (", its classes, and which have one sample" * (kind == "classification")),
         "its numbers of samples and steps, its training loss, and its largest value to within a factor of 2",
         "notes and errors, which can quote its data",
         "its scores on its validation part, if it has one" + (", and its threshold" if kind == "anomaly" else ""),

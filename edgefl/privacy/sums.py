@@ -81,7 +81,7 @@ class NoisyGradients(Summed):
 
     def scale(self, entries: Sequence[Entry], sharers: int) -> Scale:
         terms, deviation = self.terms, self.terms.deviation(sharers)
-        samples = sum(one.samples for one in entries)
+        samples = sum(_most_samples(one) for one in entries)
         batch = min(samples, terms.rate * samples + _DEVIATIONS * (math.sqrt(terms.rate * samples) + 3))
         bound = terms.clip * batch + (_DEVIATIONS * math.sqrt(len(entries)) + len(entries)) * deviation
         width = _narrowest(1.01 * LEAST_STEPS_OF_NOISE * bound / deviation)
@@ -117,6 +117,12 @@ class ClassSums(Summed):
         own_counts = counts[held].astype(np.int64) if self.counted else None
         scatter = to_floats(products - (means.T @ sums)[np.triu_indices(self.width)]) if self.scatter else None
         return [Statistics("", held, means, own_counts, scatter)]
+
+
+def _most_samples(one: Entry) -> int:
+    """The dispatcher cuts back a claim that has jumped, but the device's gradients are of all its samples."""
+    bits = min(max(one.exponents[0], 0), 32)
+    return one.samples if one.samples.bit_length() >= bits else 1 << bits
 
 
 def _narrowest(largest: float) -> int:

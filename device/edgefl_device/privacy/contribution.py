@@ -12,7 +12,8 @@ from edgefl_broker.protocol.tasks import Kind, Option, Task
 from edgefl_device.payloads import section_array
 from edgefl_device.program import Program
 
-MOST_EXPONENT = 120
+_MOST_EXPONENT = 120
+_AT_ONCE = 1 << 16
 _OF_UPDATES = (Section.UPDATE, Section.BUFFERS, Section.CONTROL_CHANGE)
 _OF_CLASSES = (Section.HELD_CLASSES, Section.CLASS_MEANS, Section.LABEL_COUNTS, Section.FEATURE_SCATTER)
 HIDDEN = _OF_UPDATES + _OF_CLASSES
@@ -42,16 +43,22 @@ def vectors_of(reply: Reply, program: Program) -> list[NDArray[Any]]:
 
 def exponent_of(vector: NDArray[Any]) -> int:
     """Every value is smaller than 2 to this power. From these the coordinator picks a step that clips nothing."""
-    most = float(np.abs(vector).max(initial=0))
-    if not most < 2.0**MOST_EXPONENT:
+    most = _largest_of(vector)
+    if not most < 2.0**_MOST_EXPONENT:
         raise EdgeflError("its result holds NaN, infinity or a number too large to be real")
-    return max(math.frexp(most)[1], -MOST_EXPONENT) if most else -MOST_EXPONENT
+    return max(math.frexp(most)[1], -_MOST_EXPONENT) if most else -_MOST_EXPONENT
 
 
 def rounded(vector: NDArray[Any], factor: float, largest: int, seed: int) -> NDArray[np.int64]:
     """Up or down at random, so that small values are right on average. This hides nothing, so it follows the seed."""
-    scaled = np.multiply(vector, factor, dtype=np.float64)
-    if np.abs(scaled).max(initial=0) >= largest:
+    if _largest_of(vector) * factor >= largest:
         raise ProtocolError("its update would overflow the masked sum")
-    scaled += np.random.default_rng(seed).random(len(scaled))
-    return np.floor(scaled, out=scaled).astype(np.int64)
+    integers, random = np.empty(len(vector), np.int64), np.random.default_rng(seed)
+    for start in range(0, len(vector), _AT_ONCE):
+        scaled = np.multiply(vector[start : start + _AT_ONCE], factor, dtype=np.float64)
+        integers[start : start + _AT_ONCE] = np.floor(scaled + random.random(len(scaled)))
+    return integers
+
+
+def _largest_of(vector: NDArray[Any]) -> float:
+    return float(np.maximum(vector.max(initial=0), -vector.min(initial=0)))

@@ -106,15 +106,16 @@ class Guard:
                 raise RefusalError(f"{error}{hint}") from error
 
     def _private_step(self, work: Work, terms: Terms, *, masked: bool) -> Done:
+        fitted = work.needs, work.plan  # raises if the model is too large for --memory
         total, count, task = noise.clipped_sum(work, terms), len(work.parts.train), work.task
         if masked:
-            sections = {Section.MASKING: self._summand().keep([total], terms)}
+            sections = {Section.MASKING: self._summand().keep([total], terms, count)}
         else:
             self._spend(terms, 1)
             mean = noise.with_noise(total, terms.deviation()) / (terms.rate * max(count, 1))
             change = noise.sgd_change(mean, work.values.weights, task.recipe.learning_rate, task.recipe.weight_decay)
             sections = {Section.UPDATE: codec_with(task.codec).encode(change)[0]}
-        return Done(Reply(codec=task.codec, samples=count, steps=1, sections=sections), work.state)
+        return Done(Reply(codec=task.codec, samples=count, steps=1, sections=sections), work.state, fitted=fitted)
 
     def _spend(self, terms: Terms, sharers: int) -> None:
         if self._ledger:

@@ -80,7 +80,8 @@ def noisy_integers(total: Floats, terms: Terms, sharers: int, factor: float) -> 
     deviation = terms.deviation(sharers)
     if not LEAST_STEPS_OF_NOISE <= deviation * factor <= 2**32:
         raise ProtocolError("the masked sum's step does not suit its noise")
-    return np.rint(with_noise(total, deviation) * factor).astype(np.int64)
+    noisy = with_noise(total, deviation)
+    return np.rint(np.multiply(noisy, factor, out=noisy), out=noisy).astype(np.int64)
 
 
 def sgd_change(mean_gradient: NDArray[Any], weights: Floats, learning_rate: float, weight_decay: float) -> Floats:

@@ -33,12 +33,12 @@ class Summand:
         if Section.ERROR in done.reply.sections:
             return done
         sections = {tag: data for tag, data in done.reply.sections.items() if tag not in HIDDEN}
-        sections[Section.MASKING] = self.keep(vectors_of(done.reply, work.program), None)
+        sections[Section.MASKING] = self.keep(vectors_of(done.reply, work.program))
         return replace(done, reply=replace(done.reply, sections=sections))
 
-    def keep(self, vectors: Sequence[NDArray[Any]], terms: Terms | None) -> bytes:
-        """Its public keys and, unless the clip bounds them, the size of its vectors."""
-        exponents = [0 if terms else exponent_of(vector) for vector in vectors]
+    def keep(self, vectors: Sequence[NDArray[Any]], terms: Terms | None = None, samples: int = 0) -> bytes:
+        """Its public keys, and the size of its vectors. Of clipped gradients, the sample count says enough."""
+        exponents = [samples.bit_length() if terms else exponent_of(vector) for vector in vectors]
         keys, self.secrets = masking.start(vectors, terms.encode() if terms else b"")
         return keys + to_bytes(exponents, "i1")
 

@@ -59,11 +59,9 @@ def watch(monkeypatch, arrives):
 def test_a_strategy_that_needs_only_sums_gives_the_same_model_masked(toy, keys, monkeypatch):
     keys = [f"strategy.{key}" for key in keys.split()]
     plain, sections = weights(toy.run(*keys)), set()
-    tamper(monkeypatch, lambda device, task, reply: sections.update(reply.sections) or reply)
+    tamper(monkeypatch, lambda device, task, reply: sections.update(reply.sections if task.round else ()) or reply)
     assert_close(weights(toy.run(*keys, MASKED)), plain, 2e-3 if "closed" in keys[-1] else 2e-5)
-    assert sections <= {Section.MASKING, Section.SHAPE, Section.CLASSES, Section.COLUMNS} | {
-        *(Section.CHANNEL_SUMS, Section.LABEL_COUNTS, Section.HISTOGRAMS, Section.NOTE)  # a simulation's own census
-    }
+    assert sections == {Section.MASKING}
 
 
 def test_soap_gets_the_same_gradient_masked(toy, monkeypatch):
