@@ -1,11 +1,20 @@
-"""1,000 MQTT devices against 10, training `lenet` through a default Mosquitto.
+"""Many MQTT devices in a real job, through a default Mosquitto.
 
-Each device has its own connection, protocol session, state folder and eight made-up pictures. To fit on one machine,
-250 share a process, its loop and its ONNX Runtime.
+    python -m benchmarks.crowd                                   # 10, 100 and 1,000 devices train `lenet`
+    python -m benchmarks.crowd --devices 100 --model mebibyte --max-rate 15 --rounds 1
+    python -m benchmarks.crowd --devices 10000 --model tiny --rounds 2
+
+Each device has its own connection, agent, worker, state folder and eight made-up pictures. Unlike `edgefl join`, up to
+2,500 share a process, its ONNX Runtime and one thread, in which they train in turn; they never reconnect, and their
+links are loopback.
 """
 
+import argparse
+import resource
+import selectors
 import sys
 import time
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -15,80 +24,148 @@ from benchmarks.fleets import bench, lenet_job
 from benchmarks.timing import print_table
 from edgefl.job import load_job
 from edgefl_broker.mqtt.access import Access
-from edgefl_broker.mqtt.link import Connected, Link, Received
-from edgefl_broker.protocol.messages import Hello, Status, decode
-from edgefl_broker.protocol.session import Session
-from edgefl_broker.protocol.tasks import Task
-from edgefl_broker.protocol.topics import device_and_kind, topic
+from edgefl_broker.mqtt.connection import Connection
+from edgefl_broker.mqtt.link import Connected, Event, Received
+from edgefl_broker.protocol.messages import Hello
+from edgefl_broker.protocol.tasks import Kind, Role, Task
+from edgefl_broker.protocol.topics import topic
+from edgefl_device.agent import Agent
 from edgefl_device.blob_store import DiskBlobStore
 from edgefl_device.data import from_arrays
 from edgefl_device.inference import Runtime
 from edgefl_device.worker import Worker
-from tests.support.fleets import metrics
+from tests.support.world import AtOnce
 
-JOB, ROUNDS, TO_A_PROCESS = "crowd", 3, 250
-
-
-class Device:
-    def __init__(self, number: int, url: str, folder: Path, runtime: Runtime) -> None:
-        self.name, random = f"d{number}", np.random.default_rng(number)
-        samples = from_arrays(random.integers(256, size=(8, 1, 28, 28), dtype=np.uint8), random.integers(10, size=8))
-        self.store = DiskBlobStore(folder / self.name / "blobs")
-        self.worker = Worker(lambda _: samples, fresh=False, overrides=(), folder=folder / self.name, runtime=runtime)
-        self.session = Session(Hello(), self.store, time.monotonic())
-        self.link = Link(Access(url), self.name, [topic(JOB, "down", self.name, "+")])
-
-    def turn(self) -> None:
-        session, now = self.session, time.monotonic()
-        for event in self.link.poll(0):
-            if isinstance(event, Connected):
-                session.connected(now)
-            elif isinstance(event, Received):
-                session.receive(decode(device_and_kind(event.topic)[1], event.payload), now)
-        session.tick(now)
-        while session.events:
-            news = session.events.pop(0)
-            if isinstance(news, Task):
-                session.finish(news.id, self.worker.perform(news, self.store.load(news), lambda: True))
-            elif news.status is Status.RUNNING:
-                self.worker.prepare(news.run, news.text)
-                session.ready(news.session, now)
-        while session.outbox:
-            message = session.outbox.pop(0)
-            self.link.publish(topic(JOB, "up", self.name, message.KIND), message.encode())
+JOB, TO_A_PROCESS = "crowd", 2500
+MODELS = {  # with the side of a picture
+    "lenet": ({"source": "lenet"}, 28),
+    "mebibyte": ({"source": "mlp", "args": {"hidden": [330]}}, 28),
+    "tiny": ({"source": "mlp", "args": {"hidden": [16]}}, 8),
+}
 
 
-def run_devices(url: str, folder: str, first: str, last: str) -> None:
-    runtime, parent = Runtime(), psutil.Process().parent()
-    devices = [Device(number, url, Path(folder), runtime) for number in range(int(first), int(last))]
+class BareLink:
+    """A link without a thread of its own."""
+
+    max_rate, problem, resting = 0.0, None, False
+
+    def __init__(self, url: str, name: str) -> None:
+        self.events: list[Event] = []
+        self.connection = Connection(
+            Access(url),
+            name,
+            [topic(JOB, "down", name, "+")],
+            on_login=lambda: None,
+            on_ready=lambda: self.events.append(Connected()),
+            on_message=lambda name, payload: self.events.append(Received(name, payload)),
+        )
+        self.connection.open(None, keepalive=3600)
+        self.publish = self.connection.publish
+
+    def poll(self, timeout: float) -> list[Event]:
+        events, self.events = self.events, []
+        return events
+
+    def listen(self, topics: Collection[str]) -> None:
+        self.connection.listen(topics)
+
+    def wake(self) -> None:
+        pass
+
+
+class TimedStore(DiskBlobStore):
+    """Prints when a training task comes, and when its model has."""
+
+    def begin(self, task: Task) -> None:
+        super().begin(task)
+        self._note(task)
+
+    def load(self, task: Task) -> dict[Role, bytes] | None:
+        self._note(task)
+        return super().load(task)
+
+    def _note(self, task: Task) -> None:
+        if task.kind is Kind.TRAIN:
+            print(f"fetching {task.round} {time.time()} {task.blobs[Role.MODEL].length}\n", end="", flush=True)
+
+
+def run_devices(url: str, folder: str, side: str, first: str, last: str) -> None:
+    runtime, parent, selector = Runtime(engine="onnx"), psutil.Process().parent(), selectors.DefaultSelector()
+
+    def turn(link: BareLink, agent: Agent, readable: bool) -> None:
+        link.connection.advance(readable=readable)
+        if not link.connection.is_open:
+            sys.exit(f"A device lost its connection: {link.connection.why_closed()}")
+        agent.turn(0)
+        while agent._pending:
+            agent.turn(0)
+
+    for number in range(int(first), int(last)):
+        name, random = f"d{number}", np.random.default_rng(number)
+        pictures = random.integers(256, size=(8, 1, int(side), int(side)), dtype=np.uint8)
+        samples, own = from_arrays(pictures, random.integers(10, size=8)), Path(folder, name)
+        worker = Worker(lambda _, samples=samples: samples, fresh=False, overrides=(), folder=own, runtime=runtime)
+        link = BareLink(url, name)
+        agent = Agent(link, TimedStore(own / "blobs"), worker, Hello(), JOB, name, None, background=AtOnce())
+        selector.register(link.connection.fileno, selectors.EVENT_READ, (link, agent))
+    timers = 0.0
     while parent and parent.is_running():
-        for device in devices:
-            device.turn()
-        time.sleep(0.02)
+        for key, _ in selector.select(0.1):
+            turn(*key.data, readable=True)
+        if time.monotonic() > timers:
+            for key in selector.get_map().values():
+                turn(*key.data, readable=True)
+            timers = time.monotonic() + 0.1 + len(selector.get_map()) / 1000
 
 
-def row(count: int) -> list[str]:
-    tables = {"data": {"classes": 10, "validation": 0}, "fleet": {"min_devices": count, "round_timeout": 300}}
-    job, peak = load_job(lenet_job(name=JOB, rounds=ROUNDS, **tables)), 0
+def row(count: int, given: argparse.Namespace) -> list[str]:
+    (model, side), peak = MODELS[given.model], 0
+    tables = {"data": {"classes": 10, "validation": 0}, "fleet": {"min_devices": count, "round_timeout": 1800}}
+    job = load_job(lenet_job(name=JOB, rounds=given.rounds + 1, model=model, **tables))
     with bench() as live:
-        coordinator = live.serve(job)
+        coordinator = live.serve(job, *(["--max-rate", str(given.max_rate)] if given.max_rate else []))
+        while "Serving the job" not in (live.folder / "log").read_text() and coordinator.poll() is None:
+            time.sleep(0.1)
         for first in range(0, count, TO_A_PROCESS):
-            share = [live.broker.url, str(live.folder / "state"), str(first), str(min(first + TO_A_PROCESS, count))]
-            live.start([sys.executable, "-m", "benchmarks.crowd", *share])
+            share = [live.broker.url, live.folder / "state", side, first, min(first + TO_A_PROCESS, count)]
+            live.start([sys.executable, "-m", "benchmarks.crowd", "--share", *map(str, share)])
         while coordinator.poll() is None:
             status = Path(f"/proc/{coordinator.pid}/status").read_text()
             peak = max([peak, *(int(line.split()[1]) for line in status.splitlines() if line.startswith("VmHWM"))])
-            time.sleep(0.05)
-        summary, lines = live.finish(coordinator), metrics(live.run)
-    counted = f"{sum(line['devices'] for line in lines):,} of {count * ROUNDS:,}"
-    resent = summary["bytes_resent"] / (summary["bytes_up"] + summary["bytes_down"])
-    return [f"{count:,}", counted, f"{peak * 1024 / 1e6:.0f} MB", f"{lines[1]['seconds']:.1f} s", f"{resent:.1%}"]
+            time.sleep(0.2)
+        summary, lines = live.finish(coordinator), live.rounds()
+        log = [line.split()[1:] for line in (live.folder / "log").read_text().splitlines() if line[:9] == "fetching "]
+        kept = len(list((live.folder / "state").glob("*/model.onnx")))
+    usual = lines[-2]  # the last round also hands over the final model
+    times, size = [float(at) for number, at, _ in log if int(number) == usual["round"]], int(log[0][2])
+    return [
+        f"{count:,}",
+        f"{sum(line['devices'] for line in lines):,} of {count * len(lines):,}",
+        f"{kept:,}",
+        f"{peak * 1024 / 1e6:.0f} MB",
+        f"{usual['seconds']:.1f} s",
+        f"{size:,} bytes in {max(times) - min(times):.1f} s",
+        f"{usual['bytes_sent'] / size:.2f}",
+        f"{summary['bytes_resent'] / (summary['bytes_up'] + summary['bytes_down']):.1%}",
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--devices", type=int, nargs="+", default=[10, 100, 1000])
+    parser.add_argument("--model", choices=MODELS, default="lenet")
+    parser.add_argument("--rounds", type=int, default=2, help="before the last; the figures are of the last of these")
+    parser.add_argument("--max-rate", type=float)
+    parser.add_argument("--share", nargs=5, help=argparse.SUPPRESS)
+    given, (_, most) = parser.parse_args(), resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    if given.share:
+        run_devices(*given.share)
+        return
+    header = ["Devices", "Updates counted", "Final models", "The coordinator's peak memory", "A round"]
+    header += ["The model reaches all", "Models' worth published in it", "Resent"]
+    print_table(header, (row(count, given) for count in given.devices))
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        run_devices(*sys.argv[1:])
-    else:
-        print_table(
-            ["Devices", "Updates counted", "The coordinator's peak memory", "Round 2", "Resent"], map(row, (10, 1000))
-        )
+    main()

@@ -33,9 +33,9 @@ class Bench:
         self._stack.callback(process.kill)
         return process
 
-    def serve(self, job: Job) -> Process:
+    def serve(self, job: Job, *flags: str) -> Process:
         path = write_job(job, self.folder / "job.toml")
-        return self.start(command("serve", path, "--out", self.run, "--broker", self.broker.url))
+        return self.start(command("serve", path, "--out", self.run, "--broker", self.broker.url, *flags))
 
     def join(self, job: Job, device: str, data: Path, url: str | None = None) -> Process:
         options = ["--job", job.name, "--id", device, "--data", data, "--state", self.folder / "state" / device]
@@ -46,6 +46,11 @@ class Bench:
         for device, data in files.items():
             self.join(job, device, data)
         return self.finish(self.serve(job))
+
+    def rounds(self) -> list[dict[str, Any]]:
+        """Those that are recorded so far."""
+        log = self.run / "metrics.jsonl"
+        return [json.loads(line) for line in log.read_text().split("\n")[:-1]] if log.exists() else []
 
     def finish(self, coordinator: Process) -> dict[str, Any]:
         if coordinator.wait(3000):
