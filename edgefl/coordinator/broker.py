@@ -1,5 +1,6 @@
 """A run's connection to its broker, from the first hello to the farewell."""
 
+import json
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,6 +27,8 @@ def mqtt_carrier(
     plan: Plan, folder: RunFolder, access: Access, max_rate: float | None, client_id: str | None = None
 ) -> Iterator[MqttCarrier]:
     job, settings = plan.job, plan.reader.to_json()
+    if job.privacy.epsilon is not None:  # a device's errors then do not quote its data
+        settings = json.dumps(json.loads(settings) | {"private": True})
     if len(settings) > MAX_TEXT:
         raise EdgeflError(f"[data] takes {len(settings):,} bytes, and the limit is {MAX_TEXT:,}. Name fewer columns.")
     client_id = client_id or f"coordinator-{folder.run % 2**32:08x}"  # the same when the run resumes

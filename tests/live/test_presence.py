@@ -195,4 +195,4 @@ def test_a_broker_folder_broadcasts_unless_its_rules_are_of_version_1(tmp_path, 
         ] * 3
         traffic = site.carrier.take_traffic()
     assert traffic.down == pytest.approx(3 * len(model), rel=0.02)
-    assert traffic.sent == traffic.down if version == 1 else traffic.sent < 0.7 * traffic.down
+    assert traffic.sent >= traffic.down if version == 1 else traffic.sent < 0.7 * traffic.down

@@ -1,5 +1,6 @@
 """Answering devices' pulls, free of I/O: one by one, or once for all who listen and ask for the same range."""
 
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
@@ -9,12 +10,13 @@ from edgefl_broker.protocol.messages import Hello, Presence, Pull, SharedPull
 from edgefl_broker.protocol.orders import Order, Traffic
 from edgefl_broker.protocol.outbox import Outbox
 from edgefl_broker.protocol.spool import Region, Spool
-from edgefl_broker.protocol.topics import EVERYONE, channel
+from edgefl_broker.protocol.topics import EVERYONE
 from edgefl_broker.protocol.transfer import CHUNK_HEAD_SIZE, answer, in_halves
 
 _CREDIT_SECONDS = 2.0  # how long chunks sent to a silent device count as outstanding
-_GATHER_SECONDS = 3.0  # of silence until a broadcast goes on without some listeners; a slow one has left by then
+_GATHER_SECONDS = 3.0  # of silence until a broadcast goes on without some listeners
 _FLIGHT_SECONDS = 1.0  # in which a repeated pull is taken to have crossed its answer
+_MOST_DRAG = 5.0  # seconds for which one device may keep the others waiting, over all of a task
 _LONGEST_GATHER = 10.0
 
 
@@ -23,9 +25,13 @@ class _Client:
     order: Order
     hello: Hello
     served: dict[bytes, int] = field(default_factory=dict)  # how far each blob has been sent
-    channel: tuple[bytes, int] | None = None  # the broadcast that it listens to
-    broadcast: Pull | None = None  # its last pull that a broadcast answered
+    shared: Pull | None = None  # its last shared pull that was answered
     landed: float = 0.0  # by when that should have reached it
+    drag: float = 0.0
+
+    def is_repair(self, pull: Pull) -> bool:
+        last = self.shared
+        return last is not None and pull.digest == last.digest and pull.offset < last.offset + last.length
 
 
 class BlobServer:
@@ -38,9 +44,10 @@ class BlobServer:
         self._wanted: Counter[bytes] = Counter()  # by how many open tasks
         self._pulls: dict[str, Pull] = {}  # waiting for room, oldest first
         self._going_down: dict[str, tuple[int, float]] = {}  # chunks, and until when they count
-        self._gathered: dict[str, Pull] = {}  # waiting for the other listeners
+        self._gathered: dict[str, SharedPull] = {}  # waiting for the other listeners
         self._expected: set[str] = set()
         self._gathering_since = self._stirred = 0.0
+        self._most_gathered_since = math.inf
 
     def open(self, order: Order, hello: Hello) -> None:
         self._clients[order.device] = _Client(order, hello)
@@ -49,12 +56,12 @@ class BlobServer:
     def expect(self, device: str, now: float) -> None:
         """The device is about to ask for more, or to say that it has all."""
         client = self._clients[device]
-        if client.order.blobs and (client.channel or Presence.LISTENS in client.hello.presence):
+        listens = client.shared or Presence.LISTENS in client.hello.presence
+        if client.order.blobs and listens and client.drag < _MOST_DRAG:
             self._expected.add(device)
             self._stirred = max(self._stirred, now + self._outbox.backlog)
 
     def satisfied(self, device: str) -> None:
-        self._clients[device].channel = None
         self._expected.discard(device)
         for waiting in (self._pulls, self._going_down, self._gathered):
             waiting.pop(device, None)
@@ -73,17 +80,18 @@ class BlobServer:
 
     def pull(self, device: str, pull: Pull, now: float) -> None:
         client = self._clients[device]
-        if pull == self._pulls.get(device) or (pull == client.broadcast and now < client.landed):
+        if pull == self._pulls.get(device) or (pull == client.shared and now < client.landed):
             return
         if device in self._expected:
             self._stirred = max(self._stirred, now)
-        self._expected.discard(device)
+            client.drag += max(now - self._most_gathered_since, 0.0)
+        if not client.is_repair(pull) or client.drag >= _MOST_DRAG:
+            self._expected.discard(device)
         self._going_down.pop(device, None)
-        client.channel = (pull.digest, client.hello.max_chunk) if isinstance(pull, SharedPull) else None
         private = (name.digest for role, name in client.order.task.blobs.items() if role not in PUBLIC_ROLES)
-        if client.channel and pull != client.broadcast and pull.digest not in private:
+        if isinstance(pull, SharedPull) and pull != client.shared and pull.digest not in private:
             if not self._gathered:
-                self._gathering_since = now
+                self._gathering_since, self._most_gathered_since = now, math.inf
             self._pulls.pop(device, None)
             self._gathered[device] = pull
         else:
@@ -93,6 +101,8 @@ class BlobServer:
     def tick(self, now: float, *, more_to_come: bool) -> None:
         """`more_to_come` says that some tasks have yet to be sent."""
         if self._gathered and self._outbox.has_room:
+            if len(self._gathered) >= len(self._expected) and not more_to_come:
+                self._most_gathered_since = min(self._most_gathered_since, now)
             complete = not more_to_come and (not self._expected or now > self._stirred + _GATHER_SECONDS)
             if complete or now > self._gathering_since + _LONGEST_GATHER + self._outbox.spacing(2 * len(self._clients)):
                 self._broadcast(now)
@@ -106,8 +116,8 @@ class BlobServer:
             self._serve(in_halves(pull, client.hello.max_chunk) if self._outbox.rate else pull, [client], device)
             self._going_down[device] = (pull.count, now + _CREDIT_SECONDS)
             room -= pull.count
-            if client.channel:
-                self.expect(device, now)
+            if isinstance(pull, SharedPull):
+                self._answered(device, pull, now)
 
     def _rank(self, device: str) -> tuple[bool, int]:
         """Under a rate limit a few devices are served to the end, since one that waits asks for less each time."""
@@ -117,20 +127,24 @@ class BlobServer:
         return pull.offset < self._clients[device].served.get(pull.digest, 0)
 
     def _broadcast(self, now: float) -> None:
-        groups: defaultdict[tuple[Pull, int], list[str]] = defaultdict(list)
+        groups: defaultdict[SharedPull, list[str]] = defaultdict(list)
         for device, pull in self._gathered.items():
-            groups[pull, self._clients[device].hello.max_chunk].append(device)
-        self._gathered, self._expected = {}, set()
-        for (pull, max_chunk), devices in groups.items():
+            groups[pull].append(device)
+        for device in self._expected:
+            self._clients[device].drag += _GATHER_SECONDS
+        self._gathered, self._expected, self._most_gathered_since = {}, set(), math.inf
+        for pull, devices in groups.items():
             if len(devices) == 1:
                 self._pulls[devices[0]] = pull
                 continue
-            listeners = [client for client in self._clients.values() if client.channel == (pull.digest, max_chunk)]
-            self._serve(pull, listeners, EVERYONE, channel(pull.digest, max_chunk))
+            self._serve(pull, [self._clients[device] for device in devices], EVERYONE, pull.channel)
             for device in devices:
-                client = self._clients[device]
-                client.broadcast, client.landed = pull, now + self._outbox.backlog + _FLIGHT_SECONDS
-                self.expect(device, now)
+                self._answered(device, pull, now)
+
+    def _answered(self, device: str, pull: SharedPull, now: float) -> None:
+        client = self._clients[device]
+        client.shared, client.landed = pull, now + self._outbox.backlog + _FLIGHT_SECONDS
+        self.expect(device, now)
 
     def _serve(self, pull: Pull, clients: list[_Client], to: str, level: str = "") -> None:
         if pull.digest not in self._blobs:
@@ -139,11 +153,11 @@ class BlobServer:
             self._blobs[pull.digest].write(0, data)
         blob = self._blobs[pull.digest]
         for chunk in answer(pull, blob, blob.length):
-            size, end, most = self._outbox.send(to, chunk, level), chunk.offset + len(chunk.data), 0
+            size, end = self._outbox.send(to, chunk, level), chunk.offset + len(chunk.data)
             for client in clients:
                 served = client.served.get(pull.digest, 0)
                 fresh = min(end - served, len(chunk.data)) + CHUNK_HEAD_SIZE if end > served else 0
-                client.served[pull.digest], most = max(served, end), max(most, fresh)
+                client.served[pull.digest] = max(served, end)
                 self._traffic.down += fresh
                 self._traffic.resent += size - fresh
-            self._traffic.sent += most
+            self._traffic.sent += size

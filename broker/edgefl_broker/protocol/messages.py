@@ -15,6 +15,7 @@ from edgefl_broker.protocol.wire import DIGEST_SIZE, Cursor, pack, pack_extras, 
 
 ANY_PROGRAM = bytes(DIGEST_SIZE)
 _PROBLEM_BYTES = 500
+_CHANNELS = 251  # few enough for a broker to remember, and prime, so that one blob's ranges seldom share one
 
 
 class Presence(IntFlag):
@@ -211,9 +212,14 @@ class Pull:
 
 @dataclass(frozen=True)
 class SharedPull(Pull):
-    """A pull that may be answered on the blob's channel, once for all who ask the same."""
+    """A pull that may be answered on its channel, once for all who ask the same."""
 
     KIND: ClassVar[str] = "share"
+
+    @property
+    def channel(self) -> str:
+        """The last level of that topic. A device listens only while it asks, so a slow one is never swamped."""
+        return f"chunk-{self.chunk}-{(self.digest[0] + self.offset // self.chunk) % _CHANNELS}"
 
 
 @dataclass(frozen=True)

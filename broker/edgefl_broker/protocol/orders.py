@@ -24,7 +24,7 @@ class Traffic:
     down: int = 0  # as devices receive them
     resent: int = 0
     heartbeat: int = 0
-    sent: int = 0  # `down` as the coordinator publishes it: a broadcast counts once
+    sent: int = 0  # `down` and its repeats, as the coordinator publishes them: a broadcast counts once
 
     def __add__(self, other: "Traffic") -> "Traffic":
         return Traffic(*(ours + theirs for ours, theirs in zip(astuple(self), astuple(other), strict=True)))
@@ -37,7 +37,7 @@ class Traffic:
         """A message to one device."""
         self.resent += size * again
         self.down += size * (not again)
-        self.sent += size * (not again)
+        self.sent += size
 
     def take(self) -> "Traffic":
         """The counts so far. This one starts again from zero."""

@@ -23,7 +23,6 @@ from edgefl_broker.protocol.messages import (
     Welcome,
 )
 from edgefl_broker.protocol.tasks import BlobName, Role, Task
-from edgefl_broker.protocol.topics import channel
 from edgefl_broker.protocol.transfer import Download, InMemory, Pace, answer, backoff, in_halves
 from edgefl_broker.protocol.wire import digest_of
 
@@ -81,8 +80,8 @@ class Session:
     def channels(self) -> set[str]:
         """Which of the job's shared topics to listen to, from before `outbox` is sent."""
         in_hand, download = self._in_hand, self._download
-        if in_hand and in_hand.pulling and download and download.shared:
-            return {Beacon.KIND, channel(download.name.digest, self._hello.max_chunk)}
+        if in_hand and in_hand.pulling and download and download.channel:
+            return {Beacon.KIND, download.channel}
         return {Beacon.KIND} if Ability.BROADCAST in self._hello.abilities else set()
 
     def connected(self, now: float) -> None:
@@ -220,7 +219,7 @@ class Session:
         while missing := self._store.missing(task):
             role, name = missing[0]
             if self._download is None or self._download.name != name:
-                shared = self._listens and not self._pace.slow and role in PUBLIC_ROLES
+                shared = self._listens and role in PUBLIC_ROLES
                 self._download = Download(name, InMemory(name.length), self._pace, shared=shared)
             if not self._download.complete:
                 in_hand.pulling = True

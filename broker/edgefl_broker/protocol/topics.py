@@ -30,11 +30,6 @@ def topic(job: str, direction: Direction, device: str, kind: str) -> str:
     return f"edgefl/{job}/{direction}/{device}/{kind}"
 
 
-def channel(digest: bytes, max_chunk: int) -> str:
-    """The last level of the topic on which a blob is broadcast. Devices listen only while they want the blob."""
-    return f"chunk-{max_chunk}-{digest[0]:02x}"
-
-
 def device_and_kind(name: str) -> tuple[str, str]:
     """The last two levels of a topic that matched one of our subscriptions."""
     _, device, kind = name.rsplit("/", 2)

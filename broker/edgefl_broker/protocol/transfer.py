@@ -3,6 +3,7 @@
 import hashlib
 import math
 import random
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Protocol
@@ -18,8 +19,7 @@ _LEAST_CHUNK = 1024
 _BURST_SECONDS = 0.25  # a cut link loses at most about this much of its time
 _LONGEST_WAIT = 10.0
 _HASH_STEP = 1 << 20
-_BROADCAST_SPEED = 250_000  # bytes a second; a slower link would fall behind, and miss its keepalive in the backlog
-_HICCUP = 0.5  # seconds that say nothing of a link's speed
+_BROADCAST_SPEED = 50_000  # bytes a second; on a slower link, a full window would hold up heartbeats for too long
 _PROBE_CHUNK, _PROBE_CHUNKS = 4096, 4  # a broadcast starts small, so that slow links leave it unharmed
 
 PULL_SIZE = len(Pull(bytes(DIGEST_SIZE), 0, 0, 0).encode())
@@ -71,7 +71,7 @@ class Pace:
 
     def __init__(self, max_chunk: int) -> None:
         self.max_chunk = max_chunk
-        self.slow = False  # too slow to keep up with a broadcast
+        self._keeps_up: deque[bool] = deque(maxlen=_PROBE_CHUNKS - 1)
         self._rate = 0.0
         self._burst = _FIRST_BURST
         self._usual_delay = 0.25
@@ -108,15 +108,19 @@ class Pace:
         self._usual_delay += (delay - self._usual_delay) / 4
         self._least_delay = min(self._least_delay or math.inf, delay)
 
-    def lags(self, size: int, chunks: int, seconds: float) -> bool:
-        """Whether that is too long for the rest of a burst to take, on a link that is to keep up with a broadcast."""
-        return seconds - self.spacing(chunks) > max(_HICCUP, size / _BROADCAST_SPEED)
-
     def arrived(self, size: int, chunks: int, seconds: float) -> None:
         """The rest of a burst took this long. That gives the link's speed, whatever queue the pull stood in."""
         speed = size / max(seconds - self.spacing(chunks), 1e-6)
-        self.slow = speed < _BROADCAST_SPEED and (self.slow or self.lags(size, chunks, seconds))
         self._resize(min(speed * max(_BURST_SECONDS, 3 * self._least_delay), 4 * self._burst))
+
+    def spaced(self, size: int, seconds: float) -> None:
+        """A chunk came this long after the one before it in its burst."""
+        self._keeps_up.append(size > _BROADCAST_SPEED * (seconds - self.spacing(1)))
+
+    @property
+    def slow(self) -> bool:
+        """Too slow for a broadcast. A busy processor delays some chunks, and only a slow link delays them all."""
+        return len(self._keeps_up) == self._keeps_up.maxlen and not any(self._keeps_up)
 
     def lost(self, *, in_silence: bool) -> None:
         if not (in_silence and self._rate):  # under a limit, pulls queue for long
@@ -127,18 +131,18 @@ class Pace:
 
 
 class Download:
-    """The receiving end of one blob. While `shared`, it asks for the ranges that all other listeners ask for."""
+    """The receiving end of one blob. If `shared`, it asks for the same ranges as all other listeners."""
 
     def __init__(self, name: BlobName, storage: Storage, pace: Pace, *, shared: bool = False) -> None:
         self.name = name
-        self.shared = shared
+        self.channel = ""  # on which the last shared pull may be answered
         self.storage = storage
         self.asked_again = 0  # bytes
-        self._pace = pace
+        self._pace, self._shared = pace, shared
         self._gaps = [(0, name.length)] if name.length else []
         self._pull: Pull | None = None
-        self._asked_up_to = name.length if shared else 0  # what others asked for is welcome too
-        self._asked_at = self._due = 0.0
+        self._asked_up_to = 0
+        self._asked_at = self._due = self._last_chunk = 0.0
         self._first_chunk: tuple[float, int] | None = None  # of this burst: its time and size
         self._attempts = 0
 
@@ -165,20 +169,29 @@ class Download:
             self._attempts += 1
             if self._first_chunk is not None or self._attempts > 2:  # mere silence is more likely a queue
                 self._pace.lost(in_silence=self._first_chunk is None)
-            self.shared &= self._first_chunk is None
         start, end = self._gaps[0]
-        chunk, burst = self._shared_sizes(start) if self.shared else (self._pace.chunk, self._pace.burst)
-        end = min(end, start + burst)
+        self._pull = Pull(self.name.digest, start, min(end - start, self._pace.burst), self._pace.chunk)
+        if self._shared and not self._pace.slow:
+            shared = self._shared_pull(start)
+            if shared.offset == start and start + shared.length <= end:
+                self._pull, self.channel = shared, shared.channel
+            else:  # only what it missed, so as to be in step again
+                self._pull = replace(self._pull, length=min(self._pull.length, shared.offset + shared.length - start))
+        end = start + self._pull.length
         self.asked_again += max(0, min(end, self._asked_up_to) - start)
         self._asked_up_to = max(self._asked_up_to, end)
-        self._pull = (SharedPull if self.shared else Pull)(self.name.digest, start, end - start, chunk)
         self._asked_at, self._first_chunk = now, None
-        self._due = now + self._pace.patience(self._attempts + 2 * self.shared)  # the sender waits for the others
+        self._due = now + self._pace.patience(self._attempts + 2 * isinstance(self._pull, SharedPull))  # for the others
         return self._pull
 
-    def _shared_sizes(self, offset: int) -> tuple[int, int]:
-        chunk = self._pace.max_chunk if offset else min(self._pace.max_chunk, _PROBE_CHUNK)
-        return chunk, chunk * min(self._pace.window, WINDOW if offset else _PROBE_CHUNKS)
+    def _shared_pull(self, offset: int) -> SharedPull:
+        """The one whose range holds that offset."""
+        chunk, start = min(self._pace.max_chunk, _PROBE_CHUNK), 0
+        if offset >= (length := chunk * _PROBE_CHUNKS):
+            chunk, start = self._pace.max_chunk, length
+            length = chunk * self._pace.window
+            start += (offset - start) // length * length
+        return SharedPull(self.name.digest, start, min(length, self.name.length - start), chunk)
 
     def take(self, chunk: Chunk, now: float) -> bool:
         """Store a chunk. False if it was a duplicate, or was never asked for."""
@@ -191,7 +204,7 @@ class Download:
             return False
         self.storage.write(start, chunk.data)
         self._gaps = gaps
-        if self._pull is not None and start < self._pull.offset + self._pull.length:
+        if self._pull is not None:
             self._time(self._pull, len(chunk.data), now)
         return True
 
@@ -201,14 +214,17 @@ class Download:
     def _time(self, pull: Pull, size: int, now: float) -> None:
         if self._first_chunk is None:
             self._first_chunk = (now, size)
-            if not self._attempts and not self.shared:  # after a retry, nobody knows which pull this answers
+            if not self._attempts and not isinstance(
+                pull, SharedPull
+            ):  # after a retry, nobody knows which pull this answers
                 self._pace.began(now - self._asked_at)
-        first_time, first_size = self._first_chunk
-        rest = (pull.length - first_size, pull.count - 1, now - first_time)
-        self.shared &= not self._pace.lags(*rest)
+        elif size >= pull.chunk:
+            self._pace.spaced(size, now - self._last_chunk)
+        self._last_chunk = now
         if self._misses(pull.offset, pull.offset + pull.length):
             self._due = now + self._pace.patience(0)
             return
+        first_time, first_size = self._first_chunk
         if pull.length > first_size:
-            self._pace.arrived(*rest)
+            self._pace.arrived(pull.length - first_size, pull.count - 1, now - first_time)
         self._pull, self._attempts, self._due = None, 0, now

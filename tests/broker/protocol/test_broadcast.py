@@ -76,7 +76,7 @@ def test_devices_pull_only_what_they_missed():
             arrive(direction, device, message, level)
 
     network.arrive = drop_one
-    assert delivered(network)[1] < 1.6
+    assert delivered(network)[1] < 1.05
     assert dropped
 
 
@@ -85,14 +85,41 @@ def test_a_lossy_broadcast_still_reaches_everyone(seed):
     assert delivered(Network(8, loss=0.1, jitter=0.1, seed=seed), noise(300_000))[1] < 12
 
 
-@pytest.mark.parametrize("speed", [20_000, 27_000, 60_000, 150_000])
-def test_a_slow_link_leaves_the_broadcast_before_its_backlog_outlasts_a_keepalive(speed):
-    network = Network(5)
-    network.speeds["d0"] = speed
-    seconds, models = delivered(network)
-    assert network.longest_queue["d0"] < 11
-    assert network.received["d0"] < 1.1 * len(MODEL)
-    assert (models < 2.1, seconds < 1.5 * len(MODEL) / speed + 3) == (True, True)
+@pytest.mark.parametrize("speed", [20_000, 55_000, 100_000, 200_000])
+def test_a_slow_link_is_not_swamped_and_holds_the_others_up_only_briefly(speed):
+    network, model = Network(5), MODEL * 4
+    network.speeds["d0"], start = speed, network.now
+    network.answer = lambda blobs: b"whole"
+    given = network.give(model)
+    network.run(lambda: given.arrivals)
+    assert network.now - start < 10
+    network.run(lambda: given.settled)
+    assert network.longest_queue["d0"] < 6
+    assert network.received["d0"] < 1.02 * len(model)
+    assert network.sent["down"] < 2.02 * len(model)
+    assert network.now - start < 1.3 * len(model) / speed + 5
+
+
+def test_devices_that_stall_now_and_then_stay_in_step():
+    network, turn, arrive, piles = Network(20), Network.turn, Network.arrive, {}
+
+    def stalled(device):
+        return (network.now + int(device[1:]) * 0.37) % 2 < 0.9
+
+    def arrive_later(direction, device, message, level):
+        if direction == "last mile" and device in network.sessions and stalled(device):
+            piles.setdefault(device, []).append(message)
+        else:
+            arrive(network, direction, device, message, level)
+
+    def turn_unless_stalled(device, session):
+        if not stalled(device):
+            for message in piles.pop(device, ()):
+                session.receive(message, network.now)
+            turn(network, device, session)
+
+    network.arrive, network.turn = arrive_later, turn_unless_stalled
+    assert delivered(network)[1] < 1.1
 
 
 def test_a_dead_device_holds_a_broadcast_up_once():
