@@ -4,15 +4,10 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta, timezone
 from ipaddress import ip_address, ip_network
 
-from edgefl_broker.errors import EdgeflError
-
-try:
-    from cryptography import x509
-    from cryptography.hazmat.primitives import hashes, serialization
-    from cryptography.hazmat.primitives.asymmetric import ec
-    from cryptography.x509.oid import ExtendedKeyUsageOID
-except ImportError as error:
-    raise EdgeflError("Making certificates needs one more package: pip install cryptography") from error
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 AUTHORITY_DAYS = 30 * 365
 SERVER_DAYS = 820  # iOS and macOS refuse more than 825

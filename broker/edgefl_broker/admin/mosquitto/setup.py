@@ -10,6 +10,7 @@ from ipaddress import ip_address
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from edgefl_broker.admin.mosquitto import certificates
 from edgefl_broker.admin.mosquitto.config import DEVICE_RULES, configuration, coordinator_rules
 from edgefl_broker.admin.mosquitto.folder import (
     PRIVATE,
@@ -45,8 +46,6 @@ def init_broker(
     With `websocket_port` None it has no listener for phones, which some builds of Mosquitto cannot open.
     """
     require_own_system()
-    from edgefl_broker.admin.mosquitto import certificates  # the one module that needs more than the base install
-
     names = tuple(dict.fromkeys(map(_host, [hosts] if isinstance(hosts, str) else hosts)))
     if not names:
         raise EdgeflError("Give --host: the name or address by which devices reach the broker.")
@@ -83,8 +82,6 @@ def init_broker(
 
 def renew_certificate(directory: Path | str) -> datetime:
     """Issue the broker's certificate anew and return when it expires. Devices keep the credentials they have."""
-    from edgefl_broker.admin.mosquitto import certificates
-
     folder = BrokerFolder.open(directory)
     with folder.changing():
         try:
