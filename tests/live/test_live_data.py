@@ -43,7 +43,8 @@ def test_a_log_that_starts_empty_and_grows_is_trained_on_in_the_next_round(tmp_p
         add(300, 0, "a,b,label\n")
         served.result(200)
         assert device.result(60) == tmp_path / "state/model.onnx"
-    assert samples_by_round(tmp_path / "run") == [300, 3000, 3000]
+    assert [line["steps"] for line in metrics(tmp_path / "run", "devices.jsonl")] == [10, 94, 94]  # of 32 samples
+    assert samples_by_round(tmp_path / "run")[::2] == [300, 3000]
 
 
 def test_a_device_trains_on_a_topic_labelled_later_and_publishes_nothing_there(tmp_path, caplog):

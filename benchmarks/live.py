@@ -1,0 +1,186 @@
+"""Live data: `python -m benchmarks.live [growth] [stream] [endless]`. The last two use real processes on Mosquitto."""
+
+import argparse
+import json
+import statistics
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+
+from benchmarks.fleets import Bench, Process, bench
+from benchmarks.timing import print_table
+from edgefl.job import Job, load_job
+from edgefl_broker.mqtt.link import Received
+from edgefl_device.data import ReaderSettings, Trained
+from edgefl_device.live.file_feed import FileFeed
+from edgefl_device.live.store import Cursor, MessageStore
+from edgefl_device.live.topics import Topic
+from edgefl_device.local import LocalData
+from tests.support.fleets import command, until
+
+WINDOW, BAD_EVERY = 20, 1000
+random = np.random.default_rng(0)
+
+
+def log_rows(start: int, count: int) -> str:
+    values = random.normal(size=(count, 3)).tolist()
+    return "".join(f"{n},{a:.4f},{b:.4f},{c:.4f},{'xy'[n // 1000 % 2]}\n" for n, (a, b, c) in enumerate(values, start))
+
+
+def growth_row(rows: int, window: int) -> list[str]:
+    """Processor time, so that a busy machine matters little."""
+    settings = ReaderSettings(time="t", window=window, validation=0.2, hold_out="sample")
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder) / "log.csv").write_text("t,a,b,c,label\n" + log_rows(0, rows))
+        feed, trained, taking, splitting = FileFeed(path), Trained(), [], []
+        feed.refresh(settings)
+        for turn in range(21):
+            with path.open("a") as file:
+                file.write(log_rows(rows + 100 * turn, 100))
+            start = time.process_time()
+            samples = feed.refresh(settings)
+            taking.append(time.process_time() - start)
+            if turn % 5 == 0:
+                start = time.process_time()
+                LocalData(samples, settings, turn, trained).parts(samples.classes, samples.columns)
+                splitting.append(time.process_time() - start)
+    assert len(samples) == (rows + 2100) // (window or 1)
+    figures = (statistics.median(taking), max(taking), statistics.median(splitting))
+    return [f"{rows:,}", str(window or "none"), *(f"{1000 * seconds:.2f}" for seconds in figures)]
+
+
+def growth() -> None:
+    header = ["Rows before", "Window", "Taking in 100 rows, median ms", "Slowest ms", "Hold-out and checks, ms"]
+    print_table(header, (growth_row(rows, window) for window in (0, WINDOW) for rows in (10_000, 1_000_000)))
+
+
+@dataclass
+class Sensor:
+    """Publishes numbered readings, stamped with the time at which they leave, and now and then a bad message."""
+
+    topic: Topic
+    rate: int
+    sent: int = 0
+    stopped: threading.Event = field(default_factory=threading.Event)
+
+    def play(self) -> None:
+        with self.topic.link(listening=False) as link:
+            until(lambda: link.problem is None)
+            start = time.monotonic()
+            while not self.stopped.wait(0.002):
+                while self.sent < self.rate * (time.monotonic() - start):
+                    a, b, c = np.round(np.sin(self.sent / 9) + random.normal(0, 0.1, 3), 4).tolist()
+                    reading = {"t": time.time(), "n": self.sent, "a": a, "b": b, "c": c}
+                    link.publish(self.topic.name, json.dumps(reading).encode())
+                    self.sent += 1
+                    if self.sent % BAD_EVERY == 0:
+                        link.publish(self.topic.name, b"{bad")
+
+
+def anomaly_job(keep: int, **fleet: Any) -> Job:
+    data = {"time": "t", "ignore": ["n"], "window": WINDOW, "max_gap": 60, "keep": keep}
+    tables = {"objective": {"kind": "anomaly"}, "model": {"source": "autoencoder"}, "data": data, "fleet": fleet}
+    return load_job({"name": "live", "rounds": "forever", "training": {"learning_rate": 0.02}} | tables)
+
+
+@contextmanager
+def fleet_of_one(live: Bench, job: Job, rate: int) -> Iterator[tuple[Process, Process, Sensor]]:
+    """A coordinator and a device that train without a pause, on a sensor's topic."""
+    state, url = live.folder / "state", f"{live.broker.url}/readings"
+    options = ["--job", job.name, "--id", "pump", "--data", url, "--state", state]
+    device, coordinator = live.start(command("join", "--broker", live.broker.url, *options)), live.serve(job)
+    until(lambda: any(state.glob("topics/*/*.log")))
+    thread = threading.Thread(target=(sensor := Sensor(Topic.parse(url), rate)).play)
+    thread.start()
+    try:
+        until((state / "model.onnx").exists, 600)
+        yield coordinator, device, sensor
+    finally:
+        sensor.stopped.set()
+        thread.join()
+
+
+def last_line(path: Path) -> dict[str, Any]:
+    with suppress(OSError, IndexError), path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 8192))
+        return dict(json.loads(file.read().split(b"\n")[-2]))
+    return {"round": 0}
+
+
+def stream(seconds: float = 20) -> None:
+    with bench() as live, fleet_of_one(live, anomaly_job(10**6, publish_every=5), 2000) as (_, device, sensor):
+        state, results, delays = live.folder / "state", Topic.parse(f"{live.broker.url}/results"), []
+        with results.link(listening=True) as link:
+            live.start(command("predict", state, sensor.topic, "--follow", "--publish", results))
+            until(lambda: any(isinstance(event, Received) for event in link.poll(0.1)))
+            first_round, end = last_line(live.run / "metrics.jsonl")["round"], time.monotonic() + seconds
+            while time.monotonic() < end:
+                payloads = [event.payload for event in link.poll(0.1) if isinstance(event, Received)]
+                delays += [1000 * (time.time() - json.loads(payload)["time"]) for payload in payloads]
+        killed = time.time()
+        device.kill()
+        device.wait()
+        messages = [message.text for block in MessageStore(*state.glob("topics/*")).read(Cursor()) for message in block]
+        readings = [json.loads(text) for text in messages if text.endswith(b"}")]
+        missing = readings[-1]["n"] + 1 - len({reading["n"] for reading in readings})
+        rounds, trained = (
+            last_line(live.run / "metrics.jsonl")["round"] - first_round,
+            last_line(live.run / "devices.jsonl"),
+        )
+        skipped = (live.folder / "log").read_text().rpartition("skipped ")[2].partition(" ")[0]
+    middle, high = np.percentile(delays, [50, 99])
+    rows = {
+        "Readings stored, at 2,000 a second": f"{len(readings):,}, with {missing} missing before the last",
+        "Bad messages stored, and reported by the last round": f"{messages.count(b'{bad')}, {skipped}",
+        "Rounds while predictions were timed": f"{rounds}, the last on {trained['samples']:,} windows",
+        "From the last stored reading to the kill": f"{1000 * (killed - readings[-1]['t']):.0f} ms",
+        "From a window's last reading to its prediction": f"median {middle:.1f} ms, 99th percentile {high:.1f} ms, "
+        f"longest {max(delays):.1f} ms, of {len(delays):,}",
+    }
+    print_table(["Figure", "Measured"], map(list, rows.items()))
+
+
+def folder_size(folder: Path) -> int:
+    size = 0
+    for path in folder.rglob("*"):
+        with suppress(OSError):
+            size += path.stat().st_size
+    return size
+
+
+def endless(rounds: int) -> None:
+    def rows(live: Bench, coordinator: psutil.Process, device: psutil.Process, sensor: Sensor) -> Iterator[list[str]]:
+        before = None
+        for mark in range(rounds // 10, rounds + 1, rounds // 10):
+            while (done := last_line(live.run / "metrics.jsonl")["round"]) < mark:
+                assert coordinator.status() != psutil.STATUS_ZOMBIE, (live.folder / "log").read_text()[-3000:]
+                time.sleep(0.05)
+            io, sizes = device.io_counters(), [folder_size(live.run), folder_size(live.folder / "state")]
+            now = np.array([done, io.write_chars, io.write_bytes, sensor.sent])
+            sizes = [coordinator.memory_info().rss, sizes[0], device.memory_info().rss, sizes[1]]
+            each = ["", "", ""] if before is None else [f"{n:,.0f}" for n in (now - before)[1:] / (done - before[0])]
+            before = now
+            yield [f"{done:,}", *(f"{size / 1e6:.2f}" for size in sizes), *each]
+
+    with bench() as live, fleet_of_one(live, anomaly_job(2000, publish_every=10), 200) as (coordinator, device, sensor):
+        header = ["Round", "Coordinator MB", "Run folder MB", "Device MB", "State folder MB"]
+        header += ["Bytes that the device writes a round", "The same in disk blocks", "Readings a round"]
+        print_table(header, rows(live, psutil.Process(coordinator.pid), psutil.Process(device.pid), sensor))
+        print(f"model.onnx has {(live.folder / 'state/model.onnx').stat().st_size:,} bytes.")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["growth", "stream", "endless"])
+    parser.add_argument("--rounds", type=int, default=5000)
+    arguments = parser.parse_args()
+    for part in arguments.parts:
+        {"growth": growth, "stream": stream, "endless": lambda: endless(arguments.rounds)}[part]()
