@@ -20,10 +20,8 @@ class Claim:
         return 2 * self.believed + _SLACK
 
     def after(self, reply: Reply, recipe: Recipe) -> "Claim":
-        """A jump is believed when it is claimed again, with the steps that so many samples take."""
-        if reply.samples <= self.most:
-            return Claim(reply.samples)
-        if self.doubted and reply.steps >= recipe.epochs * math.ceil(reply.samples / recipe.batch_size):
+        """A jump is believed if it comes with the steps that so many samples take."""
+        if reply.samples <= self.most or reply.steps >= recipe.epochs * math.ceil(reply.samples / recipe.batch_size):
             return Claim(reply.samples)
         unknowable = self.doubted and reply.steps == recipe.max_steps
         return Claim(math.ceil(_CREEP * self.believed) if unknowable else self.believed, reply.samples)

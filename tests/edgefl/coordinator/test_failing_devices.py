@@ -99,7 +99,7 @@ def test_data_that_really_grows_still_counts():
         return -(-samples // 32)
 
     assert weights_of([500, 900, 1700], steps, Recipe()) == [500, 900, 1700]
-    assert weights_of([3000, 3010, 3020], steps, Recipe()) == [632, 3010, 3020]
+    assert weights_of([3000, 3010, 3020], steps, Recipe()) == [3000, 3010, 3020]
     one_step = weights_of([3000] * 40, lambda _: 1, Recipe(max_steps=1))
     assert (one_step[0], one_step[-1]) == (632, 3000)
     assert (np.diff(one_step) >= 0).all()
