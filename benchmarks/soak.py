@@ -122,6 +122,7 @@ def soak(seed: int, mishaps: int, made_up: bool) -> Counter[str]:
         except AssertionError as fault:
             print(fault, file=sys.stderr, flush=True)
             fleet.tally["FAULTS"] += 1
+    print(f"Seed {seed}: {dict(fleet.tally)}", file=sys.stderr, flush=True)
     return fleet.tally
 
 

@@ -181,7 +181,8 @@ class Download:
         self.asked_again += max(0, min(end, self._asked_up_to) - start)
         self._asked_up_to = max(self._asked_up_to, end)
         self._asked_at, self._first_chunk = now, None
-        self._due = now + self._pace.patience(self._attempts + 2 * isinstance(self._pull, SharedPull))  # for the others
+        waits_for_others = isinstance(self._pull, SharedPull)
+        self._due = now + self._pace.patience(self._attempts + 2 * waits_for_others)
         return self._pull
 
     def _shared_pull(self, offset: int) -> SharedPull:
@@ -214,9 +215,8 @@ class Download:
     def _time(self, pull: Pull, size: int, now: float) -> None:
         if self._first_chunk is None:
             self._first_chunk = (now, size)
-            if not self._attempts and not isinstance(
-                pull, SharedPull
-            ):  # after a retry, nobody knows which pull this answers
+            # After a retry, nobody knows which pull this answers; and a shared one waited for others.
+            if not self._attempts and not isinstance(pull, SharedPull):
                 self._pace.began(now - self._asked_at)
         elif size >= pull.chunk:
             self._pace.spaced(size, now - self._last_chunk)
