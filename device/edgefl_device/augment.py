@@ -24,6 +24,11 @@ def dropout_mask(keys: NDArray[np.uint32], index: int, mask: Mask) -> NDArray[np
     return (_draws(keys, index + 1, mask.size) >> 8 < int(mask.keep * (1 << 24))).astype(np.float32)
 
 
+def mask_seeds(keys: NDArray[np.uint32], masks: int) -> NDArray[np.uint32]:
+    """For each sample and mask, the word to which its draws add their numbers."""
+    return _mix(keys[:, None] + np.arange(1, masks + 1, dtype=np.uint32))
+
+
 def augmented(x: NDArray[np.float32], keys: NDArray[np.uint32], crop: int, flip: bool) -> NDArray[np.float32]:
     """Pictures padded with `crop` zeros and cut back at a random offset, then mirrored half of the time."""
     if x.ndim not in (3, 4):

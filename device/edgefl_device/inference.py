@@ -1,5 +1,6 @@
 """Running a model over samples, for its outputs and features."""
 
+import logging
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -9,11 +10,13 @@ from numpy.typing import NDArray
 
 from edgefl_broker.protocol.wire import digest_of
 from edgefl_device.data import Samples
-from edgefl_device.engines import Engine, open_engine
+from edgefl_device.engines import Choice, Engine, choose_engine, native_wanted
 from edgefl_device.engines.onnx.session import find_provider
 from edgefl_device.objectives.base import Outputs
 from edgefl_device.payloads import Floats
 from edgefl_device.program import Program, Values
+
+log = logging.getLogger("edgefl")
 
 _VALUES_AT_ONCE = 50_000  # of input; keeps the activations no larger than training's
 _ENGINES = 8
@@ -46,29 +49,38 @@ class Runtime:
         engine: str | None = None,
         memory: int | None = None,
     ) -> None:
-        self._engine, self._memory = engine, memory
+        self._engine, self._memory, self._level = engine, memory, logging.DEBUG
         self._threads, self._provider, self._batch = threads, find_provider(provider), batch
         self._programs: OrderedDict[bytes, Program] = OrderedDict()
-        self._engines: OrderedDict[bytes, Engine] = OrderedDict()
+        self._choices: OrderedDict[tuple[bytes, bytes], Choice] = OrderedDict()
         self._features: OrderedDict[Hashable, Floats] = OrderedDict()
         self._feature_limit: int | None = None
 
     def program(self, digest: bytes, data: bytes, layers: bytes = b"") -> Program:
-        if digest not in self._programs:
-            self._programs[digest] = Program.from_bytes(data)
+        """Without its layers, where this device would never use them."""
+        layers = layers if native_wanted(self._engine, self._provider, self._memory) else b""
+        if digest not in self._programs or self._programs[digest].layers != layers:
+            self._programs[digest] = Program.from_bytes(data, layers)
             if len(self._programs) > _ENGINES:
                 self._programs.popitem(last=False)
         return self._programs[digest]
 
     def engine(self, program: Program) -> Engine:
-        if program.digest not in self._engines:
-            self._engines[program.digest] = open_engine(program, threads=self._threads, provider=self._provider)
-            if len(self._engines) > _ENGINES:
-                self._engines.popitem(last=False)
-        return self._engines[program.digest]
+        return self.choice(program).engine
+
+    def choice(self, program: Program) -> Choice:
+        if (key := (program.digest, program.layers)) not in self._choices:
+            self._choices[key] = choose_engine(
+                program, threads=self._threads, provider=self._provider, engine=self._engine, memory=self._memory
+            )
+            log.log(self._level, "The model runs on %s", self._choices[key])
+            if len(self._choices) > _ENGINES:
+                self._choices.popitem(last=False)
+        return self._choices[key]
 
     def prepare(self, program: Program) -> None:
-        """Do now whatever compiling the program's first task would have to."""
+        """Do now whatever compiling the program's first task would have to, and say which engine runs it."""
+        self._level = logging.INFO
         self.engine(program)
 
     def confine(self, batch: int | None, feature_bytes: int | None) -> None:
@@ -78,7 +90,8 @@ class Runtime:
 
     def close_sessions(self) -> None:
         """A session holds on to the most memory that it ever used."""
-        self._engines.clear()
+        for choice in self._choices.values():
+            choice.engine.release()
 
     def forget_features(self) -> None:
         self._features.clear()

@@ -5,6 +5,7 @@ import math
 import os
 import platform
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from edgefl_broker.errors import EdgeflError
@@ -12,8 +13,10 @@ from edgefl_broker.protocol.recipe import Optimizer
 from edgefl_broker.protocol.tasks import Kind, Option, Role, Selector, Task
 from edgefl_device.codecs import codec_with
 from edgefl_device.data import Samples
-from edgefl_device.engines import open_engine
+from edgefl_device.engines import OnnxEngine
 from edgefl_device.engines.batches import sample_inputs
+from edgefl_device.engines.choice import installed_memory as installed_memory
+from edgefl_device.engines.native.footprint import Footprint, footprint
 from edgefl_device.program import Program
 from edgefl_device.selection import held_bytes, window_steps
 from edgefl_device.sensors import peak_memory
@@ -41,10 +44,6 @@ def resident_memory() -> int:
     """The bytes that this process holds now; outside Linux, the most that it has held."""
     statm = Path("/proc/self/statm")
     return int(statm.read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") if statm.exists() else peak_memory()
-
-
-def installed_memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 0
 
 
 def data_bytes(samples: Samples) -> int:
@@ -98,7 +97,7 @@ class Needs:
             training = 2 + state + 2 * controlled
             finishing = 1 + controlled + max(2 * state + 1 + sent, 4 * state + sent, 3 * sent)
             copies = max(training, finishing - self._optimiser_copies(at_once))
-        return int(copies * self._vector) + 4 * program.constant_count + 3 * len(program.data)
+        return self._native.fixed + int(copies * self._vector) + 4 * program.constant_count + 3 * len(program.data)
 
     def optimiser(self, at_once: int) -> int:
         return self._optimiser_copies(at_once) * self._vector
@@ -116,7 +115,7 @@ class Needs:
     def sample(self) -> int:
         """The activations of one more sample, and its inputs as they are prepared."""
         inputs = sum(math.prod(shape) for shape in sample_inputs(self.program).values())
-        return int(_ARENA * self.program.sample_bytes) + 8 * inputs
+        return max(int(_ARENA * self.program.sample_bytes), self._native.sample) + 8 * inputs
 
     @property
     def shared(self) -> int:
@@ -127,6 +126,10 @@ class Needs:
     @property
     def features(self) -> int:
         return 4 * self.samples * self.program.feature_width if self.program.cached_features else 0
+
+    @cached_property
+    def _native(self) -> Footprint:
+        return footprint(self.program)
 
     @property
     def _trains(self) -> bool:
@@ -140,7 +143,7 @@ class Needs:
         if not self._trains:
             return 0
         recipe = self.task.recipe
-        piece = self.batch if self.whole_batches else open_engine(self.program).piece_size(self.batch, at_once)
+        piece = self.batch if self.whole_batches else OnnxEngine(self.program).piece_size(self.batch, at_once)
         gradients = 1 + (piece < self.batch)
         moments = 2 if recipe.optimizer is Optimizer.ADAM else bool(recipe.momentum)
         penalties = bool(recipe.weight_decay or recipe.proximal) + bool(

@@ -31,7 +31,7 @@ def answer(request: Request) -> dict[str, object]:
         return {"error": "This machine has too little memory for that many samples."}
 
 
-if __name__ == "__main__":
+def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C is the parent's to report
     logging.getLogger("edgefl").addFilter(lambda record: record.module != "worker")  # the profile says it once
     load_what_join_loads()

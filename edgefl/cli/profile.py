@@ -45,6 +45,7 @@ def profile(
     memory: Annotated[str | None, typer.Option(metavar="SIZE", help="Say whether it fits in, say, 256MB.")] = None,
     threads: Annotated[int, typer.Option(min=1, help="Threads to train with.")] = 1,
     provider: Annotated[str | None, typer.Option(metavar="NAME", help="An ONNX Runtime provider: cuda.")] = None,
+    engine: Annotated[str | None, typer.Option(metavar="auto|native|onnx", help="What trains the model.")] = None,
     sweep: Annotated[bool, typer.Option(help="Also try other batch sizes and threads.")] = True,
     target: Annotated[Target, typer.Option(help="This machine, or the job's firmware.")] = Target.LOCAL,
     flash: Annotated[str | None, typer.Option(metavar="SIZE", help="The microcontroller's flash.")] = None,
@@ -54,8 +55,10 @@ def profile(
 ) -> None:
     """Measure a device's time, memory and bytes, before deploying."""
     if target is Target.CORTEX_M4:
-        if samples or data or provider or threads > 1:
-            raise EdgeflError("--samples, --data, --threads and --provider do not apply to --target cortex-m4.")
+        if samples or data or provider or engine or threads > 1:
+            raise EdgeflError(
+                "--samples, --data, --threads, --provider and --engine do not apply to --target cortex-m4."
+            )
         _profile_firmware(source, model, memory, flash, overrides or [], as_json)
         return
     if flash:
@@ -71,6 +74,7 @@ def profile(
         memory=memory,
         threads=threads,
         provider=provider,
+        engine=engine,
         sweep=sweep,
         overrides=overrides or (),
     )

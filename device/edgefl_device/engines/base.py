@@ -63,6 +63,9 @@ class Engine(Protocol):
     def forward(self, values: Values, x: NDArray[np.float32]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """The outputs and features of raw samples, in evaluation mode."""
 
+    def release(self) -> None:
+        """Give back the memory that it keeps between calls."""
+
     def piece_size(self, batch_size: int, micro_batch: int | None = None) -> int:
         """How many samples of a batch it holds at once."""
 
@@ -70,3 +73,21 @@ class Engine(Protocol):
 def check_separable(program: Program) -> None:
     if program.batch_statistics:
         raise EdgeflError("With BatchNorm a sample has no gradient of its own. Use GroupNorm, or freeze those layers.")
+
+
+def check_whole(batch_size: int, micro_batch: int | None) -> None:
+    if micro_batch is not None and micro_batch < batch_size:
+        raise EdgeflError(
+            "This model's BatchNorm needs each batch whole, so it cannot train in micro-batches. "
+            "Lower training.batch_size, or use GroupNorm."
+        )
+
+
+def check_correction(values: Values, correction: NDArray[np.float32] | None) -> None:
+    if correction is not None and correction.shape != values.weights.shape:
+        raise EdgeflError(f"The correction has {correction.size} values for {values.weights.size} weights.")
+
+
+def check_samples(shape: tuple[int, ...], x: NDArray[np.float32]) -> None:
+    if x.shape[1:] != shape:
+        raise EdgeflError(f"The model takes samples of shape {list(shape)}, not {list(x.shape[1:])}.")

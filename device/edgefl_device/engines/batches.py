@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.recipe import Recipe
 from edgefl_device.augment import augmented, dropout_mask, sample_keys
-from edgefl_device.engines.base import Data
+from edgefl_device.engines.base import Data, check_samples
 from edgefl_device.objectives.prototypes import prototype_tables
 from edgefl_device.program import Program
 from edgefl_device.shuffle import shuffled
@@ -47,19 +47,17 @@ class Batches:
                     inputs = self.prepare(order[first:ready], epoch)
                 yield [rows[start - first : end - first] for rows in inputs], batch_end - batch_start, end == batch_end
 
-    def prepare(self, positions: NDArray[np.intp], epoch: int) -> list[NDArray[np.float32]]:
+    def prepare(self, positions: NDArray[np.intp], epoch: int, *, masked: bool = True) -> list[NDArray[np.float32]]:
+        """These samples' inputs. The masks come last, and only if `masked`."""
         program, recipe = self._program, self._recipe
         x, targets = self._data.batch(positions), self._data.targets(positions)
-        if x.shape[1:] != program.training_shape:
-            raise EdgeflError(
-                f"The model takes samples of shape {list(program.training_shape)}, not {list(x.shape[1:])}."
-            )
+        check_samples(program.training_shape, x)
         if targets.shape[1] != program.outputs:
             raise EdgeflError(f"The model has {program.outputs} outputs, and a sample {targets.shape[1]} targets.")
         augments = (recipe.crop or recipe.flip) and not program.cached_features
         masks = []
-        if augments or program.masks:
+        if augments or (masked and program.masks):
             keys = sample_keys(recipe.seed, epoch, positions)
             x = augmented(x, keys, recipe.crop, recipe.flip) if augments else x
-            masks = [dropout_mask(keys, index, mask) for index, mask in enumerate(program.masks)]
+            masks = [dropout_mask(keys, index, mask) for index, mask in enumerate(program.masks) if masked]
         return [x, targets, *(table[targets.argmax(axis=1)] for table in self._pulls), *masks]

@@ -77,8 +77,10 @@ class Profile(TypedDict):
     batch_statistics: bool
     threads: int
     provider: str
+    engine: str  # "native" or "onnx"
+    engine_description: str
     seconds: Time
-    layers: list[Layer]
+    layers: list[Layer]  # on ONNX Runtime, whichever engine trains
     memory: Memory
     fit: Fit | None
     bytes: list[CodecBytes]  # the job's own codecs first

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.tasks import Kind, Role, Selector
-from edgefl_device.engines import OnnxEngine
+from edgefl_device.engines import Engine, OnnxEngine
+from edgefl_device.engines.choice import installed_memory
 from edgefl_device.engines.onnx.session import find_provider
 from edgefl_device.inference import Runtime
-from edgefl_device.memory import NUMBA, Budget, MemoryPlan, Needs, installed_memory
+from edgefl_device.memory import NUMBA, Budget, MemoryPlan, Needs
 from edgefl_device.payloads import to_array
 from edgefl_device.profile.figures import Bytes, CodecBytes, Fit, Layer, Memory, Profile, Setting, Time
 from edgefl_device.profile.replay import Replay, Scene
@@ -32,6 +33,7 @@ class Request:
     refusal: str | None  # why the job does not fit in `memory`, which is then not enforced
     threads: int
     provider: str | None
+    engine: str | None
     sweep: bool
 
 
@@ -42,13 +44,20 @@ class Measurement:
         self._script = script = Script.read(self._path)
         data = None if request.data is None else Path(request.data)
         self._replay = Replay(self._path, script, data, request.samples or script.outline.samples, request.overrides)
-        self._scenes = self._replay.run(
-            Runtime(threads=request.threads, provider=self._provider), None if request.refusal else request.memory
-        )
+        runtime = self._runtime(request.threads)
+        self._scenes = self._replay.run(runtime, None if request.refusal else request.memory)
         self._trainings = [(one, *one.fitted) for one in self._scenes if one.fitted and one.task.kind is Kind.TRAIN]
         if not self._trainings:
             raise EdgeflError(f"The strategy {script.strategy} gave the device nothing to train.")
         _, self._needs, self._plan = self._trainings[0]
+        self._choice = runtime.choice(self._needs.program)
+
+    def _runtime(self, threads: int) -> Runtime:
+        request = self._request
+        return Runtime(threads=threads, provider=self._provider, engine=request.engine, memory=request.memory)
+
+    def _engine(self, needs: Needs, threads: int) -> Engine:
+        return self._runtime(threads).engine(needs.program)
 
     def profile(self) -> Profile:
         request, script, needs = self._request, self._script, self._needs
@@ -67,6 +76,8 @@ class Measurement:
             "batch_statistics": needs.program.batch_statistics,
             "threads": request.threads,
             "provider": self._provider,
+            "engine": "onnx" if self._choice.reason else "native",
+            "engine_description": str(self._choice),
             "seconds": seconds,
             "layers": self._layers(),
             "memory": self._memory,
@@ -92,8 +103,9 @@ class Measurement:
 
     def _step(self, needs: Needs, plan: MemoryPlan, threads: int) -> float:
         recipe = replace(needs.task.recipe, batch_size=needs.batch)
-        engine = OnnxEngine(needs.program, threads=threads, provider=self._provider)
-        return step_seconds(engine, self._values, self._script.outline, recipe, plan.micro_batch(needs))
+        return step_seconds(
+            self._engine(needs, threads), self._values, self._script.outline, recipe, plan.micro_batch(needs)
+        )
 
     def _layers(self) -> list[Layer]:
         engine, threads = OnnxEngine(self._needs.program, provider=self._provider), self._request.threads
@@ -132,8 +144,7 @@ class Measurement:
         }
 
     def _piece(self, needs: Needs, plan: MemoryPlan, threads: int) -> int:
-        engine = OnnxEngine(needs.program, threads=threads, provider=self._provider)
-        return engine.piece_size(needs.batch, plan.micro_batch(needs))
+        return self._engine(needs, threads).piece_size(needs.batch, plan.micro_batch(needs))
 
     def _fit(self) -> Fit | None:
         if (limit := self._request.memory) is None:

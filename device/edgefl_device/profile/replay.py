@@ -13,10 +13,12 @@ import numpy as np
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.replies import Reply, Section
 from edgefl_broker.protocol.tasks import Role, Task
+from edgefl_device.assignment import program_of
 from edgefl_device.data import ReaderSettings, Samples, read_samples, reorder_columns
 from edgefl_device.describe import channel_sums
+from edgefl_device.engines.choice import installed_memory
 from edgefl_device.inference import Runtime
-from edgefl_device.memory import MemoryPlan, Needs, data_bytes, installed_memory, megabytes, resident_memory
+from edgefl_device.memory import MemoryPlan, Needs, data_bytes, megabytes, resident_memory
 from edgefl_device.payloads import to_bytes
 from edgefl_device.profile.script import Script, blob_members, read_member
 from edgefl_device.sensors import peak_memory
@@ -61,9 +63,15 @@ class Replay:
                 self._read, fresh=False, overrides=self._overrides, folder=Path(folder), runtime=runtime, memory=memory
             )
             thread.submit(worker.prepare, 0, self._script.reader).result()
-            scenes = [thread.submit(self._perform, worker, task).result() for task in self._script.tasks]
+            tasks = [task for task in self._script.tasks if not self._has_blank_file(task)]
+            scenes = [thread.submit(self._perform, worker, runtime, task).result() for task in tasks]
         self.peak = peak_memory()
         return scenes
+
+    def _has_blank_file(self, task: Task) -> bool:
+        """The first release recorded zeros in place of the model file, which a worker refuses to keep."""
+        member = blob_members(task).get(Role.MODEL_FILE)
+        return member is not None and not any(read_member(self._path, member)[:64])
 
     def _read(self, settings: ReaderSettings) -> Samples:
         outline = self._script.outline
@@ -82,11 +90,13 @@ class Replay:
             raise EdgeflError(f"{self._count:,} samples take {megabytes(size)}, more than this machine has.")
         return outline.made_up(self._count)
 
-    def _perform(self, worker: Worker, task: Task) -> Scene:
+    def _perform(self, worker: Worker, runtime: Runtime, task: Task) -> Scene:
         blobs = {role: read_member(self._path, name) for role, name in blob_members(task).items()}
         if self._scale and Role.CONSTANTS in blobs:
             blobs[Role.CONSTANTS] = self._scale + memoryview(blobs[Role.CONSTANTS])[len(self._scale) :]
         gentle = replace(task, recipe=replace(task.recipe, learning_rate=_GENTLE * task.recipe.learning_rate))
+        if Role.PROGRAM in blobs:  # compiling happens once, and is no part of a round
+            runtime.prepare(program_of(task, blobs, runtime))
         start = time.perf_counter()
         encoded = worker.perform(gentle, blobs, _for_a_while())
         seconds, reply = time.perf_counter() - start, Reply.decode(encoded)

@@ -6,7 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,12 @@ import numpy as np
 from typing_extensions import Self
 
 from edgefl_broker.errors import EdgeflError, ProtocolError
+from edgefl_broker.protocol.blob_index import ROUTES_TO_MODEL
 from edgefl_broker.protocol.limits import MAX_BLOB
 from edgefl_broker.protocol.tasks import BlobName, Role, Task
 from edgefl_broker.protocol.wire import Cursor
 from edgefl_device.data import Samples
+from edgefl_device.data.targets import Answer
 from edgefl_device.files import write_atomically
 from edgefl_device.profile.figures import CodecBytes
 
@@ -26,7 +28,6 @@ ROUNDS = 3  # of each phase: the first, which brings what travels once; a usual 
 USUAL_ROUND, USUAL_HEAD_ROUND = 2, ROUNDS + 2
 
 _MANIFEST = "script.json"
-_NEVER_LOADED = (Role.MODEL_BASE, Role.MODEL_DIFFERENCE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,13 +39,19 @@ class Outline:
     columns: tuple[str, ...]
     pixels: bool  # stored as bytes
     samples: int
+    objective: str = "classification"
 
     def made_up(self, count: int, distinct: int | None = None) -> Samples:
         """That many random samples of each class in turn, of which only `distinct` take up memory."""
         random, shape = np.random.default_rng(0), (min(count, distinct or count), *self.shape)
         values = random.integers(0, 256, shape, np.uint8) if self.pixels else random.random(shape, np.float32)
         rows, labels = np.arange(count) % len(values), np.arange(count) % len(self.classes)
-        return Samples(values=values, rows=rows, labels=labels, classes=self.classes, columns=self.columns)
+        samples = Samples(values=values, rows=rows, labels=labels, classes=self.classes, columns=self.columns)
+        if self.objective == "classification":
+            return samples
+        answers = random.random((len(values), len(self.classes)), np.float32)
+        answers = np.zeros_like(answers) if self.objective == "anomaly" else answers
+        return replace(samples, labels=np.full(count, -1), target=Answer(), answers=answers)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +90,7 @@ class Script:
 
 def blob_members(task: Task) -> dict[Role, str]:
     """The member that stands for each blob. Those of one role and length cost the same, so only the first is stored."""
-    return {role: _member(role, name) for role, name in task.blobs.items() if role not in _NEVER_LOADED}
+    return {role: _member(role, name) for role, name in task.blobs.items() if role not in ROUTES_TO_MODEL}
 
 
 def read_member(path: Path, name: str) -> bytes:
@@ -97,11 +104,11 @@ def read_member(path: Path, name: str) -> bytes:
 
 
 def _member(role: Role, name: BlobName) -> str:
-    return f"{role.name.lower()}-{name.digest.hex() if role is Role.PROGRAM else name.length}"
+    return f"{role.name.lower()}-{name.digest.hex() if role in (Role.PROGRAM, Role.LAYERS) else name.length}"
 
 
 def _known_keys(kind: type, table: dict[str, Any]) -> dict[str, Any]:
-    return {field.name: table[field.name] for field in fields(kind)}
+    return {field.name: table[field.name] for field in fields(kind) if field.name in table}
 
 
 @contextmanager

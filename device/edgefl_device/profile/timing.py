@@ -1,6 +1,7 @@
 """How long a training step takes, and which layers take it."""
 
 import json
+import math
 import re
 import tempfile
 import time
@@ -12,7 +13,7 @@ import numpy as np
 import onnxruntime
 
 from edgefl_broker.protocol.recipe import Recipe
-from edgefl_device.engines import OnnxEngine
+from edgefl_device.engines import Engine, OnnxEngine
 from edgefl_device.engines.batches import sample_inputs
 from edgefl_device.engines.onnx.session import runtime_errors, session_options
 from edgefl_device.profile.figures import Layer
@@ -28,21 +29,20 @@ _NODE_NAME = re.compile(r"(?:fused )?(.+?):\d")  # the compiler's "<layer>:<numb
 _NO_LAYER = "(other)"  # normalisation, the loss, and code in the model's own forward
 
 
-def step_seconds(
-    engine: OnnxEngine, values: Values, outline: Outline, recipe: Recipe, micro_batch: int | None
-) -> float:
+def step_seconds(engine: Engine, values: Values, outline: Outline, recipe: Recipe, micro_batch: int | None) -> float:
     """The mean time of a full batch, with its preparation and the optimiser."""
     data = outline.made_up(recipe.batch_size * -(-_EPOCH_SAMPLES // recipe.batch_size), distinct=64)
-    ends: list[float] = []
-    engine.train(
-        values,
-        data,
-        replace(recipe, epochs=1 << 20, max_steps=0, learning_rate=1e-5),
-        on_step=lambda _: ends.append(time.perf_counter()),
-        micro_batch=micro_batch,
-        stop=lambda: len(ends) >= _WARM_UP + _LEAST_STEPS and ends[-1] - ends[_WARM_UP - 1] > _SECONDS,
-    )
-    return (ends[-1] - ends[_WARM_UP - 1]) / (len(ends) - _WARM_UP)
+
+    def seconds(steps: int) -> float:
+        start, gentle = time.perf_counter(), replace(recipe, epochs=1 << 20, max_steps=steps, learning_rate=1e-5)
+        engine.train(values, data, gentle, micro_batch=micro_batch)
+        return (time.perf_counter() - start) / steps
+
+    seconds(1)
+    steps, each = _LEAST_STEPS, seconds(_LEAST_STEPS)
+    while steps * each < _SECONDS / 2:
+        each = seconds(steps := math.ceil(_SECONDS / each))
+    return each
 
 
 def layer_shares(engine: OnnxEngine, values: Values, *, batch: int, threads: int, provider: str) -> list[Layer]:

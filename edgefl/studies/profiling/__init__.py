@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgefl.support.extras import explained_imports
+from edgefl_broker.admin.embedded import SAFE_PATH
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.engines.onnx.session import find_provider
 from edgefl_device.profile.figures import Profile
@@ -55,12 +56,13 @@ def profile(
     memory: str | int | None = None,
     threads: int = 1,
     provider: str | None = None,
+    engine: str | None = None,
     sweep: bool = True,
     overrides: Sequence[str] = (),
 ) -> Profile:
     """What a job, or a file from `compile_job`, costs one device on this machine: time, memory and bytes.
 
-    The device holds `data`, or that many made-up `samples`. `memory`, `threads` and `provider` are as for `join`.
+    The device holds `data`, or that many made-up `samples`. The other settings are as for `join`.
     """
     if samples is not None and data is not None:
         raise EdgeflError("Give --samples or --data, not both.")
@@ -77,6 +79,7 @@ def profile(
         refusal=None,
         threads=threads,
         provider=find_provider(provider),
+        engine=engine,
         sweep=sweep,
     )
     if isinstance(source, str | os.PathLike) and not is_job(Path(source)):
@@ -104,7 +107,7 @@ def _measure(request: Request) -> Profile:
 
 
 def _probe(request: Request) -> Profile:
-    command = [sys.executable, "-P", "-m", "edgefl.cli.probe"]
+    command = [sys.executable, "-c", f"{SAFE_PATH}; from edgefl.cli.probe import main; main()"]
     done = subprocess.run(command, input=json.dumps(asdict(request)), stdout=subprocess.PIPE, text=True, check=False)
     if done.returncode:
         cause = "was killed, perhaps for lack of memory. Try --memory" if done.returncode < 0 else "failed"

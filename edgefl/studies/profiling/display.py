@@ -28,6 +28,7 @@ def _parts(profile: Profile) -> Iterator[RenderableType]:
         f"One device on this machine: {counted(profile['samples'], 'sample')} ({origin}), "
         f"batches of {profile['batch_size']}, {counted(profile['threads'], 'thread')}, {provider}"
     )
+    yield f"It trains on {profile['engine_description']}."
     yield ""
     head = f", and a head round {_time(seconds['head_round'])}" if seconds["head_round"] else ""
     yield (
@@ -37,7 +38,8 @@ def _parts(profile: Profile) -> Iterator[RenderableType]:
     yield _sensors(profile["sensors"])
     yield ""
     layers = profile["layers"][:_LAYERS_SHOWN]
-    rows = [{"Slowest layers": layer["name"], "Share": f"{layer['share']:.0%}"} for layer in layers]
+    share = "Share on ONNX Runtime" if profile["engine"] == "native" else "Share"
+    rows = [{"Slowest layers": layer["name"], share: f"{layer['share']:.0%}"} for layer in layers]
     yield text_table(rows, words={"Slowest layers"})
     yield ""
     sizes: dict[str, int] = dict(memory)  # type: ignore[arg-type]
@@ -45,6 +47,8 @@ def _parts(profile: Profile) -> Iterator[RenderableType]:
     yield text_table([{"Memory": name, "Size": decimal(size)} for name, size in sizes.items()], words={"Memory"})
     yield ""
     yield text_table(_traffic_rows(profile), words={"Codec up / down"})
+    if any("compact" in (row["codec"], row["codec_down"]) for row in profile["bytes"]):
+        yield "compact's sizes depend on the values, so they are only about right."
     if profile["sweep"]:
         yield ""
         yield text_table([_sweep_row(setting) for setting in profile["sweep"]], words=())

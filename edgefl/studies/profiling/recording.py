@@ -78,7 +78,7 @@ def write_script(job: Job, model: str | None, path: Path) -> None:
         head_rounds=head_rounds,
         outline=outline,
         reader=plan.reader.to_json(),
-        normalize=job.data.normalize,
+        normalize=bool(job.data.normalize),
         traffic=traffic,
         tasks=take.tasks,
     )
@@ -108,7 +108,12 @@ def _outline(job: Job, strategy: Strategy) -> tuple[Outline, Samples | None]:
         example = read_samples(data.test, job.reader(), part="test")
     pixels = example is not None and example.values.dtype == np.uint8
     outline = Outline(
-        shape=schema.shape, classes=schema.classes, columns=schema.columns, pixels=pixels, samples=samples
+        shape=schema.shape,
+        classes=schema.classes,
+        columns=schema.columns,
+        pixels=pixels,
+        samples=samples,
+        objective=job.objective.kind,
     )
     return outline, None if shared is None else outline.made_up(len(shared), distinct=1)
 

@@ -12,13 +12,14 @@ from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.recipe import Recipe
 from edgefl_device.engines import OnnxEngine
 from edgefl_device.shuffle import shuffled
+from tests.support.native import native
 from tests.support.training import CLASSES, assert_same_state, random_samples, with_head
 
 SHAPE = (2, 6, 6)
 DATA = random_samples(23, SHAPE)
 
 
-@pytest.fixture(scope="module", params=[OnnxEngine])
+@pytest.fixture(scope="module", params=[OnnxEngine, native])
 def plain(request):
     torch.manual_seed(0)
     module = with_head(SHAPE, nn.Conv2d(2, 3, 3), nn.MaxPool2d(2), nn.ReLU())

@@ -9,9 +9,16 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
-from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.recipe import Recipe
-from edgefl_device.engines.base import Data, Engine, Trained, check_separable
+from edgefl_device.engines.base import (
+    Data,
+    Engine,
+    Trained,
+    check_correction,
+    check_samples,
+    check_separable,
+    check_whole,
+)
 from edgefl_device.engines.batches import Batches
 from edgefl_device.engines.label_offset import label_offsets
 from edgefl_device.engines.onnx.gradients import Gradients
@@ -49,13 +56,13 @@ class OnnxEngine(Engine):
     def _forward(self) -> onnxruntime.InferenceSession:
         return open_session(self._graph("forward"), self._threads, self._provider)
 
+    def release(self) -> None:
+        for session in ("_training", "_forward"):
+            vars(self).pop(session, None)
+
     def piece_size(self, batch_size: int, micro_batch: int | None = None) -> int:
         if self.program.batch_statistics:
-            if micro_batch is not None and micro_batch < batch_size:
-                raise EdgeflError(
-                    "This model's BatchNorm needs each batch whole, so it cannot train in micro-batches. "
-                    "Lower training.batch_size, or use GroupNorm."
-                )
+            check_whole(batch_size, micro_batch)
             return batch_size
         most = min(micro_batch or batch_size, self._cache_sized if self._provider == CPU else batch_size)
         pieces = -(-batch_size // most)
@@ -78,8 +85,7 @@ class OnnxEngine(Engine):
         micro_batch: int | None = None,
         stop: Callable[[], bool] | None = None,
     ) -> Trained:
-        if correction is not None and correction.shape != values.weights.shape:
-            raise EdgeflError(f"The correction has {correction.size} values for {values.weights.size} weights.")
+        check_correction(values, correction)
         most = self.piece_size(recipe.batch_size, micro_batch)
         batches = Batches(self.program, data, recipe, prototypes)
         weights = np.array(values.weights, np.float32)
@@ -121,8 +127,7 @@ class OnnxEngine(Engine):
 
     def forward(self, values: Values, x: NDArray[np.float32]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         program, inputs = self.program, self.program.inputs(values)
-        if x.shape[1:] != program.shape:
-            raise EdgeflError(f"The model takes samples of shape {list(program.shape)}, not {list(x.shape[1:])}.")
+        check_samples(program.shape, x)
         scores = np.empty((len(x), program.outputs), np.float32)
         features = np.empty((len(x), program.feature_width), np.float32)
         session = self._forward

@@ -1,0 +1,95 @@
+"""Which engine runs a program. That never depends on timing or on what is cached, so one seed gives one result."""
+
+import os
+from dataclasses import dataclass
+
+from edgefl_broker.errors import EdgeflError
+from edgefl_device.engines.base import Engine
+from edgefl_device.engines.native.engine import NativeEngine
+from edgefl_device.engines.native.layer_list import UncoveredError, read_layers
+from edgefl_device.engines.onnx.engine import OnnxEngine
+from edgefl_device.engines.onnx.session import CPU, find_provider
+from edgefl_device.program import Program
+from edgefl_kernels.training.machine import Machine
+from edgefl_kernels.training.target import Target, runnable_targets
+
+ENGINES = ("auto", "native", "onnx")
+COMPILING_MEMORY = 400_000_000  # a device and its compiler together, for the models of benchmarks/epoch.py
+
+
+@dataclass(frozen=True)
+class Choice:
+    engine: Engine
+    reason: str | None = None  # why it is not the native one
+
+    def __str__(self) -> str:
+        if isinstance(self.engine, NativeEngine):
+            return f"the native engine, with {self.engine.target.name.upper()}"
+        return f"ONNX Runtime, because {self.reason}"
+
+
+def choose_engine(
+    program: Program,
+    *,
+    threads: int = 1,
+    provider: str | None = None,
+    engine: str | None = None,
+    memory: int | None = None,
+) -> Choice:
+    """`engine` is one of ENGINES, and by default EDGEFL_ENGINE or "auto". `memory` limits the device."""
+    try:
+        target, layers = _target(engine, provider, memory), read_layers(program)
+        from edgefl_device.engines.native.store import image_of  # needs Linux
+
+        try:
+            machine = Machine(image_of(program, target))
+        except OSError as error:
+            raise UncoveredError(f"this system lets no compiled code run ({error})") from error
+        return Choice(NativeEngine(program, layers, target, machine, threads=threads))
+    except UncoveredError as error:
+        if _asked(engine) == "native":
+            raise EdgeflError(f"--engine native cannot run this model, because {error}. Use --engine auto.") from error
+        return Choice(OnnxEngine(program, threads=threads, provider=provider), str(error))
+
+
+def open_engine(program: Program, *, threads: int = 1, provider: str | None = None) -> Engine:
+    return choose_engine(program, threads=threads, provider=provider).engine
+
+
+def native_wanted(engine: str | None, provider: str | None, memory: int | None) -> bool:
+    """Whether such a device has any use for lists of layers."""
+    try:
+        _target(engine, provider, memory)
+    except UncoveredError:
+        return False
+    return True
+
+
+def installed_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 0
+
+
+def _asked(engine: str | None) -> str:
+    if (name := engine or os.environ.get("EDGEFL_ENGINE") or "auto") not in ENGINES:
+        raise EdgeflError(
+            f'The engine must be one of {", ".join(ENGINES)}, not "{name}". See --engine and EDGEFL_ENGINE.'
+        )
+    return name
+
+
+def _target(engine: str | None, provider: str | None, memory: int | None) -> Target:
+    if _asked(engine) == "onnx":
+        raise UncoveredError("it was asked for")
+    if find_provider(provider) != CPU:
+        raise UncoveredError("it has an execution provider")
+    if (
+        _asked(engine) == "auto"
+        and min(filter(None, (memory, installed_memory())), default=COMPILING_MEMORY) < COMPILING_MEMORY
+    ):
+        raise UncoveredError(f"compiling needs {COMPILING_MEMORY // 10**6} MB of memory")
+    most = os.environ.get("EDGEFL_VECTORS")
+    if not (targets := [target for target in runnable_targets() if most in (None, "", target.name)]):
+        raise UncoveredError(
+            f"this processor has no {most}" if most else "the native engine needs Linux on x86-64 or 64-bit Arm"
+        )
+    return targets[0]

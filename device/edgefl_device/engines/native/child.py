@@ -1,0 +1,38 @@
+"""The process that compiles and checks a program's layers, so that a device never holds Numba or LLVM itself.
+
+It reads the program on its input, and writes the machine code, or why there is none, on its output.
+"""
+
+import contextlib
+import sys
+from pathlib import Path
+
+from edgefl_broker.errors import EdgeflError
+from edgefl_device.engines.native.check import check
+from edgefl_device.engines.native.engine import NativeEngine
+from edgefl_device.engines.native.layer_list import read_layers
+from edgefl_device.engines.native.plan import passes_of
+from edgefl_device.engines.native.store import REFUSED, library_folder
+from edgefl_device.program import Program
+from edgefl_kernels.training.link import link
+from edgefl_kernels.training.machine import Image, Machine
+from edgefl_kernels.training.specialise import specialise
+from edgefl_kernels.training.target import Target
+
+
+def build(program: Program, target: Target, library: Path) -> Image:
+    layers = read_layers(program)
+    module, machine = specialise(passes_of(program, layers, target), target, library)
+    image = link(machine.emit_object(module))
+    check(NativeEngine(program, layers, target, Machine(image)))
+    return image
+
+
+def main(length: int, target: Target) -> None:
+    given = sys.stdin.buffer.read()
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            answer = build(Program.from_bytes(given[:length], given[length:]), target, library_folder()).to_bytes()
+    except EdgeflError as error:
+        answer = REFUSED + str(error).encode()
+    sys.stdout.buffer.write(answer)

@@ -1,0 +1,252 @@
+"""The kinds of layer that the native engine runs. Kernels check no bounds, so each layer checks all that it names.
+
+A tensor is one sample's, as [rows, columns, channels]. Tensor 0 is the normalised sample, flat, and tensor n is the
+result of the n-th layer. Parameters are named by their slots in the program.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from edgefl_device.program import Program
+from edgefl_kernels.training.frame import ACTIVATIONS
+
+Pair = tuple[int, int]
+Shape = tuple[int, int, int]
+
+MOST_VALUES = 1 << 22  # in a tensor with its margins, so that a float can hold any place in it
+MOST_WEIGHTS = 1 << 25  # in a layer, were it not grouped
+
+
+def require(condition: object, what: str) -> None:
+    if not condition:
+        raise ValueError(what)
+
+
+def _holds(program: Program, name: str | None, size: int) -> None:
+    if name is not None:
+        sizes = [slot.size for slot in (*program.weights, *program.buffers, *program.constants) if slot.name == name]
+        require(sizes == [size], f"the program has no tensor {name!r:.60} of {size} values")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layer(ABC):
+    sources: tuple[int, ...]
+
+    @abstractmethod
+    def result(self, program: Program, *shapes: Shape) -> Shape:
+        """Its shape, given those of the sources. Raises ValueError unless all fits."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """Values that move together. Each axis is a length, a stride in the source and a stride in the result."""
+
+    start: int
+    to: int
+    axes: tuple[Shape, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arrange(Layer):
+    """Reshapes, transposes, slices, pads and joins, by a run from each source. What no run reaches is zero."""
+
+    shape: Shape
+    runs: tuple[Run, ...]
+
+    def result(self, program: Program, *shapes: Shape) -> Shape:
+        require(1 <= len(self.runs) == len(shapes) <= 32, "it needs a run for each source")
+        for run, shape in zip(self.runs, shapes, strict=True):
+            require(len(run.axes) <= 8 and 0 < math.prod(axis[0] for axis in run.axes) <= MOST_VALUES, "a run's length")
+            for side, first, size in ((1, run.start, math.prod(shape)), (2, run.to, math.prod(self.shape))):
+                require(first + sum((axis[0] - 1) * axis[side] for axis in run.axes) < size, "a run passes the end")
+        return self.shape
+
+
+@dataclass(frozen=True, kw_only=True)
+class Window(Layer):
+    kernel: Pair
+    size: Pair  # of the result
+    stride: Pair = (1, 1)
+    padding: Pair = (0, 0)  # before the first row and column; `size` implies what follows the last
+
+
+@dataclass(frozen=True, kw_only=True)
+class Convolution(Window):
+    """A dense layer too, whose kernel is the whole tensor or one position."""
+
+    weight: str
+    bias: str | None
+    outputs: int
+    dilation: Pair = (1, 1)
+    groups: int = 1
+    channels_last: bool = False  # the weight is [outputs, rows, columns, inputs], not torch's usual
+
+    def margins(self, shape: Shape) -> tuple[int, int, int, int]:
+        """The zeros that it reads above, to the left of, below and to the right of a tensor."""
+        below, right = (
+            max(
+                0,
+                (self.size[n] - 1) * self.stride[n]
+                + (self.kernel[n] - 1) * self.dilation[n]
+                + 1
+                - self.padding[n]
+                - shape[n],
+            )
+            for n in (0, 1)
+        )
+        return *self.padding, below, right
+
+    def result(self, program: Program, *shapes: Shape) -> Shape:
+        (shape,) = shapes
+        require(
+            min(*self.kernel, *self.size, *self.stride, *self.dilation, self.outputs, self.groups) > 0, "a size is 0"
+        )
+        require(shape[2] % self.groups == self.outputs % self.groups == 0, "the groups do not divide the channels")
+        top, left, below, right = self.margins(shape)
+        require((top + shape[0] + below) * (left + shape[1] + right) * shape[2] <= MOST_VALUES, "too much padding")
+        weights = math.prod(self.kernel) * shape[2] * self.outputs
+        require(weights <= MOST_WEIGHTS, "too many weights")
+        _holds(program, self.weight, weights // self.groups)
+        _holds(program, self.bias, self.outputs)
+        return *self.size, self.outputs
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pool(Window):
+    average: bool = False
+    divisor: int = 0  # of an average; 0 counts the values within the tensor
+
+    def result(self, program: Program, *shapes: Shape) -> Shape:
+        (shape,) = shapes
+        require(min(*self.kernel, *self.size, *self.stride) > 0 and math.prod(self.kernel) <= MOST_VALUES, "a size")
+        for n in (0, 1):
+            last = (self.size[n] - 1) * self.stride[n] - self.padding[n]
+            require(self.padding[n] < self.kernel[n] and last < shape[n], "a window lies outside the tensor")
+        return *self.size, shape[2]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Norm(Layer):
+    weight: str | None
+    bias: str | None
+    epsilon: float
+
+    def result(self, program: Program, *shapes: Shape) -> Shape:
+        (shape,) = shapes
+        require(0 < self.epsilon < math.inf, "its epsilon")
+        _holds(program, self.weight, shape[2])
+        _holds(program, self.bias, shape[2])
+        return shape
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerNorm(Norm):
+    """Over the channels at each position."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupNorm(Norm):
+    groups: int
+
+    def result(self, program: Program, *shapes: Shape) -> Shape:
+        shape = super().result(program, *shapes)
+        require(self.groups and shape[2] % self.groups == 0, "the groups do not divide the channels")
+        return shape
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchNorm(Norm):
+    mean: str
+    variance: str
+    batch: bool  # it uses the batch's statistics, and moves the running ones toward them
+    momentum: float = 0.0
+    counter: str | None = None
+
+    def result(self, program: Program, *shapes: Shape) -> Shape:
+        shape = super().result(program, *shapes)
+        for name, size in ((self.mean, shape[2]), (self.variance, shape[2]), (self.counter, 1)):
+            _holds(program, name, size)
+            require(not self.batch or name in (None, *(slot.name for slot in program.buffers)), "it needs buffers")
+        require(0 <= self.momentum <= 1 and (program.batch_statistics or not self.batch), "its batch statistics")
+        return shape
+
+
+@dataclass(frozen=True, kw_only=True)
+class Activation(Layer):
+    function: str
+    a: float = 0.0  # the lower bound of "clamp", the factor of "affine", or the negative side's
+    b: float = 0.0  # the upper bound, or the term
+
+    def result(self, program: Program, *shapes: Shape) -> Shape:
+        (shape,) = shapes
+        require(self.function in ACTIVATIONS, f"the function {self.function!r:.40} is unknown")
+        return shape
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dropout(Layer):
+    mask: int
+    numbering: Shape  # the strides by which that mask of the program counts the tensor's values
+
+    def result(self, program: Program, *shapes: Shape) -> Shape:
+        (shape,) = shapes
+        require(self.mask < len(program.masks) and program.masks[self.mask].keep > 0, "the program has no such mask")
+        return shape
+
+
+@dataclass(frozen=True, kw_only=True)
+class Add(Layer):
+    def result(self, program: Program, *shapes: Shape) -> Shape:
+        first, second = shapes
+        require(first == second, "the shapes differ")
+        return first
+
+
+@dataclass(frozen=True, kw_only=True)
+class Multiply(Layer):
+    """The second tensor may have one position, which then scales all."""
+
+    def result(self, program: Program, *shapes: Shape) -> Shape:
+        first, second = shapes
+        require(second in (first, (1, 1, first[2])), "the shapes differ")
+        return first
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recurrent(Layer):
+    """One direction of one layer of an LSTM (4 gates) or a GRU (3), along the columns, from a state of zeros."""
+
+    gates: int
+    hidden: int
+    backwards: bool
+    weights: tuple[str, str]  # the input's, then the state's
+    biases: tuple[str | None, str | None]
+
+    def result(self, program: Program, *shapes: Shape) -> Shape:
+        ((rows, steps, inputs),) = shapes
+        size = self.gates * self.hidden
+        require(rows == 1 and self.gates in (3, 4) and 0 < size * steps <= MOST_VALUES, "its sizes")
+        for weight, bias, width in zip(self.weights, self.biases, (inputs, self.hidden), strict=True):
+            require(size * width <= MOST_WEIGHTS, "too many weights")
+            _holds(program, weight, size * width)
+            _holds(program, bias, size)
+        return 1, steps, self.hidden
+
+
+KINDS: dict[str, type[Layer]] = {
+    kind.__name__: kind  # type: ignore[type-abstract]
+    for kind in (
+        Arrange,
+        Convolution,
+        Pool,
+        LayerNorm,
+        GroupNorm,
+        BatchNorm,
+        Activation,
+        Dropout,
+        Add,
+        Multiply,
+        Recurrent,
+    )
+}

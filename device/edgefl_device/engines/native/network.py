@@ -1,0 +1,91 @@
+"""Walks a network: gives each tensor its place, merges layers that run better together, and applies the rules."""
+
+from collections import defaultdict
+
+from edgefl_device.engines.native import layers
+from edgefl_device.engines.native.layer_list import Network
+from edgefl_device.engines.native.layers import Layer, Shape
+from edgefl_device.engines.native.layout import Margins
+from edgefl_device.engines.native.rules import RULES, recurrent
+from edgefl_device.engines.native.rules.convolution import is_depthwise
+from edgefl_device.engines.native.rules.pooled_convolution import can_pool, pooled_convolution
+from edgefl_device.engines.native.tensors import Tensor
+from edgefl_device.engines.native.writer import UNBOUNDED, Backward, Bounds, Step, Writer
+
+
+class Walk:
+    """Only what leads to the `wanted` tensors is run."""
+
+    def __init__(self, writer: Writer, network: Network, shapes: list[Shape], wanted: set[int]) -> None:
+        self._writer, self._shapes, self._wanted = writer, shapes, wanted
+        self._layers: dict[int, Layer] = dict(enumerate(network.layers, 1))
+        self._users: dict[int, list[int]] = defaultdict(list)
+        for number, layer in reversed(list(self._layers.items())):
+            if number in wanted or self._users[number]:
+                for source in layer.sources:
+                    self._users[source].append(number)
+            else:
+                del self._layers[number]
+        self.tensors = {0: self._tensor(0, learnt=False)}
+        self._backwards: list[tuple[Tensor, Backward]] = []
+
+    def forward(self) -> None:
+        writer, merged = self._writer, set[int]()
+        for number, layer in self._layers.items():
+            if number in merged:
+                continue
+            last, bounds, pool = self._merge(number, layer, merged)
+            sources = tuple(self.tensors[source] for source in layer.sources)
+            learnt = writer.training and (self._trains(layer) or any(x in writer.learnt for x in sources))
+            step = Step(self.tensors.setdefault(last, self._tensor(last, learnt=learnt)), sources, bounds)
+            if isinstance(layer, layers.Convolution) and pool:
+                backward = pooled_convolution(writer, layer, pool, step)
+            else:
+                backward = RULES[type(layer)](writer, layer, step)
+            if learnt:
+                writer.learnt.add(step.y)
+                self._backwards.append((step.y, backward))
+
+    def backward(self) -> None:
+        for tensor, backward in reversed(self._backwards):
+            self._writer.go_back(tensor, backward)
+
+    def _merge(self, number: int, layer: Layer, merged: set[int]) -> tuple[int, Bounds, layers.Pool | None]:
+        """The last tensor of this layer and those that join it, its bounds, and the pooling among them."""
+        bounds, pool = UNBOUNDED, None
+        clamps = isinstance(layer, layers.Convolution | layers.GroupNorm | layers.BatchNorm | layers.Add) or (
+            isinstance(layer, layers.Pool) and not layer.average
+        )
+        while clamps and number not in self._wanted and len(self._users[number]) == 1:
+            following = self._layers[user := self._users[number][0]]
+            if isinstance(following, layers.Activation) and following.function == "clamp" and bounds == UNBOUNDED:
+                bounds = following.a, following.b
+            elif (
+                isinstance(layer, layers.Convolution)
+                and isinstance(following, layers.Pool)
+                and not pool
+                and can_pool(layer, following)
+            ):
+                pool = following
+            else:
+                break
+            merged.add(number := user)
+        return number, bounds, pool
+
+    def _trains(self, layer: Layer) -> bool:
+        named = [name for value in vars(layer).values() for name in (value if isinstance(value, tuple) else [value])]
+        return any(slot.name in named for slot in self._writer.program.weights)
+
+    def _tensor(self, number: int, *, learnt: bool) -> Tensor:
+        shape, maker = self._shapes[number], self._layers.get(number)
+        users = [self._layers[user] for user in self._users[number]]
+        needed: list[Margins] = [user.margins(shape) for user in users if isinstance(user, layers.Convolution)]
+        needed.append(recurrent.MARGINS if isinstance(maker, layers.Recurrent) else (0, 0, 0, 0))
+        top, left, below, right = map(max, zip(*needed, strict=True))
+        only_products = all(
+            isinstance(user, layers.Recurrent)
+            or (isinstance(user, layers.Convolution) and not is_depthwise(user, shape[2]))
+            for user in users
+        )
+        tight = isinstance(maker, layers.Arrange) and only_products and not learnt and number not in self._wanted
+        return self._writer.layout.tensor(shape, (top, left, below, right), tight=tight)

@@ -1,0 +1,40 @@
+"""What lies between a network's outputs and a program's targets and scores, by objective. See docs/programs.md."""
+
+import numpy as np
+
+from edgefl_device.engines.native.layer_list import LayerList
+from edgefl_device.payloads import Floats
+from edgefl_device.program import Program, Values
+
+
+class Objective:
+    """Each `x` is a row of raw values for each sample."""
+
+    def __init__(self, program: Program, layers: LayerList, values: Values) -> None:
+        self._program, self._layers = program, layers
+        self._given = {slot.name: slot.view(values.constants) for slot in program.given_constants}
+
+    def targets(self, x: Floats, targets: Floats) -> Floats:
+        """What the outputs should be. A classifier's are the sample's weight, at its class."""
+        if self._program.loss == "cross_entropy":
+            return targets * self._given["<class weights>"] if "<class weights>" in self._given else targets
+        if self._program.loss == "anomaly":
+            return self._normalised(x)
+        return (targets - self._trivial(x)) / self._given["<target deviation>"]
+
+    def scores(self, x: Floats, outputs: Floats) -> Floats:
+        if self._program.loss == "anomaly":
+            errors: Floats = np.square(outputs - self._normalised(x)).mean(axis=1, keepdims=True)
+            return errors / self._given["<threshold>"]
+        if self._program.loss != "cross_entropy":
+            return outputs * self._given["<target deviation>"] + self._trivial(x)
+        if self._layers.log_softmax:
+            return np.asarray(outputs - np.logaddexp.reduce(outputs, axis=1, keepdims=True))
+        return outputs.copy()
+
+    def _trivial(self, x: Floats) -> Floats:
+        return x[:, self._layers.last_values] if self._program.loss == "forecast" else self._given["<target mean>"]
+
+    def _normalised(self, x: Floats) -> Floats:
+        mean, deviation = self._given["<mean>"][:, None], self._given["<deviation>"][:, None]
+        return ((x.reshape(len(x), len(mean), -1) - mean) / deviation).reshape(x.shape)

@@ -1,0 +1,125 @@
+"""A network as passes of kernel calls, and what an engine must know to feed them."""
+
+import math
+from dataclasses import dataclass, replace
+
+from edgefl_device.engines.native.layer_list import LayerList, Network, UncoveredError
+from edgefl_device.engines.native.layers import MOST_VALUES
+from edgefl_device.engines.native.layout import LINE, Layout, padded
+from edgefl_device.engines.native.network import Walk
+from edgefl_device.engines.native.rules.arranging import copy
+from edgefl_device.engines.native.tensors import COUNT, Tensor
+from edgefl_device.engines.native.writer import Writer
+from edgefl_device.program import Program
+from edgefl_kernels.training import frame
+from edgefl_kernels.training.code import FRAME, Address, Code, Pass, Variable
+from edgefl_kernels.training.target import Target
+
+_PIECE_VALUES, _MOST_PIECE = (
+    96 << 10,
+    64,
+)  # what stays in a second-level cache, and what no product gains from exceeding
+_MOST_SAMPLE_SIZE = 16 * MOST_VALUES
+_TOTAL, _LOSS = Variable(frame.TOTAL), Address(frame.RATES, 2 * frame.LOSS)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A row of extras holds outputs or targets, then features or prototypes, the pull and each mask's seed."""
+
+    passes: dict[str, Code]
+    layout: Layout
+    outputs: slice  # of a row of extras
+    features: slice
+    pull: int
+    extra_size: int
+    x_size: int
+    scaling: int  # in the constants: a mean for each value of a sample, and later the inverse deviations
+    offsets: int  # in the constants: what is added to each score
+    piece: int  # the samples that are best taken at once
+    work: int
+
+    @property
+    def inverses(self) -> int:
+        return self.scaling + padded(self.x_size, LINE)
+
+
+def passes_of(program: Program, layers: LayerList, target: Target) -> dict[str, Code]:
+    training = plan_network(program, layers.training, target, training=True)
+    return training.passes | plan_network(program, layers.forward, target, training=False).passes
+
+
+def plan_network(program: Program, network: Network, target: Target, *, training: bool) -> Plan:
+    size = _plan(program, network, target, training, 1 << 30).layout.sizes[frame.SAMPLES]
+    if size > _MOST_SAMPLE_SIZE:
+        raise UncoveredError("a sample's activations are too large")
+    # An odd number of lines apart, the same tensor of several samples spreads over the cache's sets.
+    return _plan(program, network, target, training, size | LINE)
+
+
+def _plan(program: Program, network: Network, target: Target, training: bool, sample_size: int) -> Plan:
+    layout, sample = Layout(program, target.lanes, sample_size), program.training_shape if training else program.shape
+    writer, shapes, x_size = (
+        Writer(program, target, layout, training=training),
+        network.shapes(program, sample),
+        math.prod(sample),
+    )
+    outputs, features = shapes[network.outputs][2], program.feature_width
+    with_features = program.prototypes or not training
+    start = padded(outputs, LINE)
+    pull = start + with_features * padded(features, LINE)
+    writer.seeds, writer.extra_size = Address(frame.EXTRAS, pull + 1), pull + 1 + len(program.masks)
+    scaling, offsets = (
+        layout.reserve(frame.CONSTANTS, 2 * padded(x_size, LINE)),
+        layout.reserve(frame.CONSTANTS, outputs),
+    )
+
+    walk = Walk(writer, network, shapes, {network.outputs, *[network.features] * with_features})
+    with writer.code.loop(COUNT) as n:
+        y, x = walk.tensors[0].sample(n).origin, Address(frame.X).at(n, x_size)
+        writer.code.call("moving.standardise", y, x, scaling, scaling + padded(x_size, LINE), x_size)
+    walk.forward()
+
+    def extras(number: int, offset: int) -> tuple[Tensor, Tensor]:
+        tensor = walk.tensors[number]
+        return tensor, replace(tensor, origin=Address(frame.EXTRAS, offset), strides=(writer.extra_size, 0, 0))
+
+    if training:
+        _loss(writer, *extras(network.outputs, 0), offsets)
+        if program.prototypes:
+            _squared_error(writer, *extras(network.features, start), Address(frame.EXTRAS, pull), writer.extra_size)
+        walk.backward()
+        if not layout.places[frame.WEIGHTS].all() or not layout.places[frame.BUFFERS].all():
+            raise UncoveredError("it trains tensors that belong to none of its layers")
+        passes = {"prepare": writer.prepare, "gradient": writer.code, "finish": writer.finish}
+        passes |= {name: _entry(name, *passes) for name in ("train", "clipped_sum")}
+    else:
+        for source, row in (extras(network.outputs, 0), extras(network.features, start)):
+            copy(writer, row, source, adds=False)
+        passes = {"forward": writer.code, "evaluate": _entry("evaluate", "forward")}
+    # Each piece goes over all the weights, which must be worth its while.
+    enough = max(_PIECE_VALUES, 4 * layout.sizes[frame.WEIGHTS]) // sample_size
+    piece = min(max(enough, writer.least_piece), _MOST_PIECE)
+    rows = slice(outputs), slice(start, start + features)
+    return Plan(
+        passes, layout, *rows, pull, writer.extra_size, x_size, scaling.offset, offsets.offset, piece, writer.work
+    )
+
+
+def _entry(name: str, *passes: str) -> Code:
+    code = Code()
+    code.call(f"steps.{name}", FRAME, *map(Pass, passes))
+    return code
+
+
+def _loss(writer: Writer, y: Tensor, targets: Tensor, offsets: Address) -> None:
+    if writer.program.loss == "cross_entropy":
+        planes = writer.slopes(y)[0].rows, y.rows, targets.rows
+        writer.code.call("losses.cross_entropy", planes, offsets, _LOSS, COUNT, y.width // writer.lanes, _TOTAL)
+    else:
+        _squared_error(writer, y, targets, writer.layout.literal([1 / y.channels]), 0)
+
+
+def _squared_error(writer: Writer, y: Tensor, targets: Tensor, weights: Address, step: int) -> None:
+    planes = writer.totals(y).rows, y.rows, targets.rows
+    writer.code.call("losses.squared_error", planes, weights, step, _LOSS, COUNT, y.width // writer.lanes, _TOTAL)

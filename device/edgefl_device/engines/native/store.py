@@ -1,0 +1,89 @@
+"""A program's machine code: from the cache, or else from a child process. Losing the cache only costs time."""
+
+import fcntl
+import hashlib
+import logging
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import astuple
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+from edgefl_device.engines.native.layer_list import UncoveredError
+from edgefl_device.program import Program
+from edgefl_kernels import training
+from edgefl_kernels.training.machine import Image, read_sealed, write_sealed
+from edgefl_kernels.training.target import Target
+
+log = logging.getLogger("edgefl")
+
+REFUSED = b"!"  # begins an answer that is a reason
+_MOST_SECONDS = 1800  # only for a child that hangs
+_CHILD = """
+import sys
+sys.path[:] = sys.argv[1:]
+from edgefl_device.engines.native.child import Target, main
+main({length}, Target(*{target!r}))
+"""
+
+
+def image_of(program: Program, target: Target) -> Image:
+    """Of several processes that want the same one, the first compiles it and the others wait."""
+    key = hashlib.sha256(b"".join([program.digest, program.layers, repr(_described(target)).encode()])).hexdigest()
+    path = _cache_folder() / _digest(Path(training.__file__).parent, Path(__file__).parent) / key[:32]
+    if (answer := read_sealed(path)) is None:
+        with _alone(path.with_suffix(".lock")):
+            if (answer := read_sealed(path)) is None:
+                answer = _compile(program, target)
+                with suppress(OSError):
+                    write_sealed(path, answer)
+    if answer.startswith(REFUSED):
+        raise UncoveredError(answer[1:].decode())
+    return Image.from_bytes(answer)
+
+
+def library_folder() -> Path:
+    sources = Path(training.__file__).parent
+    return _cache_folder() / f"kernels-{_digest(sources)}-{metadata.version('llvmlite')}"
+
+
+def _compile(program: Program, target: Target) -> bytes:
+    log.info("Compiling the model for this processor, once")
+    script = _CHILD.format(length=len(program.data), target=_described(target))
+    command = [sys.executable, "-c", script, *filter(None, sys.path)]
+    try:
+        done = subprocess.run(command, input=program.data + program.layers, capture_output=True, timeout=_MOST_SECONDS)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise UncoveredError(f"its compiler did not run ({type(error).__name__})") from error
+    if done.returncode:
+        last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise UncoveredError(f"its compiler failed ({last or f'status {done.returncode}':.200})")
+    return done.stdout
+
+
+def _described(target: Target) -> tuple[object, ...]:
+    return astuple(target)[:-1]
+
+
+def _cache_folder() -> Path:
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "edgefl")
+    return Path(os.path.expanduser(os.environ.get("EDGEFL_CACHE") or usual), "native")  # noqa: PTH111  # never raises
+
+
+@cache
+def _digest(*folders: Path) -> str:
+    sources = (path.read_bytes() for folder in folders for path in sorted(folder.rglob("*.py")))
+    return hashlib.sha256(b"".join(sources)).hexdigest()[:16]
+
+
+@contextmanager
+def _alone(path: Path) -> Iterator[None]:
+    with ExitStack() as held:
+        with suppress(OSError):
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            fcntl.flock(held.enter_context(path.open("w")), fcntl.LOCK_EX)
+        yield

@@ -1,0 +1,77 @@
+"""One matrix product serves dense layers, convolutions and both of their gradients.
+
+Its rows and its terms are each counted along three axes, with strides of their own. So a convolution's windows are
+read where they lie, and nothing is unfolded.
+"""
+
+from edgefl_kernels.training.frame import BIAS, ITSELF
+from edgefl_kernels.training.kernels.functions import clamp
+from edgefl_kernels.training.kernels.language import (
+    LANES,
+    Floats,
+    Triple,
+    filled,
+    load,
+    native,
+    quotient,
+    registers,
+    store,
+)
+
+
+@native
+def _place(first: int, row: int, height: int, rows: Triple, strides: Triple) -> int:
+    """Where a row of a tile starts. A tile that passes the end repeats the last row."""
+    rest = 0
+    if rows[2] % height == 0:
+        rest = row * strides[2]
+    else:
+        first = min(first + row, rows[0] * rows[1] * rows[2] - 1)
+    middle = quotient(first, rows[2]) if rows[2] > 1 else first
+    outer = quotient(middle, rows[1]) if rows[1] > 1 else middle
+    wraps = outer * (strides[0] - rows[1] * strides[1]) + middle * (strides[1] - rows[2] * strides[2])
+    return int(wraps + first * strides[2] + rest)
+
+
+@native
+def product(
+    c: Floats,
+    a: Floats,
+    b: Floats,
+    bias: Floats,
+    rows: Triple,
+    c_rows: Triple,
+    a_rows: Triple,
+    terms: Triple,
+    a_terms: Triple,
+    b_terms: Triple,
+    height: int,
+    width: int,
+    start: int,
+    low: float,
+    high: float,
+) -> None:
+    """c[row] = clamp(start + Σ a[row, term] · b[term]), for `width` vectors, `height` rows at a time."""
+    sums, right = registers(), registers()
+    for first in range(0, rows[0] * rows[1] * rows[2], height):
+        for r in range(height):
+            at = _place(first, r, height, rows, c_rows)
+            for v in range(width):
+                if start == ITSELF:
+                    sums[r * width + v] = load(c, at + v * LANES)
+                else:
+                    sums[r * width + v] = load(bias, v * LANES) if start == BIAS else filled(0)
+        for i in range(terms[0]):
+            for j in range(terms[1]):
+                for k in range(terms[2]):
+                    for v in range(width):
+                        right[v] = load(b, i * b_terms[0] + j * b_terms[1] + k * b_terms[2] + v * LANES)
+                    term = i * a_terms[0] + j * a_terms[1] + k * a_terms[2]
+                    for r in range(height):
+                        left = a[_place(first, r, height, rows, a_rows) + term]
+                        for v in range(width):
+                            sums[r * width + v] += left * right[v]
+        for r in range(height):
+            at = _place(first, r, height, rows, c_rows)
+            for v in range(width):
+                store(c, at + v * LANES, clamp(sums[r * width + v], low, high))

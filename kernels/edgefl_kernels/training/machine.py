@@ -1,0 +1,72 @@
+"""Machine code as it is kept on disk, and as it runs."""
+
+import ctypes
+import hashlib
+import json
+import mmap
+import os
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from typing_extensions import Self
+
+_SEAL = hashlib.sha256().digest_size
+
+
+@dataclass(frozen=True)
+class Image:
+    code: bytes
+    entries: dict[str, int]  # where each function starts
+
+    def to_bytes(self) -> bytes:
+        return json.dumps(self.entries).encode() + b"\n" + self.code
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        entries, _, code = data.partition(b"\n")
+        return cls(code, json.loads(entries))
+
+
+class Machine:
+    """An image in executable memory, which is never writable."""
+
+    def __init__(self, image: Image) -> None:
+        with open(os.memfd_create("edgefl"), "wb") as file:  # noqa: PTH123
+            file.write(image.code)
+            file.flush()
+            self._memory = mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ | mmap.PROT_EXEC)
+        self._start, self._entries = np.frombuffer(self._memory, np.uint8).ctypes.data, image.entries
+
+    def function(self, name: str) -> Callable[[int], None]:
+        """It takes a frame's address, releases the GIL, and is valid for as long as this object lives."""
+        return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._start + self._entries[name])
+
+
+@cache
+def yield_address() -> int:
+    return ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0
+
+
+def write_sealed(path: Path, data: bytes) -> None:
+    """The seal covers the file's name too, so one that is copied over another is found out."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+        file.write(_seal(path, data) + data)
+    Path(file.name).replace(path)
+
+
+def read_sealed(path: Path) -> bytes | None:
+    """None if the file is missing or damaged."""
+    try:
+        stored = path.read_bytes()
+    except OSError:
+        return None
+    return stored[_SEAL:] if stored[:_SEAL] == _seal(path, stored[_SEAL:]) else None
+
+
+def _seal(path: Path, data: bytes) -> bytes:
+    return hashlib.sha256(f"{path.parent.name}/{path.name}\n".encode() + data).digest()
