@@ -58,7 +58,7 @@ def _against_noise(job: Job, strategy: Strategy, test: Samples | None, validatio
         if used:
             yield f"{key}, since {reason}. Remove one of the two"
     if validation and job.objective.kind == "anomaly":
-        yield "an anomaly detector's validation scores, which depend on a threshold set without noise. Use data.test"
+        yield "validating an anomaly detector, whose threshold is set without noise. Set data.validation = 0"
     if validation and table.withholds("validation"):
         yield 'data.validation, whose scores carry no noise. Remove it, or accept that: privacy.public = ["validation"]'
     if job.objective.kind == "classification" and not job.data.classes and test is None:
