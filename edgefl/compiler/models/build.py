@@ -98,11 +98,15 @@ def _find(source: str) -> Any:
 
 
 def _check_args(name: str, args: Mapping[str, Any]) -> None:
-    """A built-in's options are all sizes, or lists of them where the default is one."""
+    """A built-in's options are all sizes, unless the default is a list of them or a flag."""
     defaults = inspect.getfullargspec(BUILT_IN[name]).kwonlydefaults or {}
     for key, value in args.items():
         if key not in defaults:
             raise EdgeflError(f'model.args: "{name}" has no option "{key}", only {", ".join(defaults) or "none"}.')
+        if isinstance(defaults[key], bool):
+            if not isinstance(value, bool):
+                raise EdgeflError(f"model.args.{key} must be true or false, not {value!r}.")
+            continue
         is_list = isinstance(defaults[key], tuple)
         sizes = value if is_list else [value]
         if not isinstance(sizes, list | tuple) or not all(type(size) is int and size > 0 for size in sizes):

@@ -27,13 +27,14 @@ def linear(shape: Sequence[int], classes: int) -> nn.Module:
 
 
 def autoencoder(
-    shape: Sequence[int], classes: int, *, hidden: Sequence[int] = (), code: int | None = None
+    shape: Sequence[int], classes: int, *, hidden: Sequence[int] = (), code: int | None = None, bounded: bool = True
 ) -> nn.Module:
     """Dense layers down to a narrow code, and their mirror image back. A code as wide as a sample would only copy."""
     size = math.prod(shape)
     code = code or min(16, max(1, size // 2))
     layers: Layers = {"flatten": nn.Flatten(), **_dense([size, *hidden]), "code": nn.Linear([size, *hidden][-1], code)}
-    layers["code_tanh"] = nn.Tanh()  # bounded, so that what lies far outside the training data cannot be rebuilt
+    if bounded:  # so that a level far outside the training data cannot be rebuilt, and raises the alarm
+        layers["code_tanh"] = nn.Tanh()
     layers |= {f"up_{name}": layer for name, layer in _dense([code, *reversed(hidden)]).items()}
     return _classifier(layers, hidden[0] if hidden else code, classes)
 
