@@ -8,6 +8,7 @@ from torch import nn
 from edgefl.compiler import cache
 from edgefl.compiler.check import check
 from edgefl.compiler.lowering import Lowered, lower
+from edgefl.compiler.native import with_layers
 from edgefl.compiler.probed import ProbedModule, named_tensors, plain_torch
 from edgefl.compiler.recorder import functional
 from edgefl.compiler.rules import CPU_RULES, RULES
@@ -44,7 +45,7 @@ def compile_model(
         sums = {batch: tape for batch in _TRACED_BATCHES if (tape := trace_metrics(probed, batch)).outputs}
         path = cache.cache_path([*forwards.values(), *gradients.values(), *sums.values()], header)
         if program := cache.load(path):
-            return program
+            return with_layers(program, probed)
 
         forward_tape, gradient_tape = (
             any_batch({batch: functional(tape) for batch, tape in tapes.items()}) for tapes in (forwards, gradients)
@@ -67,8 +68,8 @@ def compile_model(
                 "Register large fixed tensors as buffers, or give a recurrent layer fewer time steps."
             )
         check(program, probed, gradient.mask_axes)
-    cache.store(path, program)
-    return program
+        cache.store(path, program)
+        return with_layers(program, probed)
 
 
 def _for_cpu(forward: Tape, gradient: Tape) -> dict[str, Lowered]:
