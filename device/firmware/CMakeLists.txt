@@ -7,13 +7,17 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE RelWithDebInfo)
 endif()
 
-set(sources blob_store codec convolution dense graphs job link open_task random
+set(sources blob_store codec convolution dense graphs job link model open_task own random
   samples session sha256 survey task_check trainer wire work)
 list(TRANSFORM sources REPLACE "(.+)" "src/\\1.c")
 add_library(edgefl STATIC ${sources})
 target_include_directories(edgefl PUBLIC include)
 target_compile_features(edgefl PUBLIC c_std_99)
-target_link_libraries(edgefl PUBLIC m)
+if(TARGET zephyr_interface)
+  target_link_libraries(edgefl PRIVATE zephyr_interface) # the board's CPU flags; Zephyr's C library has the maths
+else()
+  target_link_libraries(edgefl PUBLIC m)
+endif()
 
 if(EDGEFL_PORT STREQUAL "host")
   find_library(MOSQUITTO mosquitto REQUIRED)

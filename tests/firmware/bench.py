@@ -136,11 +136,16 @@ class Bench:
         raise AssertionError("no reply")
 
     def in_python(self, task, blobs):
-        settings = self.design.job.data.reader(self.design.validation, self.design.job.seed)
+        settings = replace(self.design.job.reader(self.design.validation, self.design.job.seed), hold_out="sample")
         data = LocalData(self.samples, settings, key=0)
         done = Work(task, blobs, self._states.get(task.after, State()), data, self._runtime).perform()
         self._states[task.id] = done.state
         return done.reply
+
+    def origin(self):
+        """Where the model that it predicts with came from, and that model's round."""
+        origin, number = map(int, self.command("model")[0].split())
+        return ("absent", "in training", "earlier", "interim", "final")[origin], number
 
     def predict(self, x):
         label, scores = self.command("predict", x.astype("<f4").tobytes())[0].split()

@@ -62,6 +62,12 @@ int main(void) {
         } else if (!strcmp(command, "restore")) {
             bytes = next_bytes(&length);
             printf("%d\n", edgefl_restore(bytes, length));
+        } else if (!strcmp(command, "leave")) {
+            edgefl_leave();
+        } else if (!strcmp(command, "connected")) {
+            edgefl_connected();
+        } else if (!strcmp(command, "model")) {
+            printf("%d %u\n", edgefl_get_status().model, (unsigned)edgefl_get_status().model_round);
         } else if (!strcmp(command, "status")) {
             printf("%d\n", edgefl_get_status().state);
         }

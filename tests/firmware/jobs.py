@@ -8,6 +8,7 @@ MODELS = Path(__file__).with_name("models.py")
 AWKWARD_NAMES = ['say "hi"', "back\\slash", "what??/", "*/ end /*", "größe1", "歩く", "%s%n", "é9"]
 
 _TRAINING = {"epochs": 2, "batch_size": 5, "learning_rate": 0.05}
+_WINDOWS = {"window": 8, "stride": 3}
 _KEYS = {
     "digits": {
         "rounds": 4,
@@ -26,6 +27,30 @@ _KEYS = {
         "seed": 5,
         "model": {"source": f"{MODELS}:Assorted", "train": ["body", "rnn", "norm", "twice", "head"]},
         "data": {"shape": [2, 8, 7], "classes": 4, "time": "t"},
+        "training": _TRAINING,
+    },
+    "front end": {
+        "model": {"args": {"hidden": [4]}, "front_end": {"kind": "log-mel", "rate": 100, "frame": 16, "bands": 4}},
+        "data": {"shape": [2, 48], "classes": 3},
+        "training": _TRAINING,
+    },
+    "clipped": {"data": {"shape": [6], "classes": 4}, "training": _TRAINING | {"clip_norm": 0.3}},
+    "regression": {
+        "objective": {"kind": "regression"},
+        "model": {"args": {"hidden": [8]}},
+        "data": {"shape": [3], "features": ["a", "b", "c"], "target": ["u", "v"], "normalize": "device"},
+        "training": _TRAINING,
+    },
+    "forecast": {
+        "objective": {"kind": "forecast"},
+        "model": {"source": "linear"},
+        "data": {"shape": [3, 8], "features": ["a", "b", "c"], "target": ["c", "a"], "horizon": 2} | _WINDOWS,
+        "training": _TRAINING,
+    },
+    "anomaly": {
+        "objective": {"kind": "anomaly", "quantile": 0.9},
+        "model": {"source": "autoencoder"},
+        "data": {"shape": [3, 8], "features": ["a", "b", "c"], "normalize": "device"} | _WINDOWS,
         "training": _TRAINING,
     },
     "prototypes": {

@@ -31,3 +31,12 @@ class Assorted(nn.Module):
 
 def batch_norm(shape, classes):
     return nn.Sequential(nn.Linear(shape[0], 4), nn.BatchNorm1d(4), nn.Linear(4, classes))
+
+
+class Lookup(nn.Module):
+    def __init__(self, shape, classes):
+        super().__init__()
+        self.table = nn.Embedding(9, classes)
+
+    def forward(self, x):
+        return self.table(x.abs().clamp(max=8).long()).sum(dim=1)

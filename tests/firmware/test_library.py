@@ -1,5 +1,6 @@
 """What `edgefl firmware` writes and refuses, and what the result costs."""
 
+import json
 import subprocess
 
 import numpy as np
@@ -55,6 +56,18 @@ def test_command_writes_a_library_that_cmake_cross_builds_without_a_heap(tmp_pat
     assert all(name.startswith(("edgefl_", "efl_")) for name in exported)
 
 
+def test_under_zephyr_the_library_takes_the_boards_flags(tmp_path):
+    """Zephyr keeps them in an interface library, not in CMAKE_C_FLAGS."""
+    write_firmware(job_of("digits"), out=tmp_path / "edgefl")
+    (tmp_path / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.21)\nproject(app C)\nadd_library(zephyr_interface INTERFACE)\n"
+        "target_compile_options(zephyr_interface INTERFACE -DBOARD_FLAG)\nadd_subdirectory(edgefl)\n"
+    )
+    subprocess.run([require("cmake"), "-B", "build", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON"], cwd=tmp_path, check=True)
+    commands = json.loads((tmp_path / "build/compile_commands.json").read_text())
+    assert {"-DBOARD_FLAG" in each["command"] for each in commands} == {True}
+
+
 def test_folder_with_other_files_is_left_alone(tmp_path):
     (tmp_path / "CMakeLists.txt").write_text("mine")
     with pytest.raises(EdgeflError, match="holds other files"):
@@ -67,6 +80,9 @@ def test_folder_with_other_files_is_left_alone(tmp_path):
     [
         ("windows", ["training.optimizer=adam"], {}, "cannot do: adam"),
         ("digits", ["strategy.name=scaffold"], {}, "cannot do: control variate"),
+        ("digits", ["privacy.secure_aggregation=true"], {}, r"a job with \[privacy\] refuses it"),
+        ("clipped", [f"model.source={MODELS}:Lookup"], {}, '"table" looks rows up by number'),
+        ("anomaly", ["data.train_rows=400"], {}, r"cannot follow data\.train_rows"),
         ("assorted", ["data.flip=true"], {}, "cannot do: augmentation"),
         (
             "assorted",

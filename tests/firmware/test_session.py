@@ -8,7 +8,7 @@ import pytest
 from edgefl.fleet.descriptions import Describe, Introduce
 from edgefl.fleet.requests import ClassStatistics, Evaluate, Train, TrainPersonal
 from edgefl_broker.protocol.abilities import Ability
-from edgefl_broker.protocol.messages import Ack, Chunk, Hello, Offer, Presence, Pull, Status, Welcome
+from edgefl_broker.protocol.messages import Ack, Chunk, Claim, Hello, Offer, Presence, Pull, Status, Welcome, decode
 from edgefl_broker.protocol.replies import Remark, Section
 from edgefl_broker.protocol.transfer import InMemory, answer
 from tests.firmware.bench import SESSION, mangled
@@ -123,3 +123,20 @@ def test_malformed_messages_harm_nothing(bench_of, job):
     assert len(of_kind(Chunk, bench.heard)) > 100
     bench.reset()
     assert bench.in_c(*bench.task(Train(model))).sections == expected
+
+
+def test_after_a_goodbye_it_is_silent_until_it_connects_again(bench_of):
+    bench = bench_of("digits")
+    (line,) = bench.command("leave")
+    assert decode("hello", bytes.fromhex(line.split()[1])).presence == Presence.LEAVING
+    assert not bench.poll(60_000, 1)
+    bench.command("connected")
+    assert Presence.READY in bench.poll()[0].presence
+
+
+def test_it_defends_its_id_and_gives_way_to_its_holder(bench_of):
+    bench = bench_of("digits")
+    bench.send(Claim(bench.hello.boot, settled=False))
+    assert of_kind(Hello, bench.poll())
+    bench.send(Claim(bench.hello.boot + 1, settled=True))
+    assert (bench.poll(60_000, 1), bench.command("status")) == ([], ["5"])

@@ -14,6 +14,7 @@ from edgefl_broker.protocol.tasks import Role
 from edgefl_device.codecs import codec_with, expanded
 from edgefl_device.engines import OnnxEngine
 from edgefl_kernels import quantize
+from tests.firmware.bench import noise
 from tests.firmware.jobs import AWKWARD_NAMES, job_of
 
 PLAIN = Recipe(seed=0x80000007, epochs=2, batch_size=5, learning_rate=0.05)
@@ -23,6 +24,7 @@ RECIPES = {
     "momentum and decay": replace(PLAIN, momentum=0.9, weight_decay=0.1, learning_rate=0.02),
 }
 FLOATS = {Section.UPDATE: "<f4", Section.CLASS_MEANS: "<f4", Section.CHANNEL_SUMS: "<f8"}
+FLOATS |= {Section.METRICS: "<f8", Section.TARGET_SUMS: "<f8"}
 
 
 def assert_same_reply(bench, task, blobs):
@@ -36,7 +38,7 @@ def assert_same_reply(bench, task, blobs):
         if tag in FLOATS:
             actual, wanted = (np.frombuffer(each, FLOATS[tag]) for each in (ours.sections[tag], data))
             assert np.abs(wanted).max() > 0.01
-            np.testing.assert_allclose(actual, wanted, rtol=0, atol=1e-4)
+            np.testing.assert_allclose(actual, wanted, rtol=1e-5 * (tag is Section.METRICS), atol=1e-4)
         else:
             assert ours.sections[tag] == data
     return ours
@@ -77,7 +79,7 @@ def test_describing_evaluating_and_class_statistics(bench_of, job):
         Introduce(),
         Describe(bench.design.schema, label_counts=True, sums=True),
         Evaluate(bench.model),
-        Evaluate(bench.model, on_training_part=True, by_class=True),
+        Evaluate(bench.model, on_training_part=True, by_class=True, predictions=True),
         ClassStatistics(bench.model),
     ):
         assert_same_reply(bench, *bench.task(request))
@@ -124,9 +126,9 @@ def test_error_feedback_follows_the_counted_task(bench_of, bits):
     np.testing.assert_array_equal(update_of(bench, afresh), exact)
 
 
-def test_without_room_for_error_feedback_it_still_trains(bench_of, design_of):
+def test_without_room_for_error_feedback_it_still_trains(bench_of):
     design = design_firmware(job_of("digits"), ram=48 * 1024)
-    assert design_of("digits").buffer_bytes - design.buffer_bytes == 4 * design.program.weight_count
+    assert replace(design, states=2).buffer_bytes - design.buffer_bytes == 4 * design.program.weight_count
     bench = bench_of(design)
     first, blobs = bench.task(Train(bench.model))
     assert_same_reply(bench, first, blobs)
@@ -219,3 +221,30 @@ def test_other_frozen_weights_are_reported(bench_of):
     bench = bench_of("assorted")
     model = replace(bench.model, values=replace(bench.model.values, constants=bench.model.values.constants + 1))
     assert "frozen weights in its firmware are not the job's" in error_of(bench.in_c(*bench.task(Train(model))))
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_update_with_clipping_and_the_label_offset(bench_of, recipe):
+    bench = bench_of("clipped")
+    assert_same_reply(bench, *bench.task(Train(bench.model), replace(RECIPES[recipe], clip=0.3, label_offset=0.5)))
+
+
+def test_compact_is_answered_in_a_codec_that_it_has(bench_of):
+    bench = bench_of("digits")
+    reply, in_four_bits = (bench.in_c(*bench.task(Train(bench.model), codec=codec)) for codec in (1, 4))
+    assert (reply.codec, reply.sections[Section.UPDATE]) == (4, in_four_bits.sections[Section.UPDATE])
+
+
+def test_sample_keeps_its_side_as_the_samples_change(bench_of, design_of):
+    """Their channel sums add up only if each sample trains in the whole as it does in its half."""
+    samples, describe = noise(design_of("digits"), 400), Describe(design_of("digits").schema, sums=True)
+    sums = []
+    for part in (np.arange(400), np.arange(200)[::-1], np.arange(200, 400)):
+        bench = bench_of("digits", samples.subset(part))
+        sums.append(np.frombuffer(bench.in_c(*bench.task(describe)).sections[Section.CHANNEL_SUMS]))
+    np.testing.assert_allclose(sums[0], sums[1] + sums[2])
+
+
+def test_front_end_runs_on_the_raw_signal(bench_of):
+    bench = bench_of("front end")
+    assert_same_reply(bench, *bench.task(Train(bench.model), replace(PLAIN, learning_rate=0.005)))

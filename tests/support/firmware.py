@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from edgefl.targets.firmware.design import design_firmware
-from edgefl.targets.firmware.emulator import running_board
+from edgefl.targets.firmware.emulator import STORE_SIZE, running_board
 from edgefl.targets.firmware.image import sample_image
 from edgefl.targets.firmware.library import write_library
 from edgefl.targets.firmware.toolchain import CrossBuild
@@ -43,10 +43,12 @@ def cross_built(design, folder):
 
 
 @contextmanager
-def started_board(design, binary, port, device, samples):
+def started_board(design, binary, port, device, samples, later=None):
+    """`later` are the samples that its sensor reads after the run."""
     with tempfile.TemporaryDirectory(prefix="edgefl-board-") as scratch:
         image = Path(scratch, "samples")
-        image.write_bytes(sample_image(design, device, samples))
+        own = sample_image(design, device, samples)
+        image.write_bytes(own.ljust(STORE_SIZE // 2) + sample_image(design, device, later) if later else own)
         board = Board(binary, image, port, Path(scratch))
         try:
             board.reset()

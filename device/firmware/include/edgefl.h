@@ -1,7 +1,7 @@
 /* A device of an edgefl fleet, in C99 with no heap and no operating system.
  *
  * It sits on any MQTT client. Call every function from one thread, and none from an interrupt or from a callback of
- * edgefl_config. */
+ * edgefl_config. If the client calls back on a task of its own, as esp-mqtt does, queue its events for that thread. */
 #ifndef EDGEFL_H
 #define EDGEFL_H
 
@@ -23,12 +23,18 @@ extern "C" {
 #define EDGEFL_WINDOW 4 /* chunks that may arrive back to back: 1 to 8 */
 #endif
 #ifndef EDGEFL_MAX_SAMPLES
-#define EDGEFL_MAX_SAMPLES 8192 /* a bit of RAM each; no limit where the job holds out no validation part */
+#define EDGEFL_MAX_SAMPLES 8192 /* up to two bits of RAM each; no limit where the job holds out no validation part */
 #endif
+
+/* What EDGEFL_OBJECTIVE may be. */
+#define EDGEFL_CLASSIFICATION 0
+#define EDGEFL_REGRESSION 1
+#define EDGEFL_FORECAST 2
+#define EDGEFL_ANOMALY 3
 
 #define EDGEFL_MAX_TOPIC 150 /* with its terminating zero */
 #define EDGEFL_MAX_PAYLOAD (EDGEFL_CHUNK + 128)
-#define EDGEFL_SAVED_BYTES (44 + 4 * (2 * EDGEFL_CHANNELS + EDGEFL_WEIGHTS + EDGEFL_PROTOTYPE_VALUES))
+#define EDGEFL_SAVED_BYTES (44 + 4 * (EFL_GIVEN_VALUES + EDGEFL_WEIGHTS + EDGEFL_PROTOTYPE_VALUES))
 
 typedef enum {
     EDGEFL_OK = 0,
@@ -36,6 +42,8 @@ typedef enum {
     EDGEFL_NO_MODEL = -2,   /* none has arrived or been restored */
     EDGEFL_BAD_MODEL = -3   /* the saved bytes are damaged, or of another program */
 } edgefl_error;
+
+enum { EDGEFL_NORMAL, EDGEFL_ALARM };
 
 typedef struct {
     const char *job;    /* NULL for EDGEFL_JOB */
@@ -52,6 +60,9 @@ typedef struct {
     uint32_t (*sample_count)(void *context);
     uint32_t (*sample_label)(void *context, uint32_t index);        /* a position in edgefl_class_names */
     void (*sample_values)(void *context, uint32_t index, float *x); /* EDGEFL_SAMPLE_VALUES, in the data's own units */
+    /* Where the job does not classify, this replaces sample_label: EDGEFL_OUTPUTS values in the data's own units, NAN
+     * where one is unknown. For anomalies it may be NULL, or give 1 for a fault and 0 for none, which only score. */
+    void (*sample_targets)(void *context, uint32_t index, float *y);
 } edgefl_config;
 
 typedef enum {
@@ -64,13 +75,25 @@ typedef enum {
     EDGEFL_STOPPED  /* the run may resume */
 } edgefl_state;
 
+/* Where the model that edgefl_predict uses came from. */
+typedef enum {
+    EDGEFL_ABSENT,
+    EDGEFL_IN_TRAINING, /* the weights of the last task, which at first are untrained */
+    EDGEFL_EARLIER,     /* restored, or handed over before the present coordinator started */
+    EDGEFL_INTERIM,     /* handed over while the job goes on */
+    EDGEFL_FINAL
+} edgefl_origin;
+
 typedef struct {
     edgefl_state state;
     uint32_t round;     /* of the last training */
     float loss;         /* likewise */
     const char *reason; /* why the run failed or the board was refused, in UTF-8; otherwise empty */
+    edgefl_origin model;
+    uint32_t model_round; /* after which it was handed over, or 0 */
 } edgefl_status;
 
+/* The classes, or else the names of the outputs. */
 extern const char *const edgefl_class_names[EDGEFL_CLASSES];
 /* A sample's first axis, in order, ending in NULL. Only that NULL if the job's data has no named columns. */
 extern const char *const edgefl_column_names[];
@@ -82,7 +105,10 @@ edgefl_error edgefl_start(const edgefl_config *config);
 const char *edgefl_subscription(void);
 void edgefl_connected(void);
 
-/* Hand over a message. It never publishes, so an MQTT client's callback may call it. */
+/* Say goodbye before a sleep, so that no round waits for the board. It is silent until edgefl_connected. */
+void edgefl_leave(void);
+
+/* Hand over a message. It never publishes, so an MQTT client's callback on the same thread may call it. */
 void edgefl_receive(const char *topic, size_t topic_length, const uint8_t *payload, size_t length);
 
 /* Do a slice of work: at most one sample or one chunk. If it returns true, call it again soon; if false, the
@@ -91,10 +117,11 @@ bool edgefl_poll(void);
 
 edgefl_status edgefl_get_status(void);
 
-/* The class of one sample by the newest model, or EDGEFL_NO_MODEL. `scores` is NULL, or takes EDGEFL_CLASSES values. */
+/* Gives a sample's class; for anomalies EDGEFL_NORMAL or EDGEFL_ALARM; for numbers 0; or else EDGEFL_NO_MODEL.
+ * `scores` is NULL, or takes EDGEFL_OUTPUTS values: the classes' scores, the numbers, or a score that alarms above 1. */
 int edgefl_predict(const float *x, float *scores);
 
-/* Keep the newest model over a reset: `write` gets EDGEFL_SAVED_BYTES in a few pieces. Restore after edgefl_start. */
+/* Keep that model over a reset: `write` gets EDGEFL_SAVED_BYTES in a few pieces. Restore after edgefl_start. */
 edgefl_error edgefl_save(void (*write)(void *context, const void *bytes, size_t length), void *context);
 edgefl_error edgefl_restore(const void *bytes, size_t length);
 

@@ -1,4 +1,4 @@
-/* The blobs that the board holds, and the model that it predicts with. */
+/* The blobs that the board holds, which make the model of its task. */
 #ifndef EFL_BLOB_STORE_H
 #define EFL_BLOB_STORE_H
 
@@ -21,12 +21,13 @@ void efl_store_choose(const float *own_weights, bool prototypes);
 efl_values efl_store_values(void);
 const float *efl_store_prototypes(void); /* or NULL */
 
-typedef struct {
-    float scores[EDGEFL_CLASSES], features[EDGEFL_FEATURES];
-    uint32_t best;
-} efl_outputs;
-
-/* Run the chosen model on a sample. The result lasts until the next call. */
-const efl_outputs *efl_infer(const float *x);
+/* The given constants, to write the board's own into. `fitting` says whether they then suit the weights. */
+float *efl_store_given(bool fitting);
+/* Whether the chosen values can predict. */
+bool efl_store_is_whole(void);
+/* Changes whenever the chosen values may have. */
+uint32_t efl_store_version(void);
+/* Take the given constants, the weights and the prototypes, end to end, in place of all that it holds. */
+void efl_store_fill(const uint8_t *values, bool uses_prototypes);
 
 #endif

@@ -5,22 +5,27 @@
 #include "edgefl.h"
 #include "wire.h"
 
+#define EFL_LABELLED (EDGEFL_OBJECTIVE == EDGEFL_CLASSIFICATION)
+
 extern const uint8_t efl_program_digest[EFL_DIGEST], efl_classes_digest[EFL_DIGEST], efl_columns_digest[EFL_DIGEST];
 extern const uint32_t efl_shape[EFL_AXES];
-extern const float efl_frozen[]; /* EFL_FROZEN_VALUES: the constants after the means and deviations */
+extern const uint32_t efl_last_values[]; /* of a forecast: for each output, where its last value is in a sample */
+extern const float efl_frozen[]; /* EFL_FROZEN_VALUES: the constants after the given ones */
 
 typedef struct {
     const float *weights;
-    const float *scaling; /* each channel's mean, then each one's deviation */
+    const float *given; /* EFL_GIVEN_VALUES: each channel's mean, each one's deviation, then the objective's own */
 } efl_values;
 
 typedef struct {
-    const float *x, *prototype;
+    const float *x, *targets, *prototype; /* a classifier has a label in place of targets */
     uint32_t label, key;
     float pull;
 } efl_example;
 
 void efl_forward(efl_values values, const float *x, float *scores, float *features);
+/* One sample's EFL_METRICS sums, in a program that does not classify. */
+void efl_metrics(efl_values values, const efl_example *example, const float *scores, float *sums);
 
 /* Adds scale · ∂loss/∂weights to `total`, and returns the loss. No weight is read after its gradient has been added,
  * so `total` may be the weights themselves. */

@@ -1,5 +1,7 @@
 #include "random.h"
 
+#include <string.h>
+
 #define GOLDEN UINT32_C(0x9E3779B9)
 
 uint32_t efl_mix(uint32_t value) {
@@ -30,6 +32,15 @@ uint32_t efl_shuffle_next(efl_shuffle *order) {
         }
     } while (position >= order->count);
     return position;
+}
+
+uint32_t efl_fingerprint(const float *values, uint32_t count) {
+    uint32_t sum = 0, bits;
+    for (uint32_t i = 0; i < count; i++) {
+        memcpy(&bits, values + i, sizeof bits);
+        sum += efl_mix((bits << 1 ? bits : 0) + GOLDEN * (i + 1)); /* -0 is 0 */
+    }
+    return sum;
 }
 
 uint32_t efl_sample_key(uint32_t seed, uint32_t epoch, uint32_t position) {

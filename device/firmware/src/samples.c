@@ -7,75 +7,122 @@
 
 #define TEXT(value) #value
 #define NUMBER(macro) TEXT(macro)
+#define LABELS (EFL_LABELLED ? EDGEFL_CLASSES : 1)
+#define BIT(index) (uint8_t)(1u << (index) % 8)
 
 static const edgefl_config *source;
-static uint32_t sizes[2];
-static uint8_t held_out[EFL_HOLDS_OUT ? (EDGEFL_MAX_SAMPLES + 7) / 8 : 1]; /* a bit for each sample */
-static uint32_t quotas[EDGEFL_CLASSES];
-static float values[EDGEFL_SAMPLE_VALUES];
+static float values[EDGEFL_SAMPLE_VALUES], targets[EFL_LABELLED ? 1 : EDGEFL_OUTPUTS];
+
+/* A bit for each sample. Only a log whose windows overlap has samples in neither part, and so needs both maps. */
+static uint8_t maps[EFL_OVERLAPS ? 2 : 1][EFL_HOLDS_OUT ? (EDGEFL_MAX_SAMPLES + 7) / 8 : 1];
+static uint32_t count, sizes[2], members[LABELS], trained[LABELS];
+static uint32_t next; /* the sample to be set aside by its content */
+
+/* For each class, how far below the job's share its bar for validation has been lowered, and what a pass found. */
+static uint32_t lowered[LABELS], least_draws[LABELS];
 
 /* In bounds, even if the board has changed a sample since it was checked. */
-static uint32_t label_of(uint32_t index) { return source->sample_label(source->context, index) % EDGEFL_CLASSES; }
-
-static uint32_t training_share(uint32_t members) {
-    uint32_t held = (uint32_t)rint(EFL_VALIDATION_SHARE * members);
-    if (!held) held = 1;
-    return held < members ? members - held : 1;
+static uint32_t label_of(uint32_t index) {
+    return EFL_LABELLED ? source->sample_label(source->context, index) % EDGEFL_CLASSES : 0;
 }
 
-/* Each class's first samples train: first in time for a log, and otherwise first in a shuffle. */
-static void set_aside(uint32_t count) {
-    efl_shuffle order;
-    efl_shuffle_begin(&order, count, EFL_SEED, 0);
-    memset(held_out, 0, sizeof held_out);
-    for (uint32_t label = 0; label < EDGEFL_CLASSES; label++) quotas[label] = training_share(quotas[label]);
-    for (uint32_t i = 0; i < count; i++) {
-        const uint32_t index = EFL_TIMED ? i : efl_shuffle_next(&order), label = label_of(index);
-        if (quotas[label]) {
-            quotas[label]--;
-        } else {
-            held_out[index / 8] |= (uint8_t)(1u << index % 8);
-            sizes[EFL_TRAINING]--, sizes[EFL_VALIDATION]++;
-        }
+static void take_from_training(uint32_t index, uint32_t label, bool validates) {
+    maps[0][index / 8] |= BIT(index);
+    if (validates) maps[EFL_OVERLAPS ? 1 : 0][index / 8] |= BIT(index);
+    trained[label]--, sizes[EFL_TRAINING]--, sizes[EFL_VALIDATION] += validates;
+}
+
+/* Where a class's validation samples start. They leave training at least one window that none of them overlaps. */
+static uint32_t cut_of(uint32_t size) {
+    uint32_t held = (uint32_t)rint(EFL_VALIDATION_SHARE * size);
+    if (!held) held = 1;
+    return held + EFL_OVERLAPS < size ? size - held : 1 + EFL_OVERLAPS;
+}
+
+/* The newest of each class, so that no sample comes back from training as the log grows or slides. */
+static void set_aside_by_time(void) {
+    uint32_t *seen = least_draws;
+    memset(least_draws, 0, sizeof least_draws);
+    for (uint32_t index = 0; index < count; index++) {
+        const uint32_t label = label_of(index), cut = cut_of(members[label]), place = seen[label]++;
+        if (cut < members[label] && place + EFL_OVERLAPS >= cut) take_from_training(index, label, place >= cut);
     }
 }
 
+/* A sample's own values decide its side, so that it keeps it wherever it is stored. */
+static uint32_t draw_of(uint32_t index) {
+    source->sample_values(source->context, index, values);
+    return efl_mix(efl_fingerprint(values, EDGEFL_SAMPLE_VALUES) ^ efl_mix(EFL_SEED));
+}
+
+/* A class that would be held out whole trains instead, and its bar stays below those samples from then on. */
+static void spare_whole_classes(void) {
+    for (uint32_t index = 0; index < count; index++) {
+        const uint32_t label = label_of(index);
+        if (!trained[label]) maps[0][index / 8] &= (uint8_t)~BIT(index);
+    }
+    for (uint32_t label = 0; label < LABELS; label++) {
+        if (trained[label] || !members[label]) continue;
+        lowered[label] = EFL_VALIDATION_BAR - least_draws[label];
+        trained[label] = members[label];
+        sizes[EFL_TRAINING] += members[label], sizes[EFL_VALIDATION] -= members[label];
+    }
+}
+
+void efl_samples_clear(void) { memset(lowered, 0, sizeof lowered); }
+
 const char *efl_samples_open(const edgefl_config *config, bool hold_out) {
-    const uint32_t count = config->sample_count(config->context);
     source = config;
-    sizes[EFL_TRAINING] = count, sizes[EFL_VALIDATION] = 0;
+    next = count = sizes[EFL_TRAINING] = config->sample_count(config->context), sizes[EFL_VALIDATION] = 0;
     if (!count || count > INT32_MAX) return "it has no samples";
     if (EFL_HOLDS_OUT && count > EDGEFL_MAX_SAMPLES)
         return "it has over " NUMBER(EDGEFL_MAX_SAMPLES) " samples. Build it with a larger EDGEFL_MAX_SAMPLES";
-    memset(quotas, 0, sizeof quotas);
+    memset(members, 0, sizeof members);
     for (uint32_t index = 0; index < count; index++) {
-        const uint32_t label = config->sample_label(config->context, index);
-        if (label >= EDGEFL_CLASSES) return "a sample's label is not a position in edgefl_class_names";
-        quotas[label]++;
+        const uint32_t label = EFL_LABELLED ? config->sample_label(config->context, index) : 0;
+        if (label >= LABELS) return "a sample's label is not a position in edgefl_class_names";
+        members[label]++;
     }
-    if (EFL_HOLDS_OUT && hold_out) set_aside(count);
+    memcpy(trained, members, sizeof trained);
+    memset(maps, 0, sizeof maps);
+    memset(least_draws, 0xff, sizeof least_draws);
+    if (EFL_HOLDS_OUT && hold_out && EFL_TIMED) set_aside_by_time();
+    if (EFL_HOLDS_OUT && hold_out && !EFL_TIMED) next = 0;
     return NULL;
+}
+
+bool efl_samples_advance(void) {
+    if (!EFL_HOLDS_OUT || next >= count) return false;
+    const uint32_t label = label_of(next), draw = draw_of(next);
+    if (draw < least_draws[label]) least_draws[label] = draw;
+    if (draw < EFL_VALIDATION_BAR - lowered[label]) take_from_training(next, label, true);
+    if (++next == count) spare_whole_classes();
+    return true;
 }
 
 uint32_t efl_samples_in(efl_part part) { return sizes[part]; }
 
+uint32_t efl_samples_of(uint32_t label) { return trained[label]; }
+
 static uint32_t index_of(efl_part part, uint32_t position) {
     static const uint8_t ONES[16] = {0, 1, 1, 2, 1, 2, 2, 3, 1, 2, 2, 3, 2, 3, 3, 4};
-    for (uint32_t byte = 0;; byte++) {
-        const uint8_t members = part == EFL_VALIDATION ? held_out[byte] : (uint8_t)~held_out[byte];
-        const uint32_t here = (uint32_t)ONES[members & 15] + ONES[members >> 4];
+    for (uint32_t byte = 0; byte < sizeof *maps; byte++) {
+        const uint8_t bits = part == EFL_VALIDATION ? maps[EFL_OVERLAPS ? 1 : 0][byte] : (uint8_t)~maps[0][byte];
+        const uint32_t here = (uint32_t)ONES[bits & 15] + ONES[bits >> 4];
         if (position >= here) {
             position -= here;
             continue;
         }
         for (uint32_t bit = 0;; bit++)
-            if (members >> bit & 1 && !position--) return 8 * byte + bit;
+            if (bits >> bit & 1 && !position--) return 8 * byte + bit;
     }
+    return 0;
 }
 
-const float *efl_sample(efl_part part, uint32_t position, uint32_t *label) {
+efl_example efl_sample(efl_part part, uint32_t position) {
     const uint32_t index = EFL_HOLDS_OUT && sizes[EFL_VALIDATION] ? index_of(part, position) : position;
-    *label = label_of(index);
     source->sample_values(source->context, index, values);
-    return values;
+    if (!EFL_LABELLED) targets[0] = NAN;
+    if (!EFL_LABELLED && source->sample_targets) source->sample_targets(source->context, index, targets);
+    return (efl_example){.x = values, .targets = targets, .label = label_of(index)};
 }

@@ -2,15 +2,21 @@
 #ifndef EFL_SAMPLES_H
 #define EFL_SAMPLES_H
 
-#include "edgefl.h"
+#include "program.h"
 
 typedef enum { EFL_TRAINING, EFL_VALIDATION } efl_part;
 
-/* Count the samples and, if `hold_out`, set the job's validation share aside. Returns what is wrong, or NULL. */
+/* Forget which classes had to be spared from validation. */
+void efl_samples_clear(void);
+/* Count the samples and, if `hold_out`, begin to set the job's validation share aside. Returns what is wrong, or NULL. */
 const char *efl_samples_open(const edgefl_config *config, bool hold_out);
+/* Take one sample. False once the parts are made. */
+bool efl_samples_advance(void);
 uint32_t efl_samples_in(efl_part part);
 
-/* The values of a part's sample, until the next call. */
-const float *efl_sample(efl_part part, uint32_t position, uint32_t *label);
+/* A part's sample: its values, and its label or targets. They last until the next call. */
+efl_example efl_sample(efl_part part, uint32_t position);
+/* How many of the training part's samples have that label. */
+uint32_t efl_samples_of(uint32_t label);
 
 #endif

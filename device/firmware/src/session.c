@@ -3,6 +3,7 @@
 
 #include "blob_store.h"
 #include "link.h"
+#include "model.h"
 #include "open_task.h"
 #include "work.h"
 
@@ -11,7 +12,7 @@
 
 static struct {
     edgefl_config config;
-    bool started, ready, reconnected, owes_farewell;
+    bool started, ready, reconnected, owes_farewell, away, ousted;
     efl_welcome welcome; /* its session is 0 until one comes */
     uint32_t last_heard, hello_due, unanswered;
     char reason[201];
@@ -28,9 +29,12 @@ edgefl_error edgefl_start(const edgefl_config *config) {
     session.config = *config;
     efl_open_task_clear();
     efl_store_clear();
+    efl_model_clear();
     efl_work_clear(&session.config);
-    if (!config->milliseconds || !config->publish || !config->sample_count || !config->sample_label ||
-        !config->sample_values || !efl_link_open(&session.config))
+    const bool answers = EFL_LABELLED ? config->sample_label != NULL
+                                      : config->sample_targets || EDGEFL_OBJECTIVE == EDGEFL_ANOMALY;
+    if (!config->milliseconds || !config->publish || !config->sample_count || !config->sample_values || !answers ||
+        !efl_link_open(&session.config))
         return EDGEFL_BAD_CONFIG;
     session.started = true;
     session.welcome.heartbeat = FIRST_HEARTBEAT;
@@ -40,6 +44,7 @@ edgefl_error edgefl_start(const edgefl_config *config) {
 
 void edgefl_connected(void) {
     if (!session.started) return;
+    session.away = false;
     session.reconnected = true;
     session.unanswered = 0;
     session.hello_due = milliseconds();
@@ -51,6 +56,7 @@ static void on_welcome(const efl_welcome *welcome, uint32_t now) {
     if (is_running() && welcome->run != known->run && now - session.last_heard < (uint32_t)LOYALTY * known->heartbeat)
         return;
     const bool news = welcome->session != known->session || welcome->status != known->status;
+    if (welcome->session != known->session) efl_model_age();
     session.welcome = *welcome;
     session.last_heard = now;
     session.unanswered = 0;
@@ -68,8 +74,19 @@ static void on_welcome(const efl_welcome *welcome, uint32_t now) {
         session.hello_due = now + heartbeat_wait();
 }
 
+static void on_claim(const efl_claim *claim, uint32_t now) {
+    const bool ours = claim->boot == session.config.boot;
+    if (ours && !claim->settled) session.hello_due = now;
+    if (ours || !claim->settled) return;
+    session.ousted = true;
+    strcpy(session.reason, "another device has this id. Give each its own");
+    efl_open_task_clear();
+}
+
+static bool is_silent(void) { return !session.started || session.away || session.ousted; }
+
 void edgefl_receive(const char *topic, size_t topic_length, const uint8_t *payload, size_t length) {
-    if (!session.started) return;
+    if (is_silent()) return;
     const efl_span bytes = {payload, length};
     const uint32_t now = milliseconds();
     union {
@@ -77,6 +94,7 @@ void edgefl_receive(const char *topic, size_t topic_length, const uint8_t *paylo
         efl_task task;
         efl_chunk chunk;
         efl_pull pull;
+        efl_claim claim;
         uint64_t ack;
     } message;
     bool heard = false;
@@ -92,14 +110,17 @@ void edgefl_receive(const char *topic, size_t topic_length, const uint8_t *paylo
         heard = efl_open_task_on_pull(&message.pull, now);
     } else if (efl_link_is(topic, topic_length, "ack") && efl_read_ack(bytes, &message.ack)) {
         efl_open_task_on_ack(message.ack);
+    } else if (efl_link_is(topic, topic_length, "claim") && efl_read_claim(bytes, &message.claim)) {
+        on_claim(&message.claim, now);
     }
     if (heard) session.last_heard = now;
 }
 
 static void say_hello(uint32_t now) {
-    session.ready = is_running() && session.config.sample_count(session.config.context); /* none yet: sit out */
+    session.ready = is_running() && !session.away && session.config.sample_count(session.config.context);
+    const int standing = session.away ? EFL_LEAVING : session.ready ? EFL_READY : 0; /* with no samples, it sits out */
     const efl_hello hello = {
-        .presence = (uint8_t)((session.ready ? EFL_READY : 0) | (session.reconnected ? EFL_RECONNECTED : 0)),
+        .presence = (uint8_t)(standing | (session.reconnected ? EFL_RECONNECTED : 0)),
         .abilities = EFL_ABILITIES,
         .boot = session.config.boot,
         .session = session.welcome.session,
@@ -115,8 +136,15 @@ static void say_hello(uint32_t now) {
     efl_send("hello");
 }
 
+void edgefl_leave(void) {
+    if (is_silent()) return;
+    session.away = true;
+    efl_open_task_clear();
+    say_hello(milliseconds());
+}
+
 bool edgefl_poll(void) {
-    if (!session.started) return false;
+    if (is_silent()) return false;
     const uint32_t now = milliseconds();
     if (session.owes_farewell) {
         session.owes_farewell = false;
@@ -135,6 +163,8 @@ edgefl_status edgefl_get_status(void) {
     edgefl_status status = {.state = STATES[session.welcome.status], .reason = session.reason};
     if (!session.welcome.session) status.state = EDGEFL_SEEKING;
     if (efl_open_task_is_working()) status.state = EDGEFL_WORKING;
+    if (session.ousted) status.state = EDGEFL_REFUSED;
+    efl_model_describe(&status);
     efl_work_progress(&status);
     return status;
 }

@@ -69,3 +69,5 @@ void efl_digest(const void *bytes, size_t length, uint8_t digest[EFL_DIGEST]) {
     efl_hash_add(&hash, bytes, length);
     efl_hash_end(&hash, digest);
 }
+
+bool efl_same(const uint8_t *digest, const uint8_t *other) { return !memcmp(digest, other, EFL_DIGEST); }

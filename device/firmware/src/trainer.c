@@ -7,15 +7,39 @@
 #include "dense.h"
 #include "samples.h"
 
+#define LEAST_SHARE 1e-8f /* that of a class which the board lacks */
+#define OFFSETS (EFL_HEAD_BIAS_AT < 0 ? 1 : EDGEFL_CLASSES)
+
+static float unclipped[EFL_CLIPS ? EDGEFL_WEIGHTS : 1]; /* a batch's gradient, where its length must be known */
+static float offsets[OFFSETS];
+
+static bool clips(const efl_recipe *recipe) { return EFL_CLIPS && recipe->clip > 0; }
+
+static bool has_offsets(const efl_recipe *recipe) { return EFL_HEAD_BIAS_AT >= 0 && recipe->label_offset > 0; }
+
 void efl_trainer_begin(efl_trainer *trainer) {
+    for (uint32_t label = 0; has_offsets(trainer->recipe) && label < OFFSETS; label++) {
+        const float share = (float)efl_samples_of(label) / (float)efl_samples_in(EFL_TRAINING);
+        offsets[label] = trainer->recipe->label_offset * logf(fmaxf(share, LEAST_SHARE));
+    }
+    memset(unclipped, 0, sizeof unclipped);
     memcpy(trainer->weights, trainer->start.weights, EDGEFL_WEIGHTS * sizeof(float));
     memset(trainer->velocity, 0, EDGEFL_WEIGHTS * sizeof(float));
+}
+
+static void add_clipped(float *velocity, float longest) {
+    const size_t count = sizeof unclipped / sizeof *unclipped;
+    float squares = 0;
+    for (size_t i = 0; i < count; i++) squares += unclipped[i] * unclipped[i];
+    efl_add_scaled(velocity, unclipped, longest / fmaxf(sqrtf(squares), longest), count);
+    memset(unclipped, 0, sizeof unclipped);
 }
 
 static void step(const efl_trainer *trainer) {
     const efl_recipe *recipe = trainer->recipe;
     const float rate = recipe->learning_rate, momentum = recipe->momentum;
     float *weights = trainer->weights, *velocity = trainer->velocity;
+    if (clips(recipe)) add_clipped(velocity, recipe->clip);
     if (recipe->weight_decay > 0) efl_add_scaled(velocity, weights, recipe->weight_decay, EDGEFL_WEIGHTS);
     if (recipe->proximal > 0)
         for (size_t i = 0; i < EDGEFL_WEIGHTS; i++)
@@ -30,14 +54,28 @@ static void step(const efl_trainer *trainer) {
 static efl_example next_example(efl_trainer *trainer) {
     static const float NO_PROTOTYPE[EDGEFL_PROTOTYPE_VALUES ? EDGEFL_FEATURES : 1] = {0};
     const uint32_t position = efl_shuffle_next(&trainer->order);
-    efl_example example = {.prototype = NO_PROTOTYPE};
+    efl_example example = efl_sample(EFL_TRAINING, position);
+    example.prototype = NO_PROTOTYPE;
     example.key = efl_sample_key(trainer->recipe->seed, trainer->epoch, position);
-    example.x = efl_sample(EFL_TRAINING, position, &example.label);
     if (trainer->prototypes && !isnan(trainer->prototypes[example.label * EDGEFL_FEATURES])) {
         example.prototype = trainer->prototypes + example.label * EDGEFL_FEATURES;
         example.pull = trainer->recipe->prototype_weight / EDGEFL_FEATURES;
     }
     return example;
+}
+
+/* The label offset (Menon et al., 2021) is in the head's bias only while the gradient is taken. */
+static float add_gradient(const efl_trainer *trainer, efl_values values, const efl_example *example) {
+    static float plain[OFFSETS];
+    float *total = clips(trainer->recipe) ? unclipped : trainer->velocity;
+    const float scale = 1.0f / (float)trainer->batch;
+    if (!has_offsets(trainer->recipe)) return efl_gradient(values, example, scale, total);
+    float *bias = trainer->weights + EFL_HEAD_BIAS_AT;
+    memcpy(plain, bias, sizeof plain);
+    efl_add_scaled(bias, offsets, 1, OFFSETS);
+    const float loss = efl_gradient(values, example, scale, total);
+    memcpy(bias, plain, sizeof plain);
+    return loss;
 }
 
 bool efl_trainer_advance(efl_trainer *trainer) {
@@ -52,11 +90,12 @@ bool efl_trainer_advance(efl_trainer *trainer) {
     }
 
     /* Plain SGD on a single sample needs no second pass over the weights. */
-    const bool direct = trainer->batch == 1 && !(recipe->momentum + recipe->weight_decay + recipe->proximal > 0);
-    const efl_values values = {trainer->weights, trainer->start.scaling};
+    const float extras = recipe->momentum + recipe->weight_decay + recipe->proximal + recipe->clip + recipe->label_offset;
+    const bool direct = trainer->batch == 1 && !(extras > 0);
+    const efl_values values = {trainer->weights, trainer->start.given};
     const efl_example example = next_example(trainer);
     const float loss = direct ? efl_gradient(values, &example, -recipe->learning_rate, trainer->weights)
-                              : efl_gradient(values, &example, 1.0f / (float)trainer->batch, trainer->velocity);
+                              : add_gradient(trainer, values, &example);
     trainer->loss += (loss - trainer->loss) / (float)++trainer->seen;
 
     if (!--trainer->left_in_epoch) trainer->epoch++;

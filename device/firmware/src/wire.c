@@ -6,6 +6,7 @@
 #define VERSION 1
 #define MIN_CHUNK 256
 #define MAX_CHUNK UINT32_C(65536)
+#define COMPACT 1 /* a codec that the library lacks */
 #define MAX_WINDOW 8
 #define MAX_BLOB (UINT32_C(256) << 20)
 
@@ -43,7 +44,8 @@ static bool is_sound(const efl_task *task) {
            (task->bits == 4 || task->bits == 8 || task->bits == 32) && task->keep > 0 && task->keep <= 1 &&
            is_amount(task->seconds) && recipe->epochs && recipe->batch_size && recipe->optimizer <= 1 &&
            is_amount(recipe->learning_rate) && is_amount(recipe->momentum) && is_amount(recipe->weight_decay) &&
-           is_amount(recipe->proximal) && is_amount(recipe->prototype_weight);
+           is_amount(recipe->proximal) && is_amount(recipe->prototype_weight) && is_amount(recipe->clip) &&
+           is_amount(recipe->label_offset);
 }
 
 bool efl_read_task(efl_span message, efl_task *task) {
@@ -66,6 +68,8 @@ bool efl_read_task(efl_span message, efl_task *task) {
         task->blobs[role] = blob;
         task->roles |= (uint16_t)(1u << role);
     }
+    if (message.length >= 8) TAKE(recipe->clip), TAKE(recipe->label_offset);
+    if (task->bits == COMPACT) task->bits = 4;
     return is_sound(task);
 }
 
@@ -79,6 +83,10 @@ bool efl_read_chunk(efl_span message, efl_chunk *chunk) {
     if (!(take_version(&message) && TAKE(chunk->digest) && TAKE(chunk->offset))) return false;
     chunk->data = message;
     return message.length && message.length <= MAX_CHUNK;
+}
+
+bool efl_read_claim(efl_span message, efl_claim *claim) {
+    return take_version(&message) && TAKE(claim->boot) && TAKE(claim->settled);
 }
 
 bool efl_read_ack(efl_span message, uint64_t *task) { return take_version(&message) && TAKE(*task); }

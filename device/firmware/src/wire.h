@@ -10,7 +10,7 @@
 #error "edgefl copies numbers to and from the wire as they are, which needs a little-endian processor"
 #endif
 
-enum { EFL_READY = 1, EFL_RECONNECTED = 2 };
+enum { EFL_READY = 1, EFL_RECONNECTED = 2, EFL_LEAVING = 4 };
 enum { EFL_RUNNING, EFL_FINISHED, EFL_FAILED, EFL_REFUSED, EFL_STOPPED };
 enum { EFL_DESCRIBE = 1, EFL_TRAIN, EFL_EVALUATE, EFL_CLASS_STATISTICS, EFL_KEEP_MODEL };
 enum {
@@ -19,7 +19,10 @@ enum {
     EFL_PERSONAL = 4,
     EFL_ON_TRAINING_PART = 8,
     EFL_WITH_FEATURE_SCATTER = 16,
-    EFL_WITH_CLASS_MEANS = 32
+    EFL_WITH_CLASS_MEANS = 32,
+    EFL_INTERIM = 64,
+    EFL_WITH_TARGET_SUMS = 128,
+    EFL_WITH_PREDICTIONS = 256
 };
 typedef enum {
     EFL_NO_ROLE,
@@ -37,7 +40,7 @@ typedef enum {
     EFL_MODEL_FILE,
     EFL_ROLES
 } efl_role;
-enum { EFL_PIXELS = 1, EFL_STATE_LOST = 2, EFL_CUT_SHORT = 4 };
+enum { EFL_PIXELS = 1, EFL_STATE_LOST = 2, EFL_CUT_SHORT = 4, EFL_OWN_FAULT = 32 };
 typedef enum {
     EFL_TAG_ERROR = 1,
     EFL_TAG_SHAPE = 3,
@@ -48,7 +51,10 @@ typedef enum {
     EFL_TAG_UPDATE = 9,
     EFL_TAG_CORRECT = 12,
     EFL_TAG_HELD_CLASSES = 13,
-    EFL_TAG_CLASS_MEANS = 14
+    EFL_TAG_CLASS_MEANS = 14,
+    EFL_TAG_METRICS = 16,
+    EFL_TAG_TARGET_SUMS = 17,
+    EFL_TAG_PREDICTIONS = 19
 } efl_tag;
 
 typedef struct {
@@ -96,8 +102,13 @@ typedef struct {
 } efl_blob;
 
 typedef struct {
+    uint32_t boot;
+    uint8_t settled;
+} efl_claim;
+
+typedef struct {
     uint32_t seed, epochs, batch_size, max_steps;
-    float learning_rate, momentum, weight_decay, proximal, prototype_weight;
+    float learning_rate, momentum, weight_decay, proximal, prototype_weight, clip, label_offset;
     uint8_t optimizer, crop, flip;
 } efl_recipe;
 
@@ -125,6 +136,7 @@ bool efl_read_welcome(efl_span message, efl_welcome *welcome);
 bool efl_read_task(efl_span message, efl_task *task);
 bool efl_read_pull(efl_span message, efl_pull *pull);
 bool efl_read_chunk(efl_span message, efl_chunk *chunk);
+bool efl_read_claim(efl_span message, efl_claim *claim);
 bool efl_read_ack(efl_span message, uint64_t *task);
 
 void efl_write_hello(efl_writer *out, const efl_hello *hello);

@@ -3,11 +3,14 @@
 #include <math.h>
 #include <string.h>
 
-#include "blob_store.h"
 #include "codec.h"
+#include "model.h"
+#include "own.h"
 #include "survey.h"
 #include "trainer.h"
 
+#define DIVERGED "training diverged: the weights are no longer finite. Lower training.learning_rate"
+#define BROKEN "the model that it was sent is broken, so it is not kept"
 #define TRAINING_SHARE 0.7f /* of a task's time; the rest is for the upload */
 
 /* What a training task left: the board's own weights, or else its update before it was encoded, from which the
@@ -30,13 +33,15 @@ static struct {
     const char *problem;
     uint32_t received, began;
     state *before, *after;
-    bool training, surveying, surveyed;
+    enum { REPLYING, SETTING_ASIDE, FITTING, TRAINING, SURVEYING } stage;
+    bool surveyed;
     efl_trainer trainer;
     efl_reply reply;
 } work;
 
 void efl_work_clear(const edgefl_config *config) {
     memset(states, 0, sizeof states);
+    efl_samples_clear();
     board = config;
     last_round = 0, last_loss = 0;
 }
@@ -44,6 +49,10 @@ void efl_work_clear(const edgefl_config *config) {
 void efl_work_progress(edgefl_status *status) { status->round = last_round, status->loss = last_loss; }
 
 static bool asks(unsigned option) { return work.task->options & option; }
+
+static bool uses_samples(void) {
+    return work.task->kind != EFL_KEEP_MODEL || EFL_OWN_SCALING || EDGEFL_OBJECTIVE == EDGEFL_ANOMALY;
+}
 
 static state *state_of(uint64_t task) {
     for (unsigned i = 0; i < EFL_STATES; i++)
@@ -53,7 +62,7 @@ static state *state_of(uint64_t task) {
 
 static void begin_survey(efl_question question, efl_part part) {
     efl_survey_begin(question, part);
-    work.surveying = work.surveyed = true;
+    work.stage = SURVEYING, work.surveyed = true;
     work.reply.samples = efl_samples_in(part);
 }
 
@@ -71,17 +80,17 @@ static void begin_training(void) {
         .velocity = efl_scratch,
     };
     efl_trainer_begin(&work.trainer);
-    work.training = true;
+    work.stage = TRAINING;
 }
 
 static void end_training(void) {
     const efl_task *task = work.task;
     const state *before = work.before;
     float *values = work.after->values;
-    work.training = false;
+    work.stage = REPLYING;
     for (size_t i = 0; i < EDGEFL_WEIGHTS; i++) {
         if (!(fabsf(values[i]) < 1e18f)) {
-            work.problem = "training diverged: the weights are no longer finite. Lower training.learning_rate";
+            work.problem = DIVERGED;
             return;
         }
     }
@@ -103,15 +112,21 @@ static void end_training(void) {
     if (asks(EFL_WITH_CLASS_MEANS)) begin_survey(EFL_CLASS_MEANS, EFL_TRAINING);
 }
 
-void efl_work_begin(const efl_task *task, const char *problem, uint32_t received, uint32_t now) {
-    memset(&work, 0, sizeof work);
-    work.task = task, work.received = received, work.began = now;
-    work.reply = (efl_reply){.task = task->id, .bits = 32, .temperature = NAN, .power = NAN};
-    if (!problem && task->kind == EFL_TRAIN && asks(EFL_WITH_CLASS_MEANS) && !asks(EFL_PERSONAL))
-        problem = "its firmware reports class means after training only for a personal model";
-    if (!problem && task->kind != EFL_KEEP_MODEL) problem = efl_samples_open(board, efl_names(task, EFL_CLASSES));
-    if ((work.problem = problem)) return;
+static void begin_task(void) {
+    const efl_task *task = work.task;
+    work.stage = REPLYING;
+    if (task->kind == EFL_TRAIN) begin_training();
+    if (task->kind == EFL_CLASS_STATISTICS) begin_survey(EFL_CLASS_MEANS, EFL_TRAINING);
+    if (task->kind == EFL_EVALUATE && !efl_store_is_whole())
+        work.problem = "the model's errors are no longer finite. Lower training.learning_rate";
+    else if (task->kind == EFL_EVALUATE)
+        begin_survey(EFL_SCORE, asks(EFL_ON_TRAINING_PART) ? EFL_TRAINING : EFL_VALIDATION);
+    if (task->kind == EFL_KEEP_MODEL && !efl_model_keep(asks(EFL_INTERIM) ? EDGEFL_INTERIM : EDGEFL_FINAL, task->round))
+        work.problem = BROKEN;
+}
 
+static void begin_on_parts(void) {
+    const efl_task *task = work.task;
     if (task->kind == EFL_DESCRIBE) {
         if (board->pixels) work.reply.remarks |= EFL_PIXELS;
         begin_survey(asks(EFL_WITH_CHANNEL_SUMS) ? EFL_CHANNEL_SUMS : EFL_LABELS, EFL_TRAINING);
@@ -119,11 +134,27 @@ void efl_work_begin(const efl_task *task, const char *problem, uint32_t received
     }
     work.before = state_of(task->after);
     const bool own = asks(EFL_PERSONAL) && work.before && work.before->personal;
+    if (task->kind == EFL_KEEP_MODEL && asks(EFL_PERSONAL) && !own) {
+        work.problem = "it has no trained weights of its own, so it does not take this model";
+        work.stage = REPLYING;
+        return;
+    }
     efl_store_choose(own ? work.before->values : NULL, efl_names(task, EFL_PROTOTYPES));
-    if (task->kind == EFL_TRAIN) begin_training();
-    if (task->kind == EFL_EVALUATE)
-        begin_survey(EFL_ACCURACY, asks(EFL_ON_TRAINING_PART) ? EFL_TRAINING : EFL_VALIDATION);
-    if (task->kind == EFL_CLASS_STATISTICS) begin_survey(EFL_CLASS_MEANS, EFL_TRAINING);
+    efl_own_begin(task->kind == EFL_EVALUATE || task->kind == EFL_KEEP_MODEL);
+    work.stage = FITTING;
+}
+
+void efl_work_begin(const efl_task *task, const char *problem, uint32_t received, uint32_t now) {
+    memset(&work, 0, sizeof work);
+    work.task = task, work.received = received, work.began = now;
+    work.reply = (efl_reply){.task = task->id, .bits = 32, .temperature = NAN, .power = NAN};
+    if (!problem && task->kind == EFL_TRAIN && asks(EFL_WITH_CLASS_MEANS) && !asks(EFL_PERSONAL))
+        problem = "its firmware reports class means after training only for a personal model";
+    if (!problem && uses_samples()) {
+        problem = efl_samples_open(board, efl_names(task, EFL_CLASSES));
+        if (problem) work.reply.remarks |= EFL_OWN_FAULT;
+    }
+    if (!(work.problem = problem)) work.stage = SETTING_ASIDE;
 }
 
 static void train(uint32_t now) {
@@ -153,7 +184,7 @@ static void write_sections(efl_writer *out) {
         efl_begin_section(out, EFL_TAG_UPDATE, efl_encoded_size(EDGEFL_WEIGHTS, task->bits));
         efl_encode(out, work.after->values, EDGEFL_WEIGHTS, task->bits);
     }
-    if (work.surveyed) efl_survey_write(out, asks(EFL_WITH_LABEL_COUNTS));
+    if (work.surveyed) efl_survey_write(out, task->options);
 }
 
 static uint32_t write_reply(uint32_t now) {
@@ -170,11 +201,14 @@ static uint32_t write_reply(uint32_t now) {
 }
 
 uint32_t efl_work_advance(uint32_t now) {
-    if (work.training)
+    if (work.stage == REPLYING) return write_reply(now);
+    if (work.stage == TRAINING)
         train(now);
-    else if (work.surveying)
-        work.surveying = efl_survey_advance();
-    else
-        return write_reply(now);
+    else if (work.stage == SETTING_ASIDE && !(uses_samples() && efl_samples_advance()))
+        begin_on_parts();
+    else if (work.stage == FITTING && !efl_own_advance())
+        begin_task();
+    else if (work.stage == SURVEYING && !efl_survey_advance())
+        work.stage = REPLYING;
     return 0;
 }

@@ -10,13 +10,14 @@ from edgefl.coordinator.plan import Plan
 from edgefl.fleet.model import Model
 from edgefl.fleet.schema import Schema
 from edgefl.job import Job
+from edgefl.objectives import objective_of
 from edgefl.simulation.offline import job_catalogue, job_schema
 from edgefl.strategies.registry import abilities_needed, build_strategy
 from edgefl.targets.firmware.graphs_c import GraphCode, graph_code
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.abilities import Ability
 from edgefl_broker.protocol.wire import pack_names
-from edgefl_device.program import Program
+from edgefl_device.program import ANOMALY, CLASSIFIER, Program, Slot
 
 DEFAULT_RAM, DEFAULT_FLASH = 256 * 1024, 1024 * 1024
 
@@ -27,7 +28,13 @@ _ALWAYS = (
     | Ability.CLASS_STATISTICS
     | Ability.MOMENTUM
     | Ability.PROXIMAL_TERM
+    | Ability.OBJECTIVES
+    | Ability.TABLE_OPTIONS  # the board's own code makes its samples, so the keys for reading files do not concern it
+    | Ability.OTHER_FORMATS
 )
+_IF_NEEDED = Ability.PERSONAL_MODEL | Ability.PROTOTYPES | Ability.GRADIENT_CLIPPING | Ability.LABEL_OFFSET
+_MOST_CONFUSED = 20  # classes for which it keeps a confusion matrix
+_SCORED_FOR_THRESHOLD = 1024
 _REPLY_SLACK = 1024  # for the fixed fields, the sections' heads, or an error
 _OTHER_RAM = 10 * 1024  # ample for the library's small variables, the MQTT client and the stack
 
@@ -40,46 +47,85 @@ class Design:
     code: GraphCode
     validation: float  # the share of the samples that the board holds out
     states: int = 2  # with one, there is no error feedback and no personal model
+    keeps: bool = True  # a model that was handed over has a copy of its own, which training leaves alone
+    clips: bool = False  # gradient clipping takes a further copy, so only a job that needs it has it
 
     @property
     def program(self) -> Program:
         return self.model.program
 
     @property
+    def given_values(self) -> int:
+        """The constants that come from the fleet, and so lie in RAM. The rest are frozen in flash."""
+        return sum(slot.size for slot in self.program.given_constants)
+
+    @property
+    def labels(self) -> int:
+        return self.program.outputs if self.program.loss == CLASSIFIER else 1
+
+    @property
+    def confusion(self) -> bool:
+        return 1 < self.labels <= _MOST_CONFUSED
+
+    @property
+    def head_bias(self) -> Slot | None:
+        return self.program.head[1] if self.program.head else None
+
+    @property
+    def copies(self) -> int:
+        """Of the trainable weights, in RAM."""
+        return 2 + self.states + self.keeps + self.clips
+
+    @property
     def abilities(self) -> Ability:
-        personal = Ability.PERSONAL_MODEL if self.states > 1 else Ability(0)
-        return _ALWAYS | personal | (Ability.PROTOTYPES if self.program.prototypes else 0)
+        had = {
+            Ability.PERSONAL_MODEL: self.states > 1,
+            Ability.PROTOTYPES: self.program.prototypes,
+            Ability.GRADIENT_CLIPPING: self.clips,
+            Ability.LABEL_OFFSET: self.head_bias,
+        }
+        return _ALWAYS | Ability(sum(ability for ability, has in had.items() if has))
 
     @property
     def scratch_values(self) -> int:
-        """Enough for any blob, for the velocity, and for any reply."""
+        """Enough for any blob, for the velocity, for the errors that set a threshold, and for any reply."""
         program = self.program
         names = len(pack_names(self.schema.classes + self.schema.columns)) // 4
-        sums = program.outputs + 4 * program.shape[0]
-        means = program.outputs * (program.feature_width + 2)
-        return max(program.weight_count + program.outputs, names, sums, means) + _REPLY_SLACK // 4
+        errors = _SCORED_FOR_THRESHOLD * (program.loss == ANOMALY)
+        scores = 2 * self.labels + 3 * self.confusion * self.labels**2
+        figures = self._survey_values + 2 * self.labels
+        largest = max(program.weight_count + program.outputs, self.given_values, names, errors, scores, figures)
+        return largest + _REPLY_SLACK // 4
 
     @property
     def buffer_bytes(self) -> int:
         """The RAM that grows with the model."""
         program = self.program
-        means = program.outputs * program.feature_width
-        vectors = (1 + self.states) * program.weight_count + self.scratch_values
-        rest = (
-            prod(program.shape) + 2 * program.shape[0] + max(means, 4 * program.shape[0]) + means * program.prototypes
-        )
-        return 4 * (vectors + rest + 3 * program.outputs + program.feature_width) + self.code.arena_bytes
+        vectors = (self.copies - 1) * program.weight_count + self.scratch_values
+        beside = (1 + self.keeps) * (self.given_values + program.outputs * program.feature_width * program.prototypes)
+        sample = prod(program.shape) + 6 * program.outputs + program.feature_width + program.metrics
+        return 4 * (vectors + beside + sample + self._survey_values) + self.code.arena_bytes
+
+    @property
+    def _survey_values(self) -> int:
+        program, labels = self.program, self.labels
+        sums = 4 * program.shape[0] + 6 * (program.outputs - labels + 1)
+        return max(sums, labels * program.feature_width, labels + self.confusion * labels**2, 2 * program.metrics + 2)
 
 
 def design_firmware(job: Job, model: str | None = None, ram: int = DEFAULT_RAM) -> Design:
-    """Gives up error feedback if that makes the firmware fit `ram`."""
+    """Gives up the kept model's copy, and then error feedback, if that makes the firmware fit `ram`."""
+    if job.privacy.wanted:
+        raise EdgeflError("A microcontroller cannot mask its updates or add noise, so a job with [privacy] refuses it.")
     strategy = build_strategy(job)
-    needed = abilities_needed(job, strategy, validation=True)
-    if lacking := needed & ~(_ALWAYS | Ability.PERSONAL_MODEL | Ability.PROTOTYPES):
+    needed = abilities_needed(job, strategy, validation=True) | objective_of(job).needs
+    if lacking := needed & ~(_ALWAYS | _IF_NEEDED):
         raise EdgeflError(
             f"This job needs what a microcontroller cannot do: {lacking.in_words()}. "
             "docs/microcontrollers.md lists what it can."
         )
+    if job.reader().train_rows:
+        raise EdgeflError("A microcontroller holds samples, not files, so it cannot follow data.train_rows.")
     if model is None and len(job.architectures) > 1:
         raise EdgeflError(f"The job has the models {', '.join(job.architectures)}. Choose one with --model.")
     schema = job_schema(job)
@@ -90,7 +136,11 @@ def design_firmware(job: Job, model: str | None = None, ram: int = DEFAULT_RAM) 
 
     tested = job.data.test and job.data.validation is None and not strategy.personal
     validation = 0.0 if tested else Plan(job, strategy, None).validation
-    design = Design(job, schema, compiled, graph_code(compiled.program), validation)
+    design = Design(
+        job, schema, compiled, graph_code(compiled.program), validation, clips=Ability.GRADIENT_CLIPPING in needed
+    )
+    if design.buffer_bytes + _OTHER_RAM > ram:
+        design = replace(design, keeps=False)
     if Ability.PERSONAL_MODEL not in needed and design.buffer_bytes + _OTHER_RAM > ram:
         return replace(design, states=1)
     return design

@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from edgefl.targets.firmware.rewrites import Constants, rewritten
+from edgefl_broker.errors import EdgeflError
 
 # With as many values out as in, each of these leaves the values and their order alone.
 _RESHAPES = {"Reshape", "Unsqueeze", "Squeeze", "Identity", "Expand", "Cast"}
@@ -74,6 +75,11 @@ def _take(graph: SampleGraph, node: onnx.NodeProto, inputs: tuple[Tensor, ...]) 
     """Add the node as an operation, as constants, or not at all. Returns its outputs."""
     operation = Operation(node, inputs, _outputs(graph, node, inputs))
     first = operation.outputs[0]
+    if node.op_type == "Gather" and inputs[1].home not in graph.constants:
+        raise EdgeflError(
+            f'Layer "{operation.layer}" looks rows up by number, as nn.Embedding does. On a microcontroller a wrong '
+            "number would read outside the table. Give the model one-hot columns and an nn.Linear instead."
+        )
     if _is_view(operation):
         return {first.home: replace(first, home=inputs[0].home)}
     if first.dtype == np.int64 and (node.op_type == "Shape" or all(one.home in graph.constants for one in inputs)):

@@ -1,4 +1,4 @@
-"""graphs.c: a program's forward and gradient graphs for one sample."""
+"""graphs.c: a program's graphs for one sample."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -31,13 +31,25 @@ void efl_forward(efl_values values, const float *x, float *scores, float *featur
     {forward}
 }}
 
+void efl_metrics(efl_values values, const efl_example *example, const float *scores, float *sums) {{
+    (void)values, (void)example, (void)scores, (void)sums;
+    {metrics}
+}}
+
 float efl_gradient(efl_values values, const efl_example *example, float scale, float *total) {{
     float loss;
     {gradient}
     return loss;
 }}
 """
-_EXAMPLE = {"x": "example->x", "prototypes": "example->prototype", "pull": "(&example->pull)", "scale": "(&scale)"}
+_EXAMPLE = {
+    "x": "example->x",
+    "targets": "example->targets",
+    "prototypes": "example->prototype",
+    "pull": "(&example->pull)",
+    "scale": "(&scale)",
+}
+_GRAPHS = {"forward": {"x": "x"}, "gradient": _EXAMPLE, "metrics": _EXAMPLE | {"scores": "scores"}}  # with their inputs
 
 
 @dataclass(frozen=True)
@@ -48,32 +60,30 @@ class GraphCode:
 
 @lru_cache(maxsize=8)
 def graph_code(program: Program) -> GraphCode:
-    forward, gradient = (for_one_sample(program.graphs[name]) for name in ("forward", "gradient"))
-    forwards, gradients = forward_steps(forward), gradient_steps(gradient, program)
-    pairs = [(forward, step.code) for step in forwards] + [(gradient, step.code) for step in gradients]
+    graphs = {name: for_one_sample(program.graphs[name]) for name in _GRAPHS if name in program.graphs}
+    steps = {
+        name: gradient_steps(graph, program) if name == "gradient" else forward_steps(graph)
+        for name, graph in graphs.items()
+    }
+    pairs = [(graph, step.code) for name, graph in graphs.items() for step in steps[name]]
     kernels = generate_kernels([(graph, code) for graph, code in pairs if isinstance(code, Operation)])
     memory, slots = _Memory(kernels), _slot_addresses(program)
-    source = _SOURCE.format(
-        kernels=kernels.source,
-        forward=memory.body(forward, forwards, slots | {"x": "x"}),
-        gradient=memory.body(gradient, gradients, slots | _EXAMPLE),
-        declarations=memory.declarations(),
-    )
+    bodies = {name: memory.body(graph, steps[name], slots | _GRAPHS[name]) for name, graph in graphs.items()}
+    source = _SOURCE.format(kernels=kernels.source, declarations=memory.declarations(), **{"metrics": ""} | bodies)
     return GraphCode(source, sum(dtype.itemsize * size for dtype, size in memory.arenas.items()))
 
 
 def _slot_addresses(program: Program) -> dict[str, str]:
     addresses = {f"weight{index}": f"(values.weights + {slot.offset})" for index, slot in enumerate(program.weights)}
+    given = sum(slot.size for slot in program.given_constants)
     for index, slot in enumerate(program.constants):
-        frozen = slot.offset - 2 * program.shape[0]
-        addresses[f"constant{index}"] = (
-            f"(values.scaling + {slot.offset})" if frozen < 0 else f"(efl_frozen + {frozen})"
-        )
+        frozen = slot.offset - given
+        addresses[f"constant{index}"] = f"(values.given + {slot.offset})" if frozen < 0 else f"(efl_frozen + {frozen})"
     return addresses
 
 
 class _Memory:
-    """Both graphs share the arenas. Each type has its own, because C lets no memory be read as another type."""
+    """The graphs share the arenas. Each type has its own, because C lets no memory be read as another type."""
 
     def __init__(self, kernels: Kernels) -> None:
         self.arenas: Counter[np.dtype[Any]] = Counter()

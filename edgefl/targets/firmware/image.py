@@ -7,6 +7,8 @@ import numpy as np
 from edgefl.targets.firmware.design import Design
 from edgefl_broker.protocol.topics import checked_name
 from edgefl_device.data import Samples
+from edgefl_device.payloads import to_bytes
+from edgefl_device.program import CLASSIFIER
 
 _FORMAT = 1
 
@@ -16,4 +18,6 @@ def sample_image(design: Design, device: str, samples: Samples) -> bytes:
     samples = design.schema.fitted(samples, f"The data of {device}")
     x, pixels = samples.batch(slice(None)), samples.values.dtype == np.uint8
     head = struct.pack("<4sI68sIII", b"EFLS", _FORMAT, device.encode(), pixels, len(x), x[0].size)
-    return head + samples.labels.astype("<u4").tobytes() + x.astype("<f4").tobytes()
+    if design.program.loss == CLASSIFIER:
+        return head + to_bytes(samples.labels, "<u4") + to_bytes(x)
+    return head + bytes(4 * len(x)) + to_bytes(x) + to_bytes(samples.targets(slice(None)))

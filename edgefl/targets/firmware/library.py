@@ -50,11 +50,12 @@ def write_firmware(
     if image:
         (out / f"{id}.samples").write_bytes(image)
     log.info("Wrote the firmware to %s. Its buffers take %s bytes of RAM.", out, f"{design.buffer_bytes:,}")
+    copy = f"{4 * design.program.weight_count:,}"
+    if not design.keeps:
+        log.warning("During a run it predicts with the weights in training. A kept copy would take %s bytes.", copy)
     if design.states == 1:
-        log.warning(
-            "It has no error feedback, which would take another %s bytes.", f"{4 * design.program.weight_count:,}"
-        )
-    if job.data.classes is None:
+        log.warning("It has no error feedback, which would take another %s bytes.", copy)
+    if job.data.classes is None and job.objective.kind == "classification":
         log.info(
             "It joins only a fleet with the classes %s. data.classes fixes them.", listed(design.schema.classes, 12)
         )
@@ -73,11 +74,11 @@ def write_library(design: Design, folder: Path) -> None:
 
 def too_large(design: Design, memory: str, needed: str, limit: int) -> EdgeflError:
     program = design.program
-    frozen = program.constant_count - 2 * program.shape[0]
+    frozen = program.constant_count - design.given_values
     flag = "--memory" if memory == "RAM" else "--flash"
     return EdgeflError(
         f"The firmware needs {needed} bytes of {memory}, and the board has {limit:,}. In RAM it keeps "
-        f"{2 + design.states} copies of its {program.weight_count:,} trainable weights, at 4 bytes each, and "
+        f"{design.copies} copies of its {program.weight_count:,} trainable weights, at 4 bytes each, and "
         f"{design.code.arena_bytes:,} bytes of activations; {frozen:,} frozen weights lie in flash. "
         f"Use a smaller model, train fewer layers (model.train), or give {flag} if the board has more."
     )

@@ -68,8 +68,9 @@ def measure_firmware(
         for memory, needed, limit in (("RAM", binary.ram, most_ram), ("flash", binary.flash, most_flash)):
             if needed > limit:
                 raise too_large(design, memory, f"{needed:,}", limit)
-        proximal = Ability.PROXIMAL_TERM in build_strategy(job).abilities()
-        recipe = replace(job.recipe(), proximal=0.01 * proximal)  # its size does not change the work
+        strategy = build_strategy(job)
+        proximal = Ability.PROXIMAL_TERM in strategy.abilities()
+        recipe = replace(strategy.device_recipe(job), proximal=0.01 * proximal)  # its size does not change the work
         step, prediction = run_trial(design, build.program("measure.c").elf, recipe)
     return Footprint(binary.flash, binary.ram, binary.stack, step, prediction, recipe.batch_size, design.states > 1)
 
@@ -88,8 +89,8 @@ def run_trial(design: Design, elf: Path, recipe: Recipe) -> tuple[int, int]:
     numbers = recipe.batch_size, steps, recipe.learning_rate, recipe.momentum, recipe.weight_decay, recipe.proximal
     store = elf.with_suffix(".trial")
     store.write_bytes(
-        struct.pack("<IIffff", *numbers)
-        + to_bytes(values.constants[: 2 * design.program.shape[0]])
+        struct.pack("<IIffffff", *numbers, recipe.clip, recipe.label_offset)
+        + to_bytes(values.constants[: design.given_values])
         + to_bytes(values.weights)
         + sample_image(design, "trial", trial_samples(design))
     )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from edgefl.targets.firmware.graph import Operation, SampleGraph, Tensor
 from edgefl.targets.firmware.products import is_outer_product, own_call
-from edgefl_device.program import Program
+from edgefl_device.program import CLASSIFIER, Program
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +62,9 @@ def _outer_products(graph: SampleGraph) -> dict[str, Operation]:
 
 def _drawn_inputs(graph: SampleGraph, program: Program) -> dict[str, Step]:
     """The inputs that are made on the spot, so that they take memory only while they are needed."""
-    codes = {"targets": f"memset({{0}}, 0, {program.outputs} * sizeof(float)), {{0}}[example->label] = 1;"}
+    codes = {}
+    if program.loss == CLASSIFIER:
+        codes["targets"] = f"memset({{0}}, 0, {program.outputs} * sizeof(float)), {{0}}[example->label] = 1;"
     for index, mask in enumerate(program.masks):
         codes[f"mask{index}"] = f"efl_draw_mask({{0}}, {mask.size}, example->key, {index}, {int(mask.keep * 2**24)});"
     return {name: Step(code, writes=(graph.inputs[name],)) for name, code in codes.items()}

@@ -9,6 +9,7 @@
 /* External RAM, which the emulator fills with the samples. */
 #define BOARD_STORE ((void *)0x21000000)
 #define BOARD_STORE_SIZE (16u << 20)
+#define BOARD_LATER ((void *)0x21800000)
 
 void board_start(void);
 uint32_t board_milliseconds(void);

@@ -45,6 +45,17 @@ static edgefl_status take_part(void) {
     }
 }
 
+/* A second image, in the store's upper half, stands for what the sensor reads after the run. */
+static void watch(void) {
+    static float x[EDGEFL_SAMPLE_VALUES];
+    edgefl_config later;
+    if (!image_attach(&later, BOARD_LATER, BOARD_STORE_SIZE / 2)) return;
+    for (uint32_t index = 0; index < later.sample_count(later.context); index++) {
+        later.sample_values(later.context, index, x);
+        if (edgefl_predict(x, NULL) == EDGEFL_ALARM) log_figure("Alarm at sample ", index, "\n");
+    }
+}
+
 int main(void) {
     static char client_id[EDGEFL_MAX_TOPIC];
     edgefl_config config = {.boot = board_random(), .milliseconds = milliseconds, .publish = publish};
@@ -62,8 +73,18 @@ int main(void) {
         board_log("\n");
         return 1;
     }
-    log_figure("Finished: ", image_correct(BOARD_STORE), " of its ");
-    log_figure("", image_count(BOARD_STORE), " samples right\n");
+    if (end.model != EDGEFL_FINAL) {
+        board_log(IMAGE_MISSED);
+        return 1;
+    }
+    board_log("Finished");
+    if (*IMAGE_TALLIED) {
+        log_figure(": ", image_tally(BOARD_STORE), " of its ");
+        log_figure("", image_count(BOARD_STORE), " samples ");
+        board_log(IMAGE_TALLIED);
+    }
+    board_log("\n");
+    if (EDGEFL_OBJECTIVE == EDGEFL_ANOMALY) watch();
     log_figure("Stack used: ", board_stack_used(), " bytes\n");
     return 0;
 }

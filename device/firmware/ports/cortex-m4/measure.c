@@ -7,8 +7,8 @@
 
 typedef struct {
     uint32_t batch_size, steps;
-    float learning_rate, momentum, weight_decay, proximal;
-    float scaling[2 * EDGEFL_CHANNELS], weights[EDGEFL_WEIGHTS];
+    float learning_rate, momentum, weight_decay, proximal, clip, label_offset;
+    float given[EFL_GIVEN_VALUES], weights[EDGEFL_WEIGHTS];
 } trial;
 
 #define TRIAL ((const trial *)BOARD_STORE)
@@ -24,10 +24,13 @@ static uint32_t label(void *image, uint32_t index) { return image_label(image, i
 
 static void values(void *image, uint32_t index, float *x) { image_values(image, index % image_count(image), x); }
 
+static void targets(void *image, uint32_t index, float *y) { image_targets(image, index % image_count(image), y); }
+
 int main(void) {
     static float weights[EDGEFL_WEIGHTS], velocity[EDGEFL_WEIGHTS], scores[EDGEFL_CLASSES], features[EDGEFL_FEATURES];
     const edgefl_config config = {
-        .context = IMAGE, .sample_count = count, .sample_label = label, .sample_values = values};
+        .context = IMAGE, .sample_count = count, .sample_label = label, .sample_values = values,
+        .sample_targets = targets};
     const efl_recipe recipe = {
         .epochs = 1,
         .batch_size = TRIAL->batch_size,
@@ -36,18 +39,19 @@ int main(void) {
         .momentum = TRIAL->momentum,
         .weight_decay = TRIAL->weight_decay,
         .proximal = TRIAL->proximal,
+        .clip = TRIAL->clip,
+        .label_offset = TRIAL->label_offset,
     };
     efl_trainer trainer = {
-        .recipe = &recipe, .start = {TRIAL->weights, TRIAL->scaling}, .weights = weights, .velocity = velocity};
+        .recipe = &recipe, .start = {TRIAL->weights, TRIAL->given}, .weights = weights, .velocity = velocity};
     if (efl_samples_open(&config, false)) return 2;
     efl_trainer_begin(&trainer);
 
     const uint32_t start = board_ticks();
     while (efl_trainer_advance(&trainer)) continue;
     const uint32_t trained = board_ticks();
-    uint32_t unused;
     for (uint32_t i = 0; i < IMAGE->count; i++)
-        efl_forward(trainer.start, efl_sample(EFL_TRAINING, i, &unused), scores, features);
+        efl_forward(trainer.start, efl_sample(EFL_TRAINING, i).x, scores, features);
     const uint32_t predicted = board_ticks();
 
     board_log_number(trained - start);

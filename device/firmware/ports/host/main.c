@@ -94,13 +94,17 @@ int main(int count, char **arguments) {
     if (failure) fprintf(stderr, "Not connected yet: %s\n", mosquitto_strerror(failure));
 
     const edgefl_status end = take_part();
-    if (end.state == EDGEFL_FINISHED)
-        printf("Finished: %u of its %u samples right\n", (unsigned)image_correct(config.context),
-               (unsigned)image_count(config.context));
+    if (end.state == EDGEFL_FINISHED && end.model != EDGEFL_FINAL)
+        printf(IMAGE_MISSED);
+    else if (end.state == EDGEFL_FINISHED && !*IMAGE_TALLIED)
+        printf("Finished\n");
+    else if (end.state == EDGEFL_FINISHED)
+        printf("Finished: %u of its %u samples %s\n", (unsigned)image_tally(config.context),
+               (unsigned)image_count(config.context), IMAGE_TALLIED);
     else
         printf("%s: %s\n", end.state == EDGEFL_REFUSED ? "Refused" : "The run failed", end.reason);
     mosquitto_disconnect(client);
     mosquitto_destroy(client);
     mosquitto_lib_cleanup();
-    return end.state != EDGEFL_FINISHED;
+    return end.state != EDGEFL_FINISHED || end.model != EDGEFL_FINAL;
 }

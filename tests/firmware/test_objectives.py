@@ -1,0 +1,48 @@
+"""Numbers, forecasts and alarms on the C library, held to the Python device."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from edgefl.fleet.descriptions import Describe, Introduce
+from edgefl.fleet.requests import Evaluate, KeepModel, Train
+from edgefl_broker.protocol.replies import Section
+from edgefl_broker.protocol.tasks import Option
+from edgefl_device.data import read_samples
+from edgefl_device.engines import OnnxEngine
+from edgefl_device.inference import Runtime
+from edgefl_device.local import sound_parts
+from edgefl_device.objectives.own import with_own_scaling, with_own_threshold
+from tests.firmware.test_tasks import PLAIN, assert_same_reply
+from tests.support.logs import machine_log
+
+
+@pytest.fixture(params=["regression", "forecast", "anomaly"])
+def bench(request, bench_of, design_of, tmp_path):
+    log = machine_log(tmp_path / "log.csv", faults=slice(135, 145))
+    return bench_of(request.param, read_samples(log, design_of(request.param).job.reader()))
+
+
+def test_each_task_is_answered_as_by_the_python_device(bench):
+    describe, blobs = bench.task(Describe(bench.design.schema, sums=True))
+    if bench.design.job.objective.kind != "anomaly":
+        describe = replace(describe, options=describe.options | Option.TARGET_SUMS)
+    assert_same_reply(bench, describe, blobs)
+    assert_same_reply(bench, *bench.task(Introduce()))
+    assert_same_reply(bench, *bench.task(Train(bench.model), replace(PLAIN, learning_rate=0.01)))
+    assert Section.METRICS in assert_same_reply(bench, *bench.task(Evaluate(bench.model))).sections
+
+
+def test_it_predicts_with_its_own_constants_also_after_a_reset(bench):
+    design, program = bench.design, bench.design.program
+    train, _ = sound_parts(bench.samples, replace(design.job.reader(design.validation), hold_out="sample"))
+    values = with_own_threshold(Runtime(), program, with_own_scaling(program, bench.model.values, train), train)
+    x = np.stack([train.batch(slice(1))[0], 9 * train.batch(slice(1))[0]])
+    assert not bench.in_c(*bench.task(KeepModel(bench.model, file=None))).sections
+    saved = bytes.fromhex(bench.command("save")[0])
+    bench.reset()
+    assert bench.command("restore", saved) == ["0"]
+    answers, scores = zip(*map(bench.predict, x), strict=True)
+    np.testing.assert_allclose(scores, OnnxEngine(program).forward(values, x)[0], rtol=1e-4, atol=1e-4)
+    assert answers == (0, int(program.loss == "anomaly"))

@@ -1,0 +1,16 @@
+"""A small machine's log, for jobs that do not classify."""
+
+import numpy as np
+
+
+def machine_log(path, rows=150, seed=0, faults=slice(0)):
+    """Three channels that swing together, but for the `faults`, and two numbers that follow from them."""
+    random, phase = np.random.default_rng(seed), np.arange(rows) / 3
+    x = np.column_stack([np.sin(phase), 5 + 2 * np.cos(phase), 0.5 * np.sin(phase) - 3]) + seed
+    x += random.normal(0, 0.05, x.shape)
+    x[faults] += random.normal(0, 1.5, x[faults].shape)
+    labels = np.zeros(rows)
+    labels[faults] = 1
+    table = np.column_stack([x, 2 * x[:, 0] - x[:, 1], x[:, 2] ** 2, labels])
+    np.savetxt(path, table, fmt="%.5g", delimiter=",", header="a,b,c,u,v,label", comments="")
+    return path
