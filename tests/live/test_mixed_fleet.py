@@ -1,12 +1,17 @@
+import re
+
 import numpy as np
+import onnxruntime
 
 import edgefl
 from edgefl.simulation.datasets import load_source
-from edgefl_device.data import write_npz
+from edgefl.targets.firmware.design import design_firmware
+from edgefl_device.data import read_samples, write_npz
 from tests.support.brokers import Mosquitto, free_ports
 from tests.support.browser import built_page, finished, phone, write_csv
-from tests.support.firmware import emulated_board
+from tests.support.firmware import cross_built, emulated_board, started_board
 from tests.support.fleets import in_thread, join_all, metrics, small_job
+from tests.support.logs import machine_log
 
 
 def test_python_devices_a_cortex_m4_and_a_browser_train_one_model(tmp_path):
@@ -40,3 +45,51 @@ def test_python_devices_a_cortex_m4_and_a_browser_train_one_model(tmp_path):
     assert {line["devices"] for line in lines} == {4}
     assert result.accuracy >= 0.9
     assert min(lines[-1]["class_accuracy"][8:]) >= 0.8
+
+
+def test_a_cortex_m4_a_browser_and_a_python_device_train_an_anomaly_detector_and_raise_their_own_alarms(tmp_path):
+    built_page()
+    data = {"features": ["a", "b", "c"], "window": 16, "stride": 4, "shape": [3, 16], "normalize": "device"}
+    tables = {"objective": {"kind": "anomaly"}, "model": {"source": "autoencoder"}, "data": data, "split": None}
+    job = small_job("rounds=15", "training.batch_size=8", "fleet.min_devices=3", "fleet.min_updates=3", **tables)
+    logs = {
+        name: machine_log(tmp_path / f"{name}.csv", 600, seed) for seed, name in enumerate(["pi", "board", "phone"])
+    }
+    later = {
+        name: read_samples(machine_log(tmp_path / "later.csv", 1000, seed, slice(800, 900)), job.reader())
+        for seed, name in enumerate(logs)
+    }
+    design = design_firmware(job, ram=128_000)
+    binary = cross_built(design, tmp_path / "firmware").program()
+    own, [port] = read_samples(logs["board"], job.reader()), free_ports(1)
+    with (
+        Mosquitto(tmp_path, websockets=True) as broker,
+        started_board(design, binary, broker.port, "board", own, later["board"]) as board,
+    ):
+        page = edgefl.Page(port, broker=broker.ws_url)
+        serving = in_thread(edgefl.serve, job, out=tmp_path / "run", broker=broker.url, page=page)
+        join_all(job, broker.url, {"pi": logs["pi"]}, tmp_path)
+        with phone(f"http://127.0.0.1:{port}/", "phone", logs["phone"]) as tab:
+            finished(tab)
+            with tab.expect_download() as download:
+                tab.get_by_role("link", name="Download model.onnx").click()
+            phones_model = onnxruntime.InferenceSession(download.value.path().read_bytes())
+        result = serving.result(60)
+        assert board.wait() == 0
+        alarms = {
+            "board": np.isin(np.arange(len(later["board"])), np.int64(re.findall(r"Alarm at sample (\d+)", board.log)))
+        }
+    alarms["phone"] = phones_model.run(None, {"x": later["phone"].batch(slice(None))})[0][:, 0] > 1
+
+    assert {line["devices"] for line in metrics(result.folder)} == {3}
+    assert binary.ram <= 128_000
+    starts = later["board"].rows
+    faulty, normal = (starts >= 800) & (starts + 16 <= 900), (starts + 16 <= 800) | (starts >= 900)
+    unseen = normal & (starts >= 600)
+    for name, raised in alarms.items():
+        print(
+            f"{name}: {raised[faulty].sum()} of {faulty.sum()} faulty, {raised[unseen].sum()} of {unseen.sum()} normal"
+        )
+        assert raised[faulty].all()
+        assert raised[unseen].mean() <= 0.05
+    print(f"{binary.ram:,} bytes of RAM, {binary.flash:,} of flash, {design.program.weight_count:,} weights")

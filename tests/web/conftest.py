@@ -34,8 +34,8 @@ class NodeDevice:
     def __init__(self, process):
         self._process = process
 
-    def open(self, path, settings):
-        return self._ask(command="open", path=str(path), settings=settings.to_json())
+    def open(self, path, settings, afresh=True):
+        return self._ask(command="open", path=str(path), settings=settings.to_json(), afresh=afresh)
 
     def perform(self, task, blobs):
         """The reply, and the model file if the task left one."""

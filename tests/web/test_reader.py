@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from edgefl_broker.errors import EdgeflError
-from edgefl_device.data import ReaderSettings, hold_out, read_samples
+from edgefl_device.data import ReaderSettings, read_samples
+from edgefl_device.local import sound_parts
 
 RANDOM = np.random.default_rng(0)
 LABELS = ["walk"] * 45 + ["sit"] * 30 + ["größe"] * 25 + ["walk"] * 20
@@ -38,6 +39,7 @@ def with_row(text, row, at=30):
 
 
 CLEAN, WINDOWS = table(), {"window": 8, "stride": 3}
+FILL, PARTS = {"missing": "fill", "missing_values": [-999]}, {"time": ["year", "month", "day", "hour", "min"]}
 ORDINARY = {
     "clean": (CLEAN, {}),
     "byte-order mark and CRLF": ("\ufeff" + CLEAN.replace("\n", "\r\n"), {}),
@@ -79,6 +81,24 @@ ORDINARY = {
     "times of day": (log("{at:%H:%M:%S.%f}"), WINDOWS),
     "time format": (log("{at:%d %b %y %I:%M:%S.%f %p}"), WINDOWS | {"time_format": "%d %b %y %I:%M:%S.%f %p"}),
     "groups in turns": (table("{n},{unit},{a:.2f},{label}", "time,unit,a,label"), WINDOWS | {"group": "unit"}),
+    "units": (with_row(CLEAN, "m/s,°C,", 1), {}),
+    "totals": (CLEAN + "12.5,3.5,Total\n", {}),
+    "truths": (table("{a:.2f},{b:.2f},{label}").replace("\n-", "\n") + "true,False,sit\n", {}),
+    "no header": (CLEAN.partition("\n")[2].replace(",", "  "), {"header": ["a", "b", "label"]}),
+    "filled": (with_row(with_row(log("{tick}"), "37,-999,,walk"), "0,?,1,walk", 1), WINDOWS | FILL),
+    "time in parts": (table("2024,2,{at:%d,%H,%M},{a},{label}", "year,month,day,hour,min,a,label"), WINDOWS | PARTS),
+    "date and time": (table("{at:%Y-%m-%d,%H:%M:%S.%f},{a},{label}", "d,t,a,label"), WINDOWS | {"time": ["d", "t"]}),
+    **{f"{rule} label": (CLEAN, WINDOWS | {"window_label": rule}) for rule in ("last", "majority", "any")},
+    "first rows train": (CLEAN, WINDOWS | {"train_rows": 50}),
+    "a glitch": (with_row(CLEAN, "1,4294967295,walk"), {}),
+    "a glitch in a log": (with_row(CLEAN, "-32768,1,walk"), WINDOWS),
+    "an export twice": (CLEAN + CLEAN.partition("\n")[2], WINDOWS),
+    "a common reading": (CLEAN + "0,0,sit\n" * 40 + "1,1,once\n", {}),
+    "regression": (with_row(CLEAN, "1,,sit"), {"objective": "regression", "target": ["b"], "missing": "drop"}),
+    "regression on windows": (log("{tick}"), WINDOWS | {"objective": "regression", "target": ["a"]}),
+    "forecast": (with_row(log("{tick}"), "37,,1,walk"), WINDOWS | FILL | {"objective": "forecast", "horizon": 3}),
+    "anomaly": (with_row(CLEAN, "1,2,"), WINDOWS | {"objective": "anomaly", "normal": ["walk"], "train_rows": 40}),
+    "anomaly without labels": (table("{a},{b}", "a,b"), {"objective": "anomaly"}),
 }
 BAD = {
     "empty": (" \n", {}, "is empty"),
@@ -100,18 +120,25 @@ BAD = {
     "newest first": (log("-{n}"), WINDOWS, "time mostly runs backwards"),
     "no window": (CLEAN, {"window": 50}, "gives no window of 50 rows: .* has 45"),
     "other shape": (CLEAN, {"shape": [3]}, r"the shape \[2\], but the model takes \[3\]"),
+    "another header": (with_row(CLEAN, "b,c,label"), {"missing": "drop"}, "row 31: a.* header begins here"),
+    "labels of unknown meaning": (CLEAN, {"objective": "anomaly"}, "no anomaly in data.normal"),
     "past the limit": (CLEAN * 500, {"max_megabytes": 1}, "over the limit of 1 MB"),
 }
 
 
 @pytest.mark.parametrize(("text", "keys"), ORDINARY.values(), ids=ORDINARY)
-def test_ordinary_file_gives_the_python_readers_parts(node_device, tmp_path, text, keys):
-    path, settings = tmp_path / "log.csv", ReaderSettings(validation=0.25, seed=3, **keys)
+@pytest.mark.parametrize("rule", ["position", "sample"])
+def test_ordinary_file_gives_the_python_readers_parts(node_device, tmp_path, text, keys, rule):
+    path, settings = tmp_path / "log.csv", ReaderSettings(validation=0.25, seed=3, hold_out=rule, **keys)
     path.write_bytes(text.encode(settings.encoding))
     samples, found = read_samples(path, settings), node_device.open(path, settings)
     assert found["columns"] == list(samples.columns)
-    for name, part in zip(("train", "validation"), hold_out(samples, 0.25, 3), strict=True):
-        assert found[name]["y"] == [part.classes[label] for label in part.labels]
+    for name, part in zip(("train", "validation"), sound_parts(samples, settings), strict=True):
+        if settings.classifies:
+            assert found[name]["y"] == [part.classes[label] for label in part.labels]
+        else:
+            assert found[name]["outputs"] == list(part.classes)
+            np.testing.assert_array_equal(np.float32(found[name]["targets"]).ravel(), part.targets(slice(None)).ravel())
         assert found[name]["shape"] == list(part.shape)
         np.testing.assert_array_equal(np.ravel(found[name]["x"]), part.batch(slice(None)).ravel())
 
@@ -139,3 +166,16 @@ def test_what_is_left_out_or_suspect_is_reported(node_device, tmp_path):
     notes += ['"row" looks like a clock', '"sit", "sit." count as two']
     for note, warning in zip(notes, warnings, strict=True):
         assert note in warning
+
+
+@pytest.mark.parametrize("keys", [{}, WINDOWS], ids=["rows", "windows"])
+def test_what_was_trained_on_is_never_validated_on_as_the_file_changes(node_device, tmp_path, keys):
+    rows = [f"{a:.4f},{b:.4f},x\n" for a, b in RANDOM.normal(size=(600, 2))]
+    settings, trained, validated = ReaderSettings(validation=0.25, hold_out="sample", **keys), set(), 0
+    for start, end in [(0, 300), (0, 500), (60, 330), (90, 600)]:
+        (path := tmp_path / "log.csv").write_text("a,b,label\n" + "".join(rows[start:end]))
+        found = node_device.open(path, settings, afresh=not trained)
+        assert trained.isdisjoint(map(tuple, found["validation"]["x"]))
+        trained.update(map(tuple, found["train"]["x"]))
+        validated += len(found["validation"]["x"])
+    assert validated > 60

@@ -19,6 +19,7 @@ MOTIONS = {
     "rest": lambda t: (0.2 * np.sin(9 * t), 0.1, 9.8, 0, 0, 0),
     "wave": lambda t: (7 + 3 * np.sin(12 * t), 3 * np.cos(12 * t), 4, 0, 0, 2 + np.sin(12 * t)),
     "lift": lambda t: (0, 8 + 3 * np.sin(6 * t), 2, 1 + np.cos(6 * t), 0, 0),
+    "tip": lambda t: (-8, np.sin(5 * t), -3, 0, 1 + np.sin(5 * t), 0),
 }
 IPHONE = {"user_agent": "Mozilla/5.0 (iPhone; CPU iPhone OS 18_0 like Mac OS X) Safari/604.1", "has_touch": True}
 PROMPT = """
@@ -73,8 +74,8 @@ def windows_of(motions, seed):
 
 
 def test_phone_without_a_file_records_trains_survives_a_reload_and_names_a_motion(tmp_path):
-    """Nobody else has waved, so the model can know that from the recording alone."""
-    job, port = motion_job("rounds=12", "training.batch_size=8"), free_port_pair()
+    """Nobody else has waved or tipped, so the model can know those from the recordings alone."""
+    job, port = motion_job("rounds=20", "fleet.publish_every=16", "training.batch_size=8"), free_port_pair()
     (broker,), go_on = free_ports(1), threading.Event()
 
     def slow_device():
@@ -90,28 +91,30 @@ def test_phone_without_a_file_records_trains_survives_a_reload_and_names_a_motio
         hand.record("rest", MOTIONS["rest"], 3)
         hand.record("wave", MOTIONS["wave"], 3)
         join(tab, "phone")
-        expect(tab.locator("#activity")).to_have_text("Joined. The job is waiting for more devices")
+        expect(tab.locator("#activity")).to_have_text("Joined. The job is waiting for other devices")
         data = {"pi-1": windows_of(["rest", "lift"], 1), "pi-2": slow_device}
         others = join_all(job, f"mqtt://127.0.0.1:{broker}", data, tmp_path)
 
-        expect(tab.locator("#round")).to_have_text("7 of 12")
+        expect(tab.locator("#round")).to_have_text("7 of 20")
         expect(tab.locator("#activity")).to_have_text("The round is waiting for pi-2")
         tab.get_by_role("button", name="Try it live").click()
         hand.move(MOTIONS["wave"], tab.locator("#answer", has_text="wave"))
         expect(tab.locator("#try-model")).to_contain_text("in training")
         tab.reload()
         expect(tab.locator("#activity")).to_have_text("The round is waiting for pi-2")
+        hand.record("tip", MOTIONS["tip"], 2)  # a class that the fleet lacks
         go_on.set()
 
-        assert finished(tab)["Round"] == "12 of 12"
+        assert finished(tab)["Round"] == "20 of 20"
         result = run.result(60)
         assert [device.result(60) for device in others.values()]
         tab.wait_for_function("() => navigator.serviceWorker.controller")
         tab.reload()  # with nobody serving the page
-        assert finished(tab)["Round"] == "12 of 12"
+        assert finished(tab)["Round"] == "20 of 20"
         expect(tab.locator("#score")).to_contain_text(f"{result.accuracy:.1%}")
         expect(tab.locator("#score")).to_contain_text("Final score")
-        expect(tab.locator("#kept")).to_contain_text("The final model, after round 12")
+        expect(tab.locator("#kept")).to_contain_text("The final model, after round 20")
+        expect(tab.get_by_role("link", name="The model before it")).to_be_visible()  # that of round 16
         tab.get_by_role("button", name="Try it live").click()
         for name, motion in MOTIONS.items():
             hand.move(motion, tab.locator("#answer", has_text=name))
@@ -120,7 +123,7 @@ def test_phone_without_a_file_records_trains_survives_a_reload_and_names_a_motio
             tab.get_by_role("link", name="Download model.onnx").click()
         assert download.value.path().read_bytes() == (tmp_path / "run/model.onnx").read_bytes()
 
-    assert [line["devices"] for line in metrics(tmp_path / "run")] == [3] * 12
+    assert [line["devices"] for line in metrics(tmp_path / "run")] == [3] * 20
     assert result.accuracy >= 0.9
 
 

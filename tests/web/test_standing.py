@@ -98,14 +98,13 @@ def test_page_follows_a_stop_a_suspension_and_an_end_that_it_missed(tmp_path):
         time.sleep(6)  # past the time after which a link that is down is trouble
         assert activity.inner_text().startswith("The coordinator was stopped")
 
-        resumed = serve()
-        expect(activity).to_contain_text("waiting for")
         devtools = tab.context.new_cdp_session(tab)
-        devtools.send("Page.setWebLifecycleState", {"state": "frozen"})
-        time.sleep(5)  # the least that counts as a suspension
+        devtools.send("Debugger.enable")
+        devtools.send("Debugger.pause")  # as a phone does to a page whose screen goes off
         gate.set()
-        resumed.result(200), pi.result(200)
-        devtools.send("Page.setWebLifecycleState", {"state": "active"})
+        time.sleep(6)  # the least that counts as a suspension
+        serve().result(200), pi.result(200)
+        devtools.send("Debugger.disable")
         expect(tab.get_by_role("list", name="Notes")).to_contain_text("This page was suspended")
         expect(activity).to_contain_text("the job has ended or was stopped")
         assert "last seen in round" in activity.inner_text()

@@ -1,5 +1,6 @@
 """The page's device and the Python one do the same tasks, and their replies must agree."""
 
+import json
 from dataclasses import replace
 from functools import cache
 
@@ -11,7 +12,7 @@ from torch import nn
 from edgefl.compiler import compile_model, read_values, standalone, standalone_layout
 from edgefl_broker.protocol.recipe import Optimizer, Recipe
 from edgefl_broker.protocol.replies import Remark, Reply, Section
-from edgefl_broker.protocol.tasks import BlobName, Kind, Option, Role, Task
+from edgefl_broker.protocol.tasks import BlobName, CodecId, Kind, Option, Role, Task
 from edgefl_broker.protocol.wire import pack_names, unpack_names
 from edgefl_device.codecs import codec_with, expanded
 from edgefl_device.data import ReaderSettings, from_arrays, read_samples
@@ -24,7 +25,9 @@ CLASSES, SHAPE, WIDTH = ("absent", "Run", "sit", "walk"), (3, 8), 6
 SETTINGS = ReaderSettings(window=8, stride=4, validation=0.2)
 RECIPE = Recipe(seed=11, epochs=3, batch_size=16, learning_rate=0.05)
 TRAIN = Task(kind=Kind.TRAIN, round=1, id=1, lineage=5, recipe=RECIPE)
+METADATA = {"reader": "{}", "classes": json.dumps(CLASSES), "columns": json.dumps(["C", "a", "b"])}
 FLOATS = {Section.UPDATE, Section.BUFFERS, Section.CONTROL_CHANGE, Section.CLASS_MEANS, Section.FEATURE_SCATTER}
+DOUBLES = {Section.CHANNEL_SUMS, Section.TARGET_SUMS, Section.METRICS}
 
 
 def noise(*shape):
@@ -54,17 +57,17 @@ def model(kind="mlp", **options):
 
 
 class Twins:
-    def __init__(self, node_device, folder):
+    def __init__(self, node_device, folder, text=None, settings=SETTINGS):
         random, path = np.random.default_rng(0), folder / "log.csv"
         stretches = enumerate([("run", 150), ("sit", 120), ("stray", 20), ("walk", 170)])
         rows = [(*random.normal(mean, 2, 3), label) for mean, (label, count) in stretches for _ in range(count)]
-        path.write_text("a,b,c,label\n" + "".join("{:.4f},{:.4f},{:.4f},{}\n".format(*row) for row in rows))
+        path.write_text(text or "a,b,c,label\n" + "".join("{:.4f},{:.4f},{:.4f},{}\n".format(*row) for row in rows))
         self.page, self.folder = node_device, folder
-        self.page.open(path, SETTINGS)
+        self.page.open(path, settings)
         self.python = Worker(
-            lambda _: read_samples(path, SETTINGS), fresh=False, overrides=(), folder=folder, runtime=Runtime()
+            lambda _: read_samples(path, settings), fresh=False, overrides=(), folder=folder, runtime=Runtime()
         )
-        self.python.prepare(1, SETTINGS.to_json())
+        self.python.prepare(1, settings.to_json())
 
     def perform(self, task, blobs):
         task = replace(task, blobs={role: BlobName.of(data) for role, data in blobs.items()})
@@ -79,10 +82,12 @@ class Twins:
         assert found.remarks == expected.remarks & ~(Remark.THROTTLED | Remark.NOT_THROTTLED)
         assert found.loss == pytest.approx(expected.loss, rel=1e-6, abs=1e-4)
         for section, data in expected.sections.items():
-            if section in FLOATS or section is Section.CHANNEL_SUMS:
+            if section in FLOATS | DOUBLES:
                 dtype = "<f4" if section in FLOATS else "<f8"
                 ours, theirs = np.frombuffer(found.sections[section], dtype), np.frombuffer(data, dtype)
-                np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-4, err_msg=section.name)
+                np.testing.assert_allclose(
+                    ours, theirs, rtol=1e-5 * (section is Section.METRICS), atol=1e-4, err_msg=section.name
+                )
             else:
                 assert bytes(found.sections[section]) == bytes(data), section.name
         return found
@@ -131,16 +136,31 @@ def test_personal_model_learns_towards_prototypes_and_ends_in_the_model_file(twi
     twins.agree(replace(task, id=2, after=1), blobs)
     twins.agree(Task(kind=Kind.EVALUATE, options=Option.PERSONAL | Option.LABEL_COUNTS, after=2), blobs)
 
-    file = standalone(program, values, {"reader": "{}"})
+    file = standalone(program, values, METADATA)
     layout = standalone_layout(program, file)
     keep = Task(kind=Kind.KEEP_MODEL, options=Option.PERSONAL, after=2)
-    names = {role: blobs[role] for role in (Role.CLASSES, Role.COLUMNS)}
-    twins.agree(keep, names | {Role.MODEL_FILE: file, Role.MODEL_FILE_LAYOUT: to_bytes(layout, "<u4")})
+    twins.agree(keep, {Role.MODEL_FILE: file, Role.MODEL_FILE_LAYOUT: to_bytes(layout, "<u4")})
     expected = (twins.folder / "model.onnx").read_bytes()
     assert len(twins.model_file) == len(expected) and expected != file
     for offset, length in layout[layout[:, 0] > 0].tolist():
         ours, theirs = (np.frombuffer(data, "<f4", length // 4, offset) for data in (twins.model_file, expected))
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-4)
+
+
+def test_broken_or_untrained_model_is_not_kept(twins):
+    program, values, _ = model()
+    file, keep = standalone(program, values, METADATA), Task(kind=Kind.KEEP_MODEL)
+    poisoned = standalone(program, replace(values, weights=values.weights * np.nan), METADATA)
+    for task, bad in [(keep, file[:-9]), (keep, file[:300]), (keep, poisoned), (replace(keep, options=4), file)]:
+        reply, kept = twins.page.perform(task, {Role.MODEL_FILE: bad})
+        assert (Section.ERROR in reply.sections, kept) == (True, b"")
+    assert twins.page.perform(keep, {Role.MODEL_FILE: file})[1] == file
+
+
+def test_compact_is_answered_in_a_codec_that_it_has(twins):
+    reply, _ = twins.perform(replace(TRAIN, codec=CodecId.COMPACT), model()[2])
+    in_four_bits, _ = twins.perform(replace(TRAIN, codec=4), model()[2])
+    assert (reply.codec, reply.sections[Section.UPDATE]) == (4, in_four_bits.sections[Section.UPDATE])
 
 
 def test_head_on_cached_features(twins):
@@ -160,7 +180,7 @@ def test_shared_samples_follow_its_own(twins, dtype):
     [
         (Kind.DESCRIBE, Option.LABEL_COUNTS | Option.CHANNEL_SUMS),
         (Kind.EVALUATE, Option(0)),
-        (Kind.EVALUATE, Option.ON_TRAINING_PART | Option.LABEL_COUNTS),
+        (Kind.EVALUATE, Option.ON_TRAINING_PART | Option.LABEL_COUNTS | Option.PREDICTIONS),
         (Kind.CLASS_STATISTICS, Option.FEATURE_SCATTER | Option.LABEL_COUNTS),
     ],
 )

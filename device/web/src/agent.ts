@@ -12,6 +12,7 @@ import type { KeptModel } from "./training/predictor.ts";
 
 const TICK = 100; // milliseconds
 const SUSPENDED = 5; // seconds without a tick
+const GONE = 5; // seconds for which the link is down
 const LACKING = [Ability.Herding, Ability.Augmentation];
 const ABILITIES = Object.values(Ability)
   .filter((bit): bit is Ability => typeof bit === "number" && !LACKING.includes(bit))
@@ -22,6 +23,7 @@ export interface Progress {
   samples?: number;
   round?: number;
   loss?: number;
+  concluded?: boolean; // it has the final model, so only the word that the job is finished is still to come
 }
 
 export interface View {
@@ -43,6 +45,7 @@ export class Agent {
   private welcome?: Welcome;
   private downSince = now();
   private tickedAt = Date.now(); // which, unlike `now`, runs on while a phone sleeps
+  private slept = false;
   private over = false;
 
   /** It keeps `progress` up to date. */
@@ -96,6 +99,8 @@ export class Agent {
     this.noticeSuspension();
     const { online, flapping } = this.link;
     if (online) this.downSince = now();
+    const unheard = now() - this.downSince > GONE || now() - this.session.lastHeard > 4 * this.session.heartbeat;
+    if (this.progress.concluded && unheard && this.phase !== "stopped") return this.end();
     this.session.tick(now());
     this.view.show({
       phase: this.phase,
@@ -104,6 +109,7 @@ export class Agent {
       networked: navigator.onLine,
       downFor: online ? undefined : now() - this.downSince,
       flapping,
+      slept: this.slept,
       silentFor: now() - this.session.lastHeard,
       heartbeat: this.session.heartbeat,
     });
@@ -116,6 +122,7 @@ export class Agent {
     if (seconds < SUSPENDED) return;
     this.view.warn(`This page was suspended for ${Math.round(seconds)} s, and may have missed rounds.`);
     this.downSince = this.session.lastHeard = now();
+    this.slept = true;
     this.link.reconnect();
   }
 
@@ -133,7 +140,7 @@ export class Agent {
   private onWelcome(welcome: Welcome): void {
     const { status, session, run, text } = welcome;
     if (this.welcome && run !== this.welcome.run) this.progress.round = this.progress.loss = undefined;
-    this.welcome = welcome;
+    [this.welcome, this.slept] = [welcome, false];
     this.view.heardFrom(run, session);
     if (status === Status.Running) {
       const { job, device } = this.login;
@@ -151,6 +158,7 @@ export class Agent {
 
   private onTask({ kind, round }: Task): void {
     if (round) this.progress.round = round;
+    this.progress.concluded = false;
     this.phase = kind === Kind.Train ? "training" : "busy";
   }
 
@@ -174,6 +182,7 @@ export class Agent {
         if (report.model) {
           const { run, session } = this.welcome!;
           await this.view.keep({ ...report.model, run, session, received: Date.now() });
+          this.progress.concluded = report.model.final;
         }
         this.session.finish(report.reply.task, reply.write(report.reply));
         break;

@@ -4,6 +4,9 @@ export class EdgeflError extends Error {}
 /** Bytes from the coordinator that do not follow docs/protocol.md. */
 export class ProtocolError extends EdgeflError {}
 
+/** A fault of the job's settings, which any device would meet. */
+export class JobError extends EdgeflError {}
+
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }

@@ -38,7 +38,7 @@ const view: View = {
   hasFinalModel: () => models.hasFinal,
   ended(problem) {
     agent = undefined;
-    member = problem ? undefined : { ...member!, password: "", finished: true };
+    member = problem ? undefined : { ...member!, password: "", finished: true, served: heard.news?.served };
     write("problem", problem ?? "");
     showMembership();
   },
@@ -57,7 +57,11 @@ function showNews(): void {
 function showFigures(): void {
   remember(job, member);
   if (!member) return;
-  const { news, fresh } = heard;
+  const outdated = member.finished && member.served !== heard.news?.served;
+  const [news, fresh] = [outdated ? undefined : heard.news, heard.fresh];
+  if (member.finished) {
+    write("activity", outdated ? "The job has been served again since this phone took part" : "The job is finished");
+  }
   const { round, loss, bytesSent, samples } = member.progress;
   const shown = Math.max(round ?? 0, fresh && agent ? news!.round : 0);
   write("round", shown ? roundInWords(shown, news?.rounds) : "–");
@@ -74,7 +78,6 @@ function showMembership(): void {
   element("awake").hidden = !agent;
   write("leave", agent ? "Leave" : "Join again");
   write("progress-title", member?.title ?? "");
-  if (member?.finished) write("activity", "The job is finished");
   if (member?.finished && !navigator.serviceWorker?.controller) {
     note("Download the model now: this page will not load again until the job is served again.");
   }

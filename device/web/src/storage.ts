@@ -4,7 +4,7 @@ import { createStore, del, entries, get, set, type UseStore } from "idb-keyval";
 import type { Recording } from "./motion/recordings.ts";
 import type { News } from "./page/news.ts";
 import type { KeptModel } from "./training/predictor.ts";
-import type { States } from "./training/states.ts";
+import type { Memory } from "./training/states.ts";
 
 interface Items {
   device: string;
@@ -12,7 +12,9 @@ interface Items {
   news: News;
   model: KeptModel;
   previousModel: KeptModel;
-  states: { run: bigint; device: string; states: States };
+  owner: string; // the run and the device that the next two belong to
+  states: Memory["states"];
+  trained: Memory["trained"];
 }
 
 export class Storage {

@@ -9,7 +9,7 @@ import { Storage } from "./storage.ts";
 import { Device } from "./training/device.ts";
 import { filePredictor, inWords, type Predictor } from "./training/predictor.ts";
 import { useRuntime } from "./training/runtime.ts";
-import type { States } from "./training/states.ts";
+import { emptyMemory, type Memory } from "./training/states.ts";
 
 const LISTEN_EVERY = 100; // milliseconds of training between looks at the inbox
 
@@ -18,6 +18,7 @@ type Of<Type> = Extract<Order, { type: Type }>;
 const runtime = fetchRuntime();
 const predictors: { kept?: ReturnType<typeof filePredictor>; round?: Predictor } = {};
 let opened: { device: Device; order: Of<"prepare">; storage: Storage } | undefined;
+let remembered: { owner: string; memory: Memory } | undefined;
 let queue = Promise.resolve();
 let newest: Order | undefined;
 let listenedAt = 0;
@@ -37,31 +38,50 @@ async function obey(order: Order): Promise<void> {
 
 async function prepare(order: Of<"prepare">): Promise<void> {
   const storage = new Storage(order.job, warn);
-  const held = opened ? { ...opened.order, states: opened.device.states } : await storage.get("states");
-  const states: States = held?.run === order.run && held.device === order.device ? held.states : new Map();
-  opened = { device: await open(order.source, order.settings, states), order, storage };
+  const memory = await memoryFor(`${order.run} ${order.device}`, storage);
+  opened = { device: await open(order.source, order.settings, memory), order, storage };
   report({ type: "loading", samples: opened.device.samples.count });
   await runtime;
   report({ type: "ready", session: order.session });
 }
 
+async function memoryFor(owner: string, storage: Storage): Promise<Memory> {
+  if (remembered?.owner === owner) return remembered.memory;
+  const memory = emptyMemory();
+  if ((await storage.get("owner")) === owner) {
+    memory.states = (await storage.get("states")) ?? memory.states;
+    memory.trained = (await storage.get("trained")) ?? memory.trained;
+  } else {
+    await Promise.all([storage.set("states", undefined), storage.set("trained", undefined)]);
+    await storage.set("owner", owner);
+  }
+  return (remembered = { owner, memory }).memory;
+}
+
 async function renew(source: Source): Promise<void> {
   if (!opened) return;
-  opened.device = await open(source, opened.order.settings, opened.device.states);
+  opened.device = await open(source, opened.order.settings, opened.device.memory);
   report({ type: "read", samples: opened.device.samples.count });
 }
 
-function open(source: Source, json: string, states: States): Promise<Device> {
+function open(source: Source, json: string, memory: Memory): Promise<Device> {
   const settings = parseSettings(json);
-  if (source instanceof File) return Device.open(source, settings, states, warn);
-  return Device.open(logOf(source, settings.label), logSettings(source, settings), states, warn);
+  if (source instanceof File) return Device.open(source, settings, memory, warn);
+  return Device.open(
+    logOf(source, settings.objective === "classification" ? settings.label : ""),
+    logSettings(source, settings),
+    memory,
+    warn,
+  );
 }
 
 async function perform(order: Of<"perform">): Promise<void> {
   if (!opened) return;
   const { device, storage } = opened;
+  const [{ states, trained }, known] = [device.memory, device.memory.trained.size];
   const { reply, model, predictor, state } = await device.perform(order.task, order.blobs, () => isWanted(order));
-  if (state) await storage.set("states", { run: opened.order.run, device: opened.order.device, states: device.states });
+  if (state) await storage.set("states", states);
+  if (trained.size > known) await storage.set("trained", trained);
   if (predictor) report({ type: "learning", card: (predictors.round = predictor).card });
   report({ type: "done", reply, model });
 }

@@ -11,28 +11,40 @@ import { EdgeflError } from "../src/errors.ts";
 import { reply, task } from "../src/protocol/tasks.ts";
 import { Cursor } from "../src/protocol/wire.ts";
 import { Device } from "../src/training/device.ts";
+import { emptyMemory } from "../src/training/states.ts";
 import { useRuntime } from "../src/training/runtime.ts";
 
 let device: Device;
+let memory = emptyMemory();
 
 function listing(samples: Samples) {
   const x = samples.labels.map((_, position) => [...samples.sample(position)]);
-  return { x, y: samples.labels.map((label) => samples.classes[label]), shape: samples.shape };
+  const targets = samples.labels.map((_, position) => [...samples.targets(position)]);
+  return {
+    x,
+    targets,
+    outputs: samples.classes,
+    y: samples.labels.map((label) => samples.classes[label]),
+    shape: samples.shape,
+  };
 }
 
 const commands = {
-  async open({ path, settings }: { path: string; settings: string }) {
+  async open({ path, settings, afresh }: { path: string; settings: string; afresh: boolean }) {
+    if (afresh) memory = emptyMemory();
     const warnings: string[] = [];
     const warn = (message: string) => warnings.push(message);
-    device = await Device.open(
-      new File([readFileSync(path)], basename(path)),
+    device = await Device.open(new File([readFileSync(path)], basename(path)), parseSettings(settings), memory, warn);
+    const { samples } = device;
+    const { train, validation, notes } = partsOf(
+      samples,
+      [...samples.classes],
+      [],
       parseSettings(settings),
-      new Map(),
+      memory.trained,
       warn,
     );
-    const { samples } = device;
-    const { train, validation } = partsOf(samples, [...samples.classes], [], parseSettings(settings), warn);
-    return { train: listing(train), validation: listing(validation), columns: samples.table.columns, warnings };
+    return { train: listing(train), validation: listing(validation), columns: samples.table.columns, warnings, notes };
   },
 
   async perform(order: { task: string; blobs: [number, string][] }) {

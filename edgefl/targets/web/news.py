@@ -1,6 +1,7 @@
 """What the page is told about its job. Anyone who loads the page can read it, so it is only what a phone shows."""
 
 import os
+import secrets
 from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 from edgefl.job import Job
 from edgefl.runs.records import Record, read_record
 from edgefl.targets.web.page import Page
+from edgefl_broker.errors import EdgeflError
 
 _MOST_AWAITED = 3
 _MOST_CLASSES = 200
@@ -15,8 +17,13 @@ _MOST_CLASSES = 200
 
 def job_news(job: Job, run: Path, page: Page) -> Callable[[], Record]:
     """A function that gives job.json, as device/web/src/page/news.ts reads it."""
+    if job.privacy.wanted:
+        raise EdgeflError(
+            "A phone cannot mask its updates or add noise, so a job with [privacy] refuses it. Drop --page."
+        )
     data, labelled = job.data, job.objective.kind == "classification"
     fixed = {
+        "served": secrets.token_hex(8),
         "objective": job.objective.kind,
         "label": data.label if labelled else "",
         "others": [name for name in (data.time, data.group) if name],

@@ -2,10 +2,12 @@
 
 import { EdgeflError } from "../errors.ts";
 import { classKey, className, quoted, tidy } from "./names.ts";
+import { UNLABELLED } from "./samples.ts";
 
 export const UNDECODED = "\ufffd";
 export const ENCODING_CURE = "Save the file as UTF-8, or set the job's data.encoding.";
 export const MISSING = ["", "nan", "n/a", "#n/a"];
+export const NO_READING = [...MISSING, "na", "null", "none", "inf", "-inf", "-", "?"];
 const MOST_NAMES = 30_000;
 
 type Mark = "." | ",";
@@ -44,6 +46,7 @@ export class Numbers {
   constructor(
     private readonly given: string,
     delimiter: string,
+    private readonly missing: readonly (number | string)[] = [],
   ) {
     this.mark = given as Mark | "";
     this.usual = delimiter === ";" ? "," : ".";
@@ -52,6 +55,9 @@ export class Numbers {
   parse(cell: string, place: () => string): number {
     const number = PLAIN[this.mark].test(cell) ? Number(cell.replace(",", ".")) : this.parseUntidy(cell, place);
     if (!Number.isFinite(Math.fround(number))) throw new CellError(`is ${quoted(cell)}, not a finite float32`);
+    if (this.missing.some((code) => code !== "" && Number(code) === number)) {
+      throw new CellError(`is ${quoted(cell)}, one of data.missing_values`);
+    }
     return number;
   }
 
@@ -69,6 +75,7 @@ export class Numbers {
   private parseUntidy(cell: string, place: () => string): number {
     const text = tidy(cell).replaceAll("−", "-");
     if (!text) throw new CellError("is empty");
+    if (/^(true|false)$/i.test(text)) return Number(/^t/i.test(text));
     const last = this.given ? undefined : (text.match(/[.,]/g)?.at(-1) as Mark | undefined);
     const shown = last && (text.indexOf(last) === text.lastIndexOf(last) ? last : OTHER[last]);
     const mark = shown ?? (this.mark || this.usual);
@@ -89,6 +96,12 @@ export class Names {
   private readonly codeOfCell = new Map<string, number>();
   private readonly codeOfKey = new Map<string, number>();
 
+  /** Unless `required`, a missing name is UNLABELLED. */
+  constructor(
+    private readonly required = true,
+    private readonly missing: readonly (number | string)[] = [],
+  ) {}
+
   code(cell: string): number {
     return this.codeOfCell.get(cell) ?? this.learn(cell);
   }
@@ -102,7 +115,10 @@ export class Names {
   private learn(cell: string): number {
     const name = className(tidy(cell).replace(/^([+-]?\d+),(\d\d?)$/, "$1.$2"));
     const key = classKey(name);
-    if (MISSING.includes(key)) throw new CellError(name ? `is ${quoted(cell)}, a missing value` : "is empty");
+    if (MISSING.includes(key) || this.missing.some((code) => classKey(String(code)) === key)) {
+      if (!this.required) return UNLABELLED;
+      throw new CellError(name ? `is ${quoted(cell)}, a missing value` : "is empty");
+    }
     if (/\p{Cc}/u.test(name)) throw new CellError(`is ${quoted(cell)}, which holds a control character`);
     if (name.includes(UNDECODED)) throw new EdgeflError(`is in another encoding. ${ENCODING_CURE}`);
     if (this.codeOfCell.size >= MOST_NAMES) {

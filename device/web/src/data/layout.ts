@@ -2,21 +2,21 @@
 
 import { EdgeflError } from "../errors.ts";
 import { range } from "../numbers.ts";
-import { ENCODING_CURE, MISSING, startsAsNumber, UNDECODED } from "./cells.ts";
+import { ENCODING_CURE, NO_READING, startsAsNumber, UNDECODED } from "./cells.ts";
 import { listed, nameKey, quoted } from "./names.ts";
 import type { Warn } from "./samples.ts";
-import type { Settings } from "./settings.ts";
+import { targetColumns, timeColumns, type Settings } from "./settings.ts";
 import type { TableText } from "./text.ts";
 
 const UNIT = String.raw`([ _]?[(\[]?(s|secs?|seconds|ms|millis|us|μs|ns|utc|iso)[)\]]?)`;
 const TIME_NAME = new RegExp(`^(((unix|epoch|date|up)[ _]?)?time([ _]?stamp)?${UNIT}?|t${UNIT}|date|millis|micros)$`);
-const NO_WORDS = [...MISSING, "na", "null", "none", "inf", "-inf"];
 
 /** Positions in a row. */
 export interface Layout {
   features: number[];
-  label: number;
-  time?: number;
+  targets: number[];
+  label?: number;
+  time: number[];
   group?: number;
   width: number; // up to the last named column
 }
@@ -34,20 +34,23 @@ export function findLayout(text: TableText, settings: Settings, warn: Warn): Lay
     );
   };
 
-  const label = find(settings.label, "label");
-  let time = settings.time ? find(settings.time, "time") : undefined;
+  const { objective } = settings;
+  const hasLabel = objective === "classification" || keys.includes(nameKey(settings.label));
+  const label = hasLabel ? find(settings.label, "label") : undefined;
+  const time = timeColumns(settings).map((name) => find(name, "time"));
+  let targets = targetColumns(settings).map((name) => find(name, "target"));
   const group = settings.group ? find(settings.group, "group") : undefined;
   let features = settings.features.map((name) => find(name, "features"));
   const [ignored, taken] = [
     ["", ...settings.ignore.map(nameKey)],
-    [label, time, group, ...features],
+    [label, ...time, group, ...features, ...(objective === "regression" ? targets : [])],
   ];
   const free = range(keys.length).filter((column) => !ignored.includes(keys[column]) && !taken.includes(column));
 
   const clocks = free.filter((column) => TIME_NAME.test(keys[column]));
-  if (time === undefined && clocks.length === 1) {
+  if (!time.length && clocks.length === 1) {
     warn(`${place}: ${named(clocks)} is taken as the time column.`);
-    time = clocks.pop();
+    time.push(clocks.pop()!);
   }
   if (!features.length) {
     if (clocks.length) {
@@ -56,14 +59,23 @@ export function findLayout(text: TableText, settings: Settings, warn: Warn): Lay
           "Name the time column in the job's data.time and the rest in data.ignore.",
       );
     }
-    const notes = free.filter((column) => column !== time && holdsWords(text.firstRows, column));
+    const notes = free.filter((column) => !time.includes(column) && holdsWords(text.firstRows, column, settings));
     if (notes.length) warn(`${place}: left out ${named(notes)} for holding text, not numbers.`);
     const unnamed = keys.findIndex((key, column) => !key && text.firstRows.some((row) => row.at(column)?.trim()));
     if (unnamed >= 0) warn(`${place}: column ${unnamed + 1} has no name, so it is left out.`);
-    features = free.filter((column) => column !== time && !notes.includes(column));
+    features = free.filter((column) => !time.includes(column) && !notes.includes(column));
   }
   if (!features.length) throw new EdgeflError(`${place}: the header, ${listed(header)}, leaves no feature column.`);
-  for (const column of [...features, label, time ?? label, group ?? label]) {
+  if (objective === "forecast" && !targets.length) targets = features;
+  const alien = objective === "forecast" ? targets.filter((column) => !features.includes(column)) : [];
+  if (alien.length) {
+    throw new EdgeflError(
+      `${place}: a forecast starts from its target's last value, but ${named(alien)} is no feature.`,
+    );
+  }
+  const labelled = objective === "classification" || objective === "anomaly";
+  const layout = { features, targets, label: labelled ? label : undefined, time, group };
+  for (const column of usedColumns(layout)) {
     if (keys.indexOf(keys[column]) !== keys.lastIndexOf(keys[column])) {
       throw new EdgeflError(`${place}: two columns are named ${named([column])}. Rename one.`);
     }
@@ -71,10 +83,15 @@ export function findLayout(text: TableText, settings: Settings, warn: Warn): Lay
       throw new EdgeflError(`${place}: ${named([column])} is not ${settings.encoding} text. ${ENCODING_CURE}`);
     }
   }
-  return { features, label, time, group, width: keys.findLastIndex(Boolean) + 1 };
+  return { ...layout, width: keys.findLastIndex(Boolean) + 1 };
 }
 
-function holdsWords(rows: string[][], column: number): boolean {
-  const cells = rows.map((row) => nameKey(row.at(column) ?? ""));
-  return !cells.some(startsAsNumber) && cells.some((cell) => !NO_WORDS.includes(cell));
+export function usedColumns({ features, targets, label, time, group }: Omit<Layout, "width">): number[] {
+  return [...new Set([...features, ...targets, label, ...time, group])].filter((column) => column !== undefined);
+}
+
+function holdsWords(rows: string[][], column: number, settings: Settings): boolean {
+  const cells = rows.slice(rows.length > 10 ? 3 : 0).map((row) => nameKey(row.at(column) ?? "")); // below any units
+  const missing = [...NO_READING, ...settings.missing_values.map((code) => nameKey(String(code)))];
+  return !cells.some(startsAsNumber) && cells.some((cell) => !missing.includes(cell));
 }

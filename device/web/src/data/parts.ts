@@ -1,33 +1,68 @@
 /** A device's samples, fitted to the fleet's classes and columns, and cut into training and validation parts. */
 
 import { EdgeflError } from "../errors.ts";
-import { range, roundHalfEven, tally } from "../numbers.ts";
-import { shuffled } from "../random.ts";
+import { range, tally } from "../numbers.ts";
+import { touches } from "./fingerprints.ts";
 import { classKey, listed, nameKey } from "./names.ts";
+import { findGlitches } from "./plausibility.ts";
 import { Samples, type Table, type Warn } from "./samples.ts";
 import type { Settings } from "./settings.ts";
+import { holdOut, type Trained } from "./validation.ts";
 
 export interface Parts {
   train: Samples;
   validation: Samples;
   strays: [name: string, count: number][]; // samples left out because the fleet does not know their class
+  notes: string[]; // what the operator should hear of the data
 }
 
-export function partsOf(own: Samples, classes: string[], columns: string[], settings: Settings, warn: Warn): Parts {
+export function partsOf(
+  own: Samples,
+  classes: string[],
+  columns: string[],
+  settings: Settings,
+  trained: Trained,
+  warn: Warn,
+): Parts {
+  const table = withColumns(own.table, columns, warn);
+  if (table.objective !== "classification") {
+    const fitted = new Samples(withAnswers(table, own.classes, classes), own.rows, own.labels, classes);
+    return { ...soundParts(fitted, settings, trained), strays: [] };
+  }
   const fleetLabels = new Map(classes.map((name, label) => [classKey(name), label]));
   const recoded = own.classes.map((name) => fleetLabels.get(classKey(name)) ?? -1);
   const labels = own.labels.map((label) => recoded[label]);
   const known = range(labels.length).filter((position) => labels[position] >= 0);
   if (!known.length) throw new EdgeflError(`none of its classes (${listed(own.classes)}) is one of the fleet's`);
-  const counts = tally(own.labels, own.classes.length);
-  const strays: Parts["strays"] = own.classes.flatMap((name, label) =>
-    recoded[label] < 0 ? [[name, counts[label]]] : [],
-  );
-  const fitted = new Samples(withColumns(own.table, columns, warn), own.rows, labels, classes).subset(known);
-  return { ...holdOut(fitted, settings), strays };
+  const strays = straysOf(own, classes);
+  const fitted = new Samples(table, own.rows, labels, classes).subset(known);
+  return { ...soundParts(fitted, settings, trained), strays };
 }
 
-function withColumns(table: Table, columns: string[], warn: Warn): Table {
+export function straysOf(own: Samples, classes: string[]): Parts["strays"] {
+  const [known, counts] = [new Set(classes.map(classKey)), tally(own.labels, own.classes.length)];
+  if (own.table.objective !== "classification") return [];
+  return own.classes.flatMap((name, label) => (known.has(classKey(name)) ? [] : [[name, counts[label]]]));
+}
+
+/** The two parts, without the samples that hold an impossible value. */
+function soundParts(samples: Samples, settings: Settings, trained: Trained): Omit<Parts, "strays"> {
+  const [train, validation] = holdOut(samples, settings, trained);
+  const anomalies = settings.objective === "anomaly"; // where such a value is what an alarm is for
+  const { rows, notes } = findGlitches(anomalies ? train : samples);
+  const cure =
+    'If that is a code for no reading, name it in data.missing_values, and set data.missing to "drop" or "fill"';
+  if (!notes.length) return { train, validation, notes };
+  if (settings.hold_out === "position") return { train, validation, notes: [...notes.slice(0, 3), cure] };
+  const spared = (part: Samples) => part.subset(range(part.count).filter((at) => !touches(part, at, rows)));
+  const sound = { train: spared(train), validation: anomalies ? validation : spared(validation) };
+  if (!sound.train.count) throw new EdgeflError(`every sample holds an impossible value. ${notes[0]}. ${cure}`);
+  const count = train.count + validation.count;
+  const lost = `left out ${count - sound.train.count - sound.validation.count} of ${count} samples for that. ${cure}`;
+  return { ...sound, notes: [...notes.slice(0, 3), lost] };
+}
+
+export function withColumns(table: Table, columns: string[], warn: Warn): Table {
   if (!columns.length) return table;
   const positions = new Map(table.columns.map((name, position) => [nameKey(name), position]));
   const absent = columns.filter((name) => !positions.has(nameKey(name)));
@@ -40,27 +75,9 @@ function withColumns(table: Table, columns: string[], warn: Warn): Table {
   return { ...table, channels, columns };
 }
 
-/** A log gives the end of each class, and windows that share rows with it are in neither part. Others give at random. */
-function holdOut(samples: Samples, { validation: share, seed }: Settings): Omit<Parts, "strays"> {
-  if (!share) return { train: samples, validation: samples.subset([]) };
-  const { rows, labels, table } = samples;
-  const order = table.timed ? range(rows.length).sort((a, b) => rows[a] - rows[b]) : shuffled(rows.length, seed, 0);
-  const byClass = samples.classes.map((): number[] => []);
-  for (const position of order) byClass[labels[position]].push(position);
-  const cuts = byClass.map((members) => {
-    const cut = Math.max(1, members.length - Math.max(1, roundHalfEven(share * members.length)));
-    const starts = members.map((position) => rows[position]);
-    return table.timed ? withoutOverlap(starts, table.window || 1, cut) : [cut, cut];
-  });
-  const part = (positions: number[]) => samples.subset(positions.sort((a, b) => a - b));
-  return {
-    train: part(byClass.flatMap((members, label) => members.slice(0, cuts[label][0]))),
-    validation: part(byClass.flatMap((members, label) => members.slice(cuts[label][1]))),
-  };
-}
-
-/** Where training ends and validation starts: at `cut`, or later if training would otherwise be left nothing. */
-function withoutOverlap(starts: number[], length: number, cut: number): number[] {
-  cut = Math.max(cut, starts.filter((start) => start < starts[0] + length).length);
-  return [cut < starts.length ? starts.filter((start) => start + length <= starts[cut]).length : cut, cut];
+function withAnswers(table: Table, own: readonly string[], outputs: string[]): Table {
+  const positions = outputs.map((name) => own.map(nameKey).indexOf(nameKey(name)));
+  if (positions.includes(-1)) throw new EdgeflError(`The data's targets are ${listed(own)}, not ${listed(outputs)}.`);
+  const firstStep = positions.slice(0, table.answers.length && outputs.length / (table.horizon || 1));
+  return { ...table, answers: firstStep.map((position) => table.answers[position]) };
 }

@@ -1,10 +1,16 @@
+import { range } from "../numbers.ts";
+
 export type Warn = (message: string) => void;
 
-/** Labelled samples, as training takes them. */
+export const UNLABELLED = -1;
+
+/** Samples, as training takes them. */
 export interface Dataset {
   readonly labels: readonly number[];
   /** One sample's values in row-major order. The caller does not change them. */
   sample(position: number): Float32Array;
+  /** What it should give, where that is not a class. */
+  targets?(position: number): Float32Array;
 }
 
 export interface Table {
@@ -14,6 +20,12 @@ export interface Table {
   columns: string[]; // their names
   window: number; // rows to a sample, which then has the shape [channels, window]; or 0
   timed: boolean; // the rows are a log, so a validation part must be cut by time
+  objective: string;
+  answers: number[]; // the position in a row of each number to predict
+  horizon: number; // rows that a forecast looks ahead, or 0
+  lines: number[]; // each row's in the file
+  lost?: string[]; // classes that are in the data, but never for a whole window
+  late?: boolean[]; // for each row, whether it is past data.train_rows
 }
 
 /** A selection of a table's rows or windows. */
@@ -21,12 +33,17 @@ export class Samples implements Dataset {
   constructor(
     readonly table: Table,
     readonly rows: readonly number[], // where each sample starts
-    readonly labels: readonly number[],
-    readonly classes: readonly string[],
+    readonly labels: readonly number[], // for anomalies 1, 0 or UNLABELLED
+    readonly classes: readonly string[], // a name for each of the model's outputs
   ) {}
 
   get count(): number {
     return this.rows.length;
+  }
+
+  /** The rows that a sample covers, with those that it forecasts. */
+  get span(): number {
+    return (this.table.window || 1) + this.table.horizon;
   }
 
   get shape(): number[] {
@@ -42,6 +59,14 @@ export class Samples implements Dataset {
       for (let row = 0; row < length; row++) sample[channel * length + row] = values[(first + row) * width + column];
     });
     return sample;
+  }
+
+  targets(position: number): Float32Array {
+    const { values, width, window, objective, answers, horizon } = this.table;
+    const [label, last] = [this.labels[position], this.rows[position] + (window || 1) - 1];
+    if (objective === "anomaly") return Float32Array.of(label === UNLABELLED ? NaN : label);
+    const rows = horizon ? range(horizon).map((step) => last + step + 1) : [last];
+    return Float32Array.from(rows.flatMap((row) => answers.map((column) => values[row * width + column])));
   }
 
   subset(positions: readonly number[]): Samples {

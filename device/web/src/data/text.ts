@@ -4,7 +4,7 @@ import Papa from "papaparse";
 import { EdgeflError } from "../errors.ts";
 import { ENCODING_CURE, startsAsNumber } from "./cells.ts";
 import { nameKey, tidy } from "./names.ts";
-import type { Settings } from "./settings.ts";
+import { targetColumns, timeColumns, type Settings } from "./settings.ts";
 
 const HEAD_LINES = 200;
 const DELIMITERS = ",;\t|";
@@ -33,21 +33,22 @@ export class TableText {
     if (!head.some((line) => /[^\0\s]/.test(line))) throw new EdgeflError(`${name} is empty.`);
     if (head[0].includes("\0"))
       throw new EdgeflError(`${name} is not CSV text in ${settings.encoding}. ${ENCODING_CURE}`);
-    const { skipped, delimiter } = findHeader(head, settings);
+    const given = settings.header;
+    const { skipped, delimiter } = given.length ? findFirstRow(name, head, settings) : findHeader(head, settings);
     const start = head.slice(0, skipped).reduce((length, line) => length + line.length + 1, 0);
-    const table = text.slice(start).replace(/^\ufeff*(# )?/, ""); // as numpy.savetxt writes a header
+    const above = given.length ? `${Papa.unparse([given], { delimiter })}\n` : "";
+    const table = above + text.slice(start).replace(/^\ufeff*(# )?/, ""); // as numpy.savetxt writes a header
     this.text = delimiter === " " ? table.replace(/^ +| +$| (?= )/gm, "") : table;
     this.delimiter = delimiter;
-    this.headerLine = skipped + 1;
+    this.headerLine = skipped + (above ? 0 : 1);
     this.endsMidLine = /\S/.test(table.slice(table.lastIndexOf("\n") + 1));
     this.dialect = { delimiter, quoteChar: findQuote(head.slice(skipped), delimiter), newline: "\n", transform };
     const [header = [], ...rows] = Papa.parse<string[]>(this.text, { ...this.dialect, preview: HEAD_LINES }).data;
     [this.header, this.firstRows] = [header.map(tidy), rows];
   }
 
-  /** Visit the rows below the header that hold anything, but for the last, which is returned. */
-  scan(visit: (row: Row) => void): Row | undefined {
-    let held: Row | undefined;
+  /** Visit the rows below the header that hold anything. */
+  scan(visit: (row: Row) => void): void {
     let line = this.headerLine;
     const step = ({ data: cells, errors, meta }: Papa.ParseStepResult<string[]>) => {
       const breaks = cells.reduce((count, cell) => count + (cell.includes("\n") ? cell.split("\n").length - 1 : 0), 0);
@@ -56,17 +57,15 @@ export class TableText {
         throw new EdgeflError(`${this.place(line)}: look there for a stray or unclosed quotation mark.`);
       }
       if (line > this.headerLine && cells.some((cell) => cell.trim())) {
-        if (held) visit(held);
-        held = { line, cells: errors.length ? [] : cells };
+        visit({ line, cells: errors.length ? [] : cells });
       }
       line += 1 + breaks;
     };
     Papa.parse<string[]>(this.text, { ...this.dialect, step });
-    return held;
   }
 
   place(line: number): string {
-    return `${this.name}, row ${line}`;
+    return `${this.name}, row ${Math.max(line, 1)}`;
   }
 }
 
@@ -80,7 +79,9 @@ function transform(cell: string): string {
  * Between lines that name equally many, the one with more names wins, so "Label,pump 7" in a preamble does not.
  */
 function findHeader(head: string[], settings: Settings): { skipped: number; delimiter: string } {
-  const wanted = new Set([settings.label, ...settings.features].map(nameKey));
+  const wanted = new Set(
+    [settings.label, ...settings.features, ...targetColumns(settings), ...timeColumns(settings)].map(nameKey),
+  );
   const delimiters = settings.delimiter || DELIMITERS;
   const candidates = head.flatMap((line, skipped) =>
     [...delimiters]
@@ -93,6 +94,18 @@ function findHeader(head: string[], settings: Settings): { skipped: number; deli
       }),
   );
   return candidates.reduce((best, next) => ((next.found - best.found || next.words - best.words) > 0 ? next : best));
+}
+
+/** For a file without a header: the first line with as many cells as data.header has names. */
+function findFirstRow(name: string, head: string[], settings: Settings): { skipped: number; delimiter: string } {
+  for (const [skipped, line] of head.entries()) {
+    const delimiter = [...(settings.delimiter || `${DELIMITERS} `)].find((mark) => {
+      const cells = line.trim().split(mark === " " ? / +/ : mark);
+      return cells.findLastIndex(Boolean) < settings.header.length && cells.length >= settings.header.length;
+    });
+    if (delimiter && line.trim()) return { skipped, delimiter };
+  }
+  throw new EdgeflError(`${name} has no row of ${settings.header.length} cells, as the job's data.header names.`);
 }
 
 function findQuote(lines: string[], delimiter: string): string {

@@ -2,7 +2,7 @@
 
 import { EdgeflError } from "../errors.ts";
 import { CellError, Numbers } from "./cells.ts";
-import { quoted } from "./names.ts";
+import { nameKey, quoted } from "./names.ts";
 
 const MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
 const ZONE = String.raw`(?<zone>Z|[+-]\d\d(?::?\d\d)?)`;
@@ -10,6 +10,12 @@ const SECONDS = String.raw`(?::?(?<second>\d\d)(?:[.,](?<fraction>\d+))?)?`;
 const CLOCK = String.raw`(?<hour>\d\d):?(?<minute>\d\d)${SECONDS} ?${ZONE}?`;
 const ISO_DATE = new RegExp(String.raw`^(?<year>\d{4})[-/]?(?<month>\d\d)[-/]?(?<day>\d\d)(?:.${CLOCK})?$`);
 const TIME_OF_DAY = new RegExp(`^${CLOCK}$`);
+const COMPACT_DATE =
+  /^(?<year>(19[7-9]|20\d)\d)(?<month>\d\d)(?<day>\d\d)(?<hour>\d\d)(?<minute>\d\d)(?<second>\d\d)?$/;
+const PARTS = ["year", "month", "day", "hour", "minute", "second"];
+const SHORT_PARTS = new Map(
+  Object.entries({ yr: "year", mo: "month", mon: "month", dy: "day", hr: "hour", min: "minute", sec: "second" }),
+);
 
 const DIRECTIVES: Record<string, string> = {
   "%Y": String.raw`(?<year>\d{4})`,
@@ -39,8 +45,13 @@ export class Times {
   constructor(
     private readonly format: string,
     numbers: Numbers,
+    columns: string[], // whose cells come joined by spaces
   ) {
-    this.forms = format ? [dated(patternOf(format))] : [numeric(numbers), dated(ISO_DATE), dated(TIME_OF_DAY)];
+    const parts = columns.map((name) => nameKey(name).replace(/s$/, "")).map((name) => SHORT_PARTS.get(name) ?? name);
+    const isCalendar = parts.length > 1 && parts.every((_, index) => parts.includes(PARTS[index]));
+    const given = format || (isCalendar ? parts.map((part) => `%${"YmdHMS"[PARTS.indexOf(part)]}`).join(" ") : "");
+    const forms = [dated(COMPACT_DATE), numeric(numbers), dated(ISO_DATE), dated(TIME_OF_DAY)];
+    this.forms = given ? [dated(patternOf(given))] : forms;
   }
 
   parse(cell: string): number {

@@ -3,7 +3,7 @@
 import { EdgeflError } from "../errors.ts";
 import { sum } from "../numbers.ts";
 import type { Warn } from "./samples.ts";
-import type { Settings } from "./settings.ts";
+import { stepsAhead, type Settings } from "./settings.ts";
 
 const GAP_IN_STEPS = 2.5; // jitter and one lost row pass; two lost rows do not
 const STEPS_FOR_MEDIAN = 100_000;
@@ -15,22 +15,26 @@ export interface Log {
   groups: number[];
 }
 
-/** The first row of each window. None crosses a change of label or group, a gap or a step back in time. */
+/** The first row of each window. With its horizon, none crosses a change of group, a gap or a step back in time. */
 export function windowStarts({ name, steps, labels, groups }: Log, settings: Settings, warn: Warn): number[] {
-  const { window } = settings;
+  const window = settings.window + stepsAhead(settings);
+  const byLabel = settings.objective === "classification" && !settings.window_label;
   const longestStep = longestUnbrokenStep(name, steps, settings);
   const continues = (row: number) =>
-    steps[row] >= 0 && steps[row] <= longestStep && labels[row] === labels[row - 1] && groups[row] === groups[row - 1];
+    steps[row] >= 0 &&
+    steps[row] <= longestStep &&
+    (!byLabel || labels[row] === labels[row - 1]) &&
+    groups[row] === groups[row - 1];
   const starts = [];
   const tooShort = [];
   for (let first = 0, end = 1; first < steps.length; first = end++) {
     while (end < steps.length && continues(end)) end++;
-    for (let start = first; start + window <= end; start += settings.stride || window) starts.push(start);
+    for (let start = first; start + window <= end; start += settings.stride || settings.window) starts.push(start);
     if (end - first < window) tooShort.push(end - first);
   }
   if (!starts.length) {
     throw new EdgeflError(
-      `${name} gives no window of ${window} rows: its longest stretch with one label and no gap in time has ` +
+      `${name} gives no window of ${window} rows: its longest stretch with ${byLabel ? "one label and " : ""}no gap in time has ` +
         `${tooShort.reduce((longest, length) => Math.max(longest, length))}. Record for longer, or lower data.window.`,
     );
   }
@@ -38,6 +42,18 @@ export function windowStarts({ name, steps, labels, groups }: Log, settings: Set
     warn(`${name}: ${sum(tooShort)} of ${steps.length} rows are in stretches too short for a window.`);
   }
   return starts;
+}
+
+/** By `data.window_label`. For "any", each label outranks the `background` ones. Ties go to the last row's. */
+export function windowLabel(labels: number[], rule: string, background: number[]): number {
+  const last = labels.at(-1)!;
+  if (rule !== "majority" && rule !== "any") return last;
+  const votes = (label: number) =>
+    2 * labels.filter((other) => other === label).length +
+    Number(label === last) +
+    (rule === "any" && label >= 0 && !background.includes(label) ? 4 * labels.length : 0);
+  const candidates = [...new Set(labels)].sort((one, other) => one - other);
+  return candidates.reduce((best, label) => (votes(label) > votes(best) ? label : best));
 }
 
 function longestUnbrokenStep(name: string, steps: number[], settings: Settings): number {

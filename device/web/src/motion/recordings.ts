@@ -86,6 +86,22 @@ export function logOf(recorded: Recorded, label: string, escapeFormulae = false)
 
 /** The job's settings, without those that describe how other devices' files are written. */
 export function logSettings(recorded: Recorded, settings: Settings): Settings {
-  const form = { time: "time", time_format: "", group: "", encoding: "utf-8", delimiter: ",", decimal: "." };
-  return { ...settings, ...form, features: recordedColumns(recorded), max_gap: 1.5 / recorded.rate };
+  const form = {
+    time: "time",
+    time_format: "",
+    group: "",
+    encoding: "utf-8",
+    delimiter: ",",
+    decimal: ".",
+    header: [],
+  };
+  if (settings.objective === "regression")
+    throw new EdgeflError("This job predicts a number that motion does not give.");
+  return {
+    ...settings,
+    ...form,
+    missing_values: [],
+    features: recordedColumns(recorded),
+    max_gap: 1.5 / recorded.rate,
+  };
 }

@@ -9,6 +9,7 @@ export interface Membership {
   title: string;
   progress: Progress;
   finished: boolean;
+  served?: string; // as the news had it at the finish
 }
 
 export function recall(job: string): Membership | undefined {

@@ -50,7 +50,7 @@ export class Models {
   async keep(model: KeptModel): Promise<void> {
     const again = model.run === this.kept?.run && model.round === this.kept.round;
     if (this.kept && !again) await this.storage.set("previousModel", (this.previous = this.kept));
-    await this.storage.set("model", (this.kept = model));
+    await this.storage.set("model", (this.kept = { ...model, rate: this.heard.news?.rate }));
     this.offerFiles();
   }
 
@@ -90,7 +90,8 @@ export class Models {
     return {
       columns: this.tried!.columns,
       update: (readings) => {
-        const [card, rate] = [this.tried, this.heard.news?.rate];
+        const card = this.tried;
+        const rate = (card === this.kept && this.kept?.rate) || this.heard.news?.rate;
         if (!card || !rate || unrecordable(card.columns).length) return false;
         const length = card.shape[1] ?? 1;
         const oldest = (readings.at(-1)?.[0] ?? 0) - length / rate - KEPT_SECONDS;

@@ -4,6 +4,7 @@ const EVERY = 1000; // milliseconds
 const PATIENCE = 5000;
 
 export interface News {
+  served: string; // differs each time the job is served
   objective: string;
   label: string; // the label column, if the job needs one
   columns: string[]; // the features, once they are known

@@ -9,7 +9,7 @@ import { motionObstacle } from "../motion/sensor.ts";
 import type { Storage } from "../storage.ts";
 import { create, element, offer, write } from "./dom.ts";
 import { listenOnTap, type Spell } from "./listener.ts";
-import type { Heard } from "./news.ts";
+import type { Heard, News } from "./news.ts";
 
 const LONGEST = 300; // seconds
 const SAVE_EVERY = 2; // seconds, which is all that a reload can cost a recording
@@ -30,7 +30,7 @@ export class Recorder {
   /** Undefined while there is nothing that this job could use. */
   get recorded(): Recorded | undefined {
     const { news } = this.heard;
-    if (!news || !this.recordings.length || unrecordable(news.columns).length) return undefined;
+    if (!suits(news) || !this.recordings.length) return undefined;
     return { recordings: this.recordings, columns: news.columns, rate: news.rate };
   }
 
@@ -43,7 +43,7 @@ export class Recorder {
   /** Follow the news. */
   show(): void {
     const { news } = this.heard;
-    element("recorder").hidden = !news || unrecordable(news.columns).length > 0;
+    element("recorder").hidden = !suits(news);
     element("recordable").hidden = motionObstacle() !== undefined;
     write("unrecordable", motionObstacle() ?? "");
     element("labelling").hidden = !this.labelled;
@@ -65,6 +65,7 @@ export class Recorder {
         ? { began, label, readings: readings.map(([time, ...values]) => [time - readings[0][0], ...values]) }
         : undefined;
     let savedAt = 0;
+    write("record-progress", "Waiting for the sensors");
     return {
       columns,
       update: (readings) => {
@@ -111,6 +112,11 @@ export class Recorder {
     element("recordings").replaceChildren(...items);
     element("export").hidden = !items.length;
   }
+}
+
+/** A regression needs numbers that no sensor of a phone gives. */
+function suits(news?: News): news is News {
+  return news !== undefined && news.objective !== "regression" && !unrecordable(news.columns).length;
 }
 
 function choice(label: string): HTMLElement {

@@ -16,6 +16,7 @@ export interface Contact {
   flapping: boolean; // the broker keeps taking the connection and ending it
   silentFor: number;
   heartbeat: number;
+  slept: boolean; // the page was suspended, and has not heard the coordinator since
 }
 
 const MISSED =
@@ -23,6 +24,7 @@ const MISSED =
 const STOPPED = "The coordinator was stopped. This page carries on when the job is served again.";
 const DOING: Partial<Record<Phase, string>> = {
   seeking: "Looking for the coordinator",
+  stopped: "Looking for the coordinator",
   reading: "Reading the data",
   loading: "Loading the training code",
   busy: "Doing a task for the coordinator",
@@ -36,7 +38,8 @@ export function standing(contact: Contact, { news, fresh }: Heard): string {
   const apart = unheard || downFor !== undefined || phase === "seeking";
   if (!(goesOn && unheard)) {
     if (phase === "missed" || (apart && news?.state === "finished")) return MISSED;
-    if (phase === "stopped" || (apart && news?.state === "stopped")) return STOPPED;
+    const stopped = phase === "stopped" || (apart && news?.state === "stopped");
+    if (stopped && (fresh || !contact.slept)) return STOPPED;
     if (apart && news?.state === "failed") return "The job failed. The coordinator's terminal says why.";
   }
   if (contact.flapping) return `The broker keeps ending the connection. Is another device or tab "${contact.device}"?`;
@@ -51,12 +54,12 @@ export function jobInWords({ news, fresh }: Heard): string {
   if (news?.state === "failed") return "This job failed.";
   if (news?.state === "stopped") return "The coordinator was stopped.";
   if (!news || !fresh) return `The coordinator cannot be reached.${lastKnown(news)}`;
-  if (news.state === "waiting") return "The job is waiting for more devices.";
+  if (news.state === "waiting") return "The job is waiting for devices.";
   return news.round ? `The job is in round ${roundInWords(news.round, news.rounds)}.` : "The job is starting.";
 }
 
 function waiting(device: string, news?: News): string {
-  if (news?.state === "waiting") return "Joined. The job is waiting for more devices";
+  if (news?.state === "waiting") return "Joined. The job is waiting for other devices";
   const others = news?.awaiting.filter((name) => name !== device) ?? [];
   if (!news || !others.length) return "Waiting for the next task";
   const more = news.awaited - news.awaiting.length;

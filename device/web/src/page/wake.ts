@@ -7,6 +7,7 @@ let lock: WakeLockSentinel | undefined;
 let turn = Promise.resolve();
 
 export function keepAwake(reason: string, wanted: boolean): void {
+  if (reasons.has(reason) === wanted) return;
   reasons[wanted ? "add" : "delete"](reason);
   review();
 }

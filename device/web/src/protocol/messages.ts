@@ -43,6 +43,8 @@ export enum Ability {
   FeatureScatter,
   ValueHistograms,
   CachedFeatures,
+  Objectives,
+  TableOptions,
   GradientClipping = 24,
   LabelOffset,
 }

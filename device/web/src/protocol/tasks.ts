@@ -36,6 +36,8 @@ export enum Option {
   FeatureScatter = 16,
   ClassMeans = 32,
   Interim = 64,
+  TargetSums = 128,
+  Predictions = 256,
 }
 
 export enum Role {
@@ -75,11 +77,17 @@ export enum Section {
   HeldClasses,
   ClassMeans,
   FeatureScatter,
+  Metrics,
+  TargetSums,
+  Predictions = 19,
+  LostClasses,
+  SingleClasses,
 }
 
 export enum Remark {
   StateLost = 2,
   CutShort = 4,
+  OwnFault = 32,
 }
 
 const recipe = struct({

@@ -1,5 +1,6 @@
 /** The figures that a device gives about its data. */
 
+import { nameKey } from "../data/names.ts";
 import type { Samples } from "../data/samples.ts";
 
 const BINS = 32;
@@ -13,6 +14,23 @@ export function channelSums(samples: Samples): Float64Array {
     sums[channel] += value / length;
     sums[channels + channel] += (value * value) / length;
   });
+  return sums;
+}
+
+/** [3][outputs]: how many targets are known, their sum, and that of their squares. A forecast's are changes. */
+export function targetSums(samples: Samples): Float64Array {
+  const outputs = samples.classes.length;
+  const { values, width, window, horizon, channels, columns, answers } = samples.table;
+  const channelOf = (output: string) => columns.map(nameKey).indexOf(nameKey(output.replace(/\+\d+$/, "")));
+  const origins = samples.classes.slice(0, answers.length).map((output) => channels[channelOf(output)]);
+  const sums = new Float64Array(3 * outputs);
+  for (const position of samples.labels.keys()) {
+    const last = (samples.rows[position] + window - 1) * width;
+    samples.targets(position).forEach((value, output) => {
+      const target = value - (horizon ? values[last + origins[output % origins.length]] : 0);
+      if (!Number.isNaN(target)) [0, 1, 2].forEach((power) => (sums[power * outputs + output] += target ** power));
+    });
+  }
   return sums;
 }
 

@@ -1,17 +1,19 @@
 /** The slow side of the device: its data, its state between rounds, and one task at a time. */
 
-import { partsOf, type Parts } from "../data/parts.ts";
+import { partsOf, straysOf, type Parts } from "../data/parts.ts";
 import { readSamples } from "../data/reader.ts";
 import type { Dataset, Samples, Warn } from "../data/samples.ts";
 import type { Settings } from "../data/settings.ts";
-import { EdgeflError, messageOf } from "../errors.ts";
+import { EdgeflError, JobError, messageOf, ProtocolError } from "../errors.ts";
 import { blobNamed, Kind, Remark, Role, Section, type Blobs, type Reply, type Task } from "../protocol/tasks.ts";
 import { Cursor, names } from "../protocol/wire.ts";
 import { Program } from "./program.ts";
-import { saveState, type States } from "./states.ts";
+import { saveState, type Memory } from "./states.ts";
 import { blobOf, textSection, Work, type Done, type Workshop } from "./work.ts";
 
 const TRAINING_SHARE = 0.7; // of the time left; the rest is for the upload
+const SAMPLES_OF_A_CLASS = 10; // fewer may be a slip of the pen
+const NEW_CLASS_BYTES = 2000;
 const NOTHING = { remarks: 0, bits: 32, samples: 0, steps: 0, loss: 0, sections: [] };
 const NO_SENSORS = { memoryKib: 0, temperature: NaN, power: NaN };
 
@@ -23,13 +25,13 @@ export class Device {
   private constructor(
     readonly samples: Samples,
     private readonly settings: Settings,
-    readonly states: States,
+    readonly memory: Memory,
     private readonly warn: Warn,
   ) {}
 
   /** Read the file under the reader settings of a welcome. */
-  static async open(file: File, settings: Settings, states: States, warn: Warn): Promise<Device> {
-    return new Device(await readSamples(file, settings, warn), settings, states, warn);
+  static async open(file: File, settings: Settings, memory: Memory, warn: Warn): Promise<Device> {
+    return new Device(await readSamples(file, settings, warn), settings, memory, warn);
   }
 
   /** Do the task. Whatever goes wrong comes back as a reply that names it. */
@@ -37,18 +39,25 @@ export class Device {
     const began = performance.now();
     const seconds = () => (performance.now() - began) / 1000;
     const stop = async () => seconds() > (TRAINING_SHARE * task.seconds || Infinity) || !(await wanted());
-    const state = task.after ? this.states.get(task.after) : {};
-    const done = await new Work(task, blobs, state ?? {}, this.workshop(task, blobs, stop))
-      .perform()
-      .catch((error): Done => ({ reply: { sections: [textSection(Section.Error, messageOf(error))] } }));
-    if (done.state) saveState(this.states, task, done.state);
+    const state = task.after ? this.memory.states.get(task.after) : {};
+    const done = await new Work(task, blobs, state ?? {}, this.workshop(task, blobs, stop)).perform().catch(failure);
+    if (done.state) saveState(this.memory.states, task, done.state);
     const reply = { ...NOTHING, ...NO_SENSORS, ...done.reply, task: task.id, seconds: seconds() };
+    if (task.kind === Kind.Train) reply.sections = [...reply.sections, ...this.newClasses(blobs)];
     if (!state && task.kind === Kind.Train) reply.remarks |= Remark.StateLost;
     for (const { tag, data } of reply.sections) {
       if (tag === Section.Error) this.warn(`This device cannot do its task: ${new TextDecoder().decode(data)}`);
-      if (tag === Section.Note) this.warn(`This device ${new TextDecoder().decode(data)}.`);
+      if (tag === Section.Note) this.warn(`The coordinator was told: ${new TextDecoder().decode(data)}.`);
     }
     return { ...done, reply };
+  }
+
+  /** The classes that this device has and the fleet lacks, the most frequent first. */
+  private newClasses(blobs: Blobs): Reply["sections"] {
+    const strays = straysOf(this.samples, namesIn(blobs.get(Role.Classes))).sort(([, one], [, other]) => other - one);
+    const found = strays.slice(0, 100).flatMap(([name, count]) => (count >= SAMPLES_OF_A_CLASS ? [name] : []));
+    while (names.write(found).length > NEW_CLASS_BYTES) found.pop();
+    return found.length ? [{ tag: Section.Classes, data: names.write(found) }] : [];
   }
 
   private workshop(task: Task, blobs: Blobs, stop: Workshop["stop"]): Workshop {
@@ -58,11 +67,10 @@ export class Device {
       if (!made.has(key)) made.set(key, make());
       return made.get(key)!;
     };
-    const namesIn = (blob: Uint8Array = new Uint8Array()) => names.read(new Cursor(blob));
     const parts = () =>
       once(this.parts, [Role.Classes, Role.Columns], () => {
         const [classes, columns] = [namesIn(blobOf(blobs, Role.Classes)), namesIn(blobs.get(Role.Columns))];
-        return partsOf(this.samples, classes, columns, this.settings, this.warn);
+        return partsOf(this.samples, classes, columns, this.settings, this.memory.trained, this.warn);
       });
     const program = () => {
       const found = once(this.programs, [Role.Program], () => new Program(blobOf(blobs, Role.Program)));
@@ -73,4 +81,13 @@ export class Device {
     const features: Workshop["features"] = (compute) => once(this.features, [Role.Program, Role.Constants], compute);
     return { samples: this.samples, parts, program, features, stop };
   }
+}
+
+function namesIn(blob: Uint8Array = new Uint8Array()): string[] {
+  return names.read(new Cursor(blob));
+}
+
+function failure(error: unknown): Done {
+  const remarks = error instanceof ProtocolError || error instanceof JobError ? 0 : Remark.OwnFault;
+  return { reply: { remarks, sections: [textSection(Section.Error, messageOf(error))] } };
 }

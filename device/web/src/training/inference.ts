@@ -1,6 +1,7 @@
 /** Running a model over samples: scores, features, and the statistics of each class's features. */
 
-import type { Dataset } from "../data/samples.ts";
+import { Tensor } from "onnxruntime-web/wasm";
+import type { Dataset, Samples } from "../data/samples.ts";
 import { range } from "../numbers.ts";
 import { rowsOf, stacked, type Program, type Values } from "./program.ts";
 import { slices, type Prototypes } from "./trainer.ts";
@@ -25,14 +26,10 @@ export async function* outputsOf(program: Program, values: Values, data: Dataset
 }
 
 /** What a program with a frozen encoder trains on. */
-export async function featuresOf(outputs: Outputs): Promise<Dataset> {
-  const labels: number[] = [];
+export async function featuresOf(program: Program, values: Values, data: Samples): Promise<Dataset> {
   const rows: Float32Array[] = [];
-  for await (const { label, features } of outputs) {
-    labels.push(label);
-    rows.push(features);
-  }
-  return { labels, sample: (position) => rows[position] };
+  for await (const { features } of outputsOf(program, values, data)) rows.push(features);
+  return { labels: data.labels, sample: (position) => rows[position], targets: (position) => data.targets(position) };
 }
 
 /** How well the model predicts: by its scores, or by the nearest prototype. `loss` is the sum of cross-entropies. */
@@ -40,16 +37,34 @@ export async function score(
   outputs: Outputs,
   classes: number,
   prototypes?: Prototypes,
-): Promise<{ correct: Uint32Array; loss: number }> {
+): Promise<{ correct: Uint32Array; confusion: Uint32Array; loss: number }> {
   const correct = new Uint32Array(classes);
+  const cells = new Map<number, number>();
   let loss = 0;
   for await (const output of outputs) {
     const [label, scores] = [output.label, scoresOf(output, prototypes)];
     const best = Math.max(...scores);
     loss += Math.log(scores.reduce((total, score) => total + Math.exp(score - best), 0)) - (scores[label] - best);
+    const cell = label * classes + scores.indexOf(best);
+    cells.set(cell, (cells.get(cell) ?? 0) + 1);
     if (scores.indexOf(best) === label) correct[label]++;
   }
-  return { correct, loss };
+  const sorted = [...cells].sort(([one], [other]) => one - other);
+  const triples = sorted.flatMap(([cell, count]) => [Math.floor(cell / classes), cell % classes, count]);
+  return { correct, confusion: Uint32Array.from(triples), loss };
+}
+
+/** The sums of the program's metrics graph over the samples. */
+export async function metricSums(program: Program, values: Values, data: Samples): Promise<Float64Array> {
+  const { shape, classes, metrics } = program.header;
+  const [slots, sums] = [program.feeds(values), new Float64Array(metrics!)];
+  for (const positions of slices(range(data.count), program.piece)) {
+    const feeds = { ...slots, x: stacked(positions, shape, (position) => data.sample(position)) };
+    const scores = new Tensor((await program.run("forward", feeds)).scores, [positions.length, classes]);
+    const targets = stacked(positions, [classes], (position) => data.targets(position));
+    (await program.run("metrics", { ...feeds, scores, targets })).sums.forEach((sum, index) => (sums[index] += sum));
+  }
+  return sums;
 }
 
 export function scoresOf({ scores, features }: Output, prototypes?: Prototypes): number[] {

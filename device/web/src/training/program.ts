@@ -7,6 +7,7 @@ import { Cursor, sized, u32 } from "../protocol/wire.ts";
 import { sessionOf } from "./runtime.ts";
 
 const FORMAT = 1;
+const LOSSES = ["cross_entropy", "regression", "forecast", "anomaly"];
 const PIECE_BYTES = 8 << 20;
 
 type Slot = [name: string, shape: number[]];
@@ -16,6 +17,8 @@ interface Header {
   classes: number;
   feature_width: number;
   loss: string;
+  metrics?: number;
+  own_scaling?: boolean;
   weights: Slot[];
   buffers: Slot[];
   constants: Slot[];
@@ -42,13 +45,23 @@ export class Program {
       throw new ProtocolError("the program has a format that this page does not know. Load the page again");
     }
     this.header = JSON.parse(decoder.decode(sized(u32).read(cursor)));
-    if (this.header.loss !== "cross_entropy") throw new ProtocolError(`the loss ${this.header.loss} is not known`);
+    if (!LOSSES.includes(this.header.loss)) throw new ProtocolError(`the loss ${this.header.loss} is not known`);
     this.graphs = new Map(this.header.graphs.map(([name, length]) => [name, cursor.take(length)]));
   }
 
   /** How many samples go through a graph at once, where the choice is free. */
   get piece(): number {
     return Math.min(1024, Math.max(16, Math.floor(PIECE_BYTES / this.header.sample_bytes)));
+  }
+
+  get classifies(): boolean {
+    return this.header.loss === "cross_entropy";
+  }
+
+  /** The constant of that name, as a view of `values`. */
+  constant(values: Values, name: string): Float32Array {
+    const index = this.header.constants.findIndex(([slot]) => slot === name);
+    return this.feeds(values)[`constant${index}`].data as Float32Array;
   }
 
   count(vector: keyof Values): number {
@@ -67,9 +80,11 @@ export class Program {
     return feeds;
   }
 
-  async run(graph: "gradient" | "forward", feeds: Feeds): Promise<Record<string, Float32Array>> {
+  async run(graph: "gradient" | "forward" | "metrics", feeds: Feeds): Promise<Record<string, Float32Array>> {
     const session = this.sessions.get(graph) ?? (await this.open(graph));
-    const outputs = Object.entries(await session.run(feeds));
+    const outputs = Object.entries(
+      await session.run(Object.fromEntries(session.inputNames.map((name) => [name, feeds[name]]))),
+    );
     return Object.fromEntries(outputs.map(([name, tensor]) => [name, tensor.data as Float32Array]));
   }
 

@@ -1,5 +1,6 @@
 /** What a device remembers between rounds, under the id of the task that left it. */
 
+import type { Trained } from "../data/validation.ts";
 import type { Task } from "../protocol/tasks.ts";
 
 export interface State {
@@ -10,6 +11,16 @@ export interface State {
 }
 
 export type States = Map<bigint, State>;
+
+/** All that it remembers of a run. */
+export interface Memory {
+  states: States;
+  trained: Trained;
+}
+
+export function emptyMemory(): Memory {
+  return { states: new Map(), trained: new Set() };
+}
 
 /** Keep the checkpoint's state, the last counted one, and the one that may yet be counted. */
 export function saveState(states: States, task: Task, state: State): void {

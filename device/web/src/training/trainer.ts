@@ -2,7 +2,7 @@
 
 import { Tensor } from "onnxruntime-web/wasm";
 import type { Dataset } from "../data/samples.ts";
-import { EdgeflError } from "../errors.ts";
+import { JobError } from "../errors.ts";
 import { tally } from "../numbers.ts";
 import type { Recipe } from "../protocol/tasks.ts";
 import { dropoutRow, sampleKey, shuffled } from "../random.ts";
@@ -74,7 +74,7 @@ function biasWithOffsets({ program, data, labelOffset }: Training, slots: Feeds)
   if (!labelOffset) return () => ({});
   const name = `weight${program.header.head?.[1]}`;
   if (!slots[name]) {
-    throw new EdgeflError("training.label_offset needs scores that come from a last, trainable nn.Linear with a bias.");
+    throw new JobError("training.label_offset needs scores that come from a last, trainable nn.Linear with a bias.");
   }
   const counts = [...tally(data.labels, program.header.classes)];
   const offsets = counts.map((count) => labelOffset * Math.log(Math.max(count / data.labels.length, LEAST_SHARE)));
@@ -97,7 +97,9 @@ function sampleFeeds({ program, data, recipe, prototypes }: Training, positions:
   const labels = positions.map((position) => data.labels[position]);
   const feeds: Feeds = {
     x: stacked(positions, cached_features ? [width] : shape, (position) => data.sample(position)),
-    targets: stacked(labels, [classes], (label) => new Float32Array(classes).fill(1, label, label + 1)),
+    targets: program.classifies
+      ? stacked(labels, [classes], (label) => new Float32Array(classes).fill(1, label, label + 1))
+      : stacked(positions, [classes], (position) => data.targets!(position)),
   };
   if (program.header.prototypes) {
     feeds.prototypes = stacked(labels, [width], (label) => prototypes?.[label] ?? []);

@@ -3,15 +3,17 @@
 import type { Parts } from "../data/parts.ts";
 import type { Dataset, Samples } from "../data/samples.ts";
 import { withShared } from "../data/shared.ts";
-import { EdgeflError, ProtocolError } from "../errors.ts";
+import { EdgeflError, JobError, ProtocolError } from "../errors.ts";
 import { sum, tally } from "../numbers.ts";
 import { pack, unpack } from "../protocol/codecs.ts";
 import { COMPACT, Kind, Option, Remark, Role, Section, type Blobs, type Reply, type Task } from "../protocol/tasks.ts";
-import { bytesOf, Cursor, floatsOf, names, repeated, struct, u32 } from "../protocol/wire.ts";
-import { channelSums, valueHistograms } from "./describe.ts";
-import { classStatistics, featuresOf, outputsOf, score, scoresOf } from "./inference.ts";
+import { bytesOf, Cursor, floatsOf, names } from "../protocol/wire.ts";
+import { channelSums, targetSums, valueHistograms } from "./describe.ts";
+import { classStatistics, featuresOf, metricSums, outputsOf, score, scoresOf } from "./inference.ts";
+import { metadataOf } from "./metadata.ts";
 import { effectiveSteps } from "./optimizers.ts";
-import { checkModelFile, type ModelCard, type ModelFile, type Predictor } from "./predictor.ts";
+import { setOwnScaling, setOwnThreshold } from "./own.ts";
+import { checkedModel, filled, type ModelFile, type Predictor } from "./predictor.ts";
 import { rowsOf, type Program, type Values } from "./program.ts";
 import type { State } from "./states.ts";
 import { train, type Prototypes, type Trained } from "./trainer.ts";
@@ -33,7 +35,7 @@ export interface Done {
   predictor?: Predictor; // the weights that the task came with, once they have been trained
 }
 
-const fileLayout = repeated(struct({ offset: u32, length: u32 }));
+const MOST_CONFUSED = 256; // classes
 
 export function blobOf(blobs: Blobs, role: Role): Uint8Array {
   const blob = blobs.get(role);
@@ -53,7 +55,7 @@ export class Work {
 
   async perform(): Promise<Done> {
     const done = await this.dispatch();
-    return { ...done, predictor: this.predictor(), reply: { ...done.reply, sections: this.sections } };
+    return { ...done, reply: { ...done.reply, sections: this.sections } };
   }
 
   private async dispatch(): Promise<Done> {
@@ -79,9 +81,13 @@ export class Work {
     if (!agreed) {
       this.add(Section.Classes, names.write([...samples.classes]));
       this.add(Section.Columns, names.write(samples.table.columns));
+      this.addRareClasses(samples);
     }
     this.addLabelCounts(samples);
     if (this.wants(Option.ChannelSums)) this.add(Section.ChannelSums, channelSums(samples));
+    const notes = agreed ? this.shop.parts().notes : [];
+    if (notes.length) this.sections.push(textSection(Section.Note, notes.join("; ")));
+    if (this.wants(Option.TargetSums)) this.add(Section.TargetSums, targetSums(samples));
     if (this.blobs.has(Role.HistogramScale)) {
       this.add(Section.Histograms, valueHistograms(samples, this.floats(Role.HistogramScale, 2 * samples.shape[0])));
     }
@@ -98,7 +104,7 @@ export class Work {
     const trained = await train({ program, start, data, recipe, ...later, correction, prototypes, stop });
     const { values: end, steps, loss, cutShort } = trained;
     if (!end.weights.every(Number.isFinite) || !end.buffers.every(Number.isFinite)) {
-      throw new EdgeflError("training diverged: the weights are no longer finite. Lower training.learning_rate");
+      throw new JobError("training diverged: the weights are no longer finite. Lower training.learning_rate");
     }
     this.addStrays();
     const state = {
@@ -110,12 +116,13 @@ export class Work {
     return {
       reply: { remarks: cutShort ? Remark.CutShort : 0, bits, samples: data.labels.length, steps, loss },
       state,
+      predictor: program.header.loss === "anomaly" ? undefined : this.predictor(start, this.task.round - 1),
     };
   }
 
   private async trainingData(values: Values): Promise<Dataset> {
     const [program, own, shared] = [this.shop.program(), this.shop.parts().train, this.blobs.get(Role.SharedSamples)];
-    if (program.header.cached_features) return this.shop.features(() => featuresOf(outputsOf(program, values, own)));
+    if (program.header.cached_features) return this.shop.features(() => featuresOf(program, values, own));
     return shared ? withShared(own, shared) : own;
   }
 
@@ -138,11 +145,28 @@ export class Work {
 
   private async evaluate(): Promise<Done> {
     const samples = this.shop.parts()[this.wants(Option.OnTrainingPart) ? "train" : "validation"];
-    const outputs = outputsOf(this.shop.program(), this.values(), samples);
-    const { correct, loss } = await score(outputs, samples.classes.length, this.prototypes());
-    this.add(Section.Correct, this.wants(Option.LabelCounts) ? correct : Uint32Array.of(sum([...correct])));
+    const [program, values] = [this.shop.program(), this.values()];
+    const loss = await (program.classifies ? this.addAccuracy(values, samples) : this.addMetrics(values, samples));
+    const reply = { samples: samples.count, loss: loss / Math.max(samples.count, 1) };
+    return { reply, predictor: this.predictor(values, this.task.round) };
+  }
+
+  /** This and the next return the summed loss. */
+  private async addAccuracy(values: Values, samples: Samples): Promise<number> {
+    const [outputs, detailed] = [outputsOf(this.shop.program(), values, samples), this.wants(Option.LabelCounts)];
+    const { correct, confusion, loss } = await score(outputs, samples.classes.length, this.prototypes());
+    this.add(Section.Correct, detailed ? correct : Uint32Array.of(sum([...correct])));
     this.addLabelCounts(samples);
-    return { reply: { samples: samples.labels.length, loss: loss / Math.max(samples.labels.length, 1) } };
+    if (detailed && this.wants(Option.Predictions) && correct.length <= MOST_CONFUSED)
+      this.add(Section.Predictions, confusion);
+    return loss;
+  }
+
+  private async addMetrics(values: Values, samples: Samples): Promise<number> {
+    const threshold = await setOwnThreshold(this.shop.program(), values, this.samples);
+    const sums = await metricSums(this.shop.program(), values, samples);
+    this.add(Section.Metrics, Float64Array.of(...sums, ...threshold));
+    return sums[0];
   }
 
   private async addStatistics(values: Values): Promise<void> {
@@ -159,38 +183,47 @@ export class Work {
   }
 
   private async keepModel(): Promise<Done> {
-    const model = { ...this.card(), file: this.modelFile(), final: !this.wants(Option.Interim) };
-    await checkModelFile(model, this.samples.sample(0));
-    return { reply: {}, model };
+    const [file, final] = [await this.modelFile(), !this.wants(Option.Interim)];
+    return { reply: {}, model: await checkedModel(file, this.task.round, final, this.shop.samples) };
   }
 
-  private predictor(): Predictor | undefined {
-    const { kind, round } = this.task;
-    const trained = kind === Kind.Train ? round - 1 : round;
-    if ((kind !== Kind.Train && kind !== Kind.Evaluate) || trained < 1) return undefined;
-    const [program, values, prototypes] = [this.shop.program(), this.values(), this.prototypes()];
+  /** Of values that have been trained for that many rounds. */
+  private predictor(values: Values, round: number): Predictor | undefined {
+    if (round < 1) return undefined;
+    const [program, prototypes] = [this.shop.program(), this.prototypes()];
     const predict = async (x: Float32Array) => {
       const { value } = await outputsOf(program, values, { labels: [0], sample: () => x }).next();
       return Float32Array.from(scoresOf(value, prototypes));
     };
-    return { card: { ...this.card(), round: trained }, predict };
-  }
-
-  private card(): ModelCard {
     const { shape, classes, table } = this.samples;
-    return { round: this.task.round, shape, columns: table.columns, outputs: [...classes] };
+    const card = { round, shape, columns: table.columns, objective: table.objective, outputs: [...classes] };
+    return { card, predict };
   }
 
-  private modelFile(): Uint8Array {
-    const file = new Uint8Array(blobOf(this.blobs, Role.ModelFile));
-    if (!this.wants(Option.Personal) || !this.state.personal) return file;
-    const own = new Cursor(bytesOf(this.state.personal));
-    for (const { offset, length } of fileLayout.read(new Cursor(blobOf(this.blobs, Role.ModelFileLayout)))) {
-      const tensor = own.take(length);
-      if (offset) file.set(tensor, offset);
+  /** With the device's own weights, scaling and threshold, where it has any. */
+  private async modelFile(): Promise<Uint8Array> {
+    const [file, layout] = [blobOf(this.blobs, Role.ModelFile), () => blobOf(this.blobs, Role.ModelFileLayout)];
+    if (this.wants(Option.Personal) && !this.state.personal && metadataOf(file).get("trained") !== "true") {
+      throw new EdgeflError("it has no trained weights of its own, so it does not take this model");
     }
-    if (own.remaining) throw new ProtocolError("the model file does not fit this device's own weights");
-    return file;
+    if (this.blobs.has(Role.Program)) {
+      const values = this.values();
+      await setOwnThreshold(this.shop.program(), values, this.samples);
+      return filled(file, layout(), [joined(values), values.constants], joined(values).length);
+    }
+    const own = this.wants(Option.Personal) ? this.state.personal : undefined;
+    return own ? filled(file, layout(), [own], own.length) : file;
+  }
+
+  private addRareClasses({ table, labels, classes }: Samples): void {
+    const counts = tally(labels, classes.length);
+    const single = table.objective === "classification" && counts.some((count) => count >= 10);
+    for (const [tag, found] of [
+      [Section.LostClasses, table.lost ?? []],
+      [Section.SingleClasses, classes.filter((_, label) => single && counts[label] === 1)],
+    ] as const) {
+      if (found.length) this.add(tag, names.write(found.slice(0, 100)));
+    }
   }
 
   private addStrays(): void {
@@ -229,7 +262,9 @@ export class Work {
     const own = this.wants(Option.Personal) ? this.state.personal : undefined;
     const model = own?.length === given.length ? own : given;
     const constants = this.floats(Role.Constants, program.count("constants"));
-    return { weights: model.subarray(0, weights), buffers: model.subarray(weights), constants };
+    const values = { weights: model.subarray(0, weights), buffers: model.subarray(weights), constants };
+    setOwnScaling(program, values, this.samples);
+    return values;
   }
 
   private prototypes(): Prototypes | undefined {

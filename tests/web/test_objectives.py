@@ -1,0 +1,46 @@
+"""Numbers, forecasts and alarms on the page's device, held to the Python one."""
+
+from dataclasses import replace
+
+import numpy as np
+import onnxruntime
+import pytest
+
+from edgefl.compiler import standalone, standalone_layout
+from edgefl.simulation.offline import job_catalogue, job_schema
+from edgefl_broker.protocol.tasks import Kind, Option, Role, Task
+from edgefl_broker.protocol.wire import pack_names
+from edgefl_device.payloads import to_bytes
+from tests.firmware.jobs import job_of
+from tests.support.logs import machine_log
+from tests.web.test_work import RECIPE, TRAIN, Twins
+
+
+@pytest.mark.parametrize("kind", ["regression", "forecast", "anomaly"])
+def test_each_task_is_answered_as_by_the_python_device(node_device, tmp_path, kind):
+    job, text = job_of(kind), machine_log(tmp_path / "log.csv", faults=slice(135, 145)).read_text()
+    twins = Twins(node_device, tmp_path, text, replace(job.reader(0.2), hold_out="sample"))
+    schema = job_schema(job)
+    model = job_catalogue(job, schema).model(None)
+    blobs = {
+        Role.CLASSES: pack_names(schema.classes),
+        Role.COLUMNS: pack_names(schema.columns),
+        Role.PROGRAM: model.program.data,
+        Role.CONSTANTS: to_bytes(model.values.constants),
+        Role.MODEL: to_bytes(model.weights),
+    }
+    twins.agree(Task(kind=Kind.DESCRIBE), {})
+    twins.agree(Task(kind=Kind.DESCRIBE, options=Option(Option.TARGET_SUMS * (kind != "anomaly"))), blobs)
+    twins.agree(replace(TRAIN, recipe=replace(RECIPE, learning_rate=0.005)), blobs)
+    twins.agree(Task(kind=Kind.EVALUATE), blobs)
+
+    file = standalone(model.program, model.values, {"reader": "{}", "outputs": str(list(range(model.program.outputs)))})
+    layout = to_bytes(standalone_layout(model.program, file), "<u4")
+    twins.agree(Task(kind=Kind.KEEP_MODEL), blobs | {Role.MODEL_FILE: file, Role.MODEL_FILE_LAYOUT: layout})
+    x = np.ones((1, *schema.shape), np.float32)
+    ours, theirs, given = (
+        onnxruntime.InferenceSession(each).run(None, {"x": x})[0]
+        for each in (twins.model_file, (tmp_path / "model.onnx").read_bytes(), file)
+    )
+    np.testing.assert_allclose(ours, theirs, rtol=1e-4)
+    assert np.allclose(ours, given) != model.program.own_constants
