@@ -26,8 +26,10 @@ RELEASE, RELEASE_TARGET = "c3eb277", 1.2  # times the release's time
 TURNS = 3
 
 _ENROL = """
-import json, sys, time
-sys.modules["clevercsv"] = None  # the release's dependency, which a plain file does not need
+import sys, time
+from unittest.mock import Mock
+# The release asks this library about a file's first lines. Doing without it only makes the release faster.
+sys.modules["clevercsv"] = Mock(Detector=lambda: Mock(detect=lambda *_, **__: None))
 from edgefl_device.data import ReaderSettings, read_samples
 from edgefl_device.local import LocalData
 import edgefl_device

@@ -50,11 +50,12 @@ class Numbers:
 
     def _settle(self, mark: str) -> None:
         self._mark = mark
-        self._unusual = re.compile(f"[{_OTHER_MARK.get(mark, '.,')}_]").search
+        self._other = _OTHER_MARK.get(mark, ",")
 
     def plain(self, cells: Sequence[str]) -> list[float] | None:
         """A whole row at once, or None if some cell needs `parse`."""
-        if self._unusual("".join(cells)):
+        text = "".join(cells)
+        if self._other in text or "_" in text or (not self._mark and "." in text):
             return None
         try:
             row = [float(cell.replace(",", ".")) for cell in cells] if self._mark == "," else list(map(float, cells))

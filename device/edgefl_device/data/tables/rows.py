@@ -131,8 +131,13 @@ class Rows:
             group = self._cell(self._group_names.__getitem__, number, cells, layout.group)
         if layout.channel is not None:
             channel = self._cell(self.channel_names.__getitem__, number, cells, layout.channel)
-        if self.time_of:
-            self._add_time(number, cells, self.time_of(cells))
+        if time_of := self.time_of:
+            time = time_of(cells)
+            if self._clock or self._stamped or time >= "A":
+                self._add_time(number, time)
+            if time <= self._last_time and len(self.restarts) < _MOST_RESTARTS and self._recent:
+                self.restarts.append((self._recent[-1], cells))
+            self._last_time = time
         if layout.group is not None:
             self._groups.append(group)
         if layout.channel is not None:
@@ -144,7 +149,7 @@ class Rows:
             note(f"{self._text.path}: column {filled[0] + 1} has no name, so it is left out.")
             self._unnamed.remove(filled[0])
 
-    def _add_time(self, number: int, cells: list[str], time: str) -> None:
+    def _add_time(self, number: int, time: str) -> None:
         if self._clock:
             try:
                 self._moments.append(self.times.parse(time))
@@ -155,9 +160,6 @@ class Rows:
             raise _RowError(f"{self._place(number)}: {quoted(time)} is no time", "Fix the row")
         if self._stamped:
             self._stamps.append(time.strip())
-        if time <= self._last_time and len(self.restarts) < _MOST_RESTARTS and self._recent:
-            self.restarts.append((self._recent[-1], cells))
-        self._last_time = time
 
     def _is_chosen(self, channel: str) -> bool:
         key = name_key(channel)

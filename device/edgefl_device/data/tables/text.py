@@ -80,7 +80,7 @@ class Delimited(Text):
         number = first_line
         try:
             for cells in reader:
-                if any(map(str.strip, cells)):
+                if (cells and cells[0].strip()) or any(map(str.strip, cells)):
                     yield number, cells
                 number = first_line + reader.line_num
         except csv.Error as error:

@@ -47,7 +47,8 @@ class Times:
                 moment = form(cell)
             except (ValueError, CellError, OverflowError, re.error):
                 continue
-            self._forms, self._settled = [form], True
+            if not self._settled:
+                self._forms, self._settled = [form], True
             return moment
         if not cell.strip():
             raise CellError("is empty")
@@ -58,7 +59,8 @@ class Times:
         raise CellError(f"is {quoted(cell)}, neither a number nor an ISO date", _FORMAT_CURE)
 
     def _number(self, cell: str) -> float:
-        return self.numbers.parse(cell, "the time")
+        plain = self.numbers.plain((cell,))
+        return plain[0] if plain else self.numbers.parse(cell, "the time")
 
     def _calendar(self, cell: str) -> float:
         given = [float(part.replace(",", ".")) for part in cell.split()]
