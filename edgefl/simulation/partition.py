@@ -8,6 +8,7 @@ from edgefl.simulation.splits.split import Split, split_samples
 from edgefl.simulation.splits.vetted import vetted
 from edgefl.strategies import Strategy
 from edgefl_device.data import Samples, relabel
+from edgefl_device.data.validation import as_one_log
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,5 +30,7 @@ def partition(job: Job, strategy: Strategy, source: tuple[Samples, Samples | Non
     train, split, remarks = vetted(job, train, split_samples(train, job.split, job.seed))
     if train.classes != classes:
         test, shared = (None if held is None else relabel(held, train.classes)[0] for held in (test, shared))
+    if job.split.kind not in ("files", "group"):
+        train = as_one_log(train)
     notes = tuple(dict.fromkeys([*train.notes, *remarks, *(test.notes if test else ())]))
     return Partition(replace(train, notes=()), split, test, shared, notes)

@@ -62,4 +62,8 @@ def copy_numbers(keys: NDArray[Any]) -> tuple[NDArray[np.int32], NDArray[np.int3
 def among(keys: NDArray[Any], ordered: NDArray[Any]) -> NDArray[np.bool_]:
     if not len(ordered):
         return np.zeros(len(keys), dtype=bool)
+    if len(ordered) > _VALUES_AT_ONCE and np.any(keys[1:] < keys[:-1]):  # a search in order stays in the cache
+        order, found = np.argsort(keys), np.empty(len(keys), dtype=bool)
+        found[order] = among(keys[order], ordered)
+        return found
     return np.asarray(ordered.take(np.searchsorted(ordered, keys), mode="clip") == keys)

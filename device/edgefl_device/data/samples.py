@@ -36,6 +36,7 @@ class Samples:
     times: NDArray[Any] | None = None  # [m]: its time as the file has it, for data read without labels
     rate: float = 0.0  # rows a second, where the file states it
     files: tuple[tuple[int, str], ...] = ()  # each file's first entry, and its path
+    dealt: tuple[NDArray[np.intp], NDArray[np.intp]] | None = None  # rows and labels of all that a split dealt out
     notes: tuple[str, ...] = ()  # what the operator should hear of this data
     lost_classes: tuple[str, ...] = ()  # in the data, but never for a whole window
 

@@ -1,5 +1,8 @@
 """Setting part of a device's samples aside, to measure a model on what it has not seen."""
 
+import weakref
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,6 +17,7 @@ from edgefl_device.shuffle import mix, shuffled
 Positions = NDArray[np.intp]
 
 _COMMON_SHARE = 0.02
+_dealt_sides: list[tuple["weakref.ref[Positions]", float, NDArray[np.int8]]] = []  # the latest, for the next device
 
 
 def hold_out(
@@ -34,14 +38,45 @@ def hold_out(
     trained = Trained(lasting=False) if trained is None else trained
     if rule == "position":
         train, validation = _by_position(samples, fraction, seed, samples.spans() if samples.timed else None)
-    elif samples.timed:
-        train, validation = _by_time(samples, fraction, samples.spans(), trained)
-    elif stride := overlap_stride(samples.values):
-        spans = samples.rows * stride, samples.shape[-1]
-        train, validation = _by_time(samples, fraction, spans, trained)
-    else:
+    elif (spans := _spans(samples)) is None:
         train, validation = _by_content(samples, fraction, seed, trained)
+    elif samples.dealt is not None:
+        train, validation = _as_dealt(samples, fraction)
+    else:
+        train, validation = _by_time(samples, fraction, spans, trained)
     return samples.subset(np.sort(train)), samples.subset(np.sort(validation))
+
+
+def as_one_log(samples: Samples) -> Samples:
+    """For a split that deals neighbouring samples to different devices. If they overlap, all are cut at one time."""
+    spans = _spans(samples)
+    overlapping = spans is not None and bool(np.any(np.diff(np.sort(spans[0])) < spans[1]))
+    return replace(samples, dealt=(samples.rows, samples.labels)) if overlapping else samples
+
+
+def _spans(samples: Samples) -> tuple[Positions, int] | None:
+    """Those of samples that come from a log, whether or not the job says so."""
+    if samples.timed:
+        return samples.spans()
+    return (samples.rows * stride, samples.shape[-1]) if (stride := overlap_stride(samples.values)) else None
+
+
+def _as_dealt(samples: Samples, fraction: float) -> tuple[Positions, Positions]:
+    assert samples.dealt is not None
+    rows, labels = samples.dealt
+    sides = next((sides for known, share, sides in _dealt_sides[:] if known() is rows and share == fraction), None)
+    if sides is None:
+        whole = replace(samples, rows=rows, labels=labels, groups=None)
+        sides = np.zeros(len(samples.values), dtype=np.int8)
+        spans = _spans(whole)
+        assert spans is not None
+        for side, part in enumerate(_by_time(whole, fraction, spans, Trained(lasting=False)), start=1):
+            sides[rows[part]] = side
+        _dealt_sides[:] = [(weakref.ref(rows), fraction, sides)]
+    own = sides[samples.rows]
+    if not np.any(own == 1):  # a device must train on something
+        own[np.argmin(np.where(own == 0, -1, samples.rows))] = 1
+    return np.flatnonzero(own == 1), np.flatnonzero(own == 2)
 
 
 def _by_position(
@@ -85,7 +120,9 @@ def _by_time(
         train, validation = _apart(samples, own[cuts[0]], own[cuts[1]], spans)
     train = np.concatenate([train, np.flatnonzero(copied & ~np.isin(samples.labels, samples.labels[train]))])
     if len(trained):
-        seen = touching(samples, trained.holds(marks.ahead) | trained.holds(marks.behind))
+        known = covered(samples.subset(validation) if samples.window or length == 1 else samples)
+        known[known] = trained.holds(marks.ahead[known]) | trained.holds(marks.behind[known])
+        seen = touching(samples, known)
         overlapping = _overlap(first_rows[validation], first_rows[seen], length) & (not samples.window)
         validation = validation[~seen[validation] & ~overlapping]
     if trained.lasting:

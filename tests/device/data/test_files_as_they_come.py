@@ -73,6 +73,7 @@ def test_form_reads_as_the_clean_file_alone_and_in_a_folder(read, tmp_path, capl
 SWAPPED = [f"{y},{z},{t},{x},7\n" for t, x, z, y in ROWS]
 ALOUD = {
     "units": (HEADER + "s,m/s²,1/min,\n" + "".join(BODY), "row 2: left out a row of units"),
+    "dashes for units": (HEADER + "-,-,-,-\n" + "".join(BODY), "row 2: left out a row of units"),
     "a logger's four lines": (
         '"TOA5","site","CR1000","1","OS"\n' + HEADER + '"TS","g","g",""\n"","Avg","Avg","Smp"\n' + "".join(BODY),
         "row 3: left out 2 rows of units",
@@ -114,6 +115,7 @@ def test_class_named_like_a_summary_is_kept(read):
     [
         (between("t,x,y,label\n"), {}, r'row 14: a new header begins here, which does not name "z"'),
         ("t,x,label\n" + "".join(f"{10 * row},1,2,a\n" for row in range(5)), {}, r"names 3 columns.*data\.header"),
+        ('[{"t": 0, "x": 1, "label": "a"}]', {}, "is a JSON array"),
         ("".join(BODY), {}, r"no header, name its columns in data\.header"),
         ("".join(BODY), {"header": ("t", "x", "label")}, r"has 4 columns, but data\.header names 3"),
         ("t\tx\tlabel\n0\t987\ta\n1\t1.234\ta\n2\t650\tb\n", {}, r'"1.234", where "\." could mark decimals or thou'),
@@ -185,7 +187,7 @@ def test_json_lines_with_nested_keys_and_a_bad_line(read, caplog):
     text += '{"label":8,"on":false,"t":2,"acc":{"v":[5,6],"x":"4"}}\n'
     samples = read(text, missing="drop", features=("acc.x", "acc.v.1", "on"))
     assert (samples.values.tolist(), samples.classes) == ([[1, 3, 1], [4, 6, 0]], ("7", "8"))
-    assert "row 2: it cannot be read" in caplog.text
+    assert "row 2: it is no JSON object" in caplog.text
 
 
 def test_names_of_files_give_labels_groups_and_the_test_part(tmp_path):
@@ -243,3 +245,11 @@ def test_table_read_in_pieces_is_the_table_read_whole(form, step):
     expected[7, 0] = expected[6, 0]
     np.testing.assert_array_equal(np.concatenate([piece.values for piece in pieces]), expected)
     assert pieces[-1].lines[-1] == len(lines)
+
+
+@pytest.mark.parametrize(
+    ("copy", "keys"), [(lambda y: 10 * y, {}), (lambda y: 1.8 * y + 32, {"objective": "regression"})]
+)
+def test_feature_that_repeats_the_answer_is_named(read, caplog, copy, keys):
+    read("t,x,code,label\n" + "".join(f"{row},{row**2 % 97},{copy(row % 3)},{row % 3}\n" for row in range(90)), **keys)
+    assert len(caplog.messages) == 1 and '"code" only repeats' in caplog.text

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.abilities import Ability
 from edgefl_device.data import ReaderSettings
 
 
@@ -45,3 +46,24 @@ def test_override_is_read_with_or_without_quotes(override, key, value):
 def test_bad_override_is_explained(override, message):
     with pytest.raises(EdgeflError, match=message):
         ReaderSettings().overridden([override])
+
+
+@pytest.mark.parametrize(
+    ("keys", "needs"),
+    [
+        ({"window": 8, "missing": "drop", "hold_out": "sample", "keep": 9}, Ability(0)),
+        ({"objective": "anomaly"}, Ability.OBJECTIVES),
+        ({"missing": "fill"}, Ability.TABLE_OPTIONS),
+        ({"time": ("date", "clock")}, Ability.TABLE_OPTIONS),
+        ({"missing_values": (-9999, "ERR")}, Ability.TABLE_OPTIONS),
+        ({"test_from": 0.8}, Ability.OTHER_FORMATS),
+    ],
+)
+def test_key_that_version_1_would_pass_over_needs_an_ability(keys, needs):
+    settings = ReaderSettings(**keys)
+    assert settings.needs == needs
+    assert ReaderSettings.from_json(settings.to_json()) == settings
+
+
+def test_job_of_version_1_sends_the_keys_that_it_did():
+    assert list(json.loads(ReaderSettings().to_json()))[-3:] == ["max_megabytes", "validation", "seed"]

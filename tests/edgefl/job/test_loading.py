@@ -87,3 +87,29 @@ def test_any_override_gives_a_job_or_a_clear_error(key, value):
     assert (
         isinstance(outcome, Job) or key.rpartition(".")[2] in outcome or "is not a" in outcome or "cannot be" in outcome
     )
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["[" * 2000 + "]" * 2000, "[" * 300 + "]" * 300, "{a=" * 2000 + "1" + "}" * 2000, "9" * 5000, "0x" + "f" * 5000],
+)
+def test_outsize_value_is_refused_without_a_traceback(tmp_path, value):
+    (tmp_path / "job.toml").write_text(f"seed = {value}")
+    for source, overrides in ((tmp_path / "job.toml", ()), ({}, [f"model.args.hidden={value}"])):
+        with pytest.raises(EdgeflError, match="over 32 deep, or a number of over 100 digits"):
+            load_job(source, overrides)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["data.target=rul"], 'data.target needs objective.kind = "regression" or "forecast"'),
+        (["objective.kind=regression", "data.horizon=3"], 'data.horizon needs objective.kind = "forecast"'),
+        (["objective.kind=forecast", "data.target=x"], "a forecast needs data.target.* and data.window"),
+        (["objective.kind=regression", "data.target=x", "data.features=x"], "Give it one role"),
+        (["data.channel=name"], "needs data.value"),
+    ],
+)
+def test_data_key_that_would_do_nothing_is_refused(overrides, message):
+    with pytest.raises(EdgeflError, match=message):
+        load_job({}, overrides)

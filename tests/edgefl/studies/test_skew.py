@@ -105,3 +105,36 @@ def test_suggestions_follow_the_skew(counts, advised, not_advised):
     advice = " ".join(suggestions(Skew.of({"classes": list("abcde")[: len(counts)], "devices": devices})))
     assert advised in advice
     assert not_advised not in advice
+
+
+def logs(folder, change):
+    rng = np.random.default_rng(0)
+    (folder / "logs").mkdir()
+    for name in ("north", "roof", "south"):
+        rows = np.column_stack([rng.normal(20, 2, 900), rng.normal(50, 5, 900), rng.integers(2, size=900)])
+        if name == "roof":
+            change(rows)
+        np.savetxt(folder / "logs" / f"{name}.csv", rows, "%.10g", ",", header="temp,load,label")
+    return 'data.source = "logs"\nsplit.kind = "files"\n'
+
+
+@pytest.mark.parametrize("glitch", [65535, 4294967295])
+def test_one_impossible_value_is_named_with_its_device_row_and_column(tmp_path, glitch):
+    skew = measure_skew(job_with(tmp_path, logs(tmp_path, lambda rows: rows.__setitem__((30, 0), glitch))))
+    text = shown(skew)
+    assert list(skew.notes) == ["roof"] and f'roof.csv, row 32: "temp" is {glitch}' in text
+    assert "No sensor stands out" not in text and 0 < skew.values.drift.max() < 0.2
+
+
+@pytest.mark.parametrize(
+    ("keys", "channel"),
+    [
+        ('objective.kind = "regression"\ndata.target = "load"', "load (target)"),
+        ('objective.kind = "forecast"\ndata.target = "load"\ndata.window = 2', "load"),
+        ('objective.kind = "anomaly"', "load"),
+    ],
+)
+def test_skew_of_other_objectives_is_in_values_and_targets(tmp_path, keys, channel):
+    skew = measure_skew(job_with(tmp_path, logs(tmp_path, lambda rows: rows.__iadd__([0, 10, 0])) + keys))
+    assert skew.labels is None
+    assert f"roof stands out: {channel} reads high" in shown(skew)

@@ -29,7 +29,7 @@ def is_units(cells: Sequence[str], layout: Layout, below: Sequence[Sequence[str]
     label = slice(0) if layout.label is None else slice(layout.label, layout.label + 1)
     if "".join(cells[label]).strip() and sum(row[label] == cells[label] for row in below) > 1:
         return False
-    return bool(numeric - NO_READING)
+    return bool(numeric - (NO_READING - {"-"}))
 
 
 def is_summary(cell: str) -> bool:

@@ -38,6 +38,7 @@ class JsonLines(Text):
     """The columns are the keys of the first lines, and any that are `expected` later."""
 
     decimal, cuts_cells = ".", False
+    unreadable = "it is no JSON object"
 
     def __init__(self, path: Path, head: Sequence[str], expected: Iterable[str], *, all_named: bool) -> None:
         self.path, self.header_number, self.body, self._all_named = path, 1, 0, all_named

@@ -151,7 +151,7 @@ def _numeric(text: Text, free: list[int], settings: ReaderSettings, place: str) 
 
 def holds_words(rows: list[list[str]], column: int, settings: ReaderSettings) -> bool:
     cells = [name_key(row[column]) for row in rows if column < len(row)]
-    cells = cells[3:] if len(cells) > 10 else cells  # a unit may stand above a column of missing values
+    cells = cells[3:] if len(cells) > 10 and any(cells[3:]) else cells  # units may stand above missing values
     missing = NO_READING | {name_key(str(code)) for code in settings.missing_values}
     return not any(map(starts_as_number, cells)) and bool(set(cells) - missing)
 

@@ -119,7 +119,7 @@ class Rows:
     def _add(self, number: int, cells: list[str]) -> None:
         layout, width = self.layout, self._width
         if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
-            fault = f"it has {len(cells)} cells, but the header names {width}" if cells else "it cannot be read"
+            fault = f"it has {len(cells)} cells, but the header names {width}" if cells else self._text.unreadable
             raise _RowError(f"{self._place(number)}: {fault}", "Fix the row")
         if layout.channel is not None and not self._is_chosen(cells[layout.channel]):
             return

@@ -49,6 +49,28 @@ def report_labels(log: Log) -> None:
         )
 
 
+def report_giveaways(log: Log, settings: ReaderSettings) -> None:
+    """A feature that is the label or the target over again, such as its number or another unit, makes any score."""
+    fewest, most = _TREND_ROWS
+    if len(log) < fewest or len(log.columns) < 2 or settings.objective == "forecast":
+        return
+    some = slice(None, None, 1 + len(log) // most)
+    labels = log.labels[some].astype(np.int64)
+    for name, column in zip(log.columns, log.values[some].T, strict=True):
+        distinct, codes = np.unique(column, return_inverse=True)
+        if log.answers is None:
+            pairs = len(np.unique(labels * len(distinct) + codes))
+            same = 1 < pairs == len(distinct) == len(np.unique(labels)) < len(labels) / _FEW_ROWS
+        else:
+            with np.errstate(all="ignore"):
+                same = any(abs(np.corrcoef(column, target)[0, 1]) > 0.999999 for target in log.answers[some].T)
+        if same:
+            note(
+                f"{log.path}: the feature {quoted(name)} only repeats what is to be predicted. Name it in "
+                "data.ignore, or in data.features to confirm it."
+            )
+
+
 def may_be_thousands(log: Log) -> bool:
     """For a file whose every mark has three digits after it: whether a column reads 987, 1.234, 650."""
     for column in log.values[: _TREND_ROWS[1]].T:

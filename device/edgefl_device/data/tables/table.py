@@ -106,6 +106,7 @@ class Table:
             raise NoSamplesError(f"{path} has no rows below its header.")
         if not settings.features:
             suspicions.report_counters(log)
+            suspicions.report_giveaways(log, settings)
         if settings.classifies:
             suspicions.report_labels(log)
         if not settings.channel:

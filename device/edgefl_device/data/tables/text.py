@@ -37,6 +37,7 @@ class Text:
     delimiter = ","
     decimal = ""
     unfinished = False  # the last line that was read has no line end
+    unreadable = "it ends inside quotation marks"  # of a row without cells
     cuts_cells = True  # such a line may end inside a cell, and still be read
 
     def rows(self, lines: Iterable[str], first_line: int) -> Iterator[Row]:
@@ -134,6 +135,8 @@ def clean_head(path: Path, head: Sequence[str], encoding: str) -> list[str]:
         raise NoSamplesError(f"{path} is empty.")
     if "\0" in (first := head[0].lstrip("\0")):
         raise EdgeflError(f"{path} is not {encoding} text. {ENCODING_CURE}")
+    if first.strip() == "[" or first.lstrip().startswith('[{"'):
+        raise EdgeflError(f"{path} is a JSON array. Write one object to a line, as `jq -c '.[]'` does.")
     return [first, *map(without_nuls, head[1:])]
 
 

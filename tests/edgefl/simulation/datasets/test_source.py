@@ -1,9 +1,13 @@
 import numpy as np
 import pytest
 
+from edgefl.job import load_job
 from edgefl.job.data import DataTable
 from edgefl.simulation.datasets import load_source
+from edgefl.simulation.partition import partition
+from edgefl.strategies import Strategy
 from edgefl_broker.errors import EdgeflError
+from edgefl_device.data import hold_out
 from tests.support.official import write_idx
 
 
@@ -74,3 +78,40 @@ def test_mistake_is_explained(tmp_path, load, keys, reason):
     np.savez(tmp_path / "flat.npz", x=np.ones((2, 3)), y=[0, 1])
     with pytest.raises(EdgeflError, match=reason):
         load(**keys)
+
+
+def write_log(path, rows):
+    noise = np.random.default_rng(0).normal(size=2000)
+    path.write_text("x,label\n" + "".join(f"{noise[row]},{row // 100 % 2}\n" for row in rows))
+
+
+@pytest.mark.parametrize("keys", [{}, {"window": 10}])
+@pytest.mark.parametrize(("tested", "warned"), [(range(700, 1100), True), (range(1000, 1400), False)])
+def test_test_data_that_is_training_data_too_is_named(load, tmp_path, caplog, keys, tested, warned):
+    write_log(tmp_path / "train.csv", range(1000))
+    write_log(tmp_path / "test.csv", tested)
+    _, test = load(source="train.csv", test="test.csv", **keys)
+    assert ("is in the training data too" in caplog.text) == bool(test.notes) == warned
+
+
+def test_no_device_of_a_split_trains_on_rows_that_another_validates_on(tmp_path):
+    write_log(tmp_path / "log.csv", range(2000))
+    job = load_job({"data": {"source": str(tmp_path / "log.csv"), "window": 30, "stride": 1}})
+    dealt = partition(job, Strategy())
+    parts = [hold_out(dealt.train.subset(own), 0.2, 0, "sample") for own in dealt.split.devices.values()]
+    trained, validated = (
+        np.concatenate([part.batch(slice(None)) for part in side]) for side in zip(*parts, strict=True)
+    )
+    assert len(validated) == 0.2 * len(dealt.train) and not np.isin(validated, trained).any()
+
+
+def test_run_to_failure_logs_are_dealt_some_engines_to_a_device(tmp_path):
+    (tmp_path / "runs.txt").write_text("".join(f"{unit} {cycle} 0.5 \n" for unit in range(1, 12) for cycle in range(3)))
+    data = {"source": str(tmp_path / "runs.txt"), "header": ["unit", "cycle", "x"], "group": "unit", "time": "cycle"}
+    split = {"kind": "group", "groups_per_device": 5}
+    job = load_job({"objective": {"kind": "regression"}, "data": data | {"time_left": True}, "split": split})
+    dealt = partition(job, Strategy())
+    assert [own.tolist() for own in dealt.split.devices.values()] == [[*range(15)], [*range(15, 30)], [30, 31, 32]]
+    dealt = partition(load_job(job, ["split.kind=shards", "split.devices=3", "split.shards_per_device=1"]), Strategy())
+    means = [dealt.train.targets(own).mean() for own in dealt.split.devices.values()]
+    assert sorted(np.round(means)) == [0, 1, 2]
