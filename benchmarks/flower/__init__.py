@@ -1,11 +1,8 @@
 """Runs Flower as a peer, from pinned versions in an environment of its own, without torch or telemetry."""
 
-import hashlib
 import os
 import subprocess
-import sys
 import tempfile
-import venv
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +11,8 @@ from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
+
+from benchmarks.environments import peer_python
 
 _REQUIREMENTS = Path(__file__).with_name("requirements.txt")
 _SCRIPT = Path(__file__).with_name("aggregate.py")
@@ -48,13 +47,4 @@ def flower_holding(updates: NDArray[np.float32]) -> Iterator[Flower]:
 
 
 def _python() -> Path:
-    """The interpreter of Flower's environment, which is installed on first use."""
-    key = hashlib.sha256(_REQUIREMENTS.read_bytes() + sys.version.encode()).hexdigest()[:12]
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "edgefl", f"flower-{key}")
-    python, installed = home / "bin/python", home / "installed"
-    if not installed.exists():
-        print(f"Installing Flower in {home}", file=sys.stderr)
-        venv.create(home, clear=True, symlinks=True, with_pip=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", "-r", _REQUIREMENTS], stdout=sys.stderr, check=True)
-        installed.touch()
-    return python
+    return peer_python("Flower", _REQUIREMENTS)

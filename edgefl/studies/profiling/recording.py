@@ -22,6 +22,7 @@ from edgefl.coordinator.status import StatusWriter
 from edgefl.fleet.carrier import T
 from edgefl.job import Job
 from edgefl.job.loading import nearest
+from edgefl.job.privacy import PrivacyTable
 from edgefl.simulation.carrier import SimulatedCarrier
 from edgefl.simulation.offline import job_schema
 from edgefl.simulation.partition import partition
@@ -54,6 +55,9 @@ class _Take:
 
 
 def write_script(job: Job, model: str | None, path: Path) -> None:
+    if job.privacy != PrivacyTable():
+        log.warning("The profile leaves out what [privacy] costs")
+        job = job.model_copy(update={"privacy": PrivacyTable()})
     job, strategy = _with_one_model(job, model), build_strategy(job)
     name, table = next(iter(job.architectures.items()))
     log.info("Compiling the model, and recording what a device is asked to do")
