@@ -19,6 +19,7 @@ _FAR, _ABSURD = 10.0, 1000.0  # times the range of all the other values
 _CODES = {-127.0, -128.0, -32767.0, -32768.0, 32767.0, 65535.0, 2.0**24, 2.0**31, -(2.0**31), 2.0**32}
 _NINES = re.compile(r"-?999+(\.9+)?|-99(\.9+)?")
 _MOST_NOTES = 3
+_MOST_CHANNELS = 512  # beyond that they are pixels, not sensors
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,9 @@ def find_glitches(samples: Samples) -> Glitches:
         return found
     own = covered(samples)
     entries: NDArray[np.intp] | slice = slice(None) if own.all() else np.flatnonzero(own)
-    names = channel_names(samples.columns, samples.values.shape[1])
-    columns = [(name, samples.values[:, channel]) for channel, name in enumerate(names)]
+    columns = [("x", samples.values)]
+    if (channels := samples.values.shape[1]) <= _MOST_CHANNELS:
+        columns = list(zip(channel_names(samples.columns, channels), samples.values.swapaxes(0, 1), strict=True))
     if samples.answers is not None and samples.ahead is None:
         columns += zip(samples.classes, samples.answers.T, strict=True)
     for name, column in columns:

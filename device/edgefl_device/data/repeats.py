@@ -104,8 +104,8 @@ def overlap_stride(values: NDArray[Any]) -> int:
 def _stride(first: NDArray[Any], second: NDArray[Any]) -> int:
     for stride in np.flatnonzero((first[:, 1:] == second[:, :1]).all(axis=0))[:64] + 1:
         shared = first[:, stride:]
-        lively = len(np.unique(shared)) > 2 and np.ptp(shared.astype(float), axis=1).any()
-        if lively and np.array_equal(shared, second[:, :-stride]):
+        equal = np.array_equal(shared, second[:, :-stride])
+        if equal and len(np.unique(shared)) > 2 and np.ptp(shared.astype(float), axis=1).any():
             return int(stride)
     return 0
 
