@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgefl_broker.protocol.messages import decode
-from edgefl_broker.protocol.tasks import Option, Task
+from edgefl_broker.protocol.tasks import Role, Task
 from edgefl_device.data import ReaderSettings, Samples
 from edgefl_device.inference import Runtime
 from edgefl_device.local import LocalData
@@ -59,7 +59,7 @@ class Site:
             blobs = {role: batch.blobs[name.digest] for role, name in task.blobs.items() if name.digest in batch.blobs}
             work = Work(task, blobs, state, self._data(device), self._local.runtime)
             done, secrets = perform_simulated(work, batch.secrets.get(device, b""))
-            own_model = done.model_file if Option.PERSONAL in task.options else None
+            own_model = done.model_file if Role.MODEL_FILE_LAYOUT in task.blobs else None
             answers.append(Answer(done.reply.encode(), done.state, own_model, secrets))
         return answers
 

@@ -167,3 +167,55 @@ def test_damaged_line_is_named(tmp_path):
     (tmp_path / "metrics.jsonl").write_text(json.dumps(round_record(1)) + "\n\noops\n")
     with pytest.raises(EdgeflError, match=r"metrics\.jsonl, line 3 is damaged"):
         write_report(tmp_path)
+
+
+def finished(tmp_path, metrics, predictions=None, **summary):
+    summary = {"format": 1, "rounds": 1, "strategy": "fedavg", "metrics": metrics} | summary
+    files = {"predictions": predictions} if predictions else {}
+    lines = [round_record(1, accuracy=metrics.get("accuracy"), metrics=metrics)]
+    devices = [device_record(round=1, device=device) for device in "abc"]
+    return Page(write_report(write_run(tmp_path, metrics=lines, summary=summary, devices=devices, **files)))
+
+
+@pytest.mark.parametrize(
+    ("scores", "caption"), [((1, 1, 1), "All devices are at 100.0%."), ((1, 0.5, 0.50001), "Lowest: b, c, at 50.0%.")]
+)
+def test_a_tie_names_no_single_loser(tmp_path, scores, caption):
+    assert caption in finished(tmp_path, {"accuracy": 1}, device_accuracy=dict(zip("abc", scores, strict=True))).text
+
+
+def test_numbers_are_drawn_against_the_truth_and_the_worst_device_comes_first(tmp_path):
+    series = {"a": {"position": [0, 1, 2], "true": [[1], [2], [None]], "predicted": [[1.5], [2], [3]]}}
+    page = finished(
+        tmp_path,
+        {"rmse": 2.5, "mae": 2, "trivial_rmse": 9},
+        {"source": "test set", "outputs": [HOSTILE], "series": series},
+        objective="regression",
+        device_metrics={"a": {"rmse": 1}, "b": {"rmse": 4}, "c": {"rmse": 2}},
+    )
+    assert {"RMSE against rounds", f"Predicted against true: {SHOWN}", "RMSE per device"} <= set(page.within("h3"))
+    assert "2 samples of the test set." in page.text
+    assert "Highest: b, at 4." in page.text
+    assert [cell for cell in page.within("td") if cell in "abc"] == ["b", "c", "a"]
+    assert "Trivial predictor" in page.within("text")
+
+
+def test_anomaly_scores_are_drawn_with_their_threshold(tmp_path):
+    series = {"a": {"position": [0, 1, 2], "true": [[0], [1], [None]], "predicted": [[0], [7], [0.5]]}}
+    predictions = {"source": "validation parts", "outputs": ["anomaly"], "series": series}
+    page = finished(tmp_path, {"loss": 0.1, "alarm_rate": 0.33}, predictions, objective="anomaly")
+    assert "Anomaly scores: a" in page.within("h3")
+    assert {"Threshold", "Labelled anomaly"} <= set(page.within("text"))
+    assert page.within("dd")[0] == "33.0%"
+
+
+def test_what_stays_on_the_devices_is_said_with_its_key_and_the_guarantee(tmp_path):
+    privacy = {"statement": ["Each sample is protected."]}
+    page = finished(tmp_path, {"rmse": 1}, withheld={"predictions": "fleet.share_predictions"}, privacy=privacy)
+    assert "fleet.share_predictions = true shares" in page.text
+    assert "Each sample is protected." in page.within("p")
+
+
+def test_a_confusion_matrix_has_its_counts_and_its_axes_named(tmp_path):
+    page = finished(tmp_path, {"accuracy": 0.9}, confusion=[[1234, 56], [0, 78]])
+    assert {"1,234", "56", "78", "True", "Predicted", "Of the true class (%)"} <= set(page.within("text"))
