@@ -2,7 +2,8 @@
 
 Each load runs in a new process, after a small one has done the imports. Memory is the rise in peak resident size.
 Then a million rows are read, in turns, by the release and by today's code with all that a device checks at enrolment.
-`--against-release` does only that, and needs a clone with its history.
+That needs a clone with its history. Last, a real device trains from a CSV file, for its peak memory. Name `growth`,
+`release` or `device` to run only that.
 """
 
 import multiprocessing
@@ -24,6 +25,7 @@ MEMORY_TARGET = 3.0  # times the values as float32
 LINEAR_TARGET = 1.5  # a row's cost in the longest log, against the shortest
 RELEASE, RELEASE_TARGET = "c3eb277", 1.2  # times the release's time
 TURNS = 3
+DEVICE_TARGET = 90e6  # bytes
 
 _ENROL = """
 import sys, time
@@ -150,11 +152,28 @@ def growth() -> None:
         raise SystemExit("Missed: time grows faster than the number of rows.")
 
 
+def device() -> None:
+    from benchmarks.device import peak_of, start_device
+    from benchmarks.fleets import bench
+    from edgefl.job import load_job
+
+    data = {"time": "time", "window": 128, "stride": 64}
+    job = {"name": "bench", "rounds": 3, "model": {"source": "cnn1d"}, "data": data, "fleet": {"min_devices": 1}}
+    with bench() as site:
+        write_log(path := site.folder / "log.csv", Case(20_000))
+        coordinator = site.serve(load_job(job))
+        peak = peak_of(start_device(site, "csv", path))
+        site.finish(coordinator)
+    print(f"A device that trains `cnn1d` on a CSV file of 20,000 rows peaks at {peak / 1e6:.1f} MB.")
+    if peak > DEVICE_TARGET:
+        raise SystemExit(f"Missed: that is over {DEVICE_TARGET / 1e6:g} MB.")
+
+
 def main() -> None:
-    if "--against-release" not in sys.argv:
-        growth()
+    parts = {"growth": growth, "release": against_release, "device": device}
+    for name in [name for name in parts if name in sys.argv] or parts:
+        parts[name]()
         print()
-    against_release()
 
 
 if __name__ == "__main__":
