@@ -72,15 +72,15 @@ class Sensor:
     stopped: threading.Event = field(default_factory=threading.Event)
 
     def play(self) -> None:
+        values = np.sin(np.arange(10_000) / 9)[:, None] + random.normal(0, 0.1, (10_000, 3))
+        cells = [f'"a": {a:.4f}, "b": {b:.4f}, "c": {c:.4f}' for a, b, c in values]
         with self.topic.link(listening=False) as link:
             until(lambda: link.problem is None)
             start = time.monotonic()
             while not self.stopped.wait(0.002):
-                while self.sent < self.rate * (time.monotonic() - start):
-                    a, b, c = np.round(np.sin(self.sent / 9) + random.normal(0, 0.1, 3), 4).tolist()
-                    reading = {"t": time.time(), "n": self.sent, "a": a, "b": b, "c": c}
-                    link.publish(self.topic.name, json.dumps(reading).encode())
-                    self.sent += 1
+                for n in range(self.sent, min(int(self.rate * (time.monotonic() - start)), self.sent + self.rate)):
+                    link.publish(self.topic.name, f'{{"t": {time.time()}, "n": {n}, {cells[n % len(cells)]}}}'.encode())
+                    self.sent = n + 1
                     if self.sent % BAD_EVERY == 0:
                         link.publish(self.topic.name, b"{bad")
 
@@ -128,6 +128,7 @@ def stream(seconds: float = 20) -> None:
         killed = time.time()
         device.kill()
         device.wait()
+        sensor.stopped.set()
         messages = [message.text for block in MessageStore(*state.glob("topics/*")).read(Cursor()) for message in block]
         readings = [json.loads(text) for text in messages if text.endswith(b"}")]
         missing = readings[-1]["n"] + 1 - len({reading["n"] for reading in readings})
@@ -136,9 +137,10 @@ def stream(seconds: float = 20) -> None:
             last_line(live.run / "devices.jsonl"),
         )
         skipped = (live.folder / "log").read_text().rpartition("skipped ")[2].partition(" ")[0]
+    rate = len(readings) / (readings[-1]["t"] - readings[0]["t"])
     middle, high = np.percentile(delays, [50, 99])
     rows = {
-        "Readings stored, at 2,000 a second": f"{len(readings):,}, with {missing} missing before the last",
+        "Readings stored": f"{len(readings):,} at {rate:,.0f} a second, with {missing} missing before the last",
         "Bad messages stored, and reported by the last round": f"{messages.count(b'{bad')}, {skipped}",
         "Rounds while predictions were timed": f"{rounds}, the last on {trained['samples']:,} windows",
         "From the last stored reading to the kill": f"{1000 * (killed - readings[-1]['t']):.0f} ms",

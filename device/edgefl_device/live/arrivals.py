@@ -15,9 +15,10 @@ from edgefl_device.live.cutter import Cutter
 from edgefl_device.live.messages import MessageTable
 from edgefl_device.live.recorder import lines_of
 from edgefl_device.live.store import Message
+from edgefl_device.live.table_file import RewrittenError
 from edgefl_device.live.topic_feed import stored_headers
 from edgefl_device.live.topics import Topic
-from edgefl_device.live.watch import RewrittenError, Watch
+from edgefl_device.live.watch import Watch
 
 _FILE_POLL, _TOPIC_POLL = 0.01, 0.1
 

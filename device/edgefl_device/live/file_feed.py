@@ -7,7 +7,8 @@ from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import ReaderSettings
 from edgefl_device.data.faults import NoSamplesError
 from edgefl_device.live.feed import Feed
-from edgefl_device.live.watch import RewrittenError, Watch
+from edgefl_device.live.table_file import RewrittenError
+from edgefl_device.live.watch import Watch
 
 _WRITING_SECONDS = 5.0  # a picture or an archive that cannot be read, and is newer than this, may be half written
 

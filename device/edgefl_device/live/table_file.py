@@ -18,6 +18,10 @@ from edgefl_device.live.cutter import Cutter
 from edgefl_device.live.tail import Tail
 
 
+class RewrittenError(Exception):
+    """What was read before no longer holds, so everything must be read again."""
+
+
 class TableFile:
     """`header` names the columns if the file does not, as after a rotation that the logger knows nothing of."""
 
@@ -30,6 +34,7 @@ class TableFile:
         self.last_time: float | None = None
         self._settings, self._labelled, self._header = settings, labelled, header
         self._dropped_at_first = 0
+        self._head: list[str] = []
 
     @property
     def header(self) -> tuple[str, ...]:
@@ -47,7 +52,7 @@ class TableFile:
         if not settings.keep:
             settings.check_size(tail.path, tail.stamp.size)
         lines = self._lines(at_rest)
-        head = list(islice(lines, HEAD_LINES))
+        head = self._head = list(islice(lines, HEAD_LINES))
         table, lines, first_line = self._open(head), chain(head, lines), 1
         if settings.keep and self._labelled and not settings.channel and not settings.whole_files:
             newest = deque(enumerate(lines, 1), maxlen=settings.keep + HEAD_LINES)
@@ -67,8 +72,12 @@ class TableFile:
                 except NoSamplesError as error:
                     self.cutter.why_none = str(error)
                     return None
-            first_line = self.tail.next_line
-            log = self.table.read(self._lines(at_rest=False), first_line)
+            first_line, lines = self.tail.next_line, self._lines(at_rest=False)
+            if early := list(islice(lines, max(0, HEAD_LINES + 1 - first_line))):
+                self._head[first_line - 1 :] = early
+                if self._open(self._head).rows.columns != self.table.rows.columns:
+                    raise RewrittenError  # its first few rows gave a false idea of the columns
+            log = self.table.read(chain(early, lines), first_line)
             self.table.rows.numbers.check_doubts()
         return self._noted(log) if len(log) else None
 

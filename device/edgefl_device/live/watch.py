@@ -16,16 +16,12 @@ from edgefl_device.data.folders import all_files, chosen_part, data_files, forma
 from edgefl_device.data.intervals import find_labels
 from edgefl_device.data.logs import Log
 from edgefl_device.data.reader import Reading
-from edgefl_device.live.table_file import TableFile
+from edgefl_device.live.table_file import RewrittenError, TableFile
 from edgefl_device.live.tail import Change, Stamp
 
 log = logging.getLogger("edgefl")
 
 _ROWS_COMPARED = 100
-
-
-class RewrittenError(Exception):
-    """What was read before no longer holds, so everything must be read again."""
 
 
 class Watch:

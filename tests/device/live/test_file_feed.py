@@ -100,6 +100,14 @@ def test_a_last_line_that_was_taken_for_whole_is_put_right(tmp_path):
     assert held(feed) == [1, 25]
 
 
+def test_a_word_in_the_first_row_does_not_cost_a_column_for_good(tmp_path):
+    (log := tmp_path / "log.csv").write_text(HEADER + "warming up,1,x\n")
+    feed, settings = FileFeed(log), ReaderSettings(missing="drop")
+    assert feed.refresh(settings).columns == ("b",)
+    append(log, rows(0, 20))
+    assert feed.refresh(settings).columns == ("a", "b")
+
+
 def test_a_spreadsheet_is_read_as_any_reader_would(tmp_path):
     (log := tmp_path / "log.csv").write_text("\ufefflabel;a\n" + "x;1,5\ny;2,5\n" * 10 + "Total;40\n")
     assert contents(FileFeed(log).refresh(PLAIN)) == contents(read_samples(log, PLAIN))
