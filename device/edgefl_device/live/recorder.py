@@ -12,7 +12,7 @@ from edgefl_device.live.topics import Topic
 
 log = logging.getLogger("edgefl")
 
-_POLL = 0.1
+_PAUSE = 0.05  # between writes, so that a fast topic is stored in batches
 
 
 def lines_of(events: Iterable[Event]) -> list[bytes]:
@@ -35,7 +35,7 @@ class Recorder:
         self._topic, self._store = topic, store
         self._link = topic.link(listening=True)
         self._fault: str | None = None
-        self._closing = False
+        self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="edgefl recorder", daemon=True)
         self._thread.start()
 
@@ -46,17 +46,16 @@ class Recorder:
 
     def close(self) -> None:
         self._link.close()
-        self._closing = True
-        self._link.wake()
+        self._closing.set()
         self._thread.join()
         self._store.close()
 
     def _run(self) -> None:
         last = False
         while not last:
-            last = self._closing
+            last = self._closing.wait(_PAUSE)
             try:
-                events = self._link.poll(0 if last else _POLL)
+                events = self._link.poll(0)
             except EdgeflError as error:  # a refused login or certificate
                 log.warning("%s", error)
                 return

@@ -46,4 +46,4 @@ class Topic:
         return f"{self.access.address}/{self.name}"
 
     def link(self, *, listening: bool) -> Link:
-        return Link(self.access, f"edgefl-{secrets.token_hex(8)}", [self.name] if listening else [])
+        return Link(self.access, f"edgefl-{secrets.token_hex(8)}", [self.name] if listening else [], keepalive=60)
