@@ -117,6 +117,11 @@ def test_footprint_of_the_digits_model(cross_tools):
     assert f"{cost.ram:,} bytes" in str(cost)
 
 
+def test_footprint_of_a_forecast(cross_tools):
+    cost = measure_firmware(job_of("forecast"))
+    assert 24 * 4 < cost.instructions_per_prediction < cost.instructions_per_step / 5
+
+
 def test_firmware_that_does_not_fit_is_refused_with_the_figures(cross_tools):
     with pytest.raises(EdgeflError, match=r"needs \d\d,\d{3} bytes of flash, and the board has 8,000"):
         measure_firmware(job_of("windows"), ram="128KB", flash="8KB")

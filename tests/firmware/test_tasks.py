@@ -226,7 +226,7 @@ def test_other_frozen_weights_are_reported(bench_of):
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_update_with_clipping_and_the_label_offset(bench_of, recipe):
     bench = bench_of("clipped")
-    assert_same_reply(bench, *bench.task(Train(bench.model), replace(RECIPES[recipe], clip=0.3, label_offset=0.5)))
+    assert_same_reply(bench, *bench.task(Train(bench.model), replace(RECIPES[recipe], clip=1.0, label_offset=0.5)))
 
 
 def test_compact_is_answered_in_a_codec_that_it_has(bench_of):

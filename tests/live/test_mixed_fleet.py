@@ -19,6 +19,7 @@ def test_python_devices_a_cortex_m4_and_a_browser_train_one_model(tmp_path):
     built_page()
     job = small_job(
         "rounds=25",
+        "strategy.name=soap",
         "model.args.hidden=[32]",
         "training.batch_size=16",
         "fleet.min_updates=4",
@@ -68,18 +69,20 @@ def test_a_cortex_m4_a_browser_and_a_python_device_train_an_anomaly_detector_and
     ):
         page = edgefl.Page(port, broker=broker.ws_url)
         serving = in_thread(edgefl.serve, job, out=tmp_path / "run", broker=broker.url, page=page)
-        join_all(job, broker.url, {"pi": logs["pi"]}, tmp_path)
+        pi = join_all(job, broker.url, {"pi": logs["pi"]}, tmp_path)["pi"]
         with phone(f"http://127.0.0.1:{port}/", "phone", logs["phone"]) as tab:
             finished(tab)
             with tab.expect_download() as download:
                 tab.get_by_role("link", name="Download model.onnx").click()
-            phones_model = onnxruntime.InferenceSession(download.value.path().read_bytes())
+            files = {"phone": download.value.path().read_bytes()}
         result = serving.result(60)
         assert board.wait() == 0
         alarms = {
             "board": np.isin(np.arange(len(later["board"])), np.int64(re.findall(r"Alarm at sample (\d+)", board.log)))
         }
-    alarms["phone"] = phones_model.run(None, {"x": later["phone"].batch(slice(None))})[0][:, 0] > 1
+        pi.result(60)
+    for name, file in (files | {"pi": (tmp_path / "pi/model.onnx").read_bytes()}).items():
+        alarms[name] = onnxruntime.InferenceSession(file).run(None, {"x": later[name].batch(slice(None))})[0][:, 0] > 1
 
     assert {line["devices"] for line in metrics(result.folder)} == {3}
     assert binary.ram <= 128_000

@@ -4,11 +4,14 @@ import numpy as np
 
 
 def machine_log(path, rows=150, seed=0, faults=slice(0)):
-    """Three channels that swing together, but for the `faults`, and two numbers that follow from them."""
+    """Three channels that swing together, and two numbers that follow from them.
+
+    In the `faults` one swings the other way, within its usual range, so only a model that has learned sees them.
+    """
     random, phase = np.random.default_rng(seed), np.arange(rows) / 3
     x = np.column_stack([np.sin(phase), 5 + 2 * np.cos(phase), 0.5 * np.sin(phase) - 3]) + seed
+    x[faults, 2] -= np.sin(phase[faults])
     x += random.normal(0, 0.05, x.shape)
-    x[faults] += random.normal(0, 1.5, x[faults].shape)
     labels = np.zeros(rows)
     labels[faults] = 1
     table = np.column_stack([x, 2 * x[:, 0] - x[:, 1], x[:, 2] ** 2, labels])

@@ -118,7 +118,7 @@ bool edgefl_poll(void);
 edgefl_status edgefl_get_status(void);
 
 /* Gives a sample's class; for anomalies EDGEFL_NORMAL or EDGEFL_ALARM; for numbers 0; or else EDGEFL_NO_MODEL.
- * `scores` is NULL, or takes EDGEFL_OUTPUTS values: the classes' scores, the numbers, or a score that alarms above 1. */
+ * `scores` is NULL, or takes EDGEFL_OUTPUTS values: class scores, the numbers, or a score that alarms above 1. */
 int edgefl_predict(const float *x, float *scores);
 
 /* Keep that model over a reset: `write` gets EDGEFL_SAVED_BYTES in a few pieces. Restore after edgefl_start. */

@@ -8,7 +8,7 @@ typedef enum { EFL_TRAINING, EFL_VALIDATION } efl_part;
 
 /* Forget which classes had to be spared from validation. */
 void efl_samples_clear(void);
-/* Count the samples and, if `hold_out`, begin to set the job's validation share aside. Returns what is wrong, or NULL. */
+/* Count the samples and, if `hold_out`, begin to set the validation share aside. Returns what is wrong, or NULL. */
 const char *efl_samples_open(const edgefl_config *config, bool hold_out);
 /* Take one sample. False once the parts are made. */
 bool efl_samples_advance(void);

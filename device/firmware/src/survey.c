@@ -144,6 +144,7 @@ void efl_survey_write(efl_writer *out, unsigned options) {
         efl_write_section(out, EFL_TAG_TARGET_SUMS, survey.found.sums.targets, sizeof survey.found.sums.targets);
     if (survey.question == EFL_SCORE && !EFL_LABELLED) write_metrics(out);
     if (survey.question == EFL_SCORE && EFL_LABELLED) write_accuracy(out, by_label);
-    if (survey.question == EFL_SCORE && EFL_CONFUSION && by_label && options & EFL_WITH_PREDICTIONS) write_confusion(out);
+    if (survey.question == EFL_SCORE && EFL_CONFUSION && by_label && options & EFL_WITH_PREDICTIONS)
+        write_confusion(out);
     if (survey.question == EFL_CLASS_MEANS) write_class_means(out);
 }

@@ -90,7 +90,8 @@ bool efl_trainer_advance(efl_trainer *trainer) {
     }
 
     /* Plain SGD on a single sample needs no second pass over the weights. */
-    const float extras = recipe->momentum + recipe->weight_decay + recipe->proximal + recipe->clip + recipe->label_offset;
+    const float extras =
+        recipe->momentum + recipe->weight_decay + recipe->proximal + recipe->clip + recipe->label_offset;
     const bool direct = trainer->batch == 1 && !(extras > 0);
     const efl_values values = {trainer->weights, trainer->start.given};
     const efl_example example = next_example(trainer);

@@ -17,7 +17,9 @@ from edgefl.targets.firmware.toolchain import CrossBuild
 from edgefl_broker.protocol.abilities import Ability
 from edgefl_broker.protocol.recipe import Recipe
 from edgefl_device.data import Samples
+from edgefl_device.data.targets import Answer
 from edgefl_device.payloads import to_bytes
+from edgefl_device.program import CLASSIFIER
 from edgefl_device.sizes import parse_size
 
 TRIAL_SAMPLES = 32
@@ -80,7 +82,10 @@ def trial_samples(design: Design) -> Samples:
     program = design.program
     x = np.random.default_rng(0).standard_normal((TRIAL_SAMPLES, *program.shape), np.float32)
     rows = np.arange(TRIAL_SAMPLES)
-    return Samples(values=x, rows=rows, labels=rows % program.outputs, classes=design.schema.classes)
+    samples = Samples(values=x, rows=rows, labels=rows % program.outputs, classes=design.schema.classes)
+    if program.loss == CLASSIFIER:
+        return samples
+    return replace(samples, answers=np.ones((TRIAL_SAMPLES, program.outputs), np.float32), target=Answer())
 
 
 def run_trial(design: Design, elf: Path, recipe: Recipe) -> tuple[int, int]:

@@ -1,5 +1,6 @@
 /** The slow side of the device: its data, its state between rounds, and one task at a time. */
 
+import { listed } from "../data/names.ts";
 import { partsOf, straysOf, type Parts } from "../data/parts.ts";
 import { readSamples } from "../data/reader.ts";
 import type { Dataset, Samples, Warn } from "../data/samples.ts";
@@ -7,9 +8,10 @@ import type { Settings } from "../data/settings.ts";
 import { EdgeflError, JobError, messageOf, ProtocolError } from "../errors.ts";
 import { blobNamed, Kind, Remark, Role, Section, type Blobs, type Reply, type Task } from "../protocol/tasks.ts";
 import { Cursor, names } from "../protocol/wire.ts";
+import { blobOf, textSection, type Done, type Workshop } from "./assignment.ts";
 import { Program } from "./program.ts";
 import { saveState, type Memory } from "./states.ts";
-import { blobOf, textSection, Work, type Done, type Workshop } from "./work.ts";
+import { Work } from "./work.ts";
 
 const TRAINING_SHARE = 0.7; // of the time left; the rest is for the upload
 const SAMPLES_OF_A_CLASS = 10; // fewer may be a slip of the pen
@@ -47,7 +49,8 @@ export class Device {
     if (!state && task.kind === Kind.Train) reply.remarks |= Remark.StateLost;
     for (const { tag, data } of reply.sections) {
       if (tag === Section.Error) this.warn(`This device cannot do its task: ${new TextDecoder().decode(data)}`);
-      if (tag === Section.Note) this.warn(`The coordinator was told: ${new TextDecoder().decode(data)}.`);
+      if (tag === Section.Note && task.kind === Kind.Describe)
+        this.warn(`The coordinator was told: ${new TextDecoder().decode(data)}.`);
     }
     return { ...done, reply };
   }
@@ -56,6 +59,8 @@ export class Device {
   private newClasses(blobs: Blobs): Reply["sections"] {
     const strays = straysOf(this.samples, namesIn(blobs.get(Role.Classes))).sort(([, one], [, other]) => other - one);
     const found = strays.slice(0, 100).flatMap(([name, count]) => (count >= SAMPLES_OF_A_CLASS ? [name] : []));
+    const lacked = listed(strays.map(([name]) => name));
+    if (strays.length) this.warn(`Samples of ${lacked} are left out for as long as the job has no such class.`);
     while (names.write(found).length > NEW_CLASS_BYTES) found.pop();
     return found.length ? [{ tag: Section.Classes, data: names.write(found) }] : [];
   }

@@ -1,58 +1,26 @@
 /** A device's work: (task, state) -> (reply, state), as "Tasks" in docs/protocol.md specifies it. */
 
-import type { Parts } from "../data/parts.ts";
 import type { Dataset, Samples } from "../data/samples.ts";
 import { withShared } from "../data/shared.ts";
-import { EdgeflError, JobError, ProtocolError } from "../errors.ts";
-import { sum, tally } from "../numbers.ts";
+import { JobError } from "../errors.ts";
+import { sum } from "../numbers.ts";
 import { pack, unpack } from "../protocol/codecs.ts";
-import { COMPACT, Kind, Option, Remark, Role, Section, type Blobs, type Reply, type Task } from "../protocol/tasks.ts";
-import { bytesOf, Cursor, floatsOf, names } from "../protocol/wire.ts";
-import { channelSums, targetSums, valueHistograms } from "./describe.ts";
+import { COMPACT, Kind, Option, Remark, Role, Section } from "../protocol/tasks.ts";
+import { Cursor } from "../protocol/wire.ts";
+import { Assignment, joined, textSection, type Done } from "./assignment.ts";
 import { classStatistics, featuresOf, metricSums, outputsOf, score, scoresOf } from "./inference.ts";
-import { metadataOf } from "./metadata.ts";
+import { describe } from "./introduction.ts";
+import { keepModel } from "./keeping.ts";
 import { effectiveSteps } from "./optimizers.ts";
-import { setOwnScaling, setOwnThreshold } from "./own.ts";
-import { checkedModel, filled, type ModelFile, type Predictor } from "./predictor.ts";
-import { rowsOf, type Program, type Values } from "./program.ts";
+import { setOwnThreshold } from "./own.ts";
+import type { Predictor } from "./predictor.ts";
+import type { Values } from "./program.ts";
 import type { State } from "./states.ts";
-import { train, type Prototypes, type Trained } from "./trainer.ts";
-
-/** What outlives a task. */
-export interface Workshop {
-  readonly samples: Samples;
-  parts(): Parts;
-  program(): Program;
-  /** The frozen encoder's features of the training part, computed once. */
-  features(compute: () => Promise<Dataset>): Promise<Dataset>;
-  stop(): Promise<boolean>;
-}
-
-export interface Done {
-  reply: Partial<Reply>;
-  state?: State; // after training
-  model?: ModelFile; // after KEEP_MODEL
-  predictor?: Predictor; // the weights that the task came with, once they have been trained
-}
+import { train, type Trained } from "./trainer.ts";
 
 const MOST_CONFUSED = 256; // classes
 
-export function blobOf(blobs: Blobs, role: Role): Uint8Array {
-  const blob = blobs.get(role);
-  if (!blob) throw new ProtocolError(`the task names no ${Role[role]} blob`);
-  return blob;
-}
-
-export class Work {
-  private readonly sections: Reply["sections"] = [];
-
-  constructor(
-    private readonly task: Task,
-    private readonly blobs: Blobs,
-    private readonly state: State,
-    private readonly shop: Workshop,
-  ) {}
-
+export class Work extends Assignment {
   async perform(): Promise<Done> {
     const done = await this.dispatch();
     return { ...done, reply: { ...done.reply, sections: this.sections } };
@@ -61,7 +29,7 @@ export class Work {
   private async dispatch(): Promise<Done> {
     switch (this.task.kind as Kind) {
       case Kind.Describe:
-        return this.describe();
+        return describe(this);
       case Kind.Train:
         return this.train();
       case Kind.Evaluate:
@@ -70,28 +38,8 @@ export class Work {
         await this.addStatistics(this.values());
         return { reply: { samples: this.shop.parts().train.labels.length } };
       case Kind.KeepModel:
-        return this.keepModel();
+        return keepModel(this);
     }
-  }
-
-  private describe(): Done {
-    const agreed = this.blobs.has(Role.Classes);
-    const { samples } = this;
-    this.add(Section.Shape, Uint32Array.from(samples.shape));
-    if (!agreed) {
-      this.add(Section.Classes, names.write([...samples.classes]));
-      this.add(Section.Columns, names.write(samples.table.columns));
-      this.addRareClasses(samples);
-    }
-    this.addLabelCounts(samples);
-    if (this.wants(Option.ChannelSums)) this.add(Section.ChannelSums, channelSums(samples));
-    const notes = agreed ? this.shop.parts().notes : [];
-    if (notes.length) this.sections.push(textSection(Section.Note, notes.join("; ")));
-    if (this.wants(Option.TargetSums)) this.add(Section.TargetSums, targetSums(samples));
-    if (this.blobs.has(Role.HistogramScale)) {
-      this.add(Section.Histograms, valueHistograms(samples, this.floats(Role.HistogramScale, 2 * samples.shape[0])));
-    }
-    return { reply: { samples: samples.labels.length } };
   }
 
   private async train(): Promise<Done> {
@@ -182,11 +130,6 @@ export class Work {
     if (scatter) this.add(Section.FeatureScatter, found.scatter);
   }
 
-  private async keepModel(): Promise<Done> {
-    const [file, final] = [await this.modelFile(), !this.wants(Option.Interim)];
-    return { reply: {}, model: await checkedModel(file, this.task.round, final, this.shop.samples) };
-  }
-
   /** Of values that have been trained for that many rounds. */
   private predictor(values: Values, round: number): Predictor | undefined {
     if (round < 1) return undefined;
@@ -200,32 +143,6 @@ export class Work {
     return { card, predict };
   }
 
-  /** With the device's own weights, scaling and threshold, where it has any. */
-  private async modelFile(): Promise<Uint8Array> {
-    const [file, layout] = [blobOf(this.blobs, Role.ModelFile), () => blobOf(this.blobs, Role.ModelFileLayout)];
-    if (this.wants(Option.Personal) && !this.state.personal && metadataOf(file).get("trained") !== "true") {
-      throw new EdgeflError("it has no trained weights of its own, so it does not take this model");
-    }
-    if (this.blobs.has(Role.Program)) {
-      const values = this.values();
-      await setOwnThreshold(this.shop.program(), values, this.samples);
-      return filled(file, layout(), [joined(values), values.constants], joined(values).length);
-    }
-    const own = this.wants(Option.Personal) ? this.state.personal : undefined;
-    return own ? filled(file, layout(), [own], own.length) : file;
-  }
-
-  private addRareClasses({ table, labels, classes }: Samples): void {
-    const counts = tally(labels, classes.length);
-    const single = table.objective === "classification" && counts.some((count) => count >= 10);
-    for (const [tag, found] of [
-      [Section.LostClasses, table.lost ?? []],
-      [Section.SingleClasses, classes.filter((_, label) => single && counts[label] === 1)],
-    ] as const) {
-      if (found.length) this.add(tag, names.write(found.slice(0, 100)));
-    }
-  }
-
   private addStrays(): void {
     const strays = this.shop
       .parts()
@@ -235,10 +152,6 @@ export class Work {
     if (strays.length) this.sections.push(textSection(Section.Note, note));
   }
 
-  private addLabelCounts({ labels, classes }: Samples): void {
-    if (this.wants(Option.LabelCounts)) this.add(Section.LabelCounts, tally(labels, classes.length));
-  }
-
   /** Add the values in the task's codec, and return what the coordinator will make of them. */
   private addVector(tag: Section, values: Float32Array): Float32Array {
     const packed = pack(values, this.bits);
@@ -246,55 +159,7 @@ export class Work {
     return unpack(new Cursor(packed), values.length, this.bits);
   }
 
-  private add(tag: Section, array: ArrayBufferView): void {
-    this.sections.push({ tag, data: bytesOf(array) });
-  }
-
-  /** The training part, once the fleet has agreed on its classes. */
-  private get samples(): Samples {
-    return this.blobs.has(Role.Classes) ? this.shop.parts().train : this.shop.samples;
-  }
-
-  private values(): Values {
-    const program = this.shop.program();
-    const weights = program.count("weights");
-    const given = this.floats(Role.Model, weights + program.count("buffers"));
-    const own = this.wants(Option.Personal) ? this.state.personal : undefined;
-    const model = own?.length === given.length ? own : given;
-    const constants = this.floats(Role.Constants, program.count("constants"));
-    const values = { weights: model.subarray(0, weights), buffers: model.subarray(weights), constants };
-    setOwnScaling(program, values, this.samples);
-    return values;
-  }
-
-  private prototypes(): Prototypes | undefined {
-    if (!this.blobs.has(Role.Prototypes)) return undefined;
-    const { classes, feature_width: width } = this.shop.program().header;
-    return rowsOf(this.floats(Role.Prototypes, classes * width), width).map((row) =>
-      row.some(Number.isNaN) ? undefined : row,
-    );
-  }
-
-  private floats(role: Role, count: number): Float32Array {
-    return floatsOf(blobOf(this.blobs, role), count);
-  }
-
   private get bits(): number {
     return this.task.bits === COMPACT ? 4 : this.task.bits;
   }
-
-  private wants(option: Option): boolean {
-    return (this.task.options & option) !== 0;
-  }
-}
-
-export function textSection(tag: Section, text: string): Reply["sections"][number] {
-  return { tag, data: new TextEncoder().encode(text).subarray(0, 1000) };
-}
-
-function joined({ weights, buffers }: Values): Float32Array {
-  const model = new Float32Array(weights.length + buffers.length);
-  model.set(weights);
-  model.set(buffers, weights.length);
-  return model;
 }
