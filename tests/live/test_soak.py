@@ -9,7 +9,7 @@ from tests.support.world import made_up_world
 
 def test_a_fleet_outlives_seeded_mishaps(tmp_path):
     with made_up_world() as world:
-        soak = Soak(world, tmp_path, seed=0, rounds=20)
+        soak = Soak(world, tmp_path, seed=0)
         soak.suffer(40)
     assert min(soak.tally[kind] for kind in ("kill", "restart", "pause", "truncate", "delete", "duplicates told")) > 0
     assert soak.tally["runs"] >= 3

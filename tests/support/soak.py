@@ -46,7 +46,7 @@ def _read(path):
 class Soak:
     """Raises AssertionError at the first broken promise. `tally` counts the mishaps, and what came of them."""
 
-    def __init__(self, world, folder, seed, rounds=40):
+    def __init__(self, world, folder, seed, rounds=20):
         self.world, self.folder, self.seed, self.chance = world, folder, seed, random.Random(seed)
         job = small_job("split.devices=3", f"rounds={rounds}", *(f"fleet.{key}" for key in _FLEET))
         self.base, self.files = deployed(job, folder / "data")
