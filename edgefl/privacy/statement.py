@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from decimal import ROUND_CEILING, Context
 
 from edgefl.job import Job
 from edgefl.privacy.journal import Book
@@ -20,9 +21,9 @@ def statement(job: Job, epsilon: float | None, book: Book) -> list[str]:
 def _of_noise(job: Job, epsilon: float, book: Book) -> Iterator[str]:
     table = job.privacy
     yield (
-        f"Each training sample has differential privacy with ε = {math.ceil(epsilon * 100) / 100:.2f} and "
-        f"δ = {table.delta:g}: the model and all updates of this run would be almost as likely had that sample added "
-        "nothing to them."
+        f"Each training sample has differential privacy with ε = {_upward(epsilon)} and "
+        f"δ = {table.delta:g}: had that sample added nothing to the updates, no outcome of this run would be more "
+        f"than {_upward(math.exp(epsilon))} times as likely or as unlikely, except with a chance of δ."
     )
     yield (
         f"That is for {counted(book.steps_spent, 'step')} of the {book.steps_allowed:,} that the budget of "
@@ -111,3 +112,8 @@ def _public_with_masks(job: Job) -> Iterator[str]:
     yield f"Not masked, for each device: {'; '.join(always + [what for what, sent in chosen.items() if sent])}."
     if job.strategy.head == "closed-form" or job.strategy.name in ("fedproto", "protonorm"):
         yield "Features were summed class by class, so the sum for a class that one device holds is that device's own."
+
+
+def _upward(number: float) -> str:
+    """Three digits, never below the truth."""
+    return f"{Context(prec=3, rounding=ROUND_CEILING).create_decimal_from_float(number):g}"

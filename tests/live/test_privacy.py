@@ -3,6 +3,7 @@
 import json
 import threading
 from collections import defaultdict
+from contextlib import contextmanager
 
 import numpy as np
 import paho.mqtt.client as mqtt
@@ -28,24 +29,36 @@ def broker(tmp_path):
         yield broker
 
 
+@contextmanager
+def listening(broker, kind):
+    """The messages of that kind that devices send, as they pass the broker."""
+    heard, ready = [], threading.Event()
+    client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2)
+    client.on_message = lambda client, userdata, message: heard.append(decode(kind, message.payload))
+    client.on_subscribe = lambda *_: ready.set()
+    client.connect("127.0.0.1", broker.ports[0])
+    client.subscribe(f"edgefl/+/up/+/{kind}")
+    client.loop_start()
+    try:
+        assert ready.wait(60)
+        yield heard
+    finally:
+        client.disconnect()
+        client.loop_stop()
+
+
 @pytest.fixture
 def replies(broker):
-    """Gives the replies that have passed the broker, as anyone who may read its topics could piece them together."""
-    chunks, ready = defaultdict(dict), threading.Event()
+    """Gives the replies so far, pieced together from their chunks."""
 
-    def record(client, userdata, message):
-        chunk = decode("chunk", message.payload)
-        chunks[chunk.digest][chunk.offset] = chunk.data
+    def whole():
+        chunks = defaultdict(dict)
+        for chunk in list(heard):
+            chunks[chunk.digest][chunk.offset] = chunk.data
+        return [Reply.decode(b"".join(one[at] for at in sorted(one))) for one in chunks.values()]
 
-    client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2)
-    client.on_message, client.on_subscribe = record, lambda *_: ready.set()
-    client.connect("127.0.0.1", broker.ports[0])
-    client.subscribe("edgefl/+/up/+/chunk")
-    client.loop_start()
-    assert ready.wait(60)
-    yield lambda: [Reply.decode(b"".join(one[at] for at in sorted(one))) for one in list(chunks.values())]
-    client.disconnect()
-    client.loop_stop()
+    with listening(broker, "chunk") as heard:
+        yield whole
 
 
 def test_uploads_at_the_broker_are_uniform_and_their_sum_is_the_simulations(broker, replies, tmp_path, monkeypatch):
@@ -72,6 +85,21 @@ def test_uploads_at_the_broker_are_uniform_and_their_sum_is_the_simulations(brok
         assert stats.kstest(words, stats.uniform(-(2**15), 2**16).cdf).pvalue > 1e-9
         assert stats.pearsonr(words, update).pvalue > 1e-9
         assert stats.kstest(update, stats.uniform(-(2**15), 2**16).cdf).pvalue < 1e-9  # the test can tell
+
+
+@pytest.mark.parametrize("epsilon", [None, 3])
+def test_an_error_that_quotes_a_cell_leaves_a_device_only_in_a_job_without_epsilon(broker, tmp_path, epsilon):
+    (log := tmp_path / "log.csv").write_text("age,label\n" + "1,a\n2,b\n" * 50 + "Ada,a\n")
+    job = small_job(*[f"privacy.epsilon={epsilon}"] * bool(epsilon), "rounds=1", "fleet.min_devices=1")
+    job, files = deployed(job, tmp_path / "data")
+    with listening(broker, "hello") as hellos:
+        serving = in_thread(edgefl.serve, job, out=tmp_path / "run", broker=broker.url, report=False)
+        with pytest.raises(EdgeflError, match="Ada"):
+            join_all(job, broker.url, {"faulty": log}, tmp_path)["faulty"].result(200)
+        until(lambda: any(hello.problem for hello in hellos))
+    assert ("Ada" in "".join(hello.problem for hello in hellos)) == (epsilon is None)
+    join_all(job, broker.url, {"device-0": files["device-0"]}, tmp_path)["device-0"].result(200)
+    serving.result(200)
 
 
 def test_a_private_fleet_refuses_by_name_whoever_cannot_or_will_not_take_part(broker, replies, tmp_path):

@@ -25,7 +25,7 @@ def epsilon_of(steps: Iterable[tuple[float, float, int]], delta: float) -> float
 @functools.lru_cache(1024)
 def _divergences(rate: float, noise: float) -> NDArray[np.float64]:
     """log E[(1 − q + q·exp((2z − 1) / 2σ²))^α] / (α − 1) for z ~ N(0, σ²), by the trapezoidal rule."""
-    unsampled = ORDERS / (2 * noise**2)
+    unsampled: NDArray[np.float64] = ORDERS / (2 * noise**2)
     if rate == 1 or noise < 0.1:
         return unsampled
     found, step = [], noise / 16
@@ -34,4 +34,4 @@ def _divergences(rate: float, noise: float) -> NDArray[np.float64]:
         ratio = np.logaddexp(math.log1p(-rate), math.log(rate) + (2 * z - 1) / (2 * noise**2))
         area = np.logaddexp.reduce(order * ratio - z**2 / (2 * noise**2))
         found.append((area + math.log(step / (noise * math.sqrt(2 * math.pi)))) / (order - 1))
-    return np.clip(found, 1e-300, unsampled)
+    return np.clip(found, 1e-300, unsampled, out=unsampled)
