@@ -93,7 +93,7 @@ def test_an_error_that_quotes_a_cell_leaves_a_device_only_in_a_job_without_epsil
     job = small_job(*[f"privacy.epsilon={epsilon}"] * bool(epsilon), "rounds=1", "fleet.min_devices=1")
     job, files = deployed(job, tmp_path / "data")
     with listening(broker, "hello") as hellos:
-        serving = in_thread(edgefl.serve, job, out=tmp_path / "run", broker=broker.url, report=False)
+        serving = in_thread(edgefl.serve, job, out=tmp_path / "run", broker=broker.url)
         with pytest.raises(EdgeflError, match="Ada"):
             join_all(job, broker.url, {"faulty": log}, tmp_path)["faulty"].result(200)
         until(lambda: any(hello.problem for hello in hellos))
