@@ -131,7 +131,8 @@ element("leave").addEventListener("click", () => {
   element("join").focus();
 });
 
-element<HTMLInputElement>("device").value ||= (await storage.get("device")) ?? "";
+const lastName = await storage.get("device");
+element<HTMLInputElement>("device").value ||= lastName ?? "";
 if (member && !member.finished) await carryOn(member);
 showMembership();
 showNews();
