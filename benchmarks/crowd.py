@@ -92,8 +92,10 @@ class TimedStore(DiskBlobStore):
 def run_devices(url: str, folder: str, side: str, first: str, last: str) -> None:
     runtime, parent, selector = Runtime(engine="onnx"), psutil.Process().parent(), selectors.DefaultSelector()
 
-    def turn(link: BareLink, agent: Agent, readable: bool) -> None:
-        link.connection.advance(readable=readable)
+    def turn(link: BareLink, agent: Agent) -> None:
+        link.connection.advance(readable=True)
+        while link.connection.has_input:
+            link.connection.advance(readable=True)
         if not link.connection.is_open:
             sys.exit(f"A device lost its connection: {link.connection.why_closed()}")
         agent.turn(0)
@@ -111,10 +113,10 @@ def run_devices(url: str, folder: str, side: str, first: str, last: str) -> None
     timers = 0.0
     while parent and parent.is_running():
         for key, _ in selector.select(0.1):
-            turn(*key.data, readable=True)
+            turn(*key.data)
         if time.monotonic() > timers:
             for key in selector.get_map().values():
-                turn(*key.data, readable=True)
+                turn(*key.data)
             timers = time.monotonic() + 0.1 + len(selector.get_map()) / 1000
 
 

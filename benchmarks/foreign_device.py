@@ -3,6 +3,7 @@
 With --installed, that Python uses its own edgefl, and the base install's other commands are tried too.
 """
 
+import os
 import subprocess
 import sys
 
@@ -32,6 +33,7 @@ def try_commands(live: Bench, python: list[str]) -> None:
 
     folder = live.folder
     edgefl.compile_job(write_job(small_job(), folder / "small.toml"), out=folder / "small.edgefl")
+    os.environ.pop("PYTHONPATH", None)  # which the processes that these start would heed
     run("-c", _IMPORT_ALL)
     run("-m", "edgefl", "join", status=2)
     for arguments in (

@@ -103,7 +103,7 @@ class Soak:
         self.parties[victim].kill() if down else self.parties[victim].pause()
         folder = self.run if victim == COORDINATOR else self.folder / victim
         if files := sorted(path for path in folder.rglob("[!.]*") if path.is_file() and path.suffix != ".partial"):
-            path = self.chance.choice(files)
+            [path] = self.chance.choices(files, [4 if one.name == "checkpoint.bin" else 1 for one in files])
             self.story[-1] += f" {path.relative_to(folder)}{', while down' * down}"
             self.copies[path] = data = path.read_bytes()
             harm(path, data)

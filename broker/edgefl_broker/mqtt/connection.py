@@ -182,9 +182,10 @@ class Connection:
 
     @property
     def has_input(self) -> bool:
-        """Whether decrypted bytes wait in the TLS layer, where polling does not see them."""
-        stream = self._client.socket()
-        return stream is not None and hasattr(stream, "pending") and stream.pending() > 0
+        """Whether bytes wait in our buffer or the TLS layer, where polling does not see them."""
+        if (stream := self._client.socket()) is None:
+            return False
+        return self._client.unread > 0 or (hasattr(stream, "pending") and stream.pending() > 0)
 
     def publish(self, topic: str, payload: bytes) -> None:
         self._client.publish(topic, payload)
@@ -205,7 +206,8 @@ class Connection:
         client = self._client
         if readable or self.has_input:
             client.loop_read()
-            while client.unread and self.is_open:
+            first = client._buffer  # a steady stream would refill it for ever, and starve the keepalive
+            while client.unread and client._buffer is first and self.is_open:
                 if client.ignored:
                     client.skip_ignored()
                 if client.unread:

@@ -1,6 +1,7 @@
 import os
 import random
 import resource
+import select
 import socket
 import subprocess
 import sys
@@ -174,6 +175,18 @@ def test_a_link_that_rests_leaves_the_broker_and_comes_back(broker, dial):
     link.rest(0.4)
     assert events_until(link, lambda events: Connected() in events) == [Disconnected(), Connected()]
     assert time.monotonic() - start >= 0.4
+
+
+def test_a_stream_that_never_lets_up_does_not_starve_the_keepalive(scripted, dial):
+    server, url = scripted
+    dial(url, "a", keepalive=1)
+    packet = b"\x30\x06\x00\x03a/xy"
+    with answer(server, CONNACK, SUBACK + packet[:3]) as peer:
+        deadline = time.monotonic() + PATIENCE
+        while not select.select([peer], [], [], 0)[0]:
+            assert time.monotonic() < deadline
+            peer.sendall((packet[3:] + packet[:3]) * 20_000)  # each read ends inside a packet
+        assert peer.recv(2) == b"\xc0\x00"
 
 
 def test_ignored_topics_are_skipped_and_the_rest_arrive(scripted, dial):
