@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edgefl.fleet.descriptions import Description, Introduction
 from edgefl.fleet.schema import Schema
@@ -15,6 +17,8 @@ from edgefl_device.data.targets import channel_names
 
 _MANY_CLASSES, _TIMES_THE_REST = 20, 5
 _TIMES_AS_WIDE = 50.0
+_LARGE = 100.0  # codes for no reading are larger; below it, a sparse channel such as rain may differ by any factor
+_MANY_CHANNELS = 32
 _CURE = 'Look for another unit or a code for no reading (data.missing_values), or set data.normalize = "device"'
 
 
@@ -86,7 +90,7 @@ def vet_values(
     # The widest device outside the widest quarter. A channel that stands still there gives no measure but its size.
     usual = np.sort(widths, axis=0)[-1 - max(1, len(summed) // 4)]
     size = np.abs(centre)
-    limit = np.maximum(_TIMES_AS_WIDE * np.where(usual > 1e-6 * size, usual, np.maximum(size, 1)), size)
+    limit = _limits(np.where(usual > 1e-6 * size, usual, np.maximum(size, 1)), size)
     wild = {summed[index].device: index for index in np.flatnonzero((widths > limit).any(axis=1))}
     classes = {one.device: set(map(class_key, one.classes)) for one in introductions}
     rest = set().union(*(own for device, own in classes.items() if device not in wild))
@@ -98,8 +102,8 @@ def vet_values(
         )
         width, times = widths[index, channel], widths[index, channel] / limit[channel]
         own_class = bool(classes.get(device, set()) - rest) and times < 1e4
-        may_be_running = job.objective.kind != "classification" and (times < 10 or width < 100)
-        if own_class or may_be_running:
+        may_be_running = job.objective.kind != "classification" and times < 10
+        if own_class or may_be_running or width < _LARGE:
             verdicts.remarks[device] = f"{fault}, which sets the scaling for all. {_CURE}"
         else:
             verdicts.refused[device] = f"{fault}, which would ruin the scaling for all. {_CURE}"
@@ -112,7 +116,7 @@ def vet_newcomers(job: Job, schema: Schema, descriptions: Sequence[Description])
     if not _scales_by_all(job, schema):
         return verdicts
     mean, deviation = schema.mean.astype(np.float64), schema.deviation
-    limit = np.maximum(_TIMES_AS_WIDE * deviation, np.abs(mean))
+    limit = np.maximum(_limits(deviation, np.abs(mean)), _LARGE)
     for one in descriptions:
         if one.sums is None or not one.samples:
             continue
@@ -124,6 +128,12 @@ def vet_newcomers(job: Job, schema: Schema, descriptions: Sequence[Description])
                 f"fleet's deviation is {deviation[channel]:.3g}. {_CURE}"
             )
     return verdicts
+
+
+def _limits(usual: NDArray[Any], size: NDArray[Any]) -> NDArray[np.float64]:
+    """Among many channels some are nearly always blank, as a picture's corners are, so the widest measures all."""
+    widths = np.maximum(usual, usual.max()) if len(usual) > _MANY_CHANNELS else usual
+    return np.asarray(np.maximum(_TIMES_AS_WIDE * widths, size))
 
 
 def _scales_by_all(job: Job, schema: Schema) -> bool:

@@ -14,6 +14,7 @@ from edgefl_device.data.settings import ReaderSettings
 Format = Literal["table", "arrays", "image", "recording", "foreign", "unknown"]
 
 _TABLES = {".csv", ".tsv", ".jsonl", ".ndjson"}
+_PARTS = {*_TABLES, ".npz", ".gz", ".txt", ".dat"}
 _IMAGES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm"}
 _FOREIGN = {".xlsx", ".xls", ".ods", ".parquet", ".npy", ".pt", ".pkl", ".h5", ".zip", ".tar", ".xz", ".bz2"}
 _FOREIGN |= {".mp3", ".flac", ".ogg", ".m4a", ".cbor", ".mat", ".pdf"}
@@ -54,28 +55,33 @@ def data_files(folder: Path, settings: ReaderSettings, *, part: Part = "train", 
         recordings = [file for file in files if formats[file] == "recording"]
         if sounds := [file for file in recordings if file.suffix.lower() == ".wav"]:
             recordings = sounds if 2 * len(sounds) > len(recordings) else recordings
-        tables = [file for file in files if is_table_or_arrays(file, settings, labelled=labelled)]
+        tables = tables_among(files, settings, labelled=labelled)
+        if len(recordings) > len(tables) and not any(_fits(file, settings, labelled) for file in tables):
+            tables = []  # they only describe the recordings
         known = sum(formats[file] != "unknown" for file in tables)
         chosen = images if len(images) > max(known, len(recordings)) else tables or recordings
-        if chosen is tables and len(recordings) > len(tables) and not _all_settings(recordings):
-            chosen = recordings
         report_strays(folder, files, chosen)
     if settings.test_files and (labelled or part == "test"):
         return [file for file in chosen if matches(file, folder, settings.test_files) == (part == "test")]
     return chosen
 
 
-def _all_settings(files: list[Path]) -> bool:
-    """JSON files beside logs are more often their metadata than recordings."""
-    return all(file.suffix.lower() == ".json" and b'"payload"' not in file.read_bytes()[:4096] for file in files[:3])
+def tables_among(files: list[Path], settings: ReaderSettings, *, labelled: bool) -> list[Path]:
+    """Tables and arrays. Beside CSV, TSV or .npz files, any other counts only if it begins as a table of this job."""
+    formats = {file: format_of(file) for file in files}
+    sure = {file for file in files if file.suffix.lower() in (".csv", ".tsv", ".npz")}
+    sure = sure or {file for file in files if formats[file] == "table"}
+    maybe = {file for file in files if formats[file] in ("table", "unknown") and _may_be_data(file)}
+    return [file for file in files if file in sure or (file in maybe and _fits(file, settings, labelled))]
 
 
-def is_table_or_arrays(path: Path, settings: ReaderSettings, *, labelled: bool) -> bool:
-    """A file with a suffix of no known kind counts if it begins as a table of this job does."""
-    if (found := format_of(path)) != "unknown":
-        return found in ("table", "arrays")
-    if _PAPERS.fullmatch(path.name) or path.name.lower().endswith(_BACKUPS) or not path.is_file():
-        return False
+def _may_be_data(path: Path) -> bool:
+    return not _PAPERS.fullmatch(path.name) and not path.name.lower().endswith(_BACKUPS) and path.is_file()
+
+
+def _fits(path: Path, settings: ReaderSettings, labelled: bool) -> bool:
+    if format_of(path) == "arrays":
+        return True
     from edgefl_device.data.tables import holds_table  # a device imports only what its own format needs
 
     return holds_table(path, settings, labelled=labelled)
@@ -114,8 +120,8 @@ def stem_of(path: Path) -> str:
 
 def train_and_test(folder: Path) -> dict[str, Path]:
     """Edge Impulse calls them "training" and "testing"."""
-    entries = entries_of(folder)
-    named = {stem_of(e).casefold(): e for e in entries if e.is_dir() or format_of(e) in ("table", "arrays", "unknown")}
+    entries = [entry for entry in entries_of(folder) if entry.is_dir() or entry.suffix.lower() in _PARTS]
+    named = {stem_of(entry).casefold(): entry for entry in sorted(entries, key=lambda e: e.suffix.lower() in _TABLES)}
     if "train" in named and "test" in named:
         return {"train": named["train"], "test": named["test"]}
     exported = all(name in named and named[name].is_dir() for name in ("training", "testing"))

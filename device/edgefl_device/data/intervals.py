@@ -111,7 +111,7 @@ def labelled_by(log: Log, intervals: list[Interval], settings: ReaderSettings) -
         labels[rows] = list(names).index(class_key(interval.label))
     if before and not (labels != (0 if other else UNLABELLED)).any() and not _could_meet(ordered, intervals):
         note(f"{log.path}: none of the intervals of data.labels is near its times. Are they in another unit?")
-    elif unlabelled := np.count_nonzero(labels == UNLABELLED):
+    elif unlabelled := int(np.count_nonzero(labels == UNLABELLED)):
         words = f"{log.path}: left out {unlabelled:,} of {len(log):,} rows, which lie in no interval of data.labels."
         note(f"{words} data.other_label gives them a label.", minor=2 * unlabelled <= len(log))
     return replace(log, labels=labels, label_names=tuple(names.values()))

@@ -21,10 +21,10 @@ from edgefl_device.data.folders import (
     data_files,
     entries_of,
     format_of,
-    is_table_or_arrays,
     matches,
     report_strays,
     stem_of,
+    tables_among,
     train_and_test,
 )
 from edgefl_device.data.logs import Log
@@ -144,8 +144,11 @@ class Reading:
         if settings.files:
             sources = data_files(folder, settings, part=self.part)
         else:
-            entries = [entry for entry in entries_of(folder) if not settings.labels.endswith(entry.name)]
-            sources = [entry for entry in entries if entry.is_dir() or self._is_part(entry)]
+            entries = [entry for entry in entries_of(folder) if entry.name != Path(settings.labels).name]
+            loose = [entry for entry in entries if not entry.is_dir()]
+            recordings = [file for file in loose if format_of(file) == "recording" and settings.window]
+            chosen = set(tables_among(loose, settings, labelled=True) or recordings)
+            sources = [entry for entry in entries if entry.is_dir() or entry in chosen]
             report_strays(folder, entries, sources)
             if settings.test_files:
                 tested = self.part == "test"
@@ -165,10 +168,6 @@ class Reading:
         if len(set(names)) < len(names):
             names = [source.relative_to(folder).as_posix() for source in sizes]
         return replace(samples, groups=np.repeat(np.arange(len(sizes)), list(sizes.values())), group_names=tuple(names))
-
-    def _is_part(self, file: Path) -> bool:
-        recording = format_of(file) == "recording" and bool(self.settings.window)
-        return recording or is_table_or_arrays(file, self.settings, labelled=True)
 
     def _file(self, path: Path, folder: Path) -> Samples:
         settings, labelled, kind = self.settings, self.labelled, format_of(path)

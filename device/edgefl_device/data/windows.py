@@ -23,9 +23,13 @@ def time_breaks(steps: NDArray[np.float32], settings: ReaderSettings, path: Path
     longest = settings.max_gap
     if not longest and forward.any():
         # Steps of zero are left out, so that a clock coarser than the sensor makes no gaps.
-        rising = steps[forward]
-        longest = GAP_IN_STEPS * float(np.median(rising[:: 1 + len(rising) // _STEPS_FOR_MEDIAN]))
-        del rising
+        every, pieces, passed = 1 + np.count_nonzero(forward) // _STEPS_FOR_MEDIAN, [], 0
+        for start in range(0, len(steps), _STEPS_FOR_MEDIAN):
+            some = slice(start, start + _STEPS_FOR_MEDIAN)
+            rising = steps[some][forward[some]]
+            pieces.append(rising[-passed % every :: every].copy())
+            passed += len(rising)
+        longest = GAP_IN_STEPS * float(np.median(np.concatenate(pieces)))
     unbroken = np.less_equal(steps, longest, out=forward)
     unbroken &= steps >= 0
     return np.logical_not(unbroken, out=unbroken)

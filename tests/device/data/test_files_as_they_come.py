@@ -253,3 +253,20 @@ def test_table_read_in_pieces_is_the_table_read_whole(form, step):
 def test_feature_that_repeats_the_answer_is_named(read, caplog, copy, keys):
     read("t,x,code,label\n" + "".join(f"{row},{row**2 % 97},{copy(row % 3)},{row % 3}\n" for row in range(90)), **keys)
     assert len(caplog.messages) == 1 and '"code" only repeats' in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("change", "warning"),
+    [
+        (lambda x, z: (x * 1000, z), "by a factor of 1,000"),
+        (lambda x, z: (x, z / 100), "by a factor of 100"),
+        (lambda x, z: (1.8 * x + 32, z), "between °C and °F"),
+        (lambda x, z: (z, x), 'traded places with "z"'),
+        (lambda x, z: (x + 30, z * 7), None),
+    ],
+)
+def test_column_that_changes_meaning_without_a_header_is_named(read, caplog, change, warning):
+    readings = np.random.default_rng(0).normal([21, 1013], [1, 3], (200, 2))
+    rows = [change(*row) if number >= 120 else row for number, row in enumerate(readings)]
+    read(HEADER + "".join(f"{number},{x:.3f},{z:.3f},{number % 2}\n" for number, (x, z) in enumerate(rows)))
+    assert (warning in caplog.text and "row 122: from about here" in caplog.text) if warning else not caplog.messages

@@ -138,3 +138,11 @@ def test_broken_image_is_refused_or_dropped_aloud(tmp_path, caplog, kept_bytes):
     samples = read_samples(tmp_path, ReaderSettings(missing="drop"))
     assert (names(samples), samples.values[0, 0].tolist()) == (["b"], np.asarray(noise).tolist())
     assert "Left out 1 of 2 images" in caplog.text
+
+
+def test_files_of_other_kinds_beside_tables_are_read_only_if_they_fit(tmp_path, caplog):
+    files = {"a.csv": "x,label\n1,on\n", "b.txt": "x,label\n2,on\n", "a.csv.bak": "x,label\n1,on\n"}
+    files |= {"metrics.jsonl": '{"round": 1}\n', "train.py": "", "test.py": "", "1.wav": "", "2.wav": "", "3.wav": ""}
+    for read in (read_samples, read_parts):
+        assert read(fill(tmp_path, files), PLAIN).values.tolist() == [[1], [2]]
+    assert "not read" in caplog.text

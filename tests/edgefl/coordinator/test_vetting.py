@@ -112,3 +112,13 @@ def test_number_taken_for_a_class_is_called_regression(tmp_path):
     (tmp_path / "log.csv").write_text("x,label\n" + rows)
     with pytest.raises(EdgeflError, match="looks like regression"):
         edgefl.simulate({"data": {"source": str(tmp_path / "log.csv")}}, out=tmp_path / "run", workers=1)
+
+
+def test_stray_pixel_in_a_corner_refuses_nobody():
+    pictures = {device: np.random.default_rng(0).integers(256, size=(60, 64)).astype(float) for device in "abc"}
+    for device, brightness in zip("abc", (1, 1, 255), strict=True):
+        pictures[device][:, 0] = (np.arange(60) < (1 if brightness == 1 else 20)) * brightness
+    deviation = np.float32([0.1] + [74] * 63)
+    schema = Schema((64,), ("on", "off"), (), False, np.float32([0] + [127] * 63), deviation)
+    for verdicts in (vet_values(JOB, schema, [], summed(**pictures)), vet_newcomers(JOB, schema, summed(**pictures))):
+        assert not verdicts.refused and not verdicts.remarks

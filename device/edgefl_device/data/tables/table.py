@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from edgefl_device.data.changes import report_changes
 from edgefl_device.data.faults import NoSamplesError, note
 from edgefl_device.data.gaps import Gaps
 from edgefl_device.data.logs import Log
@@ -104,6 +105,7 @@ class Table:
         self._gaps.report(log)
         if not len(log):
             raise NoSamplesError(f"{path} has no rows below its header.")
+        report_changes(log)
         if not settings.features:
             suspicions.report_counters(log)
             suspicions.report_giveaways(log, settings)
