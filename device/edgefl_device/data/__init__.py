@@ -1,6 +1,6 @@
 """One reader for every kind of local data. docs/data.md describes the formats."""
 
-from edgefl_device.data.arrays import from_arrays
+from edgefl_device.data.array_jobs import from_arrays
 from edgefl_device.data.classes import agree_classes, class_key, relabel
 from edgefl_device.data.columns import reorder_columns
 from edgefl_device.data.npz import write_npz

@@ -15,7 +15,8 @@ from numpy.lib.npyio import NpzFile
 from numpy.typing import NDArray
 
 from edgefl_broker.errors import EdgeflError
-from edgefl_device.data.arrays import encode, for_job, per_sample, texts
+from edgefl_device.data.array_jobs import for_job
+from edgefl_device.data.arrays import encode, per_sample, texts
 from edgefl_device.data.cutting import Part
 from edgefl_device.data.faults import NoSamplesError
 from edgefl_device.data.names import listed, name_key
