@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import statistics
 import tempfile
 import threading
@@ -10,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from random import gauss
 from typing import Any
 
 import numpy as np
@@ -72,14 +74,13 @@ class Sensor:
     stopped: threading.Event = field(default_factory=threading.Event)
 
     def play(self) -> None:
-        values = np.sin(np.arange(10_000) / 9)[:, None] + random.normal(0, 0.1, (10_000, 3))
-        cells = [f'"a": {a:.4f}, "b": {b:.4f}, "c": {c:.4f}' for a, b, c in values]
         with self.topic.link(listening=False) as link:
             until(lambda: link.problem is None)
             start = time.monotonic()
             while not self.stopped.wait(0.002):
                 for n in range(self.sent, min(int(self.rate * (time.monotonic() - start)), self.sent + self.rate)):
-                    link.publish(self.topic.name, f'{{"t": {time.time()}, "n": {n}, {cells[n % len(cells)]}}}'.encode())
+                    cells = ", ".join(f'"{name}": {math.sin(n / 9) + gauss(0, 0.1):.4f}' for name in "abc")
+                    link.publish(self.topic.name, f'{{"t": {time.time()}, "n": {n}, {cells}}}'.encode())
                     self.sent = n + 1
                     if self.sent % BAD_EVERY == 0:
                         link.publish(self.topic.name, b"{bad")

@@ -47,6 +47,23 @@ def test_a_log_that_starts_empty_and_grows_is_trained_on_in_the_next_round(tmp_p
     assert samples_by_round(tmp_path / "run")[::2] == [300, 3000]
 
 
+def test_a_class_that_appears_in_mid_run_reaches_the_devices_model(tmp_path):
+    def after_round(line):
+        if line["round"] == 2:
+            assert (tmp_path / "state/model.onnx").exists()
+            with log.open("a") as file:
+                file.writelines(f"{a + 4},{b - 8},z\n" for a, b, _ in readings(100, 1))
+
+    (log := tmp_path / "log.csv").write_text("a,b,label\n" + "".join("{},{},{}\n".format(*r) for r in readings(200, 0)))
+    job = lone_job("rounds=8", "fleet.publish_every=1", "training.epochs=5")
+    with Mosquitto(tmp_path) as broker:
+        device = in_thread(edgefl.join, broker=broker.url, job="test", id="a", data=log, state=tmp_path / "state")
+        edgefl.serve(job, out=tmp_path / "run", broker=broker.url, on_round=after_round)
+        device.result(60)
+    (tmp_path / "new.csv").write_text("a,b\n0,0\n3,3\n5,-7\n")
+    assert edgefl.predict(tmp_path / "state", tmp_path / "new.csv") == ["x", "y", "z"]
+
+
 def test_a_device_trains_on_a_topic_labelled_later_and_publishes_nothing_there(tmp_path, caplog):
     caplog.set_level("INFO", "edgefl")
     with Mosquitto(tmp_path) as fleets, Mosquitto(tmp_path) as own, Link(Access(own.url), "sensor", ["#"]) as sensor:

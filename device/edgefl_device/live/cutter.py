@@ -38,7 +38,8 @@ class Cutter:
         self._hold(log, samples, idle)
         if samples is not None and held:
             assert samples.lines is not None and batch.lines is not None
-            samples = samples.subset(np.flatnonzero(samples.lines[samples.last_rows() + self._ahead] >= batch.lines[0]))
+            ends = samples.lines[samples.last_rows() + self._ahead]
+            samples = samples.subset(np.flatnonzero(np.isin(ends, batch.lines)))
         return samples or None
 
     def _held_for(self, batch: Log) -> tuple[Log | None, Log | None]:
@@ -56,9 +57,10 @@ class Cutter:
         assert log.lines is not None
         length, kept = window + self._ahead, []
         starts = np.zeros(0) if samples is None or samples.lines is None else samples.lines[samples.rows]
+        begins = np.isin(log.lines, starts)
         for rows in _series(log):
             rows = rows[max(0, len(rows) + 1 - length - (self._settings.stride or window)) :]
-            anchors = np.flatnonzero(np.isin(log.lines[rows], starts[starts >= log.lines[rows[0]]]))
+            anchors = np.flatnonzero(begins[rows])
             kept.append(rows[anchors[-1] if len(anchors) else max(0, len(rows) + 1 - length) :])
         held = log.take(np.sort(np.concatenate(kept)))
         self._held = idle.then(held) if idle else held

@@ -51,7 +51,7 @@ class MessageTable:
         with noting(aloud=False):
             self._table = self._table or self._open([record for record in records if record][:HEAD_LINES])
             lines = [self._line(message, record) for message, record in zip(messages, records, strict=True)]
-            if not self._table or not len(log := self._table.read(lines, messages[0].number)):
+            if not self._table or not len(log := self._table.read(lines, _first_line(messages))):
                 return None
         assert log.lines is not None
         if not self._settings.channel:
@@ -105,12 +105,17 @@ class MessageTable:
     def _with_arrivals(self, log: Log, messages: Sequence[Message]) -> Log:
         """Messages come in bursts, so their times of arrival break windows only where data.max_gap says how."""
         assert log.lines is not None
-        times = [messages[line - messages[0].number].time for line in log.lines.tolist()]
+        times = [messages[line - _first_line(messages)].time for line in log.lines.tolist()]
         log = replace(log, timed=True, times=np.array(times) if self._settings.max_gap else None)
         if self._labelled:
             return log
         stamps = [datetime.fromtimestamp(time, timezone.utc).isoformat(timespec="milliseconds") for time in times]
         return replace(log, stamps=np.array(stamps, dtype=np.dtypes.StringDType()))
+
+
+def _first_line(messages: Sequence[Message]) -> int:
+    """Lines have 32 bits, which a fast topic uses up in weeks."""
+    return (messages[0].number - 1) % 2**31 + 1
 
 
 def _joined(cells: Sequence[str]) -> str:

@@ -120,6 +120,15 @@ def test_no_window_crosses_a_lost_connection_or_a_bad_message(tmp_path):
     assert held == [(0, 1, 2, "x"), (3, 4, 5, "x"), (9, 10, 11, "x")]
 
 
+def test_a_topic_outlasts_four_billion_messages(tmp_path):
+    sensor, settings = Sensor(tmp_path), ReaderSettings(window=2, header=("a", "label"), min_samples=1)
+    sensor.readings.next_number = 2**32 - 3
+    for n in range(0, 8, 2):
+        sensor.send(b"%d,x" % n, b"%d,x" % (n + 1))
+        held = sensor.held(settings)
+    assert held == [(n, n + 1, "x") for n in range(0, 8, 2)]
+
+
 @pytest.mark.parametrize("own_times", [True, False])
 def test_labels_may_come_later_as_intervals_and_a_later_one_corrects_an_earlier(tmp_path, own_times):
     sensor = Sensor(tmp_path)
