@@ -1,5 +1,9 @@
-"""Installs the last commit outside the checkout, from a wheel and from a git URL, and uses each install."""
+"""Installs the last commit outside the checkout, from a wheel and from a git URL, and uses each install.
 
+python -m benchmarks.install [base] [wheel] [git]
+"""
+
+import os
 import subprocess
 import sys
 import time
@@ -56,20 +60,18 @@ def demo_row(folder: Path, name: str, requirement: str) -> list[str]:
 
 
 def main() -> None:
+    os.environ.pop("PYTHONPATH", None)
     with bench() as live:
         subprocess.run(["git", "clone", "--quiet", CHECKOUT, live.folder / "clone"], check=True)
         subprocess.run([sys.executable, "-m", "build", live.folder / "clone"], check=True, capture_output=True)
         [wheel] = (live.folder / "clone/dist").glob("*.whl")
-        rows = [
-            base_row(live, wheel),
-            demo_row(live.folder / "wheel", "Coordinator, from the wheel", f"{wheel}[coordinator]"),
-            demo_row(
-                live.folder / "git",
-                "Coordinator, from a git URL",
-                f"edgefl[coordinator] @ git+file://localhost{CHECKOUT}",
-            ),
-        ]
-    print_table(["Install", "Result"], rows)
+        from_git = f"edgefl[coordinator] @ git+file://localhost{live.folder / 'clone'}"
+        installs = {
+            "base": lambda: base_row(live, wheel),
+            "wheel": lambda: demo_row(live.folder / "wheel", "Coordinator, from the wheel", f"{wheel}[coordinator]"),
+            "git": lambda: demo_row(live.folder / "git", "Coordinator, from a git URL", from_git),
+        }
+        print_table(["Install", "Result"], (installs[name]() for name in sys.argv[1:] or installs))
 
 
 if __name__ == "__main__":
