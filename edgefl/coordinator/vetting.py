@@ -85,7 +85,7 @@ def vet_values(
         names += schema.classes
         moments = np.concatenate([moments, [sums[1:] / np.maximum(sums[0], 1) for sums in targets]], axis=2)
     means, squares = moments[:, 0], moments[:, 1]
-    centre = np.take_along_axis(means, np.argsort(np.abs(means), axis=0), axis=0)[(len(summed) - 1) // 2]
+    centre = np.take_along_axis(means, np.argsort(squares, axis=0), axis=0)[(len(summed) - 1) // 2]
     widths = np.sqrt(np.maximum(squares - 2 * means * centre + centre**2, 0))
     # The widest device outside the widest quarter. A channel that stands still there gives no measure but its size.
     usual = np.sort(widths, axis=0)[-1 - max(1, len(summed) // 4)]
