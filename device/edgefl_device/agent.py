@@ -94,7 +94,9 @@ class Agent:
         try:
             session.tick(self._clock())
         except OSError as error:
-            self._fail_task(error)
+            self._fail_task(f"it cannot store what it is sent in {error.filename or 'its folder'}: {error.strerror}")
+        except MemoryError:
+            self._fail_task("it has too little memory for what it is sent")
         self._send()
         events, session.events = session.events, []
         for news in events:
@@ -123,8 +125,7 @@ class Agent:
             lambda done: self._session.finish(task.id, done.result()),
         )
 
-    def _fail_task(self, error: OSError) -> None:
-        problem = f"it cannot store what it is sent in {error.filename or 'its state folder'}: {error.strerror}"
+    def _fail_task(self, problem: str) -> None:
         self._complain(f"This device has to sit out: {problem}")
         task = self._session.task_id
         self._session.finish(task, replace(failure(problem), task=task).encode())
