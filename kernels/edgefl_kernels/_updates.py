@@ -13,9 +13,9 @@ from numba.extending import intrinsic
 from numba.np.numpy_support import carray
 from numpy.typing import NDArray
 
-from edgefl_kernels._checks import finite_array
-from edgefl_kernels._jit import helper, reads
-from edgefl_kernels._lanes import Lanes, load, nibbles, prefetch, widen
+from edgefl_kernels._checks import real_array, require_finite
+from edgefl_kernels._jit import helper, kernel, reads
+from edgefl_kernels._lanes import Lanes, add_up, load, nibbles, prefetch, repeat, widen
 from edgefl_kernels._quantization import BLOCK, Quantized
 
 Update: TypeAlias = Quantized | NDArray[np.float32]
@@ -38,13 +38,34 @@ class Updates:
     """
 
     def __init__(self, updates: Iterable[Update]) -> None:
-        self._held = [u if isinstance(u, Quantized) else finite_array("update", u, np.float32, 1) for u in updates]
+        self._held = [update if isinstance(update, Quantized) else _checked(update) for update in updates]
         sizes = sorted({update.size for update in self._held})
         if len(sizes) > 1:
             raise ValueError(f"updates must be of one size, but have from {sizes[0]} to {sizes[-1]} values")
         self.count = len(self._held)
         self.size = sizes[0] if sizes else 0
         self.table: Table = np.array([_row(update) for update in self._held], np.uint64).reshape(-1, 3)
+
+
+def _checked(update: NDArray[np.float32]) -> NDArray[np.float32]:
+    vector = real_array("update", update, np.float32, 1)
+    if not all_finite(vector):
+        require_finite("update", vector)
+    return vector
+
+
+@kernel(reads("float32"))
+def all_finite(vector: NDArray[np.float32]) -> bool:
+    """In one pass: a value less itself is 0 only if it is finite."""
+    tail, sums = vector.size - vector.size % RUN, repeat(np.float32(0), RUN)
+    for start in range(0, tail, RUN):
+        prefetch(vector, start + _AHEAD)
+        values = load(vector, start, RUN)
+        sums += values - values
+    total = add_up(sums)
+    for index in range(tail, vector.size):
+        total += vector[index] - vector[index]
+    return bool(total == 0)
 
 
 def _row(update: Update) -> tuple[int, int, int]:

@@ -17,7 +17,7 @@ from edgefl_kernels.training.machine import Image, Machine
 from edgefl_kernels.training.target import runnable_targets
 
 _SAMPLES, _GUARD = 3, 1 << 28
-_PASSES = ("prepare", "gradient", "finish")
+_STEERING = ("system.meet", "steps.in_pieces")
 _COMPILE = """
 import sys
 from edgefl_device.engines.native.store import library_folder
@@ -55,7 +55,8 @@ class Guarded:
         held = {region: _guarded(4 * floats, at_end) for region, floats in sizes.items()}
         values = {region: address for region, (_, address) in held.items()}
         values |= {frame.BATCH: values[frame.SAMPLES], frame.COUNT: _SAMPLES, frame.TOTAL: _SAMPLES, frame.THREAD: 0}
-        for name in _PASSES:
+        values |= {frame.PASSING: values[frame.SAMPLES], frame.X_BYTES: 4 * plan.x_size}
+        for name in _names(plan):
             self._run(plan.passes[name].body, values, {})
 
     def _run(self, body, values, turns):
@@ -68,21 +69,25 @@ class Guarded:
             if not isinstance(each, Call):
                 for turn in range(value(each.extent)):
                     self._run(each.body, values, turns | {each.number: turn})
-            elif each.kernel != "system.meet":
+            elif each.kernel not in _STEERING:
                 arguments = np.array([value(leaf) for leaf in each.arguments], np.int64)
                 self._machines[each.kernel].function(f"any {each.kernel}")(arguments.ctypes.data)
 
     def _compile(self, plan):
         kinds = {
             call.kernel: "".join({Address: "a", float: "f"}.get(type(leaf), "i") for leaf in call.arguments)
-            for name in _PASSES
+            for name in _names(plan)
             for call in calls(plan.passes[name].body)
-            if call.kernel not in self._machines
+            if call.kernel not in (*self._machines, *_STEERING)
         }
         if kinds:
             command = [sys.executable, "-c", _COMPILE, *map(":".join, kinds.items())]
             image = Image.from_bytes(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
             self._machines |= dict.fromkeys(kinds, Machine(image))
+
+
+def _names(plan):
+    return [name for name in plan.passes if name not in ("train", "clipped_sum")]
 
 
 def _guarded(size, at_end):

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.recipe import Recipe
 from edgefl_device.augment import augmented, dropout_mask, sample_keys
+from edgefl_device.data import Samples
 from edgefl_device.engines.base import Data, check_samples
 from edgefl_device.objectives.prototypes import prototype_tables
 from edgefl_device.program import Program
@@ -30,6 +31,9 @@ class Batches:
         self._program, self._data, self._recipe = program, data, recipe
         if not len(data):
             raise EdgeflError("There are no samples to train on.")
+        self._augments = (recipe.crop or recipe.flip) and not program.cached_features
+        self.pixels = isinstance(data, Samples) and data.values.dtype == np.uint8
+        self._bare = data.stored if isinstance(data, Samples) and self.pixels else data.batch
         self._pulls = prototype_tables(program, prototypes, recipe.prototype_weight)
         self._chunk = max(1, _CHUNK_VALUES // sum(math.prod(shape) for shape in sample_inputs(program).values()))
 
@@ -47,17 +51,16 @@ class Batches:
                     inputs = self.prepare(order[first:ready], epoch)
                 yield [rows[start - first : end - first] for rows in inputs], batch_end - batch_start, end == batch_end
 
-    def prepare(self, positions: NDArray[np.intp], epoch: int, *, masked: bool = True) -> list[NDArray[np.float32]]:
-        """These samples' inputs. The masks come last, and only if `masked`."""
+    def prepare(self, positions: NDArray[np.intp], epoch: int, *, bare: bool = False) -> list[NDArray[np.float32]]:
+        """These samples' inputs. `bare` leaves out the masks, and leaves `pixels` as bytes."""
         program, recipe = self._program, self._recipe
-        x, targets = self._data.batch(positions), self._data.targets(positions)
+        x, targets = (self._bare if bare else self._data.batch)(positions), self._data.targets(positions)
         check_samples(program.training_shape, x)
         if targets.shape[1] != program.outputs:
             raise EdgeflError(f"The model has {program.outputs} outputs, and a sample {targets.shape[1]} targets.")
-        augments = (recipe.crop or recipe.flip) and not program.cached_features
         masks = []
-        if augments or (masked and program.masks):
+        if self._augments or (program.masks and not bare):
             keys = sample_keys(recipe.seed, epoch, positions)
-            x = augmented(x, keys, recipe.crop, recipe.flip) if augments else x
-            masks = [dropout_mask(keys, index, mask) for index, mask in enumerate(program.masks) if masked]
+            x = augmented(x, keys, recipe.crop, recipe.flip) if self._augments else x
+            masks = [dropout_mask(keys, index, mask) for index, mask in enumerate(program.masks) if not bare]
         return [x, targets, *(table[targets.argmax(axis=1)] for table in self._pulls), *masks]

@@ -66,6 +66,12 @@ class Code:
     def call(self, kernel: str, *arguments: Argument) -> None:
         self._open[-1].append(Call(kernel, tuple(_leaves(arguments))))
 
+    def cut(self) -> "Code":
+        """Take away all that was collected, as a pass of its own. No loop may be open."""
+        taken = Code()
+        taken.body[:], self.body[:] = self.body, []
+        return taken
+
     @contextmanager
     def loop(self, extent: Extent) -> Iterator[int | None]:
         """Repeat what is collected within. It gives the loop's number, for `Address.at`."""

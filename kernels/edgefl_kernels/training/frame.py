@@ -8,7 +8,8 @@
     GRADIENT,  # this thread's; those of the threads lie end to end
     OWN,  # this thread's scratch
     BATCH,  # the activations of all samples in hand, a sample after another
-    SAMPLES,  # this thread's part of those
+    SAMPLES,  # those of the piece in hand
+    PASSING,  # the thread's first of those, which every piece reuses for what it need not keep
     X,  # the raw samples of the piece in hand
     EXTRAS,  # a row for each of them: targets and the like going in, outputs coming out
     ALL_X,
@@ -22,9 +23,9 @@
     # Sizes, in floats
     WEIGHT_SIZE,
     SAMPLE_SIZE,
-    X_SIZE,
     EXTRA_SIZE,
     # Counts
+    X_BYTES,  # in a raw sample, whose values are float32 or uint8
     ROWS,  # of ALL_X
     BATCH_SIZE,
     PIECE,  # samples that a thread takes at once; 0 keeps its share of a batch whole
@@ -33,7 +34,7 @@
     THREAD,
     THREADS,
     LENGTH,
-) = range(29)
+) = range(30)
 
 LOSS, RATE, MOMENTUM, SLOPE, CLIP, FIRST_DECAY, SECOND_DECAY, RATES_LENGTH = range(8)
 

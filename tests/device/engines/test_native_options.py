@@ -56,9 +56,9 @@ def assert_same_training(program, values, data, recipe, threads=1, **options):
         {"clip": 0.3, "label_offset": 0.5, "prototype_weight": 2.0},
     ],
 )
-@pytest.mark.parametrize(("threads", "call_values", "micro_batch"), [(1, 1 << 17, None), (1, 1, 2), (3, 2000, None)])
-def test_each_option_trains_as_on_onnx_runtime(plain, monkeypatch, settings, threads, call_values, micro_batch):
-    monkeypatch.setattr(native_engine, "_CALL_VALUES", call_values)
+@pytest.mark.parametrize(("threads", "call_bytes", "micro_batch"), [(1, 1 << 17, None), (1, 1, 2), (3, 8000, None)])
+def test_each_option_trains_as_on_onnx_runtime(plain, monkeypatch, settings, threads, call_bytes, micro_batch):
+    monkeypatch.setattr(native_engine, "_CALL_BYTES", call_bytes)
     monkeypatch.setattr(native_engine, "_THREAD_WORK", 1)
     monkeypatch.setattr(native_engine, "_THREAD_WORK_PER_WEIGHT", 0)
     program, values = plain
@@ -77,6 +77,12 @@ def test_threads_share_a_batchs_statistics(monkeypatch):
     program, values = prepared(nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Conv2d(4, 3, 3), nn.BatchNorm2d(3))
     assert native(program, threads=4)._split(native(program).training, 7, None)[0] == 4
     assert_same_training(program, values, DATA, replace(RECIPE, batch_size=7), threads=4)  # the last batch has 2
+
+
+@pytest.mark.parametrize("crop", [0, 1])
+def test_samples_stored_as_bytes_train_alike(plain, crop):
+    pixels = replace(DATA, values=np.random.default_rng(0).choice(np.uint8([0, 1, 3, 200]), DATA.values.shape))
+    assert_same_training(*plain, pixels, replace(RECIPE, crop=crop, learning_rate=1e-3, max_steps=3))
 
 
 def test_each_step_is_shown_and_a_deadline_ends_training(plain):

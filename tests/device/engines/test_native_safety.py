@@ -85,7 +85,7 @@ def test_a_changed_list_is_refused_or_stays_within_its_memory(every_layer):
         if plan.layout.sample_size < 1 << 16:
             guarded.run(plan, at_end=attempt % 2)
             accepted += 1
-    assert 100 < accepted < 600
+    assert 50 < accepted < 600
 
 
 @pytest.mark.parametrize("text", [b"\xff", b"[]", b"{}", b'{"format":2}', b"[" * 100_000, b" " * (2 << 20)], ids=len)

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 import zipfile
@@ -67,7 +68,8 @@ def figures(program, tmp_path_factory):
     site = tmp_path_factory.mktemp("site")
     (site / "sitecustomize.py").write_text(BASE_INSTALL)
     command = [sys.executable, "-m", "edgefl", "profile", program, "--samples", "128", "--memory", "1GB", "--json"]
-    done = subprocess.run(command, capture_output=True, text=True, env={"PYTHONPATH": str(site)}, check=False)
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(site), *sys.path])}
+    done = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 
@@ -216,3 +218,26 @@ def test_the_cortex_m4_target_takes_memory_as_its_ram(tmp_path):
 def test_compile_never_overwrites_a_job_file(program):
     with pytest.raises(EdgeflError, match="names a job file"):
         compile_job(program.with_name("job.toml"), out=program.with_name("job.toml"))
+
+
+def test_the_profile_names_its_engine(figures, capsys):
+    assert (figures["engine"], figures["engine_description"]) == ("onnx", "ONNX Runtime, because it was asked for")
+    native = profile(small(), engine="native", samples=100, sweep=False)
+    print_profile(native)
+    assert native["engine"] == "native" and native["seconds"]["step"] > 0
+    assert "It trains on the native engine" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("kind", "model", "data"),
+    [
+        ("regression", "mlp", {"target": "wear"}),
+        ("forecast", "linear", {"target": "b", "horizon": 3}),
+        ("anomaly", "autoencoder", {}),
+    ],
+)
+def test_every_objective_can_be_profiled(kind, model, data):
+    data = data | {"shape": [2, 8], "window": 8, "features": ["a", "b"]}
+    job = {"rounds": 5, "objective": {"kind": kind}, "model": {"source": model}, "data": data}
+    figures = profile(load_job(job), samples=100, sweep=False)
+    assert figures["seconds"]["steps"] > 1 and figures["bytes"][0]["round"]["up"] > figures["weights"]

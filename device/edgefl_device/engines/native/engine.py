@@ -31,7 +31,7 @@ from edgefl_kernels.training.machine import Machine
 from edgefl_kernels.training.target import Target
 
 # A call takes the samples that fit these, so that they stay in the cache and a deadline is noticed in time.
-_CALL_VALUES, _CALL_WORK = 1 << 17, 1 << 27
+_CALL_BYTES, _CALL_WORK = 900_000, 1 << 27
 # Another thread must have this many multiplications in each batch: a fixed number, and some for each weight.
 _THREAD_WORK, _THREAD_WORK_PER_WEIGHT = 200_000, 16
 
@@ -88,7 +88,7 @@ class NativeEngine(Engine):
         space.load(values, scaled=not self.program.cached_features, offsets=offsets)
         _start_optimizer(space, values, recipe, correction)
 
-        most = max(self._call_size(self.training), size if whole else threads * piece)
+        most = max(self._call_size(batches), size if whole else threads * piece)
         steps, seen, before = 0, 0, values.weights
         for epoch, positions, total, ends in _calls(len(data), recipe, most, singly=on_step is not None):
             space.frames[:, frame.BATCH_SIZE], space.frames[:, frame.TOTAL] = size * ends, total
@@ -108,7 +108,7 @@ class NativeEngine(Engine):
     ) -> Floats:
         check_separable(self.program)
         batches, objective = Batches(self.program, data, recipe, None), Objective(self.program, self._layers, values)
-        space, most = self._workspace(True, self._threads, 1), self._call_size(self.training) * self._threads
+        space, most = self._workspace(True, self._threads, 1), self._call_size(batches) * self._threads
         space.load(values, scaled=not self.program.cached_features)
         space.gradients.fill(0)
         totals, total = zeros(space.gradients.size).reshape(self._threads, -1), np.zeros(self.program.weight_count)
@@ -140,8 +140,10 @@ class NativeEngine(Engine):
         threads = max(1, min(self._threads, batch, micro_batch or batch, worth))
         return threads, max(1, min(plan.piece, -(-batch // threads), (micro_batch or 2 * batch) // threads))
 
-    def _call_size(self, plan: Plan) -> int:
-        return max(1, min(_CALL_VALUES // (plan.x_size + plan.extra_size), _CALL_WORK // max(plan.work, 1)))
+    def _call_size(self, batches: Batches) -> int:
+        plan = self.training
+        size = plan.x_size * (1 if batches.pixels else 4) + 4 * plan.extra_size
+        return max(1, min(_CALL_BYTES // size, _CALL_WORK // max(plan.work, 1)))
 
     def _workspace(self, training: bool, threads: int, piece: int, whole: int = 0) -> Workspace:
         if training not in self._workspaces or self._workspaces[training].form != (threads, piece, whole):
@@ -153,7 +155,7 @@ class NativeEngine(Engine):
     def _rows(
         self, batches: Batches, objective: Objective, recipe: Recipe, positions: NDArray[np.intp], epoch: int
     ) -> tuple[Floats, Floats]:
-        plan, (x, targets, *pulls) = self.training, batches.prepare(positions, epoch, masked=False)
+        plan, (x, targets, *pulls) = self.training, batches.prepare(positions, epoch, bare=True)
         x, extras = x.reshape(len(x), -1), np.zeros((len(x), plan.extra_size), np.float32)
         with np.errstate(all="ignore"):
             extras[:, plan.outputs] = objective.targets(x, targets)

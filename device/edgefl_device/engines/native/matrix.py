@@ -36,6 +36,7 @@ class Matrix:
     def forward(self, y: Tensor, x: Tensor, taps: Pair, bias: Address | None, bounds: Bounds = UNBOUNDED) -> None:
         writer = self._writer
         terms = merged(self._window(taps))
+        writer.stage_weights += self._size
         with writer.each_sample(y, x, unless=y.positions <= _FEW_POSITIONS) as (y, x), self._panels() as (group, panel):
             self._product(
                 self._among_outputs(y.origin, group, panel),
@@ -51,6 +52,7 @@ class Matrix:
 
     def sum_slopes(self, slopes: Tensor, x: Tensor, taps: Pair) -> None:
         """Add to the weights' gradient, from as many rows at a time as stay near."""
+        self._writer.stage_weights += self._size
         if self.weights.slopes is None:
             return
         writer, rows = self._writer, [(extent, strides[::-1]) for extent, strides in self._window(taps)]
@@ -195,7 +197,7 @@ def _height(rows: Sequence[Axis], terms: Sequence[Axis], width: int, registers: 
         even = isinstance(inner, int) and inner % height == 0  # the tile's rows are then a constant stride apart
         if height > 8 and not even:
             return math.inf
-        tile = max(height * width / 2, (height + width) / 2, 4) + 0.3
+        tile = max(height * width / 2, (height + width) / 2, 4.3) + 0.3
         return sum(
             -(-count(rows, samples) // height)
             * (count(terms, samples) * tile + height * (width + 3 * (not even)) + 6)

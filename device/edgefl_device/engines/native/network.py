@@ -1,6 +1,7 @@
 """Walks a network: gives each tensor its place, merges layers that run better together, and applies the rules."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 from edgefl_device.engines.native import layers
 from edgefl_device.engines.native.layer_list import Network
@@ -11,6 +12,7 @@ from edgefl_device.engines.native.rules.convolution import is_depthwise
 from edgefl_device.engines.native.rules.pooled_convolution import can_pool, pooled_convolution
 from edgefl_device.engines.native.tensors import Tensor
 from edgefl_device.engines.native.writer import UNBOUNDED, Backward, Bounds, Step, Writer
+from edgefl_kernels.training import frame
 
 
 class Walk:
@@ -26,8 +28,9 @@ class Walk:
                     self._users[source].append(number)
             else:
                 del self._layers[number]
+        self._cuts = [n for n, layer in self._layers.items() if isinstance(layer, layers.BatchNorm) and layer.batch]
         self.tensors = {0: self._tensor(0, learnt=False)}
-        self._backwards: list[tuple[Tensor, Backward]] = []
+        self._backwards: list[tuple[Step, Backward]] = []
 
     def forward(self) -> None:
         writer, merged = self._writer, set[int]()
@@ -37,18 +40,31 @@ class Walk:
             last, bounds, pool = self._merge(number, layer, merged)
             sources = tuple(self.tensors[source] for source in layer.sources)
             learnt = writer.training and (self._trains(layer) or any(x in writer.learnt for x in sources))
-            step = Step(self.tensors.setdefault(last, self._tensor(last, learnt=learnt)), sources, bounds)
+            self.tensors[last] = self._staged(self._tensor(last, learnt=learnt), number, last)
+            step = Step(self.tensors[last], sources, bounds)
+            writer.stage_values += step.values
             if isinstance(layer, layers.Convolution) and pool:
                 backward = pooled_convolution(writer, layer, pool, step)
             else:
                 backward = RULES[type(layer)](writer, layer, step)
             if learnt:
                 writer.learnt.add(step.y)
-                self._backwards.append((step.y, backward))
+                self._backwards.append((step, backward))
 
     def backward(self) -> None:
-        for tensor, backward in reversed(self._backwards):
-            self._writer.go_back(tensor, backward)
+        for step, backward in reversed(self._backwards):
+            self._writer.go_back(step, backward)
+
+    def _staged(self, tensor: Tensor, maker: int, number: int) -> Tensor:
+        """Under BatchNorm, only what outlasts a stage is held for the whole batch."""
+        users = self._users[number]
+        if not self._cuts or number in self._wanted or any(maker < cut < max(users) for cut in self._cuts):
+            return tensor
+        if maker not in self._cuts:
+            self._writer.passing.add(tensor)
+        elif len(users) == 1 and isinstance(self._layers[users[0]], layers.Convolution):
+            return replace(tensor, origin=replace(tensor.origin, base=frame.PASSING))  # it is soon made again
+        return tensor
 
     def _merge(self, number: int, layer: Layer, merged: set[int]) -> tuple[int, Bounds, layers.Pool | None]:
         """The last tensor of this layer and those that join it, its bounds, and the pooling among them."""

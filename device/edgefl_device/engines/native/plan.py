@@ -15,10 +15,6 @@ from edgefl_kernels.training import frame
 from edgefl_kernels.training.code import FRAME, Address, Code, Pass, Variable
 from edgefl_kernels.training.target import Target
 
-_PIECE_VALUES, _MOST_PIECE = (
-    96 << 10,
-    64,
-)  # what stays in a second-level cache, and what no product gains from exceeding
 _MOST_SAMPLE_SIZE = 16 * MOST_VALUES
 _TOTAL, _LOSS = Variable(frame.TOTAL), Address(frame.RATES, 2 * frame.LOSS)
 
@@ -59,25 +55,22 @@ def plan_network(program: Program, network: Network, target: Target, *, training
 
 def _plan(program: Program, network: Network, target: Target, training: bool, sample_size: int) -> Plan:
     layout, sample = Layout(program, target.lanes, sample_size), program.training_shape if training else program.shape
-    writer, shapes, x_size = (
-        Writer(program, target, layout, training=training),
-        network.shapes(program, sample),
-        math.prod(sample),
-    )
+    writer = Writer(program, target, layout, training=training)
+    shapes, x_size = network.shapes(program, sample), math.prod(sample)
     outputs, features = shapes[network.outputs][2], program.feature_width
     with_features = program.prototypes or not training
     start = padded(outputs, LINE)
     pull = start + with_features * padded(features, LINE)
     writer.seeds, writer.extra_size = Address(frame.EXTRAS, pull + 1), pull + 1 + len(program.masks)
-    scaling, offsets = (
-        layout.reserve(frame.CONSTANTS, 2 * padded(x_size, LINE)),
-        layout.reserve(frame.CONSTANTS, outputs),
-    )
+    scaling = layout.reserve(frame.CONSTANTS, 2 * padded(x_size, LINE))
+    offsets = layout.reserve(frame.CONSTANTS, outputs)
 
     walk = Walk(writer, network, shapes, {network.outputs, *[network.features] * with_features})
-    with writer.code.loop(COUNT) as n:
-        y, x = walk.tensors[0].sample(n).origin, Address(frame.X).at(n, x_size)
-        writer.code.call("moving.standardise", y, x, scaling, scaling + padded(x_size, LINE), x_size)
+    raw, scales = (
+        (Address(frame.X), Address(frame.X), Variable(frame.X_BYTES)),
+        (scaling, scaling + padded(x_size, LINE)),
+    )
+    writer.code.call("moving.standardise", walk.tensors[0].origin, sample_size, raw, scales, COUNT, x_size)
     walk.forward()
 
     def extras(number: int, offset: int) -> tuple[Tensor, Tensor]:
@@ -91,15 +84,13 @@ def _plan(program: Program, network: Network, target: Target, training: bool, sa
         walk.backward()
         if not layout.places[frame.WEIGHTS].all() or not layout.places[frame.BUFFERS].all():
             raise UncoveredError("it trains tensors that belong to none of its layers")
-        passes = {"prepare": writer.prepare, "gradient": writer.code, "finish": writer.finish}
-        passes |= {name: _entry(name, *passes) for name in ("train", "clipped_sum")}
+        passes = {"prepare": writer.prepare, "gradient": writer.whole(), "finish": writer.finish}
+        passes |= {name: _entry(name, *passes) for name in ("train", "clipped_sum")} | writer.stages
     else:
         for source, row in (extras(network.outputs, 0), extras(network.features, start)):
             copy(writer, row, source, adds=False)
         passes = {"forward": writer.code, "evaluate": _entry("evaluate", "forward")}
-    # Each piece goes over all the weights, which must be worth its while.
-    enough = max(_PIECE_VALUES, 4 * layout.sizes[frame.WEIGHTS]) // sample_size
-    piece = min(max(enough, writer.least_piece), _MOST_PIECE)
+    piece = writer.piece(sample_size, layout.sizes[frame.WEIGHTS])
     rows = slice(outputs), slice(start, start + features)
     return Plan(
         passes, layout, *rows, pull, writer.extra_size, x_size, scaling.offset, offsets.offset, piece, writer.work

@@ -47,7 +47,7 @@ class Workspace:
             sizes[frame.WEIGHTS],
             plan.layout.sample_size,
         )
-        self.frames[:, frame.X_SIZE], self.frames[:, frame.EXTRA_SIZE] = plan.x_size, plan.extra_size
+        self.frames[:, frame.EXTRA_SIZE] = plan.extra_size
         self.frames[:, frame.YIELD] = yield_address()
         self._arrays: dict[int, NDArray[np.generic] | None] = {}
         self._regions = {region: zeros(sizes[region]) for region in plan.layout.places}
@@ -104,7 +104,9 @@ class Workspace:
         """Take these rows through one of the compiled loops."""
         if x.size != len(extras) * self._plan.x_size or extras.shape[1] != self._plan.extra_size:
             raise ValueError("the rows do not fit the plan")
-        self.point(frame.ALL_X, np.ascontiguousarray(x, np.float32).ravel())
+        raw = np.ascontiguousarray(x, np.uint8 if x.dtype == np.uint8 else np.float32)
+        self.point(frame.ALL_X, raw.ravel())
+        self.frames[:, frame.X_BYTES] = raw.itemsize * self._plan.x_size
         self.point(frame.ALL_EXTRAS, extras.ravel())
         self.frames[:, frame.ROWS] = len(extras)
         function = self._machine.function(entry)

@@ -9,7 +9,7 @@ from edgefl_device.engines.native.layout import Layout
 from edgefl_device.engines.native.tensors import COUNT, Tensor, axes_of, innermost, largest_divisor
 from edgefl_device.program import Program
 from edgefl_kernels.training import frame
-from edgefl_kernels.training.code import Address, Argument, Code
+from edgefl_kernels.training.code import FRAME, Address, Argument, Code, Pass
 from edgefl_kernels.training.target import Target
 
 Bounds = tuple[float, float]
@@ -17,6 +17,10 @@ Backward = Callable[[Tensor], None]  # writes a layer's backward pass, given the
 
 UNBOUNDED = (-math.inf, math.inf)
 NEAR = 6 << 10  # floats that the first-level cache holds with room to spare
+_PIECE_VALUES, _MOST_PIECE = (
+    96 << 10,
+    64,
+)  # what stays in a second-level cache, and what no product gains from exceeding
 
 
 @dataclass(frozen=True)
@@ -31,9 +35,16 @@ class Step:
     def x(self) -> Tensor:
         return self.sources[0]
 
+    @property
+    def values(self) -> int:
+        return sum(tensor.length for tensor in (self.y, *self.sources))
+
 
 class Writer:
-    """`code` runs for each piece of a batch, `prepare` before the batch and `finish` after it."""
+    """`code` runs for each piece of a batch, `prepare` before the batch and `finish` after it.
+
+    BatchNorm needs a batch whole, and cuts `code` into stages. Each of those takes the batch in pieces of its own.
+    """
 
     def __init__(self, program: Program, target: Target, layout: Layout, *, training: bool) -> None:
         self.program, self.target, self.layout, self.training = program, target, layout, training
@@ -45,19 +56,48 @@ class Writer:
         self.extra_size = 0
         self.learnt: set[Tensor] = set()  # those that depend on a weight, and so need slopes
         self._slopes: dict[Tensor, Tensor] = {}
-        self._free: list[tuple[int, int]] = []
+        self.passing: set[Tensor] = set()  # those whose slopes are made and used within one stage
+        self.redo: dict[Tensor, Callable[[], None]] = {}  # how to make again a tensor that is not kept
+        self.stages: dict[str, Code] = {}
+        self.stage_values = self.stage_weights = 0  # the floats that the open stage visits: for each sample, and once
+        self._staged = Code()
+        self._free: dict[int, list[tuple[int, int]]] = {frame.SAMPLES: [], frame.PASSING: []}
         self._held: dict[Tensor, tuple[int, int]] = {}
+
+    def piece(self, values: int, weights: int) -> int:
+        """The samples to take at once. Each piece goes over the weights, which must be worth its while."""
+        return min(max(max(_PIECE_VALUES, 4 * weights) // max(values, 1), self.least_piece), _MOST_PIECE)
+
+    @contextmanager
+    def whole_batch(self, x: Tensor) -> Iterator[None]:
+        """What is written within runs when every thread has brought all its samples as far as x."""
+        self._end_stage()
+        self.stage_values, self.stage_weights = 2 * x.length, 0
+        self.code.call("system.meet", FRAME)
+        yield
+        self._staged.body += self.code.cut().body
+
+    def whole(self) -> Code:
+        """All that was written to `code`."""
+        if self.stages:
+            self._end_stage()
+        return self._staged if self.stages else self.code
+
+    def _end_stage(self) -> None:
+        self.stages[name := f"stage{len(self.stages)}"] = self.code.cut()
+        self._staged.call("steps.in_pieces", FRAME, Pass(name), self.piece(2 * self.stage_values, self.stage_weights))
 
     def slopes(self, tensor: Tensor) -> tuple[Tensor, bool]:
         """Where a tensor's slopes go, and whether others are there already."""
         if adds := tensor in self._slopes:
             return self._slopes[tensor], adds
-        if fitting := [block for block in self._free if block[0] >= tensor.length]:
-            self._free.remove(block := min(fitting))
+        base = frame.PASSING if tensor in self.passing else frame.SAMPLES
+        if fitting := [block for block in self._free[base] if block[0] >= tensor.length]:
+            self._free[base].remove(block := min(fitting))
         else:
             block = tensor.length, self.layout.reserve(frame.SAMPLES, tensor.length).offset
         self._held[tensor] = block
-        self._slopes[tensor] = replace(tensor, origin=Address(frame.SAMPLES, block[1] + tensor.margin))
+        self._slopes[tensor] = replace(tensor, origin=Address(base, block[1] + tensor.margin))
         return self._slopes[tensor], False
 
     def totals(self, tensor: Tensor) -> Tensor:
@@ -67,10 +107,13 @@ class Writer:
             self.clear(slopes)
         return slopes
 
-    def go_back(self, tensor: Tensor, backward: Backward) -> None:
-        if tensor in self._slopes:
-            backward(self._slopes.pop(tensor))
-            self._free.append(self._held.pop(tensor))
+    def go_back(self, step: Step, backward: Backward) -> None:
+        if step.y in self._slopes:
+            if step.x in self.redo:
+                self.redo[step.x]()
+            self.stage_values += step.values
+            backward(self._slopes.pop(step.y))
+            self._free[frame.PASSING if step.y in self.passing else frame.SAMPLES].append(self._held.pop(step.y))
 
     def clear(self, tensor: Tensor) -> None:
         with self.each_sample(tensor) as (one,):

@@ -7,10 +7,10 @@ from edgefl_kernels.training.kernels.language import (
     Pair,
     Plane,
     Vectors,
+    filled,
     load,
     native,
     registers,
-    store,
 )
 
 
@@ -64,15 +64,34 @@ def kernel_slopes(
 
 @native
 def input_slopes(
-    slopes: Plane, totals: Floats, strides: Pair, kernels: Vectors, grid: Pair, width: int, window: Pair, taps: Pair
+    totals: Plane,
+    slopes: Plane,
+    kernels: Vectors,
+    size: Pair,
+    grid: Pair,
+    width: int,
+    window: Pair,
+    stride: Pair,
+    dilation: Pair,
+    adds: int,
 ) -> None:
-    kernel, size = registers(), window[0] * window[1]
-    for v in range(width):
-        for n in range(size):
-            kernel[n] = kernels[v * size + n]
-        for i in range(grid[0]):
-            for j in range(grid[1]):
-                slope, corner = slopes[i, j, v], i * strides[0] + j * strides[1] + v * LANES
-                for n in range(size):
-                    at = corner + _tap(n, window, taps)
-                    store(totals, at, load(totals, at) + slope * kernel[n])
+    """For an x of this size, margins included, a block of one stride at a time: each tap reaches one place in it."""
+    kernel, sums, count = registers(), registers(), window[0] * window[1]
+    for i in range((size[0] + stride[0] - 1) // stride[0]):
+        for v in range(width):
+            for n in range(count):
+                kernel[n] = kernels[v * count + n]
+            for j in range((size[1] + stride[1] - 1) // stride[1]):
+                for n in range(stride[0] * stride[1]):
+                    sums[n] = filled(0)
+                for ky in range(window[0]):
+                    up, down = divmod(ky * dilation[0], stride[0])
+                    for kx in range(window[1]):
+                        back, across = divmod(kx * dilation[1], stride[1])
+                        if 0 <= i - up < grid[0] and 0 <= j - back < grid[1]:
+                            sums[down * stride[1] + across] += slopes[i - up, j - back, v] * kernel[ky * window[1] + kx]
+                for down in range(stride[0]):
+                    for across in range(stride[1]):
+                        at, total = (i * stride[0] + down, j * stride[1] + across, v), sums[down * stride[1] + across]
+                        if at[0] < size[0] and at[1] < size[1]:
+                            totals[at] = totals[at] + total if adds else total

@@ -2,7 +2,7 @@
 
 import math
 
-from edgefl_kernels.training.kernels.language import Vector, exponent_field, if_less, into_exponent, native
+from edgefl_kernels.training.kernels.language import Vector, exponent_field, filled, if_less, into_exponent, native
 
 _WHOLE = 1.5 * 2**23  # adding it leaves a float's nearest whole number in its lowest bits
 _BIAS, _ROOT2 = 127, math.sqrt(2)
@@ -24,11 +24,12 @@ def clamp(x: Vector, low: float, high: float) -> Vector:
 @native
 def unclamped(slope: Vector, y: Vector, low: float, high: float) -> Vector:
     """The slope where `clamp` left y as it was, and otherwise zero."""
+    passes = filled(1)
     if low > -math.inf:
-        slope = if_less(low, y, slope, 0)
+        passes = if_less(low, y, passes, 0)
     if high < math.inf:
-        slope = if_less(y, high, slope, 0)
-    return slope
+        passes = if_less(y, high, passes, 0)
+    return slope * passes  # LLVM would turn a choice into a masked store, which takes AMD's processors 18 cycles
 
 
 @native

@@ -31,13 +31,13 @@ class _PlaneType(types.Type):
 
 
 if TYPE_CHECKING:
-    Vector = Plane = Vectors = Floats = Doubles = Integers = Function = Any
+    Vector = Plane = Vectors = Bytes = Floats = Doubles = Integers = Function = Any
     Pair, Triple = tuple[int, int], tuple[int, int, int]
 else:
     Vector = _VectorType("vector")
     Plane = _PlaneType("plane")  # an address and two strides: plane[i, j, v] is the v-th vector at row i, column j
     Vectors, Floats, Doubles, Integers = map(types.CPointer, (Vector, types.float32, types.float64, types.int64))
-    Function = types.voidptr
+    Bytes, Function = types.CPointer(types.uint8), types.voidptr
     Pair, Triple = types.UniTuple(types.int64, 2), types.UniTuple(types.int64, 3)
 
 
@@ -135,6 +135,15 @@ def load(_: Any, floats: Any, index: Any) -> Any:
         return builder.load(builder.bitcast(builder.gep(args[0], [args[1]]), _VECTOR.as_pointer()), align=4)
 
     return Vector(Floats, types.int64), emit
+
+
+@_intrinsic
+def load_bytes(_: Any, pixels: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = builder.bitcast(builder.gep(args[0], [args[1]]), ir.VectorType(ir.IntType(8), LANES).as_pointer())
+        return builder.uitofp(builder.load(address, align=1), _VECTOR)
+
+    return Vector(Bytes, types.int64), emit
 
 
 @_intrinsic

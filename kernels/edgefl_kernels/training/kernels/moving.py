@@ -2,12 +2,14 @@
 
 from edgefl_kernels.training.kernels.language import (
     LANES,
+    Bytes,
     Floats,
     Pair,
     Plane,
     Vectors,
     filled,
     load,
+    load_bytes,
     native,
     registers,
     store,
@@ -48,9 +50,23 @@ def turn(y: Plane, x: Plane, rows: int, width: int, adds: int) -> None:
 
 
 @native
-def standardise(y: Floats, x: Floats, mean: Floats, inverse: Floats, size: int) -> None:
+def standardise(
+    y: Floats,
+    y_step: int,
+    floats: Floats,
+    pixels: Bytes,
+    step: int,
+    mean: Floats,
+    inverse: Floats,
+    count: int,
+    size: int,
+) -> None:
+    """Raw samples lie `step` bytes apart, at one address that comes in two types. The step tells which is meant."""
     whole = size - size % LANES
-    for j in range(0, whole, LANES):
-        store(y, j, (load(x, j) - load(mean, j)) * load(inverse, j))
-    for j in range(whole, size):
-        y[j] = (x[j] - mean[j]) * inverse[j]
+    for n in range(count):
+        for j in range(0, whole, LANES):
+            raw = load_bytes(pixels, n * size + j) if step == size else load(floats, n * size + j)
+            store(y, n * y_step + j, (raw - load(mean, j)) * load(inverse, j))
+        for j in range(whole, size):
+            value = float(pixels[n * size + j]) if step == size else floats[n * size + j]
+            y[n * y_step + j] = (value - mean[j]) * inverse[j]

@@ -10,7 +10,7 @@ from edgefl_kernels.training.kernels.system import doubles_at, invoke, meet, vec
 
 @native
 def _piece(frame: Integers, work: Function, first: int, count: int) -> None:
-    frame[slots.X] = frame[slots.ALL_X] + 4 * first * frame[slots.X_SIZE]
+    frame[slots.X] = frame[slots.ALL_X] + first * frame[slots.X_BYTES]
     frame[slots.EXTRAS] = frame[slots.ALL_EXTRAS] + 4 * first * frame[slots.EXTRA_SIZE]
     frame[slots.COUNT] = count
     invoke(work, frame)
@@ -23,9 +23,23 @@ def _share(frame: Integers, work: Function, start: int, count: int) -> None:
     first = count * thread // threads
     count = count * (thread + 1) // threads - first
     frame[slots.SAMPLES] = frame[slots.BATCH] + 4 * (thread * piece if piece else first) * frame[slots.SAMPLE_SIZE]
+    frame[slots.PASSING] = frame[slots.SAMPLES]
     pieces = (count + piece - 1) // piece if piece else 1
     for n in range(pieces):
         _piece(frame, work, start + first + count * n // pieces, count * (n + 1) // pieces - count * n // pieces)
+
+
+@native
+def in_pieces(frame: Integers, stage: Function, piece: int) -> None:
+    """Take the samples in hand through a stage a few at a time, so that each stays in the cache from layer to layer."""
+    samples, x, extras, count = frame[slots.SAMPLES], frame[slots.X], frame[slots.EXTRAS], frame[slots.COUNT]
+    for first in range(0, count, piece):
+        frame[slots.SAMPLES] = samples + 4 * first * frame[slots.SAMPLE_SIZE]
+        frame[slots.X] = x + first * frame[slots.X_BYTES]
+        frame[slots.EXTRAS] = extras + 4 * first * frame[slots.EXTRA_SIZE]
+        frame[slots.COUNT] = min(piece, count - first)
+        invoke(stage, frame)
+    frame[slots.SAMPLES], frame[slots.X], frame[slots.EXTRAS], frame[slots.COUNT] = samples, x, extras, count
 
 
 @native

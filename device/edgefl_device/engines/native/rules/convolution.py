@@ -1,5 +1,6 @@
 """Dense layers and convolutions."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +16,8 @@ _MOST_DEPTHWISE_TAPS = 64  # the kernel's registers
 
 
 def is_depthwise(layer: Convolution, channels: int) -> bool:
-    return 1 < layer.groups == channels == layer.outputs and layer.kernel[0] * layer.kernel[1] <= _MOST_DEPTHWISE_TAPS
+    small = max(math.prod(layer.kernel), math.prod(layer.stride)) <= _MOST_DEPTHWISE_TAPS
+    return small and 1 < layer.groups == channels == layer.outputs
 
 
 def taps_of(layer: Convolution, x: Tensor) -> Pair:
@@ -107,7 +109,11 @@ def _depthwise(writer: Writer, layer: Convolution, step: Step) -> Backward:
         if kernels.slopes:
             call("depthwise.kernel_slopes", slopes, step.x, (kernels.slopes,))
         if step.x in writer.learnt:
-            call("depthwise.input_slopes", slopes, writer.totals(step.x), (kernels.values,))
+            (totals, adds), (top, left, below, right) = writer.slopes(step.x), layer.margins((*step.x.size, 0))
+            whole = totals.windows((top + totals.size[0] + below, left + totals.size[1] + right), (1, 1), layer.padding)
+            with writer.each_sample(whole, slopes) as (x, y):
+                sizes = x.size, y.size, y.width // writer.lanes, layer.kernel, layer.stride, layer.dilation
+                writer.code.call("depthwise.input_slopes", x.plane, y.plane, kernels.values, sizes, adds)
 
     call("depthwise.depthwise", step.y, step.x, (kernels.values, bias.values), step.bounds)
     return backward

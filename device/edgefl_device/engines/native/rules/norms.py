@@ -8,7 +8,7 @@ from edgefl_device.engines.native.layout import Parameter
 from edgefl_device.engines.native.tensors import COUNT, Tensor
 from edgefl_device.engines.native.writer import Backward, Step, Writer
 from edgefl_kernels.training import frame
-from edgefl_kernels.training.code import FRAME, Address, Argument, Variable
+from edgefl_kernels.training.code import Address, Argument, Variable
 
 _TOTAL, _THREAD = Variable(frame.TOTAL), Variable(frame.THREAD)
 
@@ -39,27 +39,23 @@ def batch_norm(writer: Writer, layer: BatchNorm, step: Step) -> Backward:
     table, tables = _table(writer, x, frame.OWN), _table(writer, x, frame.SAMPLES)
     everyone = _across(replace(tables, origin=replace(tables.origin, base=frame.BATCH)))
     statistics = tuple(writer.layout.channel_values(name, x.channels).values for name in (layer.mean, layer.variance))
+    affine = gamma.values, beta.values, width, layer.epsilon
     if layer.batch:
         with writer.each_sample(x, tables) as (one, own):
             _sweep(writer, "moments", [one], [own])
-        code.call("system.meet", FRAME)
-        code.call(
-            "norms.batch_moments",
-            table.plane,
-            everyone,
-            statistics,
-            _TOTAL,
-            width,
-            x.positions,
-            layer.momentum,
-            _THREAD,
-        )
-        if layer.counter is not None:
-            code.call("norms.count_batch", writer.layout.channel_values(layer.counter, 1).values, _THREAD)
-        statistics = table.origin + frame.MEAN * x.width, table.origin + frame.SQUARES * x.width
-    code.call("norms.batch_scales", table.plane, statistics, gamma.values, beta.values, width, layer.epsilon)
-    with writer.each_sample(step.y, x, unless=x.positions == 1) as tensors:
-        _sweep(writer, "scale_and_shift", tensors, [table], step.bounds)
+        with writer.whole_batch(x):
+            sizes = _TOTAL, width, x.positions
+            code.call("norms.batch_moments", table.plane, everyone, statistics, sizes, layer.momentum, _THREAD)
+            if layer.counter is not None:
+                code.call("norms.count_batch", writer.layout.channel_values(layer.counter, 1).values, _THREAD)
+            statistics = table.origin + frame.MEAN * x.width, table.origin + frame.SQUARES * x.width
+            code.call("norms.batch_scales", table.plane, statistics, affine)
+    else:
+        code.call("norms.batch_scales", table.plane, statistics, affine)
+
+    def normalise() -> None:
+        with writer.each_sample(step.y, x, unless=x.positions == 1) as tensors:
+            _sweep(writer, "scale_and_shift", tensors, [table], step.bounds)
 
     def backward(slopes: Tensor) -> None:
         with writer.each_sample(slopes, x, tables) as (slope, one, own):
@@ -67,12 +63,15 @@ def batch_norm(writer: Writer, layer: BatchNorm, step: Step) -> Backward:
         _affine_slopes(writer, gamma, beta, table, tables)
         if x in writer.learnt:
             if layer.batch:
-                code.call("system.meet", FRAME)
-                code.call("norms.batch_slopes", table.plane, everyone, _TOTAL, width, x.positions)
+                with writer.whole_batch(x):
+                    code.call("norms.batch_slopes", table.plane, everyone, _TOTAL, width, x.positions)
             totals, adds = writer.slopes(x)
             with writer.each_sample(totals, slopes, x, unless=x.positions == 1) as tensors:
                 _sweep(writer, "input_slopes", tensors, [table], adds)
 
+    normalise()
+    if step.y.origin.base == frame.PASSING:
+        writer.redo[step.y] = normalise
     return backward
 
 
