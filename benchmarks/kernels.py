@@ -26,6 +26,8 @@ from threadpoolctl import threadpool_limits
 import edgefl_kernels as kernels
 from benchmarks.flower import Flower, flower_holding
 from benchmarks.timing import Timer, median_seconds, print_table, timer
+from edgefl.strategies.aggregation import Mean
+from edgefl_device.codecs import CODECS
 from edgefl_kernels import Quantized, _aggregation, _alignment, _divergence, _emd, _gram, _robust
 
 WEIGHTS = 1_000_000
@@ -62,6 +64,14 @@ def fold(messages: Sequence[bytes], size: int = WEIGHTS, held: int = HELD) -> Ar
         updates = parse(messages[start : start + held], size)
         kernels.accumulate_many(total, updates, [1 / len(messages)] * len(updates))
     return total
+
+
+def fold_floats(messages: Sequence[bytes]) -> Array:
+    """As the coordinator does, with each update's check."""
+    mean, codec = Mean(), CODECS["float32"]
+    for message in messages:
+        mean.add(codec.decode(message, WEIGHTS), 1.0)
+    return mean.result()
 
 
 def median(messages: Sequence[bytes], size: int = WEIGHTS) -> Array:
@@ -139,8 +149,11 @@ def comparisons(messages: Sequence[bytes], flower: Flower, threads: int) -> Iter
     # Flower gets the layout that it is fastest on: one array for the mean, ten for the others.
     work, ours = f"Mean of 100 int8 updates of 1M weights, {HELD} at a time", partial(fold, messages)
     yield Comparison(work, "Flower FedAvg", *against_flower(ours, flower, "mean", 1), target=6, repeats=11)
-    yield Comparison(work, "only reading the bytes", timer(ours), timer(partial(read_only, messages, threads)), 1 / 3)
+    yield Comparison(work, "only reading the bytes", timer(ours), timer(partial(read_only, messages, threads)), 1 / 2)
     yield Comparison(work, "NumPy, streaming", *agreeing(ours, partial(numpy_fold, messages, threads)), None, 7)
+    plain = [kernels.dequantize(update).tobytes() for update in parse(messages, WEIGHTS)]
+    timers = against_flower(partial(fold_floats, plain), flower, "mean", 1)
+    yield Comparison("The same as float32", "Flower FedAvg", *timers, target=2, repeats=11)
     singly = against_flower(partial(fold, messages, held=1), flower, "mean", 1)
     yield Comparison("The same, one at a time", "Flower FedAvg", *singly, target=None, repeats=5)
 

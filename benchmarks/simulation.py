@@ -73,7 +73,7 @@ def main() -> None:
     ours, theirs = np.median([[run("edgefl"), run("torch")] for _ in range(3)], axis=0)
     rows = [
         [part, f"{ours[index]:.1f} s", f"{theirs[index]:.1f} s", f"{theirs[index] / ours[index]:.2f}×"]
-        for index, part in enumerate(("The whole process (target 2×)", "Its rounds alone"))
+        for index, part in enumerate(("The whole process", "Its rounds alone"))
     ]
     header = [f"{ROUNDS} rounds of {EPOCHS} epoch, {os.cpu_count()} cores", "edgefl", "PyTorch loop", "Ratio"]
     print_table(header, [*rows, ["Accuracy", f"{ours[2]:.1f}%", f"{theirs[2]:.1f}%", ""]])

@@ -33,6 +33,10 @@ def to_array(data: bytes | memoryview, shape: tuple[int, ...], dtype: DTypeLike 
 
 def bounded(values: NDArray[Any]) -> NDArray[Any]:
     largest = _LARGEST**2 if values.itemsize == 8 else _LARGEST
+    if values.ndim == 1 and values.dtype == np.float32:
+        with np.errstate(all="ignore"):
+            if np.dot(values, values) < largest**2 / 4:  # one pass settles all but the absurd
+                return values
     if values.size and not -largest < values.min() <= values.max() < largest:
         raise ProtocolError("it holds NaN, infinity or a number too large to be real")
     return values

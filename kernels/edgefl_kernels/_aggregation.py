@@ -30,10 +30,15 @@ def accumulate(total: NDArray[np.float64], update: Update, weight: float) -> Non
     accumulate_many(total, [update], [weight])
 
 
-def accumulate_many(total: NDArray[np.float64], updates: Sequence[Update], weights: ArrayLike) -> None:
-    """`accumulate` for each update in turn, with the same result to the bit, in one pass over `total`."""
+def accumulate_many(
+    total: NDArray[np.float64], updates: Sequence[Update], weights: ArrayLike, *, check_finite: bool = True
+) -> None:
+    """`accumulate` for each update in turn, with the same result to the bit, in one pass over `total`.
+
+    `check_finite=False` saves a pass over float32 updates that are known to be finite.
+    """
     factors = finite_array("weights", weights, np.float64, 1)
-    checked = Updates(updates)
+    checked = Updates(updates, check_finite=check_finite)
     if factors.size != checked.count:
         raise ValueError(f"there are {checked.count} updates but {factors.size} weights")
     if not (isinstance(total, np.ndarray) and total.dtype == np.float64 and total.ndim == 1 and total.flags.carray):

@@ -37,8 +37,8 @@ class Updates:
     caller may be interrupted.
     """
 
-    def __init__(self, updates: Iterable[Update]) -> None:
-        self._held = [update if isinstance(update, Quantized) else _checked(update) for update in updates]
+    def __init__(self, updates: Iterable[Update], *, check_finite: bool = True) -> None:
+        self._held = [each if isinstance(each, Quantized) else _checked(each, check_finite) for each in updates]
         sizes = sorted({update.size for update in self._held})
         if len(sizes) > 1:
             raise ValueError(f"updates must be of one size, but have from {sizes[0]} to {sizes[-1]} values")
@@ -47,9 +47,9 @@ class Updates:
         self.table: Table = np.array([_row(update) for update in self._held], np.uint64).reshape(-1, 3)
 
 
-def _checked(update: NDArray[np.float32]) -> NDArray[np.float32]:
+def _checked(update: NDArray[np.float32], check_finite: bool) -> NDArray[np.float32]:
     vector = real_array("update", update, np.float32, 1)
-    if not all_finite(vector):
+    if check_finite and not all_finite(vector):
         require_finite("update", vector)
     return vector
 

@@ -15,6 +15,7 @@ import numpy as np
 from typing_extensions import Self
 
 _SEAL = hashlib.sha256().digest_size
+_CLOSE_ON_EXEC = 1
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,10 @@ class Machine:
     """An image in executable memory, which is never writable."""
 
     def __init__(self, image: Image) -> None:
-        with open(os.memfd_create("edgefl"), "wb") as file:  # noqa: PTH123
+        # Pythons that were built for an old C library lack os.memfd_create, though they run on a new one.
+        if (descriptor := ctypes.CDLL(None, use_errno=True).memfd_create(b"edgefl", _CLOSE_ON_EXEC)) < 0:
+            raise OSError(os.strerror(ctypes.get_errno()))
+        with os.fdopen(descriptor, "wb") as file:
             file.write(image.code)
             file.flush()
             self._memory = mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ | mmap.PROT_EXEC)

@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import astuple
 from functools import cache
-from importlib import metadata
 from pathlib import Path
 
 from edgefl_device.engines.native.layer_list import UncoveredError
@@ -48,10 +47,12 @@ def image_of(program: Program, target: Target) -> Image:
 
 def library_folder() -> Path:
     sources = Path(training.__file__).parent
-    return _cache_folder() / f"kernels-{_digest(sources)}-{metadata.version('llvmlite')}"
+    return _cache_folder() / f"kernels-{_digest(sources)}-{_version('numba')}"
 
 
 def _compile(program: Program, target: Target) -> bytes:
+    if tuple(map(int, _version("numba").split(".")[:2])) < (0, 62):
+        raise UncoveredError("the native engine needs Numba 0.62 or later")
     log.info("Compiling the model for this processor, once")
     script = _CHILD.format(length=len(program.data), target=_described(target))
     command = [sys.executable, "-c", script, *filter(None, sys.path)]
@@ -63,6 +64,12 @@ def _compile(program: Program, target: Target) -> bytes:
         last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise UncoveredError(f"its compiler failed ({last or f'status {done.returncode}':.200})")
     return done.stdout
+
+
+def _version(package: str) -> str:
+    from importlib import metadata  # slow to import, and not needed once a model is compiled
+
+    return metadata.version(package)
 
 
 def _described(target: Target) -> tuple[object, ...]:
