@@ -40,8 +40,9 @@ class FileFeed(Feed):
 
     def _add_the_new(self, watch: Watch, settings: ReaderSettings) -> bool:
         """False where only a fresh reading will do. That also words any error."""
+        held = self._pool.samples if self._pool else None
         try:
-            return all(self._add(piece, settings.keep) for piece in watch.added(self._pool and self._pool.samples))
+            return all(self._add(piece, settings.keep) for piece in watch.added(held))
         except (RewrittenError, EdgeflError, OSError):
             return False
 

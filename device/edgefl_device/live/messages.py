@@ -55,8 +55,8 @@ class MessageTable:
                 return None
         assert log.lines is not None
         if not self._settings.channel:
-            log = replace(log, breaks=log.breaks | (np.diff(log.lines.astype(np.int64), prepend=self._last_row) != 1))
-            self._last_row = int(log.lines[-1])
+            skips = np.diff(log.lines.astype(np.int64), prepend=self._last_row) != 1
+            log, self._last_row = replace(log, breaks=log.breaks | skips), int(log.lines[-1])
         return log if self._table.rows.layout.time else self._with_arrivals(log, messages)
 
     def _open(self, records: list[Record]) -> Table | None:

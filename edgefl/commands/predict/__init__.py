@@ -29,8 +29,8 @@ def results_of(run_or_onnx: Path | str, data: Path | str, overrides: Sequence[st
         raise EdgeflError("A topic has no end, so it can only be followed. Add --follow.")
     model = load_model(path := find_model(Path(run_or_onnx)))
     settings = settings_for(model, data, overrides)
-    part = "test" if has_test_part(data) else "train"
-    samples = fitted(model, read_samples(data, settings, part=part, labelled=False), settings, str(data))
+    samples = read_samples(data, settings, part="test" if has_test_part(data) else "train", labelled=False)
+    samples = fitted(model, samples, settings, str(data))
     if model.own_scaling and is_the_fleets(path):
         log.info("Each device scales this model by its own data, so here it is scaled by that of %s", data)
         model = StoredModel.load(path, rescaled(path.read_bytes(), samples))
