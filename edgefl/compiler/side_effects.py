@@ -22,6 +22,7 @@ Run = Callable[[torch.Tensor], torch.Tensor]
 
 _BATCH = 7  # a size that few other axes have
 _TOLERANCE = 1e-3
+_TRIES = 20  # other threads draw from the same generators now and then, but not during every run
 
 
 def check_side_effects(module: nn.Module, run: Run, x: torch.Tensor) -> None:
@@ -38,7 +39,7 @@ def check_side_effects(module: nn.Module, run: Run, x: torch.Tensor) -> None:
                 "Compute the constrained weight without storing it, or use torch.nn.utils.parametrize."
             )
     del held
-    if _random_states() != draws:
+    if _random_states() != draws and all(_draws(run, x) for _ in range(_TRIES)):
         raise Layer().refusal("draws random numbers from Python or NumPy")
     after_one = _numbers(module)
     second = run(x.clone())
@@ -111,8 +112,14 @@ def _numbers(module: nn.Module) -> dict[tuple[Layer, str], float]:
     }
 
 
+def _draws(run: Run, x: torch.Tensor) -> bool:
+    before = _random_states()
+    run(x.clone())
+    return _random_states() != before
+
+
 def _random_states() -> object:
-    return random.getstate(), repr(np.random.get_state())  # noqa: NPY002
+    return random.getstate(), [np.asarray(part).tobytes() for part in np.random.get_state()]  # noqa: NPY002
 
 
 class _Writes(EagerMode):

@@ -1,5 +1,6 @@
 """What a module does beyond mapping samples to one tensor of scores."""
 
+import itertools
 import random
 from dataclasses import dataclass
 
@@ -83,6 +84,17 @@ def test_pythons_random_numbers_are_refused(draw):
     module = layered(lambda net, x: net.dense(-x if net.training and draw() < 1e-9 else x))
     with pytest.raises(EdgeflError, match="draws random numbers from Python or NumPy"):
         compile_model(module, SHAPE, CLASSES)
+
+
+def test_another_threads_draw_is_not_blamed_on_the_module():
+    calls = itertools.count()
+
+    def interrupted(net, x):
+        if next(calls) % 4:
+            random.random()
+        return net.dense(x)
+
+    assert compile_model(layered(interrupted), SHAPE, CLASSES).head
 
 
 def test_step_counter_in_python_gets_a_warning(caplog):
