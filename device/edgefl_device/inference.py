@@ -20,6 +20,7 @@ log = logging.getLogger("edgefl")
 
 _VALUES_AT_ONCE = 50_000  # of input; keeps the activations no larger than training's
 _ENGINES = 8
+_SAID: set[tuple[bytes, str]] = set()  # a simulation has several runtimes, which need not all name their engine
 _FEATURE_CACHE_BYTES = 256 * 1024 * 1024
 
 
@@ -49,7 +50,7 @@ class Runtime:
         engine: str | None = None,
         memory: int | None = None,
     ) -> None:
-        self._engine, self._memory, self._level = engine, memory, logging.DEBUG
+        self._engine, self._memory, self._prepares = engine, memory, False
         self._threads, self._provider, self._batch = threads, find_provider(provider), batch
         self._programs: OrderedDict[bytes, Program] = OrderedDict()
         self._choices: OrderedDict[tuple[bytes, bytes], Choice] = OrderedDict()
@@ -73,14 +74,16 @@ class Runtime:
             self._choices[key] = choose_engine(
                 program, threads=self._threads, provider=self._provider, engine=self._engine, memory=self._memory
             )
-            log.log(self._level, "The model runs on %s", self._choices[key])
+            if self._prepares or (key[0], str(self._choices[key])) not in _SAID:
+                log.info("The model runs on %s", self._choices[key])
+                _SAID.add((key[0], str(self._choices[key])))
             if len(self._choices) > _ENGINES:
                 self._choices.popitem(last=False)
         return self._choices[key]
 
     def prepare(self, program: Program) -> None:
         """Do now whatever compiling the program's first task would have to, and say which engine runs it."""
-        self._level = logging.INFO
+        self._prepares = True
         self.engine(program)
 
     def confine(self, batch: int | None, feature_bytes: int | None) -> None:

@@ -129,7 +129,7 @@ class Needs:
 
     @cached_property
     def _native(self) -> Footprint:
-        return footprint(self.program)
+        return footprint(self.program) if Role.LAYERS in self.task.blobs else Footprint()
 
     @property
     def _trains(self) -> bool:

@@ -49,7 +49,7 @@ class Engine(Protocol):
         `correction` is added to every gradient, after clipping.
         `prototypes` has a row for each class, of NaN where there is none.
         `on_step` sees each step's weight change, in an array that the next step overwrites. `micro_batch` bounds the
-        samples in memory at once and leaves the result as it is. `stop` is asked after each step whether to end early.
+        samples in memory at once and leaves the result as it is. `stop` is asked every few steps whether to end early.
         """
 
     def clipped_sum(

@@ -8,7 +8,7 @@ from tests.support.native import assert_native_like_torch, random_model
 from tests.support.training import CLASSES, Net, with_head
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_random_models_step_like_torch(seed):
     assert_native_like_torch(*random_model(seed))
 

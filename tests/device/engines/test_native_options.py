@@ -92,6 +92,16 @@ def test_each_step_is_shown_and_a_deadline_ends_training(plain):
     np.testing.assert_allclose(values.weights + sum(changes), trained.values.weights, atol=1e-6)
 
 
+def test_a_batch_that_a_deadline_cut_short_leaves_no_trace_in_the_next_task(plain, monkeypatch):
+    monkeypatch.setattr(native_engine, "_CALL_BYTES", 1)
+    (program, values), asked = plain, iter([False, True])
+    engine = native(program)
+    before = engine.train(values, DATA, RECIPE, micro_batch=2)
+    assert engine.train(values, DATA, RECIPE, micro_batch=2, stop=lambda: next(asked)).steps == 1
+    after = engine.train(values, DATA, RECIPE, micro_batch=2)
+    np.testing.assert_array_equal(after.values.weights, before.values.weights)
+
+
 def test_a_run_that_diverged_leaves_no_trace_in_the_next(plain):
     program, values = plain
     engine = native(program)

@@ -110,7 +110,7 @@ class NativeEngine(Engine):
         batches, objective = Batches(self.program, data, recipe, None), Objective(self.program, self._layers, values)
         space, most = self._workspace(True, self._threads, 1), self._call_size(batches) * self._threads
         space.load(values, scaled=not self.program.cached_features)
-        space.gradients.fill(0)
+        space.clear_gradients()
         totals, total = zeros(space.gradients.size).reshape(self._threads, -1), np.zeros(self.program.weight_count)
         space.point(frame.FIRST_MOMENT, totals)
         space.rates[:, frame.CLIP] = clip
@@ -176,7 +176,7 @@ def _start_optimizer(space: Workspace, values: Values, recipe: Recipe, correctio
     space.point(frame.OFFSET, offset)
     space.moment(frame.FIRST_MOMENT, wanted=adam or bool(recipe.momentum))
     space.moment(frame.SECOND_MOMENT, wanted=adam)
-    space.gradients.fill(0)
+    space.clear_gradients()
     rates = space.rates.T
     rates[frame.LOSS], rates[frame.FIRST_DECAY], rates[frame.SECOND_DECAY] = 0, 1, 1
     rates[frame.RATE], rates[frame.MOMENTUM], rates[frame.CLIP] = recipe.learning_rate, recipe.momentum, recipe.clip

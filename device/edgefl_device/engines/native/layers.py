@@ -56,8 +56,10 @@ class Arrange(Layer):
 
     def result(self, program: Program, *shapes: Shape) -> Shape:
         require(1 <= len(self.runs) == len(shapes) <= 32, "it needs a run for each source")
+        lengths = [math.prod(axis[0] for axis in run.axes) for run in self.runs]
+        require(min(lengths) > 0 and sum(lengths) <= math.prod(self.shape), "its runs do not fit")
         for run, shape in zip(self.runs, shapes, strict=True):
-            require(len(run.axes) <= 8 and 0 < math.prod(axis[0] for axis in run.axes) <= MOST_VALUES, "a run's length")
+            require(len(run.axes) <= 8, "a run has too many axes")
             for side, first, size in ((1, run.start, math.prod(shape)), (2, run.to, math.prod(self.shape))):
                 require(first + sum((axis[0] - 1) * axis[side] for axis in run.axes) < size, "a run passes the end")
         return self.shape

@@ -52,8 +52,13 @@ class Workspace:
         self._arrays: dict[int, NDArray[np.generic] | None] = {}
         self._regions = {region: zeros(sizes[region]) for region in plan.layout.places}
         self.gradients = zeros(threads * sizes[frame.WEIGHTS]).reshape(threads, -1)
-        own = zeros(threads * (sizes[frame.OWN] + LINE)).reshape(threads, -1)
-        arrays = {frame.GRADIENT: self.gradients, frame.OWN: own, frame.RATES: self.rates, frame.BATCH: zeros(floats)}
+        self._own = zeros(threads * (sizes[frame.OWN] + LINE)).reshape(threads, -1)
+        arrays = {
+            frame.GRADIENT: self.gradients,
+            frame.OWN: self._own,
+            frame.RATES: self.rates,
+            frame.BATCH: zeros(floats),
+        }
         for slot, array in (self._regions | arrays | {frame.MEETING: np.zeros(1 + threads)}).items():
             self.point(slot, array)
         for literal, address in plan.layout.literals.items():
@@ -66,6 +71,11 @@ class Workspace:
         self.frames[:, slot] = 0 if array is None else array.ctypes.data
         if array is not None and array.ndim == 2:
             self.frames[:, slot] += array.strides[0] * self.frames[:, frame.THREAD]
+
+    def clear_gradients(self) -> None:
+        """A deadline may have ended the last task in the middle of a batch. Some layers sum theirs in the scratch."""
+        self.gradients.fill(0)
+        self._own.fill(0)
 
     def moment(self, slot: int, *, wanted: bool) -> None:
         """Start one of the optimiser's averages at zero, or do without it."""
