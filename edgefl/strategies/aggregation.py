@@ -15,7 +15,7 @@ from edgefl.job.strategy import StrategyTable
 from edgefl_device.codecs import Packed, codec_of, expanded
 from edgefl_device.payloads import Floats
 
-_VECTORS_AT_ONCE, _VALUES_AT_ONCE = 8, 4_000_000  # one pass over the total serves that many
+_VECTORS_AT_ONCE, _VALUES_AT_ONCE = 8, 8_000_000  # one pass over the total serves that many
 
 
 class Tally(Protocol):
@@ -44,6 +44,8 @@ class Mean:
 
     def result(self) -> NDArray[Any]:
         self._fold()
+        if not np.isfinite(self._total.sum()):  # a strategy may have changed an update since it was checked
+            raise ValueError("an update holds NaN or infinity")
         return self._total / self._weight
 
     def _fold(self) -> None:

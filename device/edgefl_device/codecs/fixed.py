@@ -1,9 +1,12 @@
 """The codecs that give every value the same number of bits."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
+import edgefl_kernels as kernels
 from edgefl_broker.errors import ProtocolError
 from edgefl_broker.protocol.tasks import CodecId
 from edgefl_device.codecs.base import Codec, Packed
@@ -31,6 +34,9 @@ class Float32(Codec):
 
     def scaled(self, vector: Floats, factor: np.float32) -> Floats:
         return vector * factor
+
+    def fold(self, total: NDArray[np.float64], vectors: Sequence[Floats], weights: Sequence[float]) -> None:
+        kernels.accumulate_many(total, vectors, weights, check_finite=False)  # `decode` has checked them
 
 
 class Blocks(Codec):
