@@ -68,7 +68,7 @@ def test_every_path_follows_the_format(values):
 def test_it_is_near_the_entropy_of_what_it_sends():
     data, sent = CODEC.encode(np.float32(np.random.default_rng(2).normal(size=100_000)))
     shares = np.unique(sent, return_counts=True)[1] / sent.size
-    assert np.mean(sent != 0) == pytest.approx(1 / 6, abs=0.01)
+    assert np.mean(sent != 0) == pytest.approx(0.16, abs=0.01)
     assert 8 * len(data) / sent.size < 1.1 * -(shares @ np.log2(shares)) < 1
 
 

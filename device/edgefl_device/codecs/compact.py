@@ -20,7 +20,7 @@ from edgefl_device.codecs.compact_lists import DAMAGED, HEAD, CodeList, read_lis
 from edgefl_device.payloads import Floats, bounded, to_floats
 
 SEGMENT = 1 << 16  # values coded at a time, which bounds a device's working memory
-SHARE_SENT = 1 / 6
+SHARE_SENT = 0.16
 THRESHOLD = 0.75  # in steps. Most of what is sent lies just above it, and so comes out near its own size.
 
 _STEP = struct.Struct("<f")
