@@ -13,7 +13,7 @@ typedef struct {
 
 typedef struct {
     uint32_t batch_size, steps;
-    float learning_rate, unused[3], scaling[2 * INPUTS];
+    float learning_rate, unused[5], scaling[2 * INPUTS];
     network start;
 } trial;
 
