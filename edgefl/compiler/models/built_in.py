@@ -36,7 +36,11 @@ def autoencoder(
     if bounded:  # so that a level far outside the training data cannot be rebuilt, and raises the alarm
         layers["code_tanh"] = nn.Tanh()
     layers |= {f"up_{name}": layer for name, layer in _dense([code, *reversed(hidden)]).items()}
-    return _classifier(layers, hidden[0] if hidden else code, classes)
+    module = _classifier(layers, hidden[0] if hidden else code, classes)
+    if not bounded:  # behind a narrow layer torch's start is large, and an unbounded code magnifies its noise
+        for parameter in module.get_submodule("head").parameters():
+            parameter.detach().mul_(0.1)
+    return module
 
 
 def lenet(shape: Sequence[int], classes: int, *, features: int = 84) -> nn.Module:
