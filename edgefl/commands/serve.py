@@ -46,7 +46,7 @@ def serve(
     With `page`, it also serves the page that makes a phone a device. `metrics` is a port for Prometheus.
     `on_round` is given each round's line of metrics.jsonl, once that round has counted.
     """
-    from edgefl.runs.report import write_report
+    from edgefl.runs.report.page import try_report
 
     plan = _plan(load_job(job, overrides))
     with ExitStack() as stack:
@@ -71,7 +71,7 @@ def serve(
                 metrics = stack.enter_context(metrics_served(collector, metrics_bind, metrics))
                 log.info("Serving metrics on http://%s:%d/metrics", metrics_bind, metrics)
             summary = Coordinator(replace(plan, on_round=callbacks), folder, carrier, status).run()
-    write_report(folder.path)
+    try_report(folder.path)
     return Result._of(folder.path, summary)
 
 

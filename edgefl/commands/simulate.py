@@ -54,9 +54,9 @@ def simulate(
         on_round=[on_round] if on_round else [],
     )
     if report:
-        from edgefl.runs.report import write_report
+        from edgefl.runs.report.page import try_report
 
-        write_report(folder)
+        try_report(folder)
     return Result._of(folder, summary)
 
 

@@ -90,6 +90,7 @@ class RunFolder:
         write_atomically(self.path / name, text.encode() + b"\n", durable=durable)
 
     def append(self, name: str, records: Iterable[Record]) -> None:
+        cut_after(self.path / name, self.checkpoint.round if self.checkpoint else 0)  # it may have been cut meanwhile
         with (self.path / name).open("a", encoding="utf-8") as file:
             file.writelines(json.dumps(record, allow_nan=False) + "\n" for record in records)
             file.flush()

@@ -1,11 +1,13 @@
 """Puts the sections together into report.html."""
 
+import logging
 from pathlib import Path
 
 import jinja2
 from rich.filesize import decimal
 
 from edgefl.objectives import shown
+from edgefl.runs.records import DamagedRecordError
 from edgefl.runs.report.data import data_section
 from edgefl.runs.report.devices import attention_section, device_section, rejection_section
 from edgefl.runs.report.drawing import Section, chart_style
@@ -97,3 +99,11 @@ def _headline_figures(run: Run) -> dict[str, str]:
     if total("bytes_resent"):
         figures["Sent again"] = decimal(total("bytes_resent"))
     return figures | {"Time": duration(total("seconds"))}
+
+
+def try_report(run: Path) -> None:
+    """At the end of a run, whose result stands even if one of its logs has been damaged."""
+    try:
+        write_report(run)
+    except DamagedRecordError as error:
+        logging.getLogger("edgefl").warning("There is no report: %s", error)

@@ -92,3 +92,16 @@ def test_a_strategys_state_may_be_named_like_ours(toy, name):
     strategy = f"strategy.name={toy.folder}/own.py:Own"
     run = toy.run(strategy, "rounds=5", out=toy.run(strategy))
     assert json.loads((run / "summary.json").read_text())["details"] == {"steps": 5}
+
+
+def test_logs_that_are_damaged_while_the_run_goes_on_cost_neither_later_lines_nor_the_result(toy, caplog):
+    run = toy.folder / "run"
+
+    def damage(line):
+        if line["round"] == 2:
+            (run / "metrics.jsonl").write_bytes((run / "metrics.jsonl").read_bytes()[:-20])
+            (run / "devices.jsonl").write_bytes(b"oops\n" + (run / "devices.jsonl").read_bytes())
+
+    assert edgefl.simulate(toy.job(), out=run, model=toy.model, workers=1, on_round=damage).rounds == 3
+    assert [line["round"] for line in metrics(run)] == [1, 3]
+    assert "devices.jsonl, line 1 is damaged" in caplog.text
