@@ -38,11 +38,13 @@ def _for_values(values: ValueSkew, labels_alike: bool) -> list[str]:
 
 def _for_labels(labels: LabelSkew) -> list[str]:
     if labels.emd.mean() < MILD:
-        return ['Labels are spread alike, so strategy.name = "fedavg" will do.']
+        return [
+            'Labels are spread alike, so strategy.name = "fedavg" will do. "soap" often does better, with less work.'
+        ]
     advice = [
         _SOAP,
-        'If only a few rounds are possible, set training.label_offset = 1 or strategy.head = "closed-form" instead.',
-        "Compare: edgefl compare JOB --strategies soap,fedavg,fedavg+training.label_offset=1 --out DIR",
+        'With any other strategy, set strategy.head = "closed-form": one more exchange fits the last layer to all.',
+        "Compare: edgefl compare JOB --strategies soap,fedavg,fedavg+head=closed-form --out DIR",
     ]
     if labels.emd.mean() >= STRONG:
         advice.append('If a device only has to recognise its own classes, try "ifca", and compare with "alone".')
