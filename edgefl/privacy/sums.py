@@ -18,7 +18,7 @@ from edgefl_device.privacy import ring
 from edgefl_device.privacy.noise import LEAST_STEPS_OF_NOISE, Terms, sgd_change
 from edgefl_device.privacy.ring import Part
 
-Vectors: TypeAlias = Sequence[NDArray[np.float64]]
+Vectors: TypeAlias = Sequence[NDArray[np.floating[Any]]]
 
 _LEVELS = 500  # each side of zero, for each device
 _DEVIATIONS = 12  # a sum lies further out with a chance below 1e-20

@@ -16,7 +16,7 @@ from edgefl_broker.errors import ProtocolError
 from edgefl_broker.protocol.tasks import Option, Role, Selector
 from edgefl_broker.protocol.wire import Cursor, pack
 from edgefl_device.assignment import Assignment
-from edgefl_device.payloads import Floats
+from edgefl_device.payloads import Floats, to_floats
 
 # Noise that spans this many rounding steps makes the sum of the devices' rounded values a function of one noisy sum,
 # up to a chance of the order of exp(−(6π)²/2) < 1e-77 a value. docs/privacy.md has the argument.
@@ -85,4 +85,4 @@ def noisy_integers(total: Floats, terms: Terms, sharers: int, factor: float) -> 
 
 
 def sgd_change(mean_gradient: NDArray[Any], weights: Floats, learning_rate: float, weight_decay: float) -> Floats:
-    return (-learning_rate * (mean_gradient + weight_decay * weights)).astype(np.float32)
+    return to_floats(-learning_rate * (mean_gradient + weight_decay * weights))
