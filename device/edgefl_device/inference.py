@@ -136,7 +136,9 @@ class Runtime:
         return rows
 
     def _forward(self, program: Program, values: Values, samples: Samples) -> Outputs:
-        step = min(self._batch or 1024, 1024, max(1, _VALUES_AT_ONCE // int(np.prod(program.shape))))
+        # The native engine's activations do not grow with a call, but each call lays the weights out afresh.
+        most = _VALUES_AT_ONCE if self.choice(program).reason else max(4 * _VALUES_AT_ONCE, program.weight_count)
+        step = min(self._batch or 1024, 1024, max(1, most // int(np.prod(program.shape))))
         for start in range(0, len(samples), step):
             batch = slice(start, start + step)
             yield samples.targets(batch), *self.engine(program).forward(values, samples.batch(batch))

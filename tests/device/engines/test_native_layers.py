@@ -4,6 +4,8 @@ from torch import nn
 from torch.nn import functional
 
 from edgefl.compiler.models import build_model
+from edgefl.compiler.models.front_ends import Spectrogram
+from edgefl.job.model import FrontEndTable
 from tests.support.native import assert_native_like_torch, random_model
 from tests.support.training import CLASSES, Net, with_head
 
@@ -51,3 +53,9 @@ def test_code_as_users_write_it_steps_like_torch():
     }
     module = Net(forward, **layers, dense_norm=nn.LayerNorm(8), head=nn.Linear(8, CLASSES))
     assert_native_like_torch(module, (2, 6, 7))
+
+
+def test_a_front_end_steps_like_torch():
+    torch.manual_seed(0)
+    front_end = Spectrogram(FrontEndTable(kind="log-mel", frame=32, bands=4, rate=100), (2, 80))
+    assert_native_like_torch(with_head((2, 80), front_end, nn.Conv1d(8, 4, 3), nn.Tanh()), (2, 80))

@@ -53,7 +53,7 @@ class LayerList:
 
     def to_bytes(self) -> bytes:
         def plain(value: Any) -> dict[str, Any]:
-            return ({"kind": type(value).__name__} if isinstance(value, Layer) else {}) | vars(value)
+            return ({"kind": type(value).__name__} if isinstance(value, Layer) else {}) | dict(vars(value))
 
         return json.dumps({"format": FORMAT, **vars(self)}, default=plain, separators=(",", ":")).encode()
 

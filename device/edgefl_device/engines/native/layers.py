@@ -237,7 +237,7 @@ class Recurrent(Layer):
 
 
 KINDS: dict[str, type[Layer]] = {
-    kind.__name__: kind  # type: ignore[type-abstract]
+    kind.__name__: kind
     for kind in (
         Arrange,
         Convolution,

@@ -16,7 +16,7 @@ from edgefl_kernels.training.kernels.language import (
 
 @native
 def _tap(number: int, window: Pair, taps: Pair) -> int:
-    return number // window[1] * taps[0] + number % window[1] * taps[1]
+    return int(number // window[1] * taps[0] + number % window[1] * taps[1])
 
 
 @native

@@ -1,21 +1,23 @@
 """What kernels are written in: a register's worth of floats, and bare pointers."""
 
-# mypy: allow-untyped-calls
+# mypy: allow-untyped-calls, allow-untyped-decorators
 
 import operator
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 import numba
 from llvmlite import ir
 from numba import extending
 from numba.core import cgutils, types
+from numba.core.typing.templates import make_concrete_template
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 LANES = int(os.environ.get("EDGEFL_LANES", "8"))  # `library` sets it for the target
 _MOST_REGISTERS = 64
+_OPTIONS: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
 
 _FLOAT, _WORD = ir.FloatType(), ir.IntType(32)
 _VECTOR, _WORDS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_WORD, LANES)
@@ -31,8 +33,16 @@ class _PlaneType(types.Type):
 
 
 if TYPE_CHECKING:
-    Vector = Plane = Vectors = Bytes = Floats = Doubles = Integers = Function = Any
-    Pair, Triple = tuple[int, int], tuple[int, int, int]
+    Vector: TypeAlias = Any
+    Plane: TypeAlias = Any
+    Vectors: TypeAlias = Any
+    Bytes: TypeAlias = Any
+    Floats: TypeAlias = Any
+    Doubles: TypeAlias = Any
+    Integers: TypeAlias = Any
+    Function: TypeAlias = Any
+    Pair: TypeAlias = Any
+    Triple: TypeAlias = Any
 else:
     Vector = _VectorType("vector")
     Plane = _PlaneType("plane")  # an address and two strides: plane[i, j, v] is the v-th vector at row i, column j
@@ -57,14 +67,13 @@ def native(function: F) -> F:
     """Compile a function for the types in its annotations, when it is first needed."""
     plain = {int: types.int64, float: types.float64, None: types.void}
     *arguments, result = (plain.get(kind, kind) for kind in function.__annotations__.values())
-    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
-    dispatcher = numba.njit(**options)(function)
+    dispatcher: Any = numba.njit(**_OPTIONS)(function)
     dispatcher.declared = result(*arguments)
 
-    def typed(_: Any, keywords: Any) -> Any:  # Numba would compile afresh for each literal argument
+    def typed(given: Any, keywords: Any) -> Any:  # Numba would compile afresh for each literal argument
         dispatcher.compile(dispatcher.declared)
-        template = numba.core.typing.make_concrete_template(function.__name__, function, dispatcher.nopython_signatures)
-        return template, dispatcher._compiler.pysig, _, keywords
+        template = make_concrete_template(function.__name__, function, dispatcher.nopython_signatures)
+        return template, dispatcher._compiler.pysig, given, keywords
 
     dispatcher.get_call_template = typed
     return cast("F", dispatcher)

@@ -19,7 +19,7 @@ def _inverse(
     for v in range(width):
         gap = (x[i, j, v] - mean) * present[v]
         sums += gap * gap
-    return 1 / root(lane_sum(sums) * (1 / channels) + epsilon)
+    return float(1 / root(lane_sum(sums) * (1 / channels) + epsilon))
 
 
 @native

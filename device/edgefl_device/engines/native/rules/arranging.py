@@ -6,7 +6,7 @@ import numpy as np
 
 from edgefl_device.engines.native.layer_list import UncoveredError
 from edgefl_device.engines.native.layers import Arrange
-from edgefl_device.engines.native.tensors import COUNT, Axis, Index, Tensor, innermost, merged, strided
+from edgefl_device.engines.native.tensors import COUNT, Axis, Index, Tensor, axes_of, innermost, merged, strided
 from edgefl_device.engines.native.writer import Backward, Step, Writer
 from edgefl_kernels.training.code import Address, Code
 
@@ -30,8 +30,7 @@ def arrange(writer: Writer, layer: Arrange, step: Step) -> Backward:
 
 
 def copy(writer: Writer, y: Tensor, x: Tensor, *, adds: bool) -> None:
-    axes: list[Axis] = [(extent, (y.strides[n], x.strides[n])) for n, extent in enumerate((COUNT, *x.size))]
-    move(writer.code, y.origin, x.origin, merged([*axes, (x.width, (1, 1))]), adds=adds)
+    move(writer.code, y.origin, x.origin, merged([*axes_of(y, x), (x.width, (1, 1))]), adds=adds)
 
 
 def move(code: Code, y: Address, x: Address, axes: Sequence[Axis], *, adds: bool) -> None:
