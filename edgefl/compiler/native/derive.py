@@ -26,7 +26,7 @@ def with_layers(program: Program, probed: ProbedModule) -> Program:
 def _derive(program: Program, probed: ProbedModule) -> LayerList:
     module, objective = probed.module, probed.objective
     only_if(objective.loss_source is None, "has a loss of its own")
-    hooked = [each for each in (*module.modules(), *module.parameters()) if each._backward_hooks]
+    hooked = [each for each in (*module.modules(), *module.parameters()) if getattr(each, "_backward_hooks", None)]
     only_if(not hooked and not any(each._backward_pre_hooks for each in module.modules()), "changes its gradients")
     (training, log_shares), (forward, log_softmax) = (
         _network(program, probed, training=each) for each in (True, False)

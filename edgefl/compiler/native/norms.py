@@ -28,7 +28,7 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     only_if(running_mean is not None, "has a BatchNorm without running statistics")
-    fields = _affine(sketch, weight, bias, eps) | {
+    fields: dict[str, Any] = _affine(sketch, weight, bias, eps) | {
         "mean": sketch.name(running_mean),
         "variance": sketch.name(running_var),
     }

@@ -66,7 +66,7 @@ def power(sketch: Sketch, input: Tensor, exponent: float) -> Tensor:
 
 def _combine(kind: type[Add | Multiply], sketch: Sketch, first: Tensor, second: Tensor) -> Tensor:
     only_if(is_ids(sketch, first) and is_ids(sketch, second), "does arithmetic with a tensor of its own")
-    first, second = torch.broadcast_tensors(*sorted((first, second), key=torch.numel, reverse=True))
+    first, second = torch.broadcast_tensors(*sorted((first, second), key=torch.numel, reverse=True))  # type: ignore[no-untyped-call]
     x, ids = sketch.settled(first)
     only_if(torch.equal(ids >= SECOND, second >= SECOND), "mixes the samples of a batch")
     other = second[ids < SECOND][ids[ids < SECOND].argsort()].view(sketch.shapes[x])

@@ -83,6 +83,6 @@ def _outcomes(engine: Engine, seed: int) -> dict[str, Floats]:
 
 def _targets(program: Program, numbers: Floats) -> Floats:
     if program.loss == "cross_entropy":
-        return (numbers == numbers.max(axis=1, keepdims=True)).astype(np.float32)
+        return np.asarray(numbers == numbers.max(axis=1, keepdims=True), np.float32)
     numbers[0, 0] = np.nan
     return numbers

@@ -53,14 +53,13 @@ class Workspace:
         self._regions = {region: zeros(sizes[region]) for region in plan.layout.places}
         self.gradients = zeros(threads * sizes[frame.WEIGHTS]).reshape(threads, -1)
         self._own = zeros(threads * (sizes[frame.OWN] + LINE)).reshape(threads, -1)
-        arrays = {
-            frame.GRADIENT: self.gradients,
-            frame.OWN: self._own,
-            frame.RATES: self.rates,
-            frame.BATCH: zeros(floats),
-        }
-        for slot, array in (self._regions | arrays | {frame.MEETING: np.zeros(1 + threads)}).items():
+        for slot, array in self._regions.items():
             self.point(slot, array)
+        self.point(frame.GRADIENT, self.gradients)
+        self.point(frame.OWN, self._own)
+        self.point(frame.RATES, self.rates)
+        self.point(frame.BATCH, zeros(floats))
+        self.point(frame.MEETING, np.zeros(1 + threads))
         for literal, address in plan.layout.literals.items():
             self._regions[frame.CONSTANTS][address.offset :][: len(literal) // 4] = np.frombuffer(literal, np.float32)
         self._moments: dict[int, Floats] = {}

@@ -11,7 +11,7 @@ import numba
 from llvmlite import ir
 from numba import extending
 from numba.core import cgutils, types
-from numba.core.typing.templates import make_concrete_template
+from numba.core.typing import templates
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -65,14 +65,14 @@ class _PlaneModel(extending.models.StructModel):
 
 def native(function: F) -> F:
     """Compile a function for the types in its annotations, when it is first needed."""
-    plain = {int: types.int64, float: types.float64, None: types.void}
+    plain: dict[Any, Any] = {int: types.int64, float: types.float64, None: types.void}
     *arguments, result = (plain.get(kind, kind) for kind in function.__annotations__.values())
     dispatcher: Any = numba.njit(**_OPTIONS)(function)
-    dispatcher.declared = result(*arguments)
+    dispatcher.declared = templates.signature(result, *arguments)
 
     def typed(given: Any, keywords: Any) -> Any:  # Numba would compile afresh for each literal argument
         dispatcher.compile(dispatcher.declared)
-        template = make_concrete_template(function.__name__, function, dispatcher.nopython_signatures)
+        template = templates.make_concrete_template(function.__name__, function, dispatcher.nopython_signatures)
         return template, dispatcher._compiler.pysig, given, keywords
 
     dispatcher.get_call_template = typed
