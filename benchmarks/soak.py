@@ -27,7 +27,7 @@ from tests.support.world import made_up_world
 
 _FORKS = multiprocessing.get_context("forkserver")
 _PRELOADED = [
-    "benchmarks.soak",
+    "tests.support.soak",
     "edgefl.commands.serve",
     "edgefl.commands.join",
     "edgefl.compiler",

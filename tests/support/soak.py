@@ -24,6 +24,7 @@ RECIPES = (
     ("strategy.name=fedadam", "fleet.codec=int4", "fleet.codec_down=int4", "fleet.fraction=0.67"),
 )
 _FLEET = ("min_devices=3", "min_updates=2", "heartbeat=1", "round_timeout=20", "every=0.5")
+_IRREPLACEABLE = ("checkpoint.bin", "job.json")
 _LEAST_ACCURACY = 0.5  # guessing gives 0.1
 
 
@@ -165,9 +166,9 @@ class Soak:
         self.touched = set()
 
     def restore(self):
-        """Do as the coordinator's last words say: they must name a file that was damaged."""
+        """Do as the coordinator's last words say: they must name a damaged file that cannot be made again."""
         words = self.parties[COORDINATOR].ended
-        named = [path for path in self.copies if self.run in path.parents and path.name in words]
+        named = [path for path in self.copies if path.name in _IRREPLACEABLE and path.name in words]
         self.require(named and words.startswith("EdgeflError"), f"the coordinator stopped with {words}")
         for path in named:
             path.write_bytes(self.copies.pop(path))
@@ -179,6 +180,8 @@ class Soak:
         logged = [int(number) for number in re.findall(rb'{"round": (\d+),', _read(self.run / "metrics.jsonl"))]
         self.require(counted == sorted(set(counted)) and logged == sorted(set(logged)), "a round counted twice")
         self.require("metrics.jsonl" in damaged or logged == list(range(1, self.job.rounds + 1)), "a round is missing")
+        lines = [line for name in ("metrics", "devices") for line in _read(self.run / f"{name}.jsonl").split(b"\n")]
+        self.require(not any(line.rfind(b'{"round"') > 0 for line in lines), "a log was appended to in mid-line")
         self.world.wait(1)
         models = {device: _read(self.folder / device / "model.onnx") for device in self.files}
         content = {
