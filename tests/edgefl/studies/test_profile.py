@@ -11,6 +11,8 @@ from typer.testing import CliRunner
 
 import edgefl
 from edgefl.cli import app
+from edgefl.coordinator import evaluation
+from edgefl.fleet.requests import Evaluate
 from edgefl.job import load_job
 from edgefl.studies.profiling import compile_job, profile
 from edgefl.studies.profiling.display import print_profile
@@ -134,9 +136,12 @@ def test_bytes_are_a_real_runs_for_a_device_that_lacks_classes(tmp_path):
         "rounds=1 fleet.codec_down=int8 fleet.share_histograms=true",
     ],
 )
-def test_three_recorded_rounds_foretell_a_whole_runs_bytes(tmp_path, keys):
+def test_three_recorded_rounds_foretell_a_whole_runs_bytes(tmp_path, monkeypatch, keys):
     job = small(*keys.split(), "split.kind=dirichlet", "split.alpha=5")
     rows = Script.read(compile_job(job, out=tmp_path / "job.edgefl")).traffic
+    if not job.fleet.share_histograms:  # as in `serve`, which a profile follows; a simulation always asks by class
+        plain = {"by_class": False, "predictions": False}
+        monkeypatch.setattr(evaluation, "Evaluate", lambda model, **options: Evaluate(model, **options | plain))
     result = edgefl.simulate(job, data=arrays(300), out=tmp_path / "run", workers=1, report=False)
     assert rows[0]["total"] == pytest.approx({"up": result.bytes_up / 3, "down": result.bytes_down / 3}, rel=0.01)
     alike = {row["codec"]: row["round"] for row in rows if row["codec"] == row["codec_down"]}
