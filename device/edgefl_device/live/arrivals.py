@@ -21,6 +21,7 @@ from edgefl_device.live.topics import Topic
 from edgefl_device.live.watch import Watch
 
 _FILE_POLL, _TOPIC_POLL = 0.01, 0.1
+_BATCH_SECONDS = 0.008  # each batch has a fixed cost, so a fast topic's messages are gathered
 
 
 class Arrivals(Protocol):
@@ -44,10 +45,13 @@ class TopicArrivals:
         self._headers = {0: headers[max(headers)]} if headers else {}
         self._reading: tuple[ReaderSettings, MessageTable, Cutter] | None = None
         self._events: list[Event] = []
+        self._polled = 0.0
         self._number, self._started, self._fault = 0, time.monotonic(), ""
 
     def wait(self) -> None:
+        time.sleep(max(0.0, self._polled + _BATCH_SECONDS - time.monotonic()))
         self._events += self._link.poll(_TOPIC_POLL)
+        self._polled = time.monotonic()
 
     def take(self, settings: ReaderSettings) -> Iterator[Samples]:
         if not self._reading or self._reading[0] != settings:
