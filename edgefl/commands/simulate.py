@@ -62,7 +62,7 @@ def simulate(
 
 def _given(job: Job, data: Sequence[Any], test: Sequence[Any] | None) -> tuple[Samples, Samples | None]:
     reader = replace(job.reader(), hold_out="sample")
-    train = from_arrays(*data, settings=reader)  # type: ignore[misc]
+    train = from_arrays(*data, settings=reader)
     if test is not None:
-        return train, from_arrays(*test, settings=reader)  # type: ignore[misc]
+        return train, from_arrays(*test, settings=reader)
     return train, read_samples(job.data.test, job.reader(), part="test") if job.data.test else None
