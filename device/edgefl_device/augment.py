@@ -26,7 +26,7 @@ def dropout_mask(keys: NDArray[np.uint32], index: int, mask: Mask) -> NDArray[np
 
 def mask_seeds(keys: NDArray[np.uint32], masks: int) -> NDArray[np.uint32]:
     """For each sample and mask, the word to which its draws add their numbers."""
-    return _mix(keys[:, None] + np.arange(1, masks + 1, dtype=np.uint32))
+    return _mix(np.add(keys[:, None], np.arange(1, masks + 1), dtype=np.uint32, casting="unsafe"))
 
 
 def augmented(x: NDArray[np.float32], keys: NDArray[np.uint32], crop: int, flip: bool) -> NDArray[np.float32]:

@@ -16,7 +16,7 @@ from torch import nn
 from edgefl.compiler import compile_model, read_values
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.engines import OnnxEngine, choice, choose_engine
-from edgefl_device.engines.native import store
+from edgefl_device.engines.native import source, store
 from edgefl_device.engines.native.layer_list import UncoveredError, read_layers
 from edgefl_device.engines.native.plan import plan_network
 from edgefl_device.inference import Runtime
@@ -153,6 +153,12 @@ def test_a_damaged_or_misplaced_cache_entry_is_built_again(small, monkeypatch, t
         own.write_bytes(damage)
         assert store.image_of(small[0], target) == image and len(built) == count
         assert own.read_bytes() == whole
+
+
+def test_code_from_an_edgefl_that_was_upgraded_meanwhile_is_neither_run_nor_kept(small, monkeypatch):
+    monkeypatch.setattr(source, "LOADED", "older")
+    assert "changed on disk" in choose_engine(small[0], engine="auto").reason
+    assert [path.suffix for path in (store.library_folder().parent / "older").iterdir()] == [".lock"]
 
 
 def test_a_device_that_compiles_and_trains_loads_neither_numba_nor_llvm(small, tmp_path):

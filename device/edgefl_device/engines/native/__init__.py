@@ -1,1 +1,3 @@
-"""Trains and runs a program's list of layers on kernels that are compiled for it. docs/kernels.md tells how."""
+"""Trains and runs a program's list of layers on kernels that are compiled for it. docs/engines.md tells how."""
+
+from edgefl_device.engines.native import source as source  # notes at once which source is loaded

@@ -9,12 +9,11 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import astuple
-from functools import cache
 from pathlib import Path
 
+from edgefl_device.engines.native import source
 from edgefl_device.engines.native.layer_list import UncoveredError
 from edgefl_device.program import Program
-from edgefl_kernels import training
 from edgefl_kernels.training.machine import Image, read_sealed, write_sealed
 from edgefl_kernels.training.target import Target
 
@@ -33,7 +32,7 @@ main({length}, Target(*{target!r}))
 def image_of(program: Program, target: Target) -> Image:
     """Of several processes that want the same one, the first compiles it and the others wait."""
     key = hashlib.sha256(b"".join([program.digest, program.layers, repr(_described(target)).encode()])).hexdigest()
-    path = _cache_folder() / _digest(Path(training.__file__).parent, Path(__file__).parent) / key[:32]
+    path = _cache_folder() / source.LOADED / key[:32]
     if (answer := read_sealed(path)) is None:
         with _alone(path.with_suffix(".lock")):
             if (answer := read_sealed(path)) is None:
@@ -46,8 +45,7 @@ def image_of(program: Program, target: Target) -> Image:
 
 
 def library_folder() -> Path:
-    sources = Path(training.__file__).parent
-    return _cache_folder() / f"kernels-{_digest(sources)}-{_version('numba')}"
+    return _cache_folder() / f"kernels-{source.digest(source.KERNELS)}-{_version('numba')}"
 
 
 def _compile(program: Program, target: Target) -> bytes:
@@ -60,6 +58,8 @@ def _compile(program: Program, target: Target) -> bytes:
         done = subprocess.run(command, input=program.data + program.layers, capture_output=True, timeout=_MOST_SECONDS)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise UncoveredError(f"its compiler did not run ({type(error).__name__})") from error
+    if source.on_disk() != source.LOADED:
+        raise UncoveredError("edgefl was changed on disk after this process started. Start it again")
     if done.returncode:
         last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise UncoveredError(f"its compiler failed ({last or f'status {done.returncode}':.200})")
@@ -79,12 +79,6 @@ def _described(target: Target) -> tuple[object, ...]:
 def _cache_folder() -> Path:
     usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "edgefl")
     return Path(os.path.expanduser(os.environ.get("EDGEFL_CACHE") or usual), "native")  # noqa: PTH111  # never raises
-
-
-@cache
-def _digest(*folders: Path) -> str:
-    sources = (path.read_bytes() for folder in folders for path in sorted(folder.rglob("*.py")))
-    return hashlib.sha256(b"".join(sources)).hexdigest()[:16]
 
 
 @contextmanager
