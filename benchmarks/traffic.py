@@ -21,7 +21,7 @@ JOB: Keys = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.traffic", description=__doc__)
-    parser.add_argument("--codecs", nargs="+", choices=CODECS, default=["int4", "compact"], help="beside float32")
+    parser.add_argument("--codecs", nargs="+", choices=CODECS, default=["compact"], help="beside float32")
     parser.add_argument("--seeds", type=int, default=1, help="run seeds 0 to SEEDS - 1")
     parser.add_argument("--out", type=Path, default=Path("runs/studies"), help="where the runs are kept")
     parser.add_argument("--workers", type=int, help="worker processes; by default one a core")

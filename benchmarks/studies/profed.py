@@ -1,6 +1,6 @@
 """ProFed's benchmark (arXiv 2503.20618): 50 devices in 5 regions, with the methods that it compares."""
 
-from benchmarks.studies.runner import Keys, Runner, equal_searches, percent, rates
+from benchmarks.studies.runner import Keys, Runner, percent
 from benchmarks.timing import print_table
 
 SKEWS = ("iid", "dirichlet", "hard")
@@ -12,29 +12,21 @@ JOB: Keys = {
     "split.devices": 50,
     "split.regions": 5,
 }
-ADAM: Keys = {"training.optimizer": "adam", "training.weight_decay": 1e-4}
-SOAP: list[Keys] = [{"strategy.learning_rate": rate} for rate in (0.02, 0.04)]
-METHODS: dict[str, tuple[Keys, list[Keys]]] = {
-    "soap": ({"strategy.name": "soap"}, SOAP),
-    "FedAvg": (ADAM, rates(1e-3, 3e-3)),
-    "FedProx": ({**ADAM, "strategy.name": "fedprox", "strategy.mu": 0.1}, rates(1e-3, 3e-3)),
-    "SCAFFOLD": ({"strategy.name": "scaffold", "training.weight_decay": 1e-4}, rates(0.1, 0.02)),
-    "IFCA": ({**ADAM, "strategy.name": "ifca", "strategy.clusters": 5}, rates(1e-3, 3e-3)),
+ADAM: Keys = {"training.optimizer": "adam", "training.learning_rate": 1e-3, "training.weight_decay": 1e-4}
+METHODS: dict[str, Keys] = {
+    "soap": {"strategy.name": "soap"},
+    "FedAvg": ADAM,
+    "FedProx": {**ADAM, "strategy.name": "fedprox", "strategy.mu": 0.1},
+    "SCAFFOLD": {"strategy.name": "scaffold", "training.learning_rate": 0.1, "training.weight_decay": 1e-4},
+    "IFCA": {**ADAM, "strategy.name": "ifca", "strategy.clusters": 5},
 }
 
 
 def report(runner: Runner) -> None:
-    """Each method's rate is chosen on MNIST under the hard skew, and kept for the rest."""
-    equal_searches(choices for _, choices in METHODS.values())
-    search = {**JOB, "data.source": "mnist", "split.skew": "hard"}
-    chosen = {method: runner.best({**search, **keys}, choices) for method, (keys, choices) in METHODS.items()}
-    print_table(
-        ["Method", "Rate"], ([method, str(chosen[method][next(iter(METHODS[method][1][0]))])] for method in METHODS)
-    )
     found = {
-        (source, method): [runner.repeated({**keys, "data.source": source, "split.skew": skew}) for skew in SKEWS]
+        (source, method): [runner.repeated({**JOB, **keys, "data.source": source, "split.skew": s}) for s in SKEWS]
         for source in ("mnist", "fashion-mnist")
-        for method, keys in chosen.items()
+        for method, keys in METHODS.items()
     }
     print("Global accuracy, on the test set\n")
     print_table(

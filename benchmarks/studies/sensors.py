@@ -13,7 +13,6 @@ SOAP: list[Keys] = [{"strategy.learning_rate": rate} for rate in (0.02, 0.01)]
 METHODS: dict[str, tuple[Keys, list[Keys]]] = {
     "soap, 100 rounds": ({"strategy.name": "soap", "rounds": 100}, SOAP),
     "soap": ({"strategy.name": "soap"}, SOAP),
-    "FedAvg, 100 rounds": ({"rounds": 100}, SGD),
     "FedAvg": ({}, SGD),
     "FedAvg, closed-form head": ({"strategy.head": "closed-form"}, SGD),
     "Alone": ({"strategy.name": "alone"}, SGD),

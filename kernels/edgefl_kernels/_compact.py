@@ -50,7 +50,7 @@ def walk(
         for index in range(min(7, unary.size - start)):
             word |= int(unary[start + index]) << 8 * index
         while word:
-            one = 8 * start + trailing_zeros(word)
+            one = 8 * start + trailing_zeros(word)  # type: ignore[call-arg]
             number, last_one = one - last_one, one
             word &= word - 1
             if not width:
