@@ -33,7 +33,9 @@ def test_the_demo_learns_and_its_model_stands_alone(tmp_path):
     summary = json.loads((run / "summary.json").read_text())
     assert demo.returncode == 0
     assert "━".encode() in shown
-    assert re.search(rf"Accuracy {summary['accuracy']:.1%}.*\nMoved .* up and .* down.\nModel: +{run}/model.onnx", said)
+    assert re.search(
+        rf"Accuracy {summary['accuracy']:.1%}.*\n.*F1.*\nMoved .* up and .* down.\nModel: +{run}/model.onnx", said
+    )
     assert {line["devices"] for line in metrics(run)} == {4}
 
     test, session = np.load(run / "data/test.npz"), onnxruntime.InferenceSession(run / "model.onnx")

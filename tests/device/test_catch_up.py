@@ -46,8 +46,8 @@ def fetch(store, task, blobs):
 
 @pytest.mark.parametrize("codec", ["int8", "int4", "compact"])
 def test_differences_are_pulled_for_as_long_as_they_are_smaller_than_the_model(codec, tmp_path):
-    tasks, whole, summed = [one for (one,) in rounds(codec, 32)], 4 * (SIZE + 3), 0
-    for behind in range(1, 31):
+    tasks, whole, summed = [one for (one,) in rounds(codec, 42)], 4 * (SIZE + 3), 0
+    for behind in range(1, 41):
         summed += tasks[-behind][0].blobs[Role.MODEL_DIFFERENCE].length
         store, index = DiskBlobStore(tmp_path / str(behind)), BlobIndex()
         for task, blobs in (tasks[-1 - behind], tasks[-1]):

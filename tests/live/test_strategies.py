@@ -6,6 +6,8 @@ import edgefl
 from tests.support.brokers import Mosquitto
 from tests.support.fleets import STRATEGIES, deployed, metrics, serve_with_threads, small_job
 
+BY_CLASS = "fleet.share_histograms=true"  # as in any simulation, so that both count those bytes
+
 
 def scores(path, x):
     session = onnxruntime.InferenceSession(path)
@@ -14,7 +16,7 @@ def scores(path, x):
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_a_run_through_mosquitto_equals_its_simulation(tmp_path, strategy):
-    job = small_job(*STRATEGIES[strategy], "fleet.fraction=0.75", "fleet.codec_down=int8")
+    job = small_job(*STRATEGIES[strategy], "fleet.fraction=0.75", "fleet.codec_down=int8", BY_CLASS)
     simulated = edgefl.simulate(job, out=tmp_path / "simulated", workers=1, report=False)
     served_job, files = deployed(job, tmp_path / "data")
     with Mosquitto(tmp_path) as broker:

@@ -1,8 +1,11 @@
 """Jobs on the `data` fixture, as mappings that the release can read too."""
 
+from unittest import mock
+
 import numpy as np
 
 import edgefl
+from edgefl.simulation.simulate import simulate_partition
 from tests.support.fleets import metrics
 
 
@@ -23,7 +26,9 @@ def files_in(data):
 def assert_as_simulated(run, job, data, scratch):
     """The run went as today's simulation of the job on the same files goes."""
     overrides = [f"data.source={data / 'devices'}", "split.kind=files"]
-    simulated = edgefl.simulate(job, out=scratch / "simulated", overrides=overrides, workers=1, report=False).folder
+    # With one side from the release, its rule says which samples are held out.
+    with mock.patch.dict(simulate_partition.__kwdefaults__, hold_out="position"):
+        simulated = edgefl.simulate(job, out=scratch / "simulated", overrides=overrides, workers=1, report=False).folder
     lines, expected = metrics(run), metrics(simulated)
     assert [line["devices"] for line in lines] == [2] * len(expected)
     np.testing.assert_allclose([line["loss"] for line in lines], [line["loss"] for line in expected], rtol=1e-3)

@@ -6,6 +6,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
+from edgefl_device.data import from_arrays, hold_out
 from tests.support.toy import WIDTH, Toy, assert_close, blobs, net
 
 STRATEGIES = [
@@ -43,8 +44,7 @@ def test_statistics_are_the_exact_mean_of_the_devices(tmp_path, strategy, codec)
         np.savez(tmp_path / "shared.npz", x=shared[0], y=shared[1])
         overrides += [f"strategy.shared={tmp_path / 'shared.npz'}", "strategy.device_share=1"]
     if name == "ifca":
-        toy.devices = {device: (own[::8].repeat(8, 1), y[::8].repeat(8)) for device, (own, _) in toy.devices.items()}
-        parts = [own[:18] for own, _ in toy.devices.values()]  # whichever quarter of each class is held out
+        parts = [own[hold_out(from_arrays(own.numpy(), y.numpy()), 0.25, 0, "sample")[0].rows] for own in parts]
         overrides.append("data.validation=0.25")
 
     run = toy.run(*overrides)

@@ -14,7 +14,7 @@ VALIDATION = "data.validation=0.25"
 
 
 def parts(toy, device):
-    split = hold_out(from_arrays(*(part.numpy() for part in toy.devices[device])), 0.25, 0)
+    split = hold_out(from_arrays(*(part.numpy() for part in toy.devices[device])), 0.25, 0, "sample")
     return [tuple(tensor[part.rows] for tensor in toy.devices[device]) for part in split]
 
 
