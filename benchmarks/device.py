@@ -157,7 +157,7 @@ def seconds_to_first_step(process: subprocess.Popen[str], start: float) -> float
         if not any(" steps " in f" {line}" for line in process.stderr):
             raise RuntimeError("The process ended before its first step.")
         seconds = time.perf_counter() - start
-        process.kill()
+        process.terminate()  # it says goodbye; after a kill, the next of its name is welcomed a second late
     return seconds
 
 

@@ -42,7 +42,7 @@ def dump_tree(tree: object, types: Mapping[str, type]) -> bytes:
         if isinstance(value, bytes):
             return {"bytes": stored(value, np.frombuffer(value, np.uint8))}
         if isinstance(value, Program):
-            return {"program": stored(value, np.frombuffer(value.data, np.uint8))}
+            return {"program": stored(value, np.frombuffer(value.data, np.uint8)), "layers": encode(value.layers)}
         if type(value) not in type_names:
             raise EdgeflError(
                 f"A strategy's state holds a {type(value).__name__}, which a checkpoint cannot store. Use models, "
@@ -75,7 +75,8 @@ def load_tree(data: bytes, types: Mapping[str, type]) -> Any:
                 return arrays[name].tobytes()
             case {"program": name}:
                 if name not in programs:
-                    programs[name] = Program.from_bytes(arrays[name].tobytes())
+                    layers = decode(value.get("layers", b""))  # format 1 has none
+                    programs[name] = Program.from_bytes(arrays[name].tobytes(), layers)
                 return programs[name]
             case {"type": name, "fields": fields}:
                 return types[name](**{key: decode(item) for key, item in fields.items()})
