@@ -1,4 +1,4 @@
-"""`make bench`: the speed and footprint comparisons of docs/performance.md, one after another."""
+"""`make bench`: the speed and footprint comparisons of docs/reference/performance.md, one after another."""
 
 import subprocess
 import sys

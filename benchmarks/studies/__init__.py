@@ -1,1 +1,1 @@
-"""The studies behind docs/results.md. Each module prints its tables: `python -m benchmarks.studies NAME`."""
+"""The studies behind docs/reference/results.md. Each module prints its tables: `python -m benchmarks.studies NAME`."""

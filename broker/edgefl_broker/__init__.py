@@ -1,1 +1,1 @@
-"""The wire protocol and the MQTT link. Internal: docs/protocol.md is the contract."""
+"""The wire protocol and the MQTT link. Internal: docs/internals/protocol.md is the contract."""

@@ -6,4 +6,4 @@ class EdgeflError(Exception):
 
 
 class ProtocolError(EdgeflError):
-    """Bytes from a peer that do not follow docs/protocol.md."""
+    """Bytes from a peer that do not follow docs/internals/protocol.md."""

@@ -1,6 +1,6 @@
 """Dropout masks, crops and flips. Each sample draws its own, so the way a batch is cut up does not matter.
 
-docs/programs.md specifies the draws, and devices in other languages repeat them: they must never change.
+docs/internals/programs.md specifies the draws, and devices in other languages repeat them: they must never change.
 """
 
 import numpy as np

@@ -1,4 +1,4 @@
-"""What a task will hold in memory, and how a device with a limit makes it fit. docs/profiling.md explains both."""
+"""What a task will hold in memory, and how a device with a limit makes it fit (docs/reference/profiling.md)."""
 
 import ctypes
 import math

@@ -1,4 +1,4 @@
-"""A compiled model: ONNX graphs that take the weights as inputs. docs/programs.md specifies the bytes."""
+"""A compiled model: ONNX graphs that take the weights as inputs. docs/internals/programs.md specifies the bytes."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""Compiles torch modules to programs that train without torch. docs/programs.md tells how."""
+"""Compiles torch modules to programs that train without torch. docs/internals/programs.md tells how."""
 
 from edgefl.compiler.compile import compile_model
 from edgefl.compiler.probed import raw_channels

@@ -20,7 +20,7 @@ class Layer:
         return f'Layer "{self.name}" ({self.kind})' if self.name else "The model's own forward code"
 
     def refusal(self, reason: str) -> EdgeflError:
-        return EdgeflError(f"{self} {reason}, which devices cannot do. docs/models.md lists what they can.")
+        return EdgeflError(f"{self} {reason}, which devices cannot do. docs/reference/models.md lists what they can.")
 
 
 LOSS = Layer(kind="<loss>")

@@ -1,4 +1,4 @@
-"""What a run folder says about rounds and devices. docs/runs.md lists the fields."""
+"""What a run folder says about rounds and devices. docs/reference/runs.md lists the fields."""
 
 from edgefl.coordinator.plan import Plan
 from edgefl.coordinator.snapshot import Best

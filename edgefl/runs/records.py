@@ -1,4 +1,4 @@
-"""Reading the records of a run folder (docs/runs.md), also while a coordinator writes them."""
+"""Reading the records of a run folder (docs/reference/runs.md), also while a coordinator writes them."""
 
 import json
 from collections.abc import Iterator

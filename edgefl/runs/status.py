@@ -21,7 +21,7 @@ _WORDS = ("Device", "State", "Why")
 
 
 def read_status(run: Path | str) -> Record:
-    """The run's status.json (docs/runs.md), with `stale` true if an unfinished coordinator has stopped updating it."""
+    """The run's status.json, with `stale` true if an unfinished coordinator has stopped updating it."""
     status = read_record(Path(run, "status.json"))
     if not status:
         raise EdgeflError(f"{run} has no status.json. Name the --out folder of `edgefl serve` or `edgefl simulate`.")

@@ -1,4 +1,4 @@
-"""What a strategy of your own is written with. docs/strategies.md shows how."""
+"""What a strategy of your own is written with. docs/reference/strategies.md shows how."""
 
 from edgefl.fleet.fleet import Fleet
 from edgefl.fleet.model import Change, Model

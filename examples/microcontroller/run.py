@@ -68,4 +68,4 @@ if __name__ == "__main__":
         try:
             main(Path(scratch), kept.absolute() if kept else Path(scratch, "run"))
         except FileNotFoundError as error:
-            sys.exit(f"This needs {error.filename}. docs/microcontrollers.md lists what to install.")
+            sys.exit(f"This needs {error.filename}. docs/reference/microcontrollers.md lists what to install.")

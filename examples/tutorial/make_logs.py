@@ -1,4 +1,4 @@
-"""Write made-up accelerometer logs for docs/tutorial.md: three pumps' own, and a new one without labels."""
+"""Write made-up accelerometer logs for docs/guides/classify.md: three pumps' own, and a new one without labels."""
 
 import csv
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Checks and adds up entropy-coded vectors straight from their bits. docs/protocol.md specifies those."""
+"""Checks and adds up entropy-coded vectors straight from their bits. docs/internals/protocol.md specifies those."""
 
 from typing import Protocol
 

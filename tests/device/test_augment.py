@@ -12,7 +12,7 @@ PICTURES = np.random.default_rng(0).random((40, 3, 6, 7), np.float32)
 
 
 def draw(position, stream, index):
-    """docs/programs.md, one number at a time."""
+    """docs/internals/programs.md, one number at a time."""
     key = mix(mix(mix(SEED) + EPOCH) + 0x9E3779B9 * int(position))
     return mix(mix(key + stream) + 0x9E3779B9 * index)
 

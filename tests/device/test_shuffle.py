@@ -6,7 +6,7 @@ from edgefl_device.shuffle import mix, shuffled
 
 
 def as_specified(count, seed, epoch):
-    """docs/programs.md, one number at a time."""
+    """docs/internals/programs.md, one number at a time."""
     bits = next(bits for bits in range(8, 33) if 2**bits >= count)
     for position in range(2**bits):
         for turn in range(4):

@@ -1,4 +1,4 @@
-"""The codec `compact`: NumPy's writer and reader and Numba's fold, against the format as docs/protocol.md gives it."""
+"""The codec `compact`: NumPy's writer and reader and Numba's fold, against docs/internals/protocol.md."""
 
 import io
 import itertools

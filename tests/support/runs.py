@@ -1,4 +1,4 @@
-"""Made-up run folders, in the form that docs/runs.md gives."""
+"""Made-up run folders, in the form that docs/reference/runs.md gives."""
 
 import json
 import time

@@ -99,7 +99,7 @@ class Toy:
 
 
 def batches(x, y, device, round_):
-    """In the order that docs/protocol.md gives, for the job's seed 0."""
+    """In the order that docs/internals/protocol.md gives, for the job's seed 0."""
     seed = mix(mix(mix(0) + round_) ^ zlib.crc32(device.encode()))
     for epoch in range(2):
         for positions in torch.tensor(shuffled(len(y), seed, epoch)).split(8):

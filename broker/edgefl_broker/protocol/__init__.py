@@ -1,1 +1,1 @@
-"""The wire protocol, free of I/O. docs/protocol.md is the contract."""
+"""The wire protocol, free of I/O. docs/internals/protocol.md is the contract."""

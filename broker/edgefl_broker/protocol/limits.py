@@ -1,4 +1,4 @@
-"""The protocol's caps. Each is checked before memory is allocated; docs/protocol.md lists them."""
+"""The protocol's caps. Each is checked before memory is allocated; docs/internals/protocol.md lists them."""
 
 MIN_CHUNK = 256
 DEFAULT_CHUNK = 32 * 1024

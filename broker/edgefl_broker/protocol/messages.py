@@ -1,4 +1,4 @@
-"""The messages that steer a run, each with a fixed little-endian layout. docs/protocol.md specifies them."""
+"""The messages that steer a run, each with a fixed little-endian layout. docs/internals/protocol.md specifies them."""
 
 import struct
 from dataclasses import dataclass

@@ -1,6 +1,7 @@
 """A list of positions and signed magnitudes in exponential Golomb codes, written and read without a loop.
 
-That is possible because the codes' unary and binary parts lie in separate streams. docs/protocol.md has the bits.
+That is possible because the codes' unary and binary parts lie in separate streams.
+docs/internals/protocol.md has the bits.
 """
 
 import struct

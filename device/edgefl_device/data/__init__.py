@@ -1,4 +1,4 @@
-"""One reader for every kind of local data. docs/data.md describes the formats."""
+"""One reader for every kind of local data. docs/reference/data.md describes the formats."""
 
 from edgefl_device.data.array_jobs import from_arrays
 from edgefl_device.data.classes import agree_classes, class_key, relabel

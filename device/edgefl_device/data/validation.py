@@ -23,7 +23,7 @@ _dealt_sides: list[tuple["weakref.ref[Positions]", float, NDArray[np.int8]]] = [
 def hold_out(
     samples: Samples, fraction: float, seed: int, rule: str = "position", trained: Trained | None = None
 ) -> tuple[Samples, Samples]:
-    """The training part, and a validation part of about `fraction` of each class. docs/data.md gives the rules.
+    """The training part, and a validation part of about `fraction` of each class (docs/reference/data.md).
 
     By "position", version 1's rule, a sample may change sides when the data changes. By "sample", one that was
     trained on is never validated on; `trained` remembers what the samples themselves cannot show.

@@ -1,1 +1,1 @@
-"""Data that goes on arriving: growing files and MQTT topics. docs/live.md describes both."""
+"""Data that goes on arriving: growing files and MQTT topics. docs/reference/live.md describes both."""

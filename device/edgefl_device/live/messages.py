@@ -56,7 +56,8 @@ class MessageTable:
         assert log.lines is not None
         if not self._settings.channel:
             skips = np.diff(log.lines.astype(np.int64), prepend=self._last_row) != 1
-            log, self._last_row = replace(log, breaks=log.breaks | skips), int(log.lines[-1])
+            self._last_row = int(log.lines[-1])
+            log = replace(log, breaks=log.breaks | skips)
         return log if self._table.rows.layout.time else self._with_arrivals(log, messages)
 
     def _open(self, records: list[Record]) -> Table | None:

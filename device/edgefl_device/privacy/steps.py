@@ -1,4 +1,4 @@
-"""What a coordinator says at each step of secure aggregation, as a MASKING blob. docs/protocol.md has the layouts."""
+"""What a coordinator says at each step of secure aggregation, as a MASKING blob (docs/internals/protocol.md)."""
 
 import math
 import struct

@@ -1,4 +1,4 @@
-"""A profile as `edgefl profile --json` prints it. Sizes are in bytes; docs/profiling.md describes each key."""
+"""A profile as `edgefl profile --json` prints it. Sizes are in bytes (docs/reference/profiling.md)."""
 
 from typing import TypedDict
 

@@ -1,4 +1,4 @@
-/* The protocol's messages, version 1, as docs/protocol.md lays them out. */
+/* The protocol's messages, version 1, as docs/internals/protocol.md lays them out. */
 #ifndef EFL_WIRE_H
 #define EFL_WIRE_H
 

@@ -1,4 +1,4 @@
-/** The shuffle and the dropout masks, bit for bit as docs/programs.md specifies them. */
+/** The shuffle and the dropout masks, bit for bit as docs/internals/programs.md specifies them. */
 
 export const GOLDEN = 0x9e3779b9;
 const TURNS = 4;

@@ -70,7 +70,7 @@ test("shuffles are as in the vectors", () => {
   }
 });
 
-test("a dropout mask is as in docs/programs.md", () => {
+test("a dropout mask is as in docs/internals/programs.md", () => {
   assert.equal(sampleKey(7, 1, 3), 0x38434a36);
   assert.deepEqual([...dropoutRow(0x38434a36, 0, 12, 0.5)], [0, 0, 1, 0, 0, 1, 1, 1, 0, 1, 0, 1]);
 });

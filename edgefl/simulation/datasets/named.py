@@ -1,4 +1,4 @@
-"""Data sets known by name: found on this machine if they are there, else downloaded once. Credits: docs/splits.md."""
+"""Data sets known by name: found on this machine, or else downloaded once. Credits: docs/reference/splits.md."""
 
 import logging
 import os

@@ -1,4 +1,4 @@
-"""What to try, given the skew. The advice follows docs/results.md, and docs/strategies.md describes each method."""
+"""What to try, given the skew. The advice follows docs/reference/results.md."""
 
 import numpy as np
 

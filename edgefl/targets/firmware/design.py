@@ -122,7 +122,7 @@ def design_firmware(job: Job, model: str | None = None, ram: int = DEFAULT_RAM) 
     if lacking := needed & ~(_ALWAYS | _IF_NEEDED):
         raise EdgeflError(
             f"This job needs what a microcontroller cannot do: {lacking.in_words()}. "
-            "docs/microcontrollers.md lists what it can."
+            "docs/reference/microcontrollers.md lists what it can."
         )
     if job.reader().train_rows:
         raise EdgeflError("A microcontroller holds samples, not files, so it cannot follow data.train_rows.")

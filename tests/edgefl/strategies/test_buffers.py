@@ -53,7 +53,8 @@ def test_statistics_are_the_exact_mean_of_the_devices(tmp_path, strategy, codec)
     module = toy.module()
     module.load_state_dict({key: tensors.get(f"members.0.{key}", tensors.get(key)) for key in module.state_dict()})
     forgotten = 0.5**6  # three rounds of two steps
-    mean, variance = (sum(part) / 2 for part in zip(*((own.mean(0), own.var(0)) for own in parts), strict=True))
+    total = sum(map(len, parts))
+    mean, variance = (sum(len(own) * of(own, 0) for own in parts) / total for of in (torch.mean, torch.var))
     assert_close(module[0].running_mean, (1 - forgotten) * mean, 1e-3)
     assert_close(module[0].running_var, (1 - forgotten) * variance + forgotten * torch.ones(WIDTH), 1e-3)
     assert [(t.dtype, t.shape, t.item()) for key, t in tensors.items() if "tracked" in key] == [(torch.int64, (), 6)]

@@ -53,7 +53,8 @@ def test_alone_each_device_trains_on_its_own_data(toy):
 @pytest.mark.parametrize("fraction", [1, 0.34])
 def test_fedproto_follows_the_paper_and_predicts_the_nearest_prototype(toy, fraction):
     run = toy.run("strategy.name=fedproto", "strategy.prototype_weight=2", VALIDATION, f"fleet.fraction={fraction}")
-    trained = [[line["device"] for line in metrics(run, "devices.jsonl") if line["round"] == r] for r in (1, 2, 3)]
+    lines = [line for line in metrics(run, "devices.jsonl") if line.get("steps")]
+    trained = [[line["device"] for line in lines if line["round"] == r] for r in (1, 2, 3)]
     modules, prototypes = reference(toy, trained, 2)
 
     assert_close(summary(run)["details"]["prototypes"], prototypes)
@@ -61,6 +62,9 @@ def test_fedproto_follows_the_paper_and_predicts_the_nearest_prototype(toy, frac
     for device, module in modules.items():
         x, y = parts(toy, device)[1]
         distances = torch.cdist(module[:-1](x), prototypes).detach()
+        if not any(device in devices for devices in trained):
+            assert not (run / "models" / f"{device}.onnx").exists()
+            continue
         assert_close(own_scores(run, device, x), -distances.square())
         assert_close(summary(run)["device_accuracy"][device], (distances.argmin(1) == y).float().mean())
 

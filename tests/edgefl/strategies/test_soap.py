@@ -24,7 +24,7 @@ def directions(slots, gradients):
 
 
 def by_definition(gradients):
-    """One square matrix, in float64, as docs/strategies.md gives the steps."""
+    """One square matrix, in float64, as docs/reference/strategies.md gives the steps."""
 
     def unit(matrix):
         return matrix / np.linalg.norm(matrix)

@@ -1,4 +1,4 @@
-"""What lies between a network's outputs and a program's targets and scores, by objective. See docs/programs.md."""
+"""From a network's outputs to a program's targets and scores, by objective (docs/internals/programs.md)."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-/** Values that lie so far outside their column that no sensor measured them, by the rules of docs/data.md. */
+/** Values that lie so far outside their column that no sensor measured them, by the rules of docs/reference/data.md. */
 
 import { range } from "../numbers.ts";
 import { covered, touches } from "./fingerprints.ts";

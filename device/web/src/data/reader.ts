@@ -1,4 +1,4 @@
-/** A CSV file as samples, by the rules of docs/data.md. The tests hold it to the Python reader. */
+/** A CSV file as samples, by the rules of docs/reference/data.md. The tests hold it to the Python reader. */
 
 import { EdgeflError } from "../errors.ts";
 import { range } from "../numbers.ts";

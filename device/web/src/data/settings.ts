@@ -1,4 +1,4 @@
-/** The job's `[data]` keys, as a welcome carries them. docs/data.md explains each. Empty and zero mean "not set". */
+/** The job's `[data]` keys, as a welcome carries them. docs/reference/data.md explains each. Empty and zero mean "not set". */
 
 const DEFAULTS = {
   label: "label",

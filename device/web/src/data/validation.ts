@@ -1,4 +1,4 @@
-/** Setting part of a device's samples aside to score on, by the rules of docs/data.md. */
+/** Setting part of a device's samples aside to score on, by the rules of docs/reference/data.md. */
 
 import { EdgeflError } from "../errors.ts";
 import { range, roundHalfEven } from "../numbers.ts";

@@ -1,4 +1,4 @@
-/** The messages that steer a run. docs/protocol.md specifies them. */
+/** The messages that steer a run. docs/internals/protocol.md specifies them. */
 
 import { ProtocolError } from "../errors.ts";
 import { task } from "./tasks.ts";

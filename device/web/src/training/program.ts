@@ -1,4 +1,4 @@
-/** A compiled model, as docs/programs.md specifies it, running on ONNX Runtime. */
+/** A compiled model, as docs/internals/programs.md specifies it, running on ONNX Runtime. */
 
 import { Tensor, type InferenceSession } from "onnxruntime-web/wasm";
 import { ProtocolError } from "../errors.ts";

@@ -1,4 +1,4 @@
-/** A device's work: (task, state) -> (reply, state), as "Tasks" in docs/protocol.md specifies it. */
+/** A device's work: (task, state) -> (reply, state), as "Tasks" in docs/internals/protocol.md specifies it. */
 
 import type { Dataset, Samples } from "../data/samples.ts";
 import { withShared } from "../data/shared.ts";

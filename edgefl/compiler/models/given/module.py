@@ -119,7 +119,7 @@ def _layer(node: onnx.NodeProto, weights: Mapping[str, nn.Parameter]) -> nn.Modu
     if node.domain not in ("", "ai.onnx") or node.op_type not in OPERATORS:
         raise EdgeflError(
             f'node "{node.name or node.output[0]}" is a {node.op_type}, which edgefl cannot train from an ONNX file. '
-            "docs/models.md lists the operators that it can; or give the model as torch code"
+            "docs/reference/models.md lists the operators that it can; or give the model as torch code"
         )
     plain = (settings.get("transA", 0), settings.get("transB", 0), settings.get("alpha", 1), settings.get("beta", 1))
     if node.op_type == "Gemm" and all_learnt and plain == (0, 1, 1, 1) and (2 not in own or own[2].ndim == 1):

@@ -242,7 +242,7 @@ def exponent_field(_: Any, vector: Any) -> Any:
 
 @_intrinsic
 def draws(_: Any, seed: Any, first: Any, step: Any) -> Any:
-    """The top 24 bits of the draws number first, first + step, … of docs/programs.md, from a pointer to their seed."""
+    """The top 24 bits of draws first, first + step, … of docs/internals/programs.md, from a seed's pointer."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         def each(word: int) -> Any:

@@ -11,7 +11,7 @@ from tests.support.brokers import free_ports
 from tests.support.fleets import metrics
 from tests.support.programs import require
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 def test_three_pumps_learn_what_is_normal_and_a_fault_raises_an_alarm(tmp_path):
