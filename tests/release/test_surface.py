@@ -11,7 +11,7 @@ from tests.release import surface
 from tests.support.programs import require
 from tests.support.release import ROOT, release_folder, released_call
 
-# As the release's docs/reference/python.md and docs/reference/strategies.md list them.
+# As the release's python.md and strategies.md list them.
 MEMBERS = [
     f"edgefl.{owner}.{member}"
     for owner, members in {

@@ -72,6 +72,6 @@ def test_example_jobs_load_without_a_warning(path, caplog):
 
 
 def test_the_manual_names_every_strategy_and_key():
-    manual = (ROOT / "docs" / "strategies.md").read_text()
+    manual = (ROOT / "docs/reference/strategies.md").read_text()
     names = [*BUILT_IN, *(key for kind in BUILT_IN.values() for key in keys_of(kind))]
     assert [name for name in names if f"`{name}`" not in manual] == []
