@@ -1,15 +1,11 @@
 import json
-import os
 import re
-import signal
-import subprocess
-import sys
-from contextlib import suppress
 from pathlib import Path
 
 from tests.support.brokers import free_ports
 from tests.support.fleets import metrics
 from tests.support.programs import require
+from tests.support.shell import run_script
 
 ROOT = Path(__file__).parents[2]
 
@@ -22,19 +18,8 @@ def test_three_pumps_learn_what_is_normal_and_a_fault_raises_an_alarm(tmp_path):
     # On a loaded machine the readings from before the fault may take more than the guide's second to pass.
     script = script.replace("&& sleep 1\n", "&& sleep 1\nuntil $SUB -C 1 | grep -q anomaly; do :; done\n")
     script = script.replace("$SUB", re.search(r"mosquitto_sub -p \d+ -t pump-2/health", script)[0])
-    folders = [Path(program).parent for program in (sys.executable, require("mosquitto"), require("mosquitto_pub"))]
-    environment = os.environ | {"PATH": ":".join([*map(str, folders), os.environ["PATH"]])}
-    with (tmp_path / "printed").open("w") as printed:
-        shell = subprocess.Popen(
-            ["bash", "-e", "-c", script], cwd=tmp_path, env=environment, stdout=printed, start_new_session=True
-        )
-        try:
-            assert shell.wait(350) == 0
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(shell.pid, signal.SIGKILL)
 
-    lines = (tmp_path / "printed").read_text().splitlines()
+    lines = run_script(script, tmp_path, [require("mosquitto"), require("mosquitto_pub")]).splitlines()
     results = [json.loads(line) for line in lines if line.startswith('{"time"')]
     assert all(result.keys() == {"time", "prediction", "score", "row"} for result in results)
     assert all((result["score"] > 1) == (result["prediction"] == "anomaly") for result in results)

@@ -2,18 +2,14 @@
 
 import csv
 import json
-import os
 import re
-import signal
-import subprocess
-import sys
-from contextlib import suppress
 from pathlib import Path
 
 import edgefl
 from tests.support.brokers import free_ports
 from tests.support.fleets import metrics
 from tests.support.programs import require
+from tests.support.shell import run_script
 
 ROOT = Path(__file__).parents[2]
 
@@ -22,24 +18,14 @@ def blocks(guide, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / f"docs/guides/{guide}.md").read_text(), re.S)
 
 
-def follow(guide, folder, path=""):
-    return printed_by("".join(block for block in blocks(guide, "sh") if "sudo" not in block), folder, path)
+def follow(guide, folder, programs=()):
+    return printed_by("".join(block for block in blocks(guide, "sh") if "sudo" not in block), folder, programs)
 
 
-def printed_by(script, folder, path=""):
+def printed_by(script, folder, programs=()):
     script = re.sub(r"\b[18]883\b", str(*free_ports(1)), script).replace("cp -r", "cp -rL")
     (folder / "examples").symlink_to(ROOT / "examples")
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}:{path}"}
-    with (folder / "printed").open("w") as printed:
-        shell = subprocess.Popen(
-            ["bash", "-e", "-c", script], cwd=folder, env=environment, stdout=printed, start_new_session=True
-        )
-        try:
-            assert shell.wait(350) == 0
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(shell.pid, signal.SIGKILL)
-    return (folder / "printed").read_text()
+    return run_script(script, folder, programs)
 
 
 def summary(run):
@@ -84,7 +70,7 @@ def test_study_skew(tmp_path):
 
 
 def test_deploy(tmp_path):
-    printed = follow("deploy", tmp_path, path=Path(require("mosquitto")).parent)
+    printed = follow("deploy", tmp_path, [require("mosquitto")])
     assert "It fits in 256" in printed
     assert "my-job: finished, round 20 of 20, 4 devices" in printed
     models = {path.read_bytes() for path in tmp_path.glob("fleet/state/*/model.onnx")}
