@@ -2,7 +2,6 @@
 
 import json
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,17 +9,15 @@ import pytest
 import edgefl
 from edgefl_device.program import Program
 from tests.support.fleets import metrics
+from tests.support.stored import STORED, unpacked
 
-ARCHIVE = Path(__file__).parent / "stored/format-1.zip"
+ARCHIVE = STORED / "format-1.zip"
 
 
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
     """Each strategy's job, its run folder after two rounds, and the metrics that four rounds gave."""
-    folder = tmp_path_factory.mktemp("stored")
-    with zipfile.ZipFile(ARCHIVE) as archive:
-        archive.extractall(folder)
-    return folder
+    return unpacked("format-1", tmp_path_factory.mktemp("stored"))
 
 
 @pytest.mark.parametrize("name", json.loads(zipfile.Path(ARCHIVE, "losses.json").read_text()))

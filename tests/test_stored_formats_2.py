@@ -2,7 +2,6 @@
 
 import json
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,18 +13,16 @@ from edgefl_device.live.store import Cursor, MessageStore
 from edgefl_device.model_store import ModelStore
 from edgefl_device.privacy.ledger import Ledger
 from tests.support.fleets import metrics
+from tests.support.stored import STORED, unpacked
 
-ARCHIVE = Path(__file__).parent / "stored/format-2.zip"
+ARCHIVE = STORED / "format-2.zip"
 LOSSES = json.loads(zipfile.Path(ARCHIVE, "losses.json").read_text())
 
 
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
     """Jobs of four rounds with their run folders after two, a finished run, and what a device keeps."""
-    folder = tmp_path_factory.mktemp("stored")
-    with zipfile.ZipFile(ARCHIVE) as archive:
-        archive.extractall(folder)
-    return folder
+    return unpacked("format-2", tmp_path_factory.mktemp("stored"))
 
 
 def resumed(stored, name):

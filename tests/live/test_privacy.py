@@ -4,6 +4,7 @@ import json
 import threading
 from collections import defaultdict
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import paho.mqtt.client as mqtt
@@ -12,13 +13,13 @@ from scipy import stats
 
 import edgefl
 from edgefl import EdgeflError
-from edgefl_broker.protocol.messages import decode
+from edgefl_broker.protocol.abilities import Ability
+from edgefl_broker.protocol.messages import Hello, decode
 from edgefl_broker.protocol.replies import Reply, Section
 from edgefl_device.privacy import masking
 from edgefl_device.privacy.ledger import Ledger
 from tests.support.brokers import Mosquitto
 from tests.support.fleets import deployed, in_thread, join_all, metrics, serve_with_threads, small_job, until, weights
-from tests.support.release import released_device
 
 MASKED = "privacy.secure_aggregation=true"
 
@@ -102,16 +103,17 @@ def test_an_error_that_quotes_a_cell_leaves_a_device_only_in_a_job_without_epsil
     serving.result(200)
 
 
-def test_a_private_fleet_refuses_by_name_whoever_cannot_or_will_not_take_part(broker, replies, tmp_path):
+def test_a_private_fleet_refuses_by_name_whoever_cannot_or_will_not_take_part(broker, replies, tmp_path, monkeypatch):
     job = small_job(MASKED, "privacy.epsilon=3", "strategy.name=soap", training=None)
     job, files = deployed(job, tmp_path / "data")
     data, state = files["device-0"], tmp_path / "state"
     waiting = {device: files.pop(device) for device in ["device-0"]}
     devices = join_all(job, broker.url, files, state, epsilon=3, trust_peers=True, secure_aggregation=True)
     serving = in_thread(edgefl.serve, job, out=tmp_path / "run", broker=broker.url)
-    with released_device(job.name, broker.url, "old", data, state / "old") as old:
-        until(lambda: old.process.poll() is not None)
-        assert "secure aggregation, differential privacy" in old.output
+    with monkeypatch.context() as patched:
+        patched.setattr("edgefl.commands.join.Hello", partial(Hello, abilities=Ability.DESCRIBE | Ability.TRAIN))
+        with pytest.raises(EdgeflError, match="secure aggregation, differential privacy"):
+            join_all(job, broker.url, {"plain": data}, state)["plain"].result(200)
     wary = join_all(job, broker.url, {"wary": data}, state, epsilon=0.1)
     with pytest.raises(EdgeflError, match=r"refused this device.*over its --epsilon 0\.1"):
         wary["wary"].result(200)

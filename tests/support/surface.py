@@ -1,12 +1,13 @@
-"""What a version of edgefl offers to programs, as plain values. It runs under the release and under today's code."""
+"""What edgefl offers to programs, as plain values. tests/stored/names-*.json hold `everything` of a release."""
 
 import dataclasses
 import inspect
 import json
+import re
+import subprocess
 import typing
 from pathlib import Path
 
-import numpy as np
 import typer
 
 import edgefl
@@ -14,9 +15,26 @@ import edgefl.strategies
 import edgefl_kernels
 from edgefl.cli import app
 from edgefl.job import Job, load_job
-from edgefl.strategies.fedproto import FedProto
 from edgefl.strategies.registry import BUILT_IN
+from tests.support.programs import require
 
+ROOT = Path(__file__).parents[2]
+# As python.md and strategies.md list them.
+MEMBERS = [
+    f"edgefl.{owner}.{member}"
+    for owner, members in {
+        "Result": "folder accuracy accuracy_kind accuracy_source rounds bytes_up bytes_down seconds",
+        "strategies.Fleet": "round size classes devices sample random new_model run ask label_counts",
+        "strategies.Strategy": "personal aggregate start step outcome",
+        "strategies.Aggregator": "__call__ by",
+        "strategies.Model": "weights with_weights moved_by",
+        "strategies.Change": "weights buffers",
+        "strategies.Update": "device samples steps loss weights",
+        "strategies.Evaluation": "device samples correct loss",
+        "strategies.Statistics": "device classes counts means scatter",
+    }.items()
+    for member in members.split()
+]
 MODULES = (edgefl, edgefl.strategies, edgefl_kernels)
 _NO_DEFAULT = (inspect.Parameter.empty, dataclasses.MISSING)
 
@@ -98,38 +116,26 @@ def job_choices():
     ]
 
 
-class _DigestError(Exception):
-    """Ends a run as soon as its program is known."""
+def declarations(scratch):
+    """The C header's macros, constants, fields and functions, with its comments and spacing gone."""
+    (scratch / "edgefl.h").write_text((ROOT / "device/firmware/include/edgefl.h").read_text())
+    command = [require("gcc"), "-fpreprocessed", "-dD", "-E", "-P", scratch / "edgefl.h"]
+    text = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    macros = re.findall(r"^#define (\w+)", text, re.MULTILINE)
+    code = re.sub(r"^#.*", "", text, flags=re.MULTILINE)
+    enums = {name: re.findall(r"[^,\s][^,]*", body) for body, name in re.findall(r"enum {(.*?)} (\w+)", code, re.S)}
+    structs = {name: body.split(";")[:-1] for body, name in re.findall(r"struct {(.*?)} (\w+)", code, re.S)}
+    members = {name: [" ".join(each.split()) for each in found] for name, found in (enums | structs).items()}
+    statements = [" ".join(each.split()) for each in re.sub(r"typedef \w+ {.*?}", "", code, flags=re.S).split(";")]
+    return sorted({*macros, *(each for each in statements if "(" in each or "[" in each)}), members
 
 
-class Plain(edgefl.strategies.Strategy):
-    def start(self, fleet):
-        raise _DigestError(fleet.new_model().program.digest.hex())
-
-
-class WithPrototypes(FedProto):
-    start = Plain.start
-
-
-def digest(model, shape, strategy, out):
-    """Of the program that a job with this [model] table sends to its devices."""
-    x = np.random.default_rng(0).normal(size=(12, *shape)).astype(np.float32)
-    job = {"model": model, "split": {"devices": 1}, "strategy": {"name": f"{__file__}:{strategy}"}}
-    try:
-        edgefl.simulate(job, data=(x, np.arange(12) % 3), out=out, workers=1, report=False)
-    except Exception as error:  # the job loads this file again, so the class is another
-        if type(error).__name__ == _DigestError.__name__:
-            return str(error)
-        raise
-    raise AssertionError("the strategy never started")
-
-
-def everything(members, programs, folder):
+def everything(scratch):
     return {
         "exported": exported(),
-        "parameters": {name: parameters(name) for name in [*exported(), *members]},
+        "parameters": {name: parameters(name) for name in [*exported(), *MEMBERS]},
         "commands": commands(),
         "job_defaults": job_defaults(),
         "job_choices": job_choices(),
-        "digests": {name: digest(*program, Path(folder, name)) for name, program in programs.items()},
+        "header": declarations(scratch),
     }
