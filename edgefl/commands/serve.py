@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from edgefl.coordinator.broker import mqtt_carrier
+from edgefl.coordinator.defaults import as_begun
 from edgefl.coordinator.folder import open_run
 from edgefl.coordinator.plan import Plan
 from edgefl.coordinator.rounds import Coordinator
@@ -48,7 +49,7 @@ def serve(
     """
     from edgefl.runs.report.page import try_report
 
-    plan = _plan(load_job(job, overrides))
+    plan = _plan(as_begun(load_job(job, overrides), Path(out)))
     with ExitStack() as stack:
         folder = stack.enter_context(open_run(out, plan, mode="serve"))
         plan = folder.plan

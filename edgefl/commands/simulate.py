@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from edgefl.coordinator.defaults import as_begun
 from edgefl.fleet.catalogue import Factory
 from edgefl.job import Job, JobSource, load_job
 from edgefl.runs.result import Result
@@ -36,7 +37,7 @@ def simulate(
     `data` and `test` are arrays `(x, y)`; each replaces what the job names. `workers` defaults to every core;
     `cluster` is a Dask scheduler's address. `on_round` is given each round's line of metrics.jsonl.
     """
-    job = load_job({} if job is None else job, overrides)
+    job = as_begun(load_job({} if job is None else job, overrides), Path(out))
     strategy = build_strategy(job)
     if test is not None and data is None:
         raise EdgeflError("test= goes with data=. With the job's own data, name a test file in data.test.")

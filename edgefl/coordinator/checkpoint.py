@@ -1,10 +1,6 @@
-"""All that a run needs to go on from its last whole round.
-
-Class and field names are part of the stored format: see CONTRIBUTING.md before renaming one.
-"""
+"""All that a run needs to go on from its last whole round."""
 
 import dataclasses
-import struct
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,26 +11,24 @@ import safetensors
 from edgefl.coordinator.models import ModelFiles
 from edgefl.coordinator.snapshot import Best, Snapshot
 from edgefl.coordinator.tree import dump_tree, load_tree
-from edgefl.fleet.claims import Claim
 from edgefl.fleet.dispatch import Ledger
 from edgefl.fleet.fleet import Member
 from edgefl.fleet.health import Trouble
-from edgefl.fleet.model import Change, Model
-from edgefl.fleet.packing import Published
 from edgefl.fleet.schema import Schema
 from edgefl.strategies import Strategy
-from edgefl.strategies.scaffold import Controlled
+from edgefl.support.sealed import Seal
+from edgefl.support.tags import TAGS, stored
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.orders import Traffic
-from edgefl_broker.protocol.wire import DIGEST_SIZE, digest_of
-from edgefl_device.files import write_atomically
 from edgefl_device.program import Values
 
-FORMAT = 2
-_MAGIC = b"EFLC"
-_HEAD = struct.Struct(f"<4sI{DIGEST_SIZE}s")
+_SEAL = Seal(b"EFLC", 3, "is damaged. Restore it from a copy, or start again with another --out.")
+
+stored("Traffic")(Traffic)
+stored("Values")(Values)
 
 
+@stored("Checkpoint")
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Checkpoint:
     round: int
@@ -59,14 +53,17 @@ class Checkpoint:
     best: Best | None = None
     final: Snapshot | None = None  # what was handed over, if the run ended with this round
     published: int = 0  # the round of the model that devices of an unfinished run should hold
+    # Format 3.
+    defaults: dict[str, Any] | None = None  # of the job's keys, as the run began
 
-    def to_bytes(self, strategy: Strategy) -> bytes:
-        return _sealed(dump_tree(self, _types(strategy)))
+
+def write_checkpoint(path: Path, checkpoint: Checkpoint, strategy: Strategy) -> None:
+    _SEAL.write(path, dump_tree(checkpoint, _types(strategy)))
 
 
 def read_checkpoint(path: Path, strategy: Strategy) -> Checkpoint:
     try:
-        checkpoint: Checkpoint = load_tree(_unsealed(path), _types(strategy))
+        checkpoint: Checkpoint = load_tree(_SEAL.read(path), _types(strategy))
     except (KeyError, TypeError, safetensors.SafetensorError) as error:
         raise EdgeflError(
             f"{path} holds state that the strategy no longer defines ({error}). Restore its code."
@@ -74,38 +71,27 @@ def read_checkpoint(path: Path, strategy: Strategy) -> Checkpoint:
     return checkpoint
 
 
+def read_field(path: Path, tag: str) -> Any:
+    """A field of plain values, which can be read without the strategy. None if its format lacks it."""
+    return load_tree(_SEAL.read(path), {}, tag)
+
+
 def store_model_files(folder: Path, files: ModelFiles) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    write_atomically(folder / "models.bin", _sealed(dump_tree(files, _types(Strategy()))))
+    _SEAL.write(folder / "models.bin", dump_tree(files, _types(Strategy())))
 
 
 def read_model_files(folder: Path) -> ModelFiles:
-    files: ModelFiles = load_tree(_unsealed(folder / "models.bin"), _types(Strategy()))
+    files: ModelFiles = load_tree(_SEAL.read(folder / "models.bin"), _types(Strategy()))
     return files
 
 
-def _sealed(body: bytes) -> bytes:
-    return _HEAD.pack(_MAGIC, FORMAT, digest_of(body)) + body
-
-
-def _unsealed(path: Path) -> bytes:
-    data = path.read_bytes()
-    magic, version, digest = _HEAD.unpack(data[: _HEAD.size].ljust(_HEAD.size))
-    if magic == _MAGIC and version > FORMAT:
-        raise EdgeflError(f"{path} has format {version}, and this edgefl reads up to {FORMAT}. Upgrade edgefl.")
-    if magic != _MAGIC or digest != digest_of(data[_HEAD.size :]):
-        raise EdgeflError(f"{path} is damaged. Restore it from a copy, or start again with another --out.")
-    return data[_HEAD.size :]
-
-
 def _types(strategy: Strategy) -> dict[str, type]:
-    """Our own dataclasses, and those that the strategy's files can see."""
-    ours = (Checkpoint, Schema, Member, Ledger, Published, Traffic, Model, Values, Change, Controlled)
-    later = (Claim, Trouble, Best, Snapshot, ModelFiles)
+    """By tag: our own dataclasses, and those that the strategy's files can see. A user's go by their names."""
     modules = [vars(sys.modules[kind.__module__]) for kind in reversed(type(strategy).__mro__)]
-    theirs = [value for module in modules for value in module.values() if isinstance(value, type)]
-    known: dict[str, type] = {kind.__name__: kind for kind in (*ours, *later)}
-    for kind in filter(dataclasses.is_dataclass, theirs):
-        if kind not in (*ours, *later):  # one of the strategy's may have a name that we use too, now or in future
-            known[f"strategy.{kind.__name__}"] = kind
-    return {kind.__name__: kind for kind in theirs if dataclasses.is_dataclass(kind)} | known  # format 1's names too
+    seen = [value for module in modules for value in module.values() if isinstance(value, type)]
+    theirs = {TAGS.get(kind, f"strategy.{kind.__name__}"): kind for kind in filter(dataclasses.is_dataclass, seen)}
+    ours = {tag: kind for kind, tag in TAGS.items() if not tag.startswith("strategy.")}
+    return (
+        {tag.removeprefix("strategy."): kind for tag, kind in theirs.items()} | theirs | ours
+    )  # format 1 had no prefix

@@ -13,7 +13,8 @@ from typing import Any
 
 import filelock
 
-from edgefl.coordinator.checkpoint import Checkpoint, read_checkpoint
+from edgefl.coordinator.checkpoint import Checkpoint, read_checkpoint, read_field, write_checkpoint
+from edgefl.coordinator.defaults import current_defaults, defaults_for, flattened, recorded_defaults
 from edgefl.coordinator.logs import cut_after, cut_before
 from edgefl.coordinator.plan import Plan
 from edgefl.runs.records import DamagedRecordError, Record, read_record
@@ -42,10 +43,16 @@ class RunFolder:
 
     def __init__(self, path: Path, plan: Plan, facts: dict[str, Any]) -> None:
         self.path, self.plan = path, plan
-        self._checkpoint_path, self._identity = path / "checkpoint.bin", _identity(plan) | facts
+        self._checkpoint_path = path / "checkpoint.bin"
+        resumed, self._defaults = self._checkpoint_path.exists(), current_defaults()
+        keys = dict(flattened(plan.job.model_dump(mode="json", exclude_defaults=True)))
+        keys = defaults_for(plan.job, self._defaults) | keys
+        if resumed:
+            self._defaults = recorded_defaults(read_field(self._checkpoint_path, "defaults"))
+        self._identity = self._deciding({".".join(key): _portable(value) for key, value in keys.items()}) | facts
         self.checkpoint: Checkpoint | None = None
         self.run = secrets.randbits(53)
-        if self._checkpoint_path.exists():
+        if resumed:
             self._resume()
         else:
             self._refuse_history()
@@ -57,10 +64,10 @@ class RunFolder:
 
     def _resume(self) -> None:
         if earlier := self.read("job.json"):  # first, since another strategy could not even read the checkpoint
-            _refuse_changes(self.path, earlier.get("identity", self._identity), self._identity)
+            self._refuse_changes(earlier.get("identity", self._identity))
         self.checkpoint = saved = read_checkpoint(self._checkpoint_path, self.plan.strategy)
         if saved.identity is not None:
-            _refuse_changes(self.path, saved.identity, self._identity)
+            self._refuse_changes(saved.identity)
         elif "identity" not in earlier:
             raise EdgeflError(
                 f"{self.path / 'job.json'} is missing or damaged, so nothing shows that this is the same job. "
@@ -68,6 +75,25 @@ class RunFolder:
             )
         self.run = saved.run or earlier["run"]
         self.plan = replace(self.plan, hold_out=saved.hold_out, settled_validation=saved.validation)
+
+    def _deciding(self, keys: dict[str, Any]) -> dict[str, Any]:
+        """The keys that decide the result and are not at the run's default, or at today's if the run has none."""
+        usual = defaults_for(self.plan.job, current_defaults()) | defaults_for(self.plan.job, self._defaults)
+        named = {".".join(key): value for key, value in usual.items()}
+        return {key: value for key, value in keys.items() if key not in _MAY_CHANGE and named.get(key, ...) != value}
+
+    def _refuse_changes(self, identity: dict[str, Any]) -> None:
+        earlier, now = self._deciding(identity), self._identity
+        changes = [
+            f"{key} was {earlier.get(key, 'the default')} and is now {now.get(key, 'the default')}"
+            for key in sorted(earlier.keys() | now.keys())
+            if earlier.get(key, ...) != now.get(key, ...)
+        ]
+        if changes:
+            raise EdgeflError(
+                f"{self.path} holds a run of another job: {'; '.join(changes)}. "
+                "Undo that to resume it, or choose another --out. Raising rounds is allowed."
+            )
 
     def _refuse_history(self) -> None:
         logs = [name for name in _LOGS if (self.path / name).exists() and (self.path / name).stat().st_size]
@@ -103,8 +129,8 @@ class RunFolder:
     def save(self, checkpoint: Checkpoint) -> None:
         """The moment at which a round counts."""
         settled: dict[str, Any] = {"hold_out": self.plan.hold_out, "validation": self.plan.validation}
-        checkpoint = replace(checkpoint, identity=self._identity, run=self.run, **settled)
-        write_atomically(self._checkpoint_path, checkpoint.to_bytes(self.plan.strategy))
+        checkpoint = replace(checkpoint, identity=self._identity, run=self.run, defaults=self._defaults, **settled)
+        write_checkpoint(self._checkpoint_path, checkpoint, self.plan.strategy)
         self.checkpoint = checkpoint
 
 
@@ -125,35 +151,11 @@ def open_run(path: str | os.PathLike[str], plan: Plan, **facts: Any) -> Iterator
         ) from error
 
 
-def _identity(plan: Plan) -> dict[str, Any]:
-    """The keys that decide the result. Files go by their name, and code by its content, so a job can be moved."""
-
-    def flattened(table: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-        for key, value in table.items():
-            if isinstance(value, dict):
-                yield from flattened(value, f"{prefix}{key}.")
-            else:
-                yield prefix + key, _portable(value) if isinstance(value, str) else value
-
-    keys = flattened(plan.job.model_dump(mode="json", exclude_defaults=True), "")
-    return {key: value for key, value in keys if key not in _MAY_CHANGE}
-
-
-def _portable(value: str) -> str:
+def _portable(value: Any) -> Any:
+    """Files go by their name, and code by its content, so that a job can be moved."""
+    if not isinstance(value, str):
+        return value
     file, _, name = value.rpartition(":")
     if file.endswith(".py") and Path(file).is_file():
         return f"{Path(file).name}:{name} (content {hashlib.sha256(Path(file).read_bytes()).hexdigest()[:8]})"
     return Path(value).name if Path(value).is_absolute() else value
-
-
-def _refuse_changes(path: Path, earlier: dict[str, Any], now: dict[str, Any]) -> None:
-    changes = [
-        f"{key} was {earlier.get(key, 'the default')} and is now {now.get(key, 'the default')}"
-        for key in sorted(earlier.keys() | now.keys())
-        if earlier.get(key) != now.get(key)
-    ]
-    if changes:
-        raise EdgeflError(
-            f"{path} holds a run of another job: {'; '.join(changes)}. "
-            "Undo that to resume it, or choose another --out. Raising rounds is allowed."
-        )

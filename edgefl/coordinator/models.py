@@ -13,6 +13,7 @@ from edgefl.coordinator.snapshot import Snapshot
 from edgefl.coordinator.warm_start import context_metadata
 from edgefl.fleet.requests import KeepModel
 from edgefl.strategies import Fleet, Model, Outcome
+from edgefl.support.tags import stored
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.abilities import Ability
 from edgefl_device.engines.onnx.session import CPU, open_session, runtime_errors
@@ -24,6 +25,7 @@ from edgefl_device.payloads import to_bytes
 _WORTH_LEAVING_OUT = 1024  # frozen values
 
 
+@stored("ModelFiles")
 @dataclass(frozen=True, eq=False)
 class ModelFiles:
     snapshot: Snapshot

@@ -4,9 +4,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from edgefl.strategies import Model, Outcome
+from edgefl.support.tags import stored
 from edgefl_device.payloads import Floats
 
 
+@stored("Snapshot")
 @dataclass(frozen=True, eq=False)
 class Snapshot:
     round: int
@@ -27,6 +29,7 @@ class Snapshot:
         return replace(outcome, **kept)
 
 
+@stored("Best")
 @dataclass(frozen=True, eq=False)
 class Best:
     """The model that has done best on the validation parts."""

@@ -1,6 +1,5 @@
 """Storing a tree of arrays, plain values and dataclasses as safetensors and JSON, with no pickle."""
 
-import dataclasses
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from edgefl.support.tags import field_tags
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.program import Program
 
@@ -19,7 +19,7 @@ def dump_tree(tree: object, types: Mapping[str, type]) -> bytes:
     """Only dataclasses in `types` can be stored, since only those can be made again."""
     arrays: dict[str, NDArray[Any]] = {}
     names: dict[int, str] = {}
-    type_names = {kind: name for name, kind in types.items()}  # of several names, the last
+    type_names = {kind: name for name, kind in types.items()}  # of several tags, the last
 
     def stored(owner: object, array: NDArray[Any]) -> str:
         name = names.setdefault(id(owner), str(len(names)))
@@ -50,14 +50,15 @@ def dump_tree(tree: object, types: Mapping[str, type]) -> bytes:
             )
         return {
             "type": type_names[type(value)],
-            "fields": {key.name: encode(getattr(value, key.name)) for key in dataclasses.fields(value)},
+            "fields": {tag: encode(getattr(value, name)) for name, tag in field_tags(type(value)).items()},
         }
 
     arrays[_TREE] = np.frombuffer(json.dumps(encode(tree), separators=(",", ":")).encode(), np.uint8)
     return safetensors.numpy.save(arrays)
 
 
-def load_tree(data: bytes, types: Mapping[str, type]) -> Any:
+def load_tree(data: bytes, types: Mapping[str, type], only: str | None = None) -> Any:
+    """With `only`, just the top dataclass's field of that tag, or None if it has none."""
     arrays = safetensors.numpy.load(data)
     programs: dict[str, Program] = {}
 
@@ -78,8 +79,10 @@ def load_tree(data: bytes, types: Mapping[str, type]) -> Any:
                     layers = decode(value.get("layers", b""))  # format 1 has none
                     programs[name] = Program.from_bytes(arrays[name].tobytes(), layers)
                 return programs[name]
-            case {"type": name, "fields": fields}:
-                return types[name](**{key: decode(item) for key, item in fields.items()})
+            case {"type": tag, "fields": fields}:
+                names = {own: name for name, own in field_tags(types[tag]).items()}
+                return types[tag](**{names[own]: decode(item) for own, item in fields.items()})
         return value
 
-    return decode(json.loads(arrays[_TREE].tobytes()))
+    tree = json.loads(arrays[_TREE].tobytes())
+    return decode(tree["fields"].get(only) if only else tree)

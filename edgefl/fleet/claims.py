@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from edgefl.support.tags import stored
 from edgefl_broker.protocol.recipe import Recipe
 from edgefl_broker.protocol.replies import Reply
 
@@ -10,6 +11,7 @@ _SLACK = 32  # samples, so that a device that starts with few may grow freely
 _CREEP = 1.05  # how fast a jump comes to be believed where the steps can neither bear it out nor refute it
 
 
+@stored("Claim")
 @dataclass(frozen=True)
 class Claim:
     believed: int

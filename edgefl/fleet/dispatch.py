@@ -17,6 +17,7 @@ from edgefl.fleet.round import Receipt, Round
 from edgefl.fleet.schema import Schema
 from edgefl.job import Job
 from edgefl.support.plaintext import listed
+from edgefl.support.tags import stored
 from edgefl_broker.errors import ProtocolError
 from edgefl_broker.protocol.abilities import NOTHING
 from edgefl_broker.protocol.limits import MAX_BLOB
@@ -34,6 +35,7 @@ _MOST_PARTS = 20  # times its training part, that another part of a device's dat
 _REJECTIONS_LOGGED = 20  # in a round; devices.jsonl has them all
 
 
+@stored("Ledger")
 @dataclass
 class Ledger:
     """What the coordinator must remember of its exchanges. A round that is repeated goes back to an earlier copy."""

@@ -18,10 +18,12 @@ from edgefl.fleet.round import TooFewRepliesError
 from edgefl.fleet.schema import Schema
 from edgefl.job import Job
 from edgefl.objectives import Objective
+from edgefl.support.tags import stored
 from edgefl_broker.protocol.messages import Hello
 from edgefl_device.data import Samples
 
 
+@stored("Member")
 @dataclass(frozen=True)
 class Member:
     abilities: int

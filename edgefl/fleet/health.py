@@ -4,11 +4,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from edgefl.fleet.round import Receipt
+from edgefl.support.tags import stored
 from edgefl_broker.protocol.messages import Hello
 
 _LONGEST_REST = 64  # rounds
 
 
+@stored("Trouble")
 @dataclass(frozen=True)
 class Trouble:
     failures: int  # rounds in a row

@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Self
 
+from edgefl.support.tags import stored
 from edgefl_device.payloads import Floats
 from edgefl_device.program import Program, Values
 
 
+@stored("Change")
 @dataclass(frozen=True, eq=False)
 class Change:
     """What the updates of a round come to."""
@@ -19,6 +21,7 @@ class Change:
     buffers: Floats  # to replace the model's: running statistics never pass through an optimiser
 
 
+@stored("Model")
 @dataclass(frozen=True, eq=False)
 class Model:
     """Never changed in place. Models that evolve apart need different names."""

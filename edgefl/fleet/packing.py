@@ -8,6 +8,7 @@ from typing_extensions import Self
 
 from edgefl.fleet.model import Model
 from edgefl.fleet.schema import Schema
+from edgefl.support.tags import stored
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.abilities import EVERYTHING, Ability
 from edgefl_broker.protocol.history import ENTRY_SIZE, pack_history
@@ -42,6 +43,7 @@ class Blob:
         return cls(name, load)
 
 
+@stored("Published")
 @dataclass(frozen=True)
 class Published:
     """The copy of a model that devices hold, when it travels as quantized differences."""

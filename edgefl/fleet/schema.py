@@ -5,12 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from edgefl.support.tags import stored
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import Samples
 from edgefl_device.local import fit
 from edgefl_device.payloads import Floats
 
 
+@stored("Schema")
 @dataclass(frozen=True, eq=False)
 class Schema:
     shape: tuple[int, ...]

@@ -8,10 +8,12 @@ from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat
 
 from edgefl.strategies import Fleet, Model, Strategy, Train
+from edgefl.support.tags import stored
 
 Decay = Annotated[float, Field(ge=0, lt=1)]
 
 
+@stored("strategy.Moments")
 @dataclass(frozen=True)
 class Moments:
     model: Model

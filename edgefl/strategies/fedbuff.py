@@ -13,9 +13,11 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from edgefl.fleet.round import TooFewRepliesError
 from edgefl.strategies import Change, Fleet, Model, Strategy, Train, Update
+from edgefl.support.tags import stored
 from edgefl_device.payloads import Floats
 
 
+@stored("strategy.Remembered")
 @dataclass(frozen=True)
 class Remembered:
     anchor: Floats  # its last update, plus `fading` times the weights that it started from
@@ -24,6 +26,7 @@ class Remembered:
     round: int
 
 
+@stored("strategy.Buffered")
 @dataclass(frozen=True)
 class Buffered:
     model: Model

@@ -12,12 +12,14 @@ from typing_extensions import Self
 from edgefl.fleet.round import TooFewRepliesError
 from edgefl.strategies import Change, Fleet, Model, Outcome, Strategy, Train, Update, clustering
 from edgefl.strategies.closed_form import check_width, head_slots
+from edgefl.support.tags import stored
 from edgefl_broker.protocol.abilities import Ability
 from edgefl_device.engines import open_engine
 
 _PROBES, _PROBES_AT_ONCE = 10_000, 500
 
 
+@stored("strategy.Clusters")
 @dataclass(frozen=True)
 class Clusters:
     start: Model

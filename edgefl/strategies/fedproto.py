@@ -9,11 +9,13 @@ from edgefl.fleet.requests import TrainPersonal
 from edgefl.strategies import Fleet, Model, Outcome, Strategy
 from edgefl.strategies.aggregation import Tally
 from edgefl.strategies.alone import assignments, personal_outcome, starting_models
+from edgefl.support.tags import stored
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.abilities import Ability
 from edgefl_device.payloads import Floats
 
 
+@stored("strategy.Prototypes")
 @dataclass(frozen=True)
 class Prototypes:
     models: tuple[Model, ...]

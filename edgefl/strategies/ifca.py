@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 from pydantic import PositiveInt
 
 from edgefl.strategies import Evaluate, Fleet, Model, Outcome, Strategy, Train
+from edgefl.support.tags import stored
 
 
+@stored("strategy.Choices")
 @dataclass(frozen=True)
 class Choices:
     models: tuple[Model, ...]

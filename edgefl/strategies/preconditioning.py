@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from edgefl.support.tags import stored
 from edgefl_device.payloads import Floats
 from edgefl_device.program import Slot
 
@@ -31,6 +32,7 @@ _SQUARES_PER_WEIGHT, _SQUARES_PER_MODEL, _SQUARES_PER_LAYER = 4, 1 << 20, 1 << 1
 _TINY = 1e-60
 
 
+@stored("strategy.Side")
 @dataclass(frozen=True, eq=False)
 class Side:
     """A block's rows, or its columns."""
@@ -41,6 +43,7 @@ class Side:
     second: Doubles  # the gradient's decayed sum of squares along each of them
 
 
+@stored("strategy.Curvature")
 @dataclass(frozen=True, eq=False)
 class Curvature:
     """All that the optimiser remembers."""

@@ -7,10 +7,12 @@ from numpy.typing import NDArray
 
 from edgefl.fleet.requests import Selection
 from edgefl.strategies import Fleet, Model, Strategy, Train, Update
+from edgefl.support.tags import stored
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.abilities import Ability
 
 
+@stored("Controlled")
 @dataclass(frozen=True)
 class Controlled:
     model: Model

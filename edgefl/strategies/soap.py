@@ -13,6 +13,7 @@ from edgefl.job import Job
 from edgefl.job.table import Count
 from edgefl.strategies import Fleet, Model, Strategy, Train
 from edgefl.strategies.preconditioning import Curvature, Side, no_curvature, preconditioned  # noqa: F401 (checkpoints)
+from edgefl.support.tags import stored
 from edgefl_broker.protocol.recipe import Recipe
 from edgefl_broker.protocol.tasks import Task
 from edgefl_device.payloads import to_floats
@@ -34,6 +35,7 @@ class Gradient(Train):
         return super().pack(packer, replace(_one_step(recipe), batch_size=self.batch_size))
 
 
+@stored("strategy.Preconditioned")
 @dataclass(frozen=True, eq=False)
 class Preconditioned:
     model: Model

@@ -13,13 +13,15 @@ from typing import Literal
 import numpy as np
 
 import edgefl_kernels as kernels
-from edgefl.coordinator.checkpoint import read_checkpoint
+from edgefl.coordinator.checkpoint import read_field
+from edgefl.coordinator.defaults import as_begun
 from edgefl.job import Job, JobSource, load_job
 from edgefl.objectives import objective_of
 from edgefl.runs.records import Record
 from edgefl.simulation.partition import Partition, partition
 from edgefl.simulation.simulate import simulate_partition
 from edgefl.strategies import Strategy
+from edgefl.strategies.registry import build_strategy
 from edgefl.studies.comparison.entries import Entry, entries_for
 from edgefl.studies.comparison.pooled import device_metrics, device_parts, pooled
 from edgefl.studies.comparison.scores import Score, headline, score_of, with_target
@@ -52,6 +54,7 @@ def compare(
     if seeds < 1:
         raise EdgeflError("Give --seeds a number from 1.")
     job, folder = load_job(job, overrides), Path(out).absolute()
+    job = as_begun(job, min(folder.glob("*/run-1"), default=folder))  # its rows share one split
     labelled = objective_of(job).labelled
     if target is not None and not 0 < target <= (1 if labelled else math.inf):
         raise EdgeflError(f"Give --target {'an accuracy from 0 to 1, such as 0.8' if labelled else 'a score above 0'}.")
@@ -70,8 +73,11 @@ def compare(
                 continue
             log.info("Run %d of %d: %s", turn * len(entries) + index + 1, seeds * len(entries), entry.label)
             seeded = replace(entry, job=load_job(entry.job, [f"seed={(job.seed + turn) % 2**32}"]))
+            run = folder / entry.folder_name / f"run-{turn + 1}"
             try:
-                score = _run(seeded, dealt, run := folder / entry.folder_name / f"run-{turn + 1}", simulate, rule)
+                if (begun := as_begun(seeded.job, run)) is not seeded.job:
+                    seeded = replace(seeded, job=begun, strategy=build_strategy(begun))
+                score = _run(seeded, dealt, run, simulate, rule)
                 if target is not None:
                     score = with_target(score, run, headline([score]), target)
                 rows[index] = replace(rows[index], scores=(*rows[index].scores, score))
@@ -98,7 +104,7 @@ def _hold_out_rule(folder: Path, entries: list[Entry]) -> Rule:
     """Rows that are added to a comparison must hold out the samples that its first rows did."""
     for entry in entries:
         with suppress(OSError, EdgeflError):  # it has not run, or its own row will say what is wrong
-            return read_checkpoint(folder / entry.folder_name / "run-1" / "checkpoint.bin", entry.strategy).hold_out
+            return read_field(folder / entry.folder_name / "run-1" / "checkpoint.bin", "hold_out") or "position"
     return "sample"
 
 
