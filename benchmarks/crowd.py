@@ -29,11 +29,11 @@ from edgefl_broker.mqtt.link import Connected, Event, Received
 from edgefl_broker.protocol.messages import Hello
 from edgefl_broker.protocol.tasks import Kind, Role, Task
 from edgefl_broker.protocol.topics import topic
-from edgefl_device.agent import Agent
-from edgefl_device.blob_store import DiskBlobStore
+from edgefl_device.agent.loop import Agent
+from edgefl_device.agent.worker import Worker
 from edgefl_device.data import from_arrays
-from edgefl_device.inference import Runtime
-from edgefl_device.worker import Worker
+from edgefl_device.engines.runtime import Runtime
+from edgefl_device.storage.blobs import DiskBlobStore
 from tests.support.world import AtOnce
 
 JOB, TO_A_PROCESS = "crowd", 2500

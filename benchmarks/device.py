@@ -21,7 +21,7 @@ from benchmarks.fleets import Bench, bench
 from benchmarks.timing import median_seconds, print_table
 from edgefl.job import Job, load_job
 from edgefl.studies.profiling import compile_job, profile
-from edgefl_device.sizes import parse_size
+from edgefl_device.support.sizes import parse_size
 
 ENVIRONMENT = {key: value for key, value in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}
 PRINT_PEAK = "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"

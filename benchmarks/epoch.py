@@ -30,7 +30,7 @@ from benchmarks.jax_peer import jax_epochs
 from benchmarks.timing import median_seconds, print_table, timer
 from edgefl.compiler import compile_model, read_values
 from edgefl.compiler.models import build_model
-from edgefl_broker.protocol.recipe import Recipe
+from edgefl_broker.protocol.training import TrainingConfig
 from edgefl_device.data.samples import Samples
 from edgefl_device.engines import OnnxEngine, choose_engine
 from edgefl_device.engines.native.layer_list import read_layers
@@ -75,7 +75,7 @@ def normalised(data: Samples) -> torch.Tensor:
     return (torch.from_numpy(data.batch(slice(None))) - MEAN) / DEVIATION
 
 
-def torch_epoch(module: nn.Module, data: Samples, recipe: Recipe, fused: bool, channels_last: bool) -> Epoch:
+def torch_epoch(module: nn.Module, data: Samples, config: TrainingConfig, fused: bool, channels_last: bool) -> Epoch:
     x, y = normalised(data), torch.from_numpy(data.labels)
     module, start = copy.deepcopy(module), module.state_dict()
     if channels_last:
@@ -84,8 +84,8 @@ def torch_epoch(module: nn.Module, data: Samples, recipe: Recipe, fused: bool, c
 
     def epoch() -> None:
         module.load_state_dict(start)
-        optimizer = torch.optim.SGD(module.parameters(), recipe.learning_rate, recipe.momentum, fused=fused)
-        for positions in torch.randperm(len(y)).split(recipe.batch_size):  # type: ignore[no-untyped-call]
+        optimizer = torch.optim.SGD(module.parameters(), config.learning_rate, config.momentum, fused=fused)
+        for positions in torch.randperm(len(y)).split(config.batch_size):  # type: ignore[no-untyped-call]
             optimizer.zero_grad()
             nn.functional.cross_entropy(module(x[positions]), y[positions]).backward()  # type: ignore[no-untyped-call]
             optimizer.step()
@@ -93,13 +93,13 @@ def torch_epoch(module: nn.Module, data: Samples, recipe: Recipe, fused: bool, c
     return epoch
 
 
-def tuned_torch(module: nn.Module, data: Samples, recipe: Recipe) -> Epoch:
+def tuned_torch(module: nn.Module, data: Samples, config: TrainingConfig) -> Epoch:
     formats = [False, True] if any(isinstance(layer, nn.Conv2d) for layer in module.modules()) else [False]
     settings, trial = list(itertools.product((False, True), formats)), data.subset(np.arange(len(data) // 5))
     seconds = median_seconds(
-        [timer(torch_epoch(module, trial, recipe, *each), time.process_time) for each in settings], 5
+        [timer(torch_epoch(module, trial, config, *each), time.process_time) for each in settings], 5
     )
-    return torch_epoch(module, data, recipe, *settings[seconds.index(min(seconds))])
+    return torch_epoch(module, data, config, *settings[seconds.index(min(seconds))])
 
 
 def operations(program: Program) -> int:
@@ -127,13 +127,13 @@ def rows(case: Case, most: float) -> Iterator[list[str]]:
         engines = [choose_engine(program, engine="native").engine, OnnxEngine(program)]
     compiling, work = time.perf_counter() - start, operations(program)
     with jax_epochs(program, values, normalised(data).numpy(), data.labels) as (jax_loss, jax_seconds):
-        first_loss = engines[0].train(values, data.subset(np.arange(10)), Recipe(batch_size=10)).loss
+        first_loss = engines[0].train(values, data.subset(np.arange(10)), TrainingConfig(batch_size=10)).loss
         np.testing.assert_allclose(jax_loss, first_loss, rtol=1e-4)
         for size in (10, 64):
-            recipe = Recipe(batch_size=size, momentum=0.9)
+            config = TrainingConfig(batch_size=size, momentum=0.9)
             epochs = [
-                *(partial(engine.train, values, data, recipe) for engine in engines),
-                tuned_torch(module, data, recipe),
+                *(partial(engine.train, values, data, config) for engine in engines),
+                tuned_torch(module, data, config),
             ]
             timers = [*(timer(epoch, time.process_time) for epoch in epochs), partial(jax_seconds, size)]
             first = median_seconds(timers, 1)
@@ -148,10 +148,10 @@ def rows(case: Case, most: float) -> Iterator[list[str]]:
 def thread_rows(case: Case) -> Iterator[list[str]]:
     module, data = case.made()
     program = compile_model(module, data.shape, CLASSES)
-    values, recipe = read_values(program, module, MEAN, DEVIATION), Recipe(momentum=0.9)
+    values, config = read_values(program, module, MEAN, DEVIATION), TrainingConfig(momentum=0.9)
     engines = [choose_engine(program, engine="native", threads=threads).engine for threads in (1, 2)]
     for size in (10, 64):
-        epochs = [partial(engine.train, values, data, replace(recipe, batch_size=size)) for engine in engines]
+        epochs = [partial(engine.train, values, data, replace(config, batch_size=size)) for engine in engines]
         one, two = median_seconds([timer(epoch) for epoch in epochs], 2 * REPEATS + 1)
         yield [case.title, str(size), f"{one / two:.2f}×"]
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgefl.job import Job, load_job
-from edgefl.targets.firmware import measure_firmware
-from edgefl.targets.firmware.design import design_firmware
-from edgefl.targets.firmware.library import write_library
-from edgefl.targets.firmware.measure import run_trial
-from edgefl.targets.firmware.toolchain import CrossBuild
+from edgefl.platforms.firmware import measure_firmware
+from edgefl.platforms.firmware.design import design_firmware
+from edgefl.platforms.firmware.library import write_library
+from edgefl.platforms.firmware.measure import run_trial
+from edgefl.platforms.firmware.toolchain import CrossBuild
 
 _DIGITS: dict[str, object] = {
     "model": {"source": "mlp", "args": {"hidden": [32]}},
@@ -41,19 +41,19 @@ def against_hand_written() -> None:
     print("| Batch | edgefl, `-O2` | By hand, `-O2` | Ratio | By hand, best flags | Ratio |")
     print("|--:|--:|--:|--:|--:|--:|")
     design = design_firmware(_job(_DIGITS))
-    recipes = [replace(design.job.recipe(), batch_size=batch) for batch in (1, 2, 16, 32)]
+    configs = [replace(design.job.config(), batch_size=batch) for batch in (1, 2, 16, 32)]
     with tempfile.TemporaryDirectory(prefix="edgefl-firmware-") as scratch:
         write_library(design, Path(scratch))
         build = CrossBuild(Path(scratch))
 
         def steps(main: str | Path, flags: tuple[str, ...] = ()) -> list[int]:
             elf = build.program(main, flags).elf
-            return [run_trial(design, elf, recipe)[0] for recipe in recipes]
+            return [run_trial(design, elf, config)[0] for config in configs]
 
         columns = [steps("measure.c"), *(steps(_REFERENCE, flags) for flags in _FLAGS)]
-    for recipe, (ours, plain, *tuned) in zip(recipes, zip(*columns, strict=True), strict=True):
+    for config, (ours, plain, *tuned) in zip(configs, zip(*columns, strict=True), strict=True):
         best = min(plain, *tuned)
-        print(f"| {recipe.batch_size} | {ours:,} | {plain:,} | {ours / plain:.2f} | {best:,} | {ours / best:.2f} |")
+        print(f"| {config.batch_size} | {ours:,} | {plain:,} | {ours / plain:.2f} | {best:,} | {ours / best:.2f} |")
 
 
 if __name__ == "__main__":

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from edgefl_broker.protocol.recipe import Recipe
+from edgefl_broker.protocol.training import TrainingConfig
 from edgefl_device.data.samples import Samples
 from edgefl_device.engines import choose_engine
 from edgefl_device.program import Program, Values
 
-RECIPE = Recipe(batch_size=7, learning_rate=0.1, momentum=0.9)
+RECIPE = TrainingConfig(batch_size=7, learning_rate=0.1, momentum=0.9)
 
 
 def write_case(seed: int, path: Path) -> None:

@@ -240,7 +240,7 @@ def instruction_rows() -> Iterator[list[str]]:
 def main() -> None:
     print(f"{platform.machine()} ({get_host_cpu_name()}), {os.cpu_count()} cores, Numba {numba.__version__}\n")
     messages = draw_updates(100, WEIGHTS)
-    print_table(["Work", "Peer", "Threads", "edgefl, ms", "Peer, ms", "Ratio", "Target"], comparison_rows(messages))
+    print_table(["Work", "Peer", "Threads", "edgefl, ms", "Peer, ms", "Ratio", "Cpu"], comparison_rows(messages))
     print_table([f"Work, {max(THREADS)} threads", "Ten times the", "ms", "Then, ms", "Growth"], growth_rows(messages))
     print_table(["Kernel", "Widest vectors", "Arithmetic on them"], instruction_rows())
 

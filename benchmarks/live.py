@@ -25,7 +25,7 @@ from edgefl_device.data import ReaderSettings, Trained
 from edgefl_device.live.file_feed import FileFeed
 from edgefl_device.live.store import Cursor, MessageStore
 from edgefl_device.live.topics import Topic
-from edgefl_device.local import LocalData
+from edgefl_device.tasks.local import LocalData
 from tests.support.fleets import command, until
 
 WINDOW, BAD_EVERY = 20, 1000

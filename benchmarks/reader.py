@@ -33,7 +33,7 @@ from unittest.mock import Mock
 # The release asks this library about a file's first lines. Doing without it only makes the release faster.
 sys.modules["clevercsv"] = Mock(Detector=lambda: Mock(detect=lambda *_, **__: None))
 from edgefl_device.data import ReaderSettings, read_samples
-from edgefl_device.local import LocalData
+from edgefl_device.tasks.local import LocalData
 import edgefl_device
 assert edgefl_device.__file__.startswith(sys.argv[1])
 settings = ReaderSettings.from_json(sys.argv[2])

@@ -13,7 +13,7 @@ from benchmarks.fleets import lenet_job
 from benchmarks.timing import print_table
 from edgefl.job import load_job
 from edgefl.simulation.datasets import load_source
-from edgefl_device.sensors import peak_memory
+from edgefl_device.support.process import peak_memory
 from tests.support.fleets import metrics
 
 

@@ -34,7 +34,7 @@ def torch_fedavg() -> None:
     x, x_test = (torch.from_numpy(part.batch(slice(None))) for part in (train, test))
     mean, deviation = x.mean(), x.std()
     x, x_test, y = (x - mean) / deviation, (x_test - mean) / deviation, torch.from_numpy(train.labels)
-    model, recipe = build_model("lenet", train.shape, 10, {}, seed=0), JOB.recipe()
+    model, config = build_model("lenet", train.shape, 10, {}, seed=0), JOB.config()
     model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     shards = torch.randperm(len(x)).chunk(JOB.split.devices)
     began = time.perf_counter()
@@ -43,9 +43,9 @@ def torch_fedavg() -> None:
         total = {name: torch.zeros_like(tensor) for name, tensor in start.items()}
         for shard in shards:
             model.load_state_dict(start)
-            optimizer = torch.optim.SGD(model.parameters(), recipe.learning_rate, recipe.momentum, fused=True)
+            optimizer = torch.optim.SGD(model.parameters(), config.learning_rate, config.momentum, fused=True)
             for _ in range(EPOCHS):
-                for batch in shard[torch.randperm(len(shard))].split(recipe.batch_size):
+                for batch in shard[torch.randperm(len(shard))].split(config.batch_size):
                     optimizer.zero_grad()
                     torch.nn.functional.cross_entropy(model(x[batch]), y[batch]).backward()
                     optimizer.step()

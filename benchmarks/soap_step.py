@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.timing import print_table
-from edgefl.coordinator.tree import dump_tree
+from edgefl.coordinator.store.tree import dump_tree
 from edgefl.strategies.preconditioning import Curvature, Side, no_curvature, preconditioned
 from edgefl_broker.protocol.wire import digest_of
-from edgefl_device.files import write_atomically
 from edgefl_device.program import lay_out
+from edgefl_device.support.files import write_atomically
 
 ROUNDS = 6
 MODELS = {

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from edgefl.support.extras import explained_imports
-from edgefl_device.preflight import require_onnx_runtime  # its package turns ONNX Runtime's telemetry off
+from edgefl_device.support.preflight import require_onnx_runtime  # its package turns ONNX Runtime's telemetry off
 
 if TYPE_CHECKING:
     from edgefl.commands.demo import demo
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from edgefl.commands.serve import serve
     from edgefl.commands.simulate import simulate
     from edgefl.commands.split import write_split
+    from edgefl.platforms.firmware import measure_firmware, write_firmware
+    from edgefl.platforms.web import Page, fetch_page
     from edgefl.runs.published import roll_back
     from edgefl.runs.report import write_report
     from edgefl.runs.result import Result
@@ -24,8 +26,6 @@ if TYPE_CHECKING:
     from edgefl.studies.comparison import compare
     from edgefl.studies.profiling import compile_job, profile
     from edgefl.studies.skew import measure_skew
-    from edgefl.targets.firmware import measure_firmware, write_firmware
-    from edgefl.targets.web import Page, fetch_page
     from edgefl_broker.admin.mosquitto import add_coordinator, add_devices, init_broker, renew_certificate, revoke_login
     from edgefl_broker.errors import EdgeflError
 
@@ -60,7 +60,7 @@ __all__ = [
 _HOMES = {
     "edgefl.studies.comparison": ("compare",),
     "edgefl.commands.demo": ("demo",),
-    "edgefl.targets.firmware": ("measure_firmware", "write_firmware"),
+    "edgefl.platforms.firmware": ("measure_firmware", "write_firmware"),
     "edgefl.commands.join": ("join",),
     "edgefl.commands.predict": ("predict",),
     "edgefl.studies.profiling": ("compile_job", "profile"),
@@ -73,7 +73,7 @@ _HOMES = {
     "edgefl.studies.skew": ("measure_skew",),
     "edgefl.commands.init": ("init",),
     "edgefl.runs.status": ("read_status",),
-    "edgefl.targets.web": ("Page", "fetch_page"),
+    "edgefl.platforms.web": ("Page", "fetch_page"),
     "edgefl_broker.errors": ("EdgeflError",),
     "edgefl_broker.admin.mosquitto": (
         "add_coordinator",

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import edgefl
-from edgefl.coordinator.checkpoint import read_model_files
-from edgefl_device.data.trained import Trained
+from edgefl.coordinator.store.checkpoint import read_model_files
+from edgefl_device.data.trained import TrainedSet
 from edgefl_device.live.store import Cursor, MessageStore
-from edgefl_device.model_store import ModelStore
-from edgefl_device.privacy.ledger import Ledger
+from edgefl_device.privacy.ledger import PrivacyLedger
+from edgefl_device.storage.models import ModelStore
 from tests.support.fleets import metrics
 from tests.support.stored import STORED, unpacked
 
@@ -57,11 +57,15 @@ def test_a_finished_run_predicts_reports_and_starts_another(stored):
 def test_what_a_device_kept_opens(stored):
     device = stored / "device"
     ModelStore(device).require_final(7, 4)
-    assert Trained(device / "trained.bin", 7).holds(np.array([3, 4, 2**60], np.uint64)).tolist() == [True, False, True]
+    assert TrainedSet(device / "trained.bin", 7).holds(np.array([3, 4, 2**60], np.uint64)).tolist() == [
+        True,
+        False,
+        True,
+    ]
     messages = [message for some in MessageStore(device / "messages").read(Cursor()) for message in some]
     assert [(message.time, message.text) for message in messages] == [(1.5, b'{"a": 1}'), (1.5, b"2,3")]
-    fresh = Ledger(device / "fresh", 8, 1e-5)
+    fresh = PrivacyLedger(device / "fresh", 8, 1e-5)
     for _ in range(2):
         fresh.spend(0.1, 2.0)
-    assert Ledger(device / "ledger", 8, 1e-5).spent() == pytest.approx(fresh.spent())
+    assert PrivacyLedger(device / "ledger", 8, 1e-5).spent() == pytest.approx(fresh.spent())
     assert fresh.spent() > 0

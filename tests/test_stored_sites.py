@@ -16,7 +16,7 @@ import edgefl
 from edgefl.job import load_job
 from edgefl_device.live.store import MessageStore
 from edgefl_device.live.topic_feed import StoredTopic
-from edgefl_device.privacy.ledger import Ledger, default_path
+from edgefl_device.privacy.ledger import PrivacyLedger, default_path
 from tests.support.brokers import Mosquitto, MosquittoProcess, free_ports
 from tests.support.fleets import in_thread, metrics
 from tests.support.stored import unpacked
@@ -92,7 +92,7 @@ def test_a_compiled_job_opens(site):
 
 def test_privacy_ledgers_are_found_and_added_to(site):
     def spent():
-        return Ledger(default_path("a"), 30, 1e-5).spent()
+        return PrivacyLedger(default_path("a"), 30, 1e-5).spent()
 
     assert spent() == pytest.approx(site.expected["spent"])
     with site.broker():

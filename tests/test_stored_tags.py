@@ -9,8 +9,8 @@ import pytest
 
 import edgefl
 from edgefl.compiler.models.built_in import BUILT_IN as MODELS
-from edgefl.coordinator.defaults import flattened, recorded_defaults
-from edgefl.coordinator.tree import dump_tree, load_tree
+from edgefl.coordinator.store.defaults import flattened, recorded_defaults
+from edgefl.coordinator.store.tree import dump_tree, load_tree
 from edgefl.job import Job, load_job
 from edgefl.job.clock import Group
 from edgefl.job.model import FrontEndTable

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.environments import peer_python
-from edgefl_device.payloads import Floats
 from edgefl_device.program import Program, Values
+from edgefl_device.support.payloads import Floats
 
 
 @contextmanager

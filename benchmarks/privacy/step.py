@@ -19,9 +19,9 @@ from benchmarks.timing import median_seconds, print_table, timer
 from edgefl.compiler import compile_model, read_values
 from edgefl.compiler.models import build_model
 from edgefl.privacy.accounting import epsilon_of, noise_for
-from edgefl_broker.protocol.recipe import Recipe
+from edgefl_broker.protocol.training import TrainingConfig
 from edgefl_device.data import from_arrays
-from edgefl_device.inference import Runtime
+from edgefl_device.engines.runtime import Runtime
 from edgefl_device.privacy import noise, renyi
 
 _OPACUS = ("opacus==1.6.0", "opt_einsum==3.4.0")
@@ -77,7 +77,7 @@ def step_rows() -> Iterator[list[str]]:
         data, positions = from_arrays(x.numpy(), y.numpy()), np.arange(batch)
 
         def step(deviation: float = 1.0) -> np.ndarray:
-            total = engine.clipped_sum(values, data, positions, Recipe(), 1.0)  # noqa: B023
+            total = engine.clipped_sum(values, data, positions, TrainingConfig(), 1.0)  # noqa: B023
             return noise.sgd_change(noise.with_noise(total, deviation) / len(positions), values.weights, 1, 0)  # noqa: B023
 
         apart = np.abs(-step(0.0) - opacus_step("hooks", x, y, 0.0)().numpy()).max()

@@ -21,6 +21,6 @@ def firmware(
     overrides: SetOption = None,
 ) -> None:
     """Write a C library with which a microcontroller trains in this job."""
-    from edgefl.targets.firmware import write_firmware
+    from edgefl.platforms.firmware import write_firmware
 
     write_firmware(job, out=out, model=model, ram=memory, data=data, id=device, overrides=overrides or ())

@@ -28,7 +28,7 @@ def predict(
 ) -> None:
     """Print a prediction for each sample. With labels or targets in the data, a score goes to standard error."""
     from edgefl.commands.predict import following, results_of
-    from edgefl.commands.predict.outputs import Printer, Publisher
+    from edgefl.commands.predict.outputs import Printer, TopicOutput
     from edgefl_device.live.topics import Topic, is_topic
 
     topic = None if publish is None else Topic.parse(publish)
@@ -36,7 +36,7 @@ def predict(
         raise EdgeflError("--publish names the topic of the readings, where each result would pass for one.")
     results = None if follow else results_of(run, data, overrides or ())
     with ExitStack() as stack:
-        publisher = topic and stack.enter_context(Publisher(topic, live=follow))
+        publisher = topic and stack.enter_context(TopicOutput(topic, live=follow))
         printer = Printer(sys.stdout, table=table, files=Path(data).is_dir())
         for batch in [results.rows()] if results else following.follow(run, data, overrides or ()):
             if publisher:

@@ -10,7 +10,7 @@ import typer
 
 from edgefl.cli import app
 from edgefl_broker.errors import EdgeflError
-from edgefl_device.profile.measure import Measurement, Request
+from edgefl_device.profile.measure import Measurement, Probe
 from edgefl_device.profile.replay import RefusedError
 
 
@@ -20,7 +20,7 @@ def load_what_join_loads() -> None:
     importlib.import_module("edgefl.commands.join")
 
 
-def answer(request: Request) -> dict[str, object]:
+def answer(request: Probe) -> dict[str, object]:
     try:
         return {"profile": Measurement(request).profile()}
     except RefusedError as error:
@@ -35,4 +35,4 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C is the parent's to report
     logging.getLogger("edgefl").addFilter(lambda record: record.module != "worker")  # the profile says it once
     load_what_join_loads()
-    json.dump(answer(Request(**json.load(sys.stdin))), sys.stdout)
+    json.dump(answer(Probe(**json.load(sys.stdin))), sys.stdout)

@@ -16,7 +16,7 @@ app = typer.Typer()
 ModelOption = Annotated[str | None, typer.Option(metavar="NAME", help="Which of the job's models.")]
 
 
-class Target(str, Enum):
+class Platform(str, Enum):
     LOCAL = "local"
     CORTEX_M4 = "cortex-m4"
 
@@ -47,14 +47,14 @@ def profile(
     provider: Annotated[str | None, typer.Option(metavar="NAME", help="An ONNX Runtime provider: cuda.")] = None,
     engine: Annotated[str | None, typer.Option(metavar="auto|native|onnx", help="What trains the model.")] = None,
     sweep: Annotated[bool, typer.Option(help="Also try other batch sizes and threads.")] = True,
-    target: Annotated[Target, typer.Option(help="This machine, or the job's firmware.")] = Target.LOCAL,
+    target: Annotated[Platform, typer.Option(help="This machine, or the job's firmware.")] = Platform.LOCAL,
     flash: Annotated[str | None, typer.Option(metavar="SIZE", help="The microcontroller's flash.")] = None,
     model: ModelOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")] = False,
     overrides: SetOption = None,
 ) -> None:
     """Measure a device's time, memory and bytes, before deploying."""
-    if target is Target.CORTEX_M4:
+    if target is Platform.CORTEX_M4:
         if samples or data or provider or engine or threads > 1:
             raise EdgeflError(
                 "--samples, --data, --threads, --provider and --engine do not apply to --target cortex-m4."
@@ -92,7 +92,7 @@ def _profile_firmware(
     if not is_job(source):
         raise EdgeflError("--target cortex-m4 builds the firmware, so it needs the job file rather than a program.")
     from edgefl.job import load_job
-    from edgefl.targets.firmware import measure_firmware
+    from edgefl.platforms.firmware import measure_firmware
 
     figures = measure_firmware(load_job(source, overrides), model, ram=ram, flash=flash)
     typer.echo(json.dumps(asdict(figures), indent=2) if as_json else str(figures))

@@ -72,7 +72,7 @@ def serve(
     overrides: SetOption = None,
 ) -> None:
     """Coordinate a fleet. The same command again resumes."""
-    from edgefl.targets.web import Page
+    from edgefl.platforms.web import Page
 
     if page is None and (page_bind or page_broker or page_tls):
         raise edgefl.EdgeflError("--page-bind, --page-broker and --page-tls need --page PORT.")

@@ -15,16 +15,16 @@ from edgefl_broker.mqtt.link import Link
 from edgefl_broker.protocol.limits import DEFAULT_CHUNK, MAX_CHUNK, MIN_CHUNK, WEBSOCKET_CHUNK
 from edgefl_broker.protocol.messages import Hello
 from edgefl_broker.protocol.topics import checked_name, topic
-from edgefl_device.agent import Agent
-from edgefl_device.blob_store import DiskBlobStore
+from edgefl_device.agent.loop import Agent
+from edgefl_device.agent.worker import Worker
 from edgefl_device.data import ReaderSettings, Samples, from_arrays, read_samples
-from edgefl_device.inference import Runtime
+from edgefl_device.engines.runtime import Runtime
 from edgefl_device.live.feed import Feed
 from edgefl_device.live.topics import Topic, is_topic
-from edgefl_device.memory import installed_memory
 from edgefl_device.privacy import Demands, Guard
-from edgefl_device.sizes import parse_size
-from edgefl_device.worker import Worker
+from edgefl_device.storage.blobs import DiskBlobStore
+from edgefl_device.support.process import installed_memory
+from edgefl_device.support.sizes import parse_size
 
 log = logging.getLogger("edgefl")
 

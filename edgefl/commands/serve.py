@@ -8,17 +8,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from edgefl.coordinator.broker import mqtt_carrier
-from edgefl.coordinator.defaults import as_begun
-from edgefl.coordinator.folder import open_run
+from edgefl.coordinator.broker import mqtt_transport
+from edgefl.coordinator.loop import Coordinator
 from edgefl.coordinator.plan import Plan
-from edgefl.coordinator.rounds import Coordinator
-from edgefl.coordinator.status import StatusWriter
+from edgefl.coordinator.store.defaults import as_begun
+from edgefl.coordinator.store.folder import open_run
+from edgefl.coordinator.store.status import StatusWriter
 from edgefl.job import Job, JobSource, load_job
+from edgefl.platforms.web.news import job_news
+from edgefl.platforms.web.page import Page, embedded_websocket_port, page_served, phones_broker
 from edgefl.runs.result import Result
 from edgefl.strategies.registry import build_strategy
-from edgefl.targets.web.news import job_news
-from edgefl.targets.web.page import Page, embedded_websocket_port, page_served, phones_broker
 from edgefl_broker.admin.embedded import embedded_broker
 from edgefl_broker.mqtt.access import resolve_access
 from edgefl_device.data import read_samples
@@ -62,8 +62,8 @@ def serve(
             phones = phones_broker(page, websocket or access.url, login)
             stack.enter_context(page_served(page, plan.job.name, phones, job_news(plan.job, folder.path, page)))
         log.info('Serving the job "%s" on %s', plan.job.name, access.address)
-        carrier = stack.enter_context(mqtt_carrier(plan, folder, access, max_rate, client_id))
-        with StatusWriter(folder, carrier, plan.job.name) as status:
+        transport = stack.enter_context(mqtt_transport(plan, folder, access, max_rate, client_id))
+        with StatusWriter(folder, transport, plan.job.name) as status:
             callbacks = [on_round] if on_round else []
             if metrics is not None:
                 from edgefl.coordinator.prometheus import RunCollector, metrics_served
@@ -71,7 +71,7 @@ def serve(
                 callbacks.insert(0, (collector := RunCollector(folder, status)).note)
                 metrics = stack.enter_context(metrics_served(collector, metrics_bind, metrics))
                 log.info("Serving metrics on http://%s:%d/metrics", metrics_bind, metrics)
-            summary = Coordinator(replace(plan, on_round=callbacks), folder, carrier, status).run()
+            summary = Coordinator(replace(plan, on_round=callbacks), folder, transport, status).run()
     try_report(folder.path)
     return Result._of(folder.path, summary)
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from edgefl.coordinator.defaults import as_begun
-from edgefl.fleet.catalogue import Factory
+from edgefl.coordinator.store.defaults import as_begun
+from edgefl.fleet.factory import Factory
 from edgefl.job import Job, JobSource, load_job
 from edgefl.runs.result import Result
 from edgefl.simulation.partition import partition

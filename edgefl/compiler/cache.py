@@ -11,7 +11,8 @@ import torch
 from edgefl.compiler.tape import Tape
 from edgefl.support.cache import cache_folder
 from edgefl_broker.errors import EdgeflError
-from edgefl_device.program import FORMAT, Program
+from edgefl_device.program import Program
+from edgefl_device.program.compiled import FORMAT
 
 
 def cache_path(tapes: Iterable[Tape], description: object) -> Path:

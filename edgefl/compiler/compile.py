@@ -16,7 +16,8 @@ from edgefl.compiler.tape import Tape, any_batch
 from edgefl.compiler.tracing import trace_forward, trace_gradient, trace_metrics
 from edgefl.objectives import Classification, Objective
 from edgefl_broker.errors import EdgeflError
-from edgefl_device.program import MAX_BYTES, Program, lay_out
+from edgefl_device.program import Program, lay_out
+from edgefl_device.program.compiled import MAX_BYTES
 
 _CLASSIFICATION = Classification()
 _TRACED_BATCHES = (2, 3)

@@ -7,8 +7,8 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from edgefl_device.onnx_bytes import initializer_spans
 from edgefl_device.program import Program, Values
+from edgefl_device.program.onnx_bytes import initializer_spans
 
 
 def standalone(

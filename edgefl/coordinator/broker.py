@@ -5,14 +5,14 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from edgefl.coordinator.folder import RunFolder
 from edgefl.coordinator.plan import Plan
-from edgefl.fleet.carrier import new_session
-from edgefl.fleet.mqtt import MqttCarrier
+from edgefl.coordinator.store.folder import RunFolder
+from edgefl.fleet.mqtt import MqttTransport
+from edgefl.fleet.transport import new_session
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.mqtt.access import Access
 from edgefl_broker.mqtt.link import Link
-from edgefl_broker.protocol.abilities import Ability
+from edgefl_broker.protocol.capabilities import Capability
 from edgefl_broker.protocol.hub import Hub
 from edgefl_broker.protocol.limits import MAX_CHUNK, MAX_TEXT, WEBSOCKET_CHUNK
 from edgefl_broker.protocol.messages import Status
@@ -23,9 +23,9 @@ _FAREWELL_SECONDS = {Status.FINISHED: 5.0, Status.FAILED: 1.5, Status.STOPPED: 0
 
 
 @contextmanager
-def mqtt_carrier(
+def mqtt_transport(
     plan: Plan, folder: RunFolder, access: Access, max_rate: float | None, client_id: str | None = None
-) -> Iterator[MqttCarrier]:
+) -> Iterator[MqttTransport]:
     job, settings = plan.job, plan.reader.to_json()
     if job.privacy.epsilon is not None:  # a device's errors then do not quote its data
         settings = json.dumps(json.loads(settings) | {"private": True})
@@ -47,11 +47,13 @@ def mqtt_carrier(
             rate=link.max_rate,
         )
         if folder.checkpoint:
-            hub.expect({device: Ability(member.abilities) for device, member in folder.checkpoint.members.items()})
-        carrier, status, reason = MqttCarrier(link, hub, job.name), Status.STOPPED, ""
-        carrier.start()
+            hub.expect(
+                {device: Capability(member.capabilities) for device, member in folder.checkpoint.members.items()}
+            )
+        transport, status, reason = MqttTransport(link, hub, job.name), Status.STOPPED, ""
+        transport.start()
         try:
-            yield carrier
+            yield transport
             status = Status.FINISHED
         except OSError:  # such as a full disk: the run can resume, so the devices should stay
             raise
@@ -60,4 +62,4 @@ def mqtt_carrier(
             raise
         finally:
             last_round = folder.checkpoint.round if folder.checkpoint and status is Status.FINISHED else None
-            carrier.close(status, reason, _FAREWELL_SECONDS[status], last_round)
+            transport.close(status, reason, _FAREWELL_SECONDS[status], last_round)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from edgefl.fleet.catalogue import Factory
+from edgefl.fleet.factory import Factory
 from edgefl.job import Job
 from edgefl.objectives import Objective, objective_of
 from edgefl.privacy import check_privacy

@@ -8,8 +8,8 @@ from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from edgefl.coordinator.folder import RunFolder
-from edgefl.coordinator.status import StatusWriter
+from edgefl.coordinator.store.folder import RunFolder
+from edgefl.coordinator.store.status import StatusWriter
 from edgefl.runs.records import Record
 from edgefl_broker.errors import EdgeflError
 

@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Callable
 
-from edgefl.fleet.carrier import Carrier
 from edgefl.fleet.fleet import Fleet
 from edgefl.fleet.round import Receipt
+from edgefl.fleet.transport import Transport
 from edgefl_broker.errors import EdgeflError
 
 log = logging.getLogger("edgefl")
@@ -18,8 +18,8 @@ _DIVERGED = ("diverged", "NaN")
 class Retries:
     """Serves one round."""
 
-    def __init__(self, fleet: Fleet, carrier: Carrier, waiting: Callable[[str], None]) -> None:
-        self._fleet, self._carrier, self._waiting = fleet, carrier, waiting
+    def __init__(self, fleet: Fleet, transport: Transport, waiting: Callable[[str], None]) -> None:
+        self._fleet, self._transport, self._waiting = fleet, transport, waiting
         self._receipts: list[Receipt] = []
         self._blamed, self._wait = 0, _FIRST_WAIT
 
@@ -31,14 +31,14 @@ class Retries:
         cause = f" {rejected.device}: {rejected.rejected}." if rejected else ""
         redraw = len(fleet.devices) >= fleet.job.fleet.min_updates and any(not one.usable for one in receipts)
         self._blamed += not redraw and self._job_at_fault()
-        if not redraw and (self._blamed >= _ATTEMPTS or not self._carrier.pause(0)):
+        if not redraw and (self._blamed >= _ATTEMPTS or not self._transport.pause(0)):
             raise EdgeflError(f"Round {fleet.round} failed: {problem}.{cause}")
         hint = "" if rejected else " If devices need longer, raise fleet.round_timeout."
         log.warning("Round %d is repeated: %s.%s", fleet.round, problem, hint)
         if rejected and not redraw:
             self._waiting(f"Round {fleet.round} cannot do without a device that fails.{cause}")
-            end, self._wait = self._carrier.now() + self._wait, min(2 * self._wait, _LONGEST_WAIT)
-            while (left := end - self._carrier.now()) > 0 and self._carrier.pause(left):
+            end, self._wait = self._transport.now() + self._wait, min(2 * self._wait, _LONGEST_WAIT)
+            while (left := end - self._transport.now()) > 0 and self._transport.pause(left):
                 pass
             self._waiting("")
         self._receipts = list({(one.device, one.usable): one for one in self._receipts}.values())

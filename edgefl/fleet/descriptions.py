@@ -12,12 +12,12 @@ from edgefl.fleet.requests import Blobs, Request, flags, optional
 from edgefl.fleet.schema import Schema
 from edgefl_broker.errors import ProtocolError
 from edgefl_broker.protocol.limits import MAX_CLASSES, MAX_SAMPLE_VALUES
-from edgefl_broker.protocol.recipe import Recipe
 from edgefl_broker.protocol.replies import HISTOGRAM_BINS, Remark, Reply, Section
 from edgefl_broker.protocol.tasks import Kind, Task
+from edgefl_broker.protocol.training import TrainingConfig
 from edgefl_broker.protocol.wire import unpack_names
 from edgefl_device.objectives.classification import read_label_counts
-from edgefl_device.payloads import Floats, section, section_array
+from edgefl_device.support.payloads import Floats, section, section_array
 
 _MAX_AXES = 4
 _MAX_NAME = 200
@@ -35,7 +35,7 @@ class Introduction:
 
 
 class Introduce(Request[Introduction]):
-    def pack(self, packer: Packer, recipe: Recipe) -> tuple[Task, Blobs]:
+    def pack(self, packer: Packer, config: TrainingConfig) -> tuple[Task, Blobs]:
         return Task(kind=Kind.DESCRIBE), {}
 
     def read(self, device: str, task: Task, reply: Reply) -> Introduction:
@@ -82,7 +82,7 @@ class Describe(Request[Description]):
     target_sums: bool = False
     histogram_scale: Floats | None = None  # [2, channels]: mean and deviation
 
-    def pack(self, packer: Packer, recipe: Recipe) -> tuple[Task, Blobs]:
+    def pack(self, packer: Packer, config: TrainingConfig) -> tuple[Task, Blobs]:
         options = flags(label_counts=self.label_counts, channel_sums=self.sums, target_sums=self.target_sums)
         task = Task(kind=Kind.DESCRIBE, options=options)
         return task, packer.schema(self.schema) | optional(packer, histogram_scale=self.histogram_scale)

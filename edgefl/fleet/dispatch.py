@@ -9,24 +9,24 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic
 
-from edgefl.fleet.carrier import Carrier
-from edgefl.fleet.claims import Claim
+from edgefl.fleet.claims import SampleCount
 from edgefl.fleet.packing import Packer, Published, loaders
 from edgefl.fleet.requests import Answer, Request
 from edgefl.fleet.round import Receipt, Round
 from edgefl.fleet.schema import Schema
+from edgefl.fleet.transport import Transport
 from edgefl.job import Job
 from edgefl.support.plaintext import listed
 from edgefl.support.tags import stored
 from edgefl_broker.errors import ProtocolError
-from edgefl_broker.protocol.abilities import NOTHING
+from edgefl_broker.protocol.capabilities import NOTHING
 from edgefl_broker.protocol.limits import MAX_BLOB
 from edgefl_broker.protocol.orders import Order
 from edgefl_broker.protocol.replies import Remark, Reply, Section
 from edgefl_broker.protocol.tasks import Kind, Role, Task
 from edgefl_broker.protocol.wire import printable, unpack_names
 from edgefl_device.codecs import CODECS, codec_for
-from edgefl_device.shuffle import mix
+from edgefl_device.support.shuffle import mix
 
 log = logging.getLogger("edgefl")
 
@@ -37,15 +37,15 @@ _REJECTIONS_LOGGED = 20  # in a round; devices.jsonl has them all
 
 @stored("Ledger")
 @dataclass
-class Ledger:
+class DispatchState:
     """What the coordinator must remember of its exchanges. A round that is repeated goes back to an earlier copy."""
 
     counted: dict[str, int] = field(default_factory=dict)  # each device's last training task that was used
     published: dict[str, Published] = field(default_factory=dict)
-    claims: dict[str, Claim] = field(default_factory=dict)
+    claims: dict[str, SampleCount] = field(default_factory=dict)
 
-    def copy(self) -> "Ledger":
-        return Ledger(dict(self.counted), dict(self.published), dict(self.claims))
+    def copy(self) -> "DispatchState":
+        return DispatchState(dict(self.counted), dict(self.published), dict(self.claims))
 
 
 @dataclass(frozen=True)
@@ -57,16 +57,18 @@ class OpenTask(Generic[Answer]):
 
 
 class Dispatcher:
-    def __init__(self, job: Job, carrier: Carrier, ledger: Ledger) -> None:
+    def __init__(self, job: Job, transport: Transport, state: DispatchState) -> None:
         self.round = Round()
         self.schema: Schema | None = None
-        self.ledger, self._saved = ledger, ledger.copy()
+        self.state, self._saved = state, state.copy()
         self._open: dict[int, OpenTask[Any]] = {}
         self._rejections = itertools.count()
-        self._job, self._carrier = job, carrier
+        self._job, self._transport = job, transport
         self._numbers = itertools.count(1)
         self.notes: dict[str, dict[str, str]] = {}  # for the operator: by device, the latest on each subject
-        self.strays: dict[str, tuple[str, ...]] = {}  # by device, the outputs that it needs and the model lacks
+        self.unknown_classes: dict[
+            str, tuple[str, ...]
+        ] = {}  # by device, the outputs that it needs and the model lacks
         self.quiet: tuple[str, ...] = ()  # how notes begin that the coordinator acts on itself
 
     def begin(self, number: int) -> None:
@@ -94,22 +96,22 @@ class Dispatcher:
             self.notes[device] = {key: text for key, text in (known | {subject: note}).items() if text}
 
     def commit(self) -> None:
-        """The ledger is in a checkpoint now."""
-        self._saved = self.ledger.copy()
+        """The state is in a checkpoint now."""
+        self._saved = self.state.copy()
 
     def roll_back(self) -> None:
         self.cancel(self.open)
-        enrolled, self.ledger = self.ledger.claims, self._saved.copy()
-        self.ledger.claims = enrolled | self.ledger.claims  # a newcomer stays a member
+        enrolled, self.state = self.state.claims, self._saved.copy()
+        self.state.claims = enrolled | self.state.claims  # a newcomer stays a member
 
     @contextmanager
     def exact_models(self) -> Iterator[None]:
         """Send models whole: what is judged or kept must be the model itself, not a quantized copy."""
-        published, self.ledger.published = self.ledger.published, {}
+        published, self.state.published = self.state.published, {}
         try:
             yield
         finally:
-            self.ledger.published = published
+            self.state.published = published
 
     def run(self, requests: Mapping[str, Request[Answer]], *, required: bool = False) -> Iterator[Answer]:
         """Submit, take all that arrive, and leave nothing open."""
@@ -121,42 +123,42 @@ class Dispatcher:
 
     def submit(self, requests: Mapping[str, Request[Answer]], *, required: bool = False) -> list[OpenTask[Answer]]:
         """Open a task on each of those devices that is present, able and free. It may outlast the round."""
-        job, number, present = self._job, self.round.number, self._carrier.present()
-        packer, recipe = Packer(self.ledger.published, CODECS[job.fleet.codec_down]), job.recipe(number)
+        job, number, present = self._job, self.round.number, self._transport.present()
+        packer, config = Packer(self.state.published, CODECS[job.fleet.codec_down]), job.config(number)
         opened, orders, busy = [], [], {one.device for one in self._open.values()}
         for device, request in requests.items():
             if device in busy:
                 continue
             seed = mix(mix(mix(job.seed) + number) ^ zlib.crc32(device.encode()))
-            abilities = present[device].abilities if device in present else NOTHING
-            task, blobs = request.pack(packer.serving(abilities), replace(recipe, seed=seed))
+            capabilities = present[device].capabilities if device in present else NOTHING
+            task, blobs = request.pack(packer.serving(capabilities), replace(config, seed=seed))
             if Role.PROGRAM in blobs and self.schema:
                 blobs = packer.schema(self.schema) | blobs
             task = replace(
                 task,
                 round=number,
-                id=self._carrier.session << 32 | next(self._numbers),
-                after=self.ledger.counted.get(device, 0),
+                id=self._transport.session << 32 | next(self._numbers),
+                after=self.state.counted.get(device, 0),
                 saved=self._saved.counted.get(device, 0),
-                codec=codec_for(job.fleet.codec, abilities).id,
+                codec=codec_for(job.fleet.codec, capabilities).id,
                 blobs={role: blob.name for role, blob in blobs.items()},
             )
             one = OpenTask(device, task, request, required)
             if device not in present:
                 self._close(one, None)
-            elif lacking := task.needs & ~abilities:
+            elif lacking := task.needs & ~capabilities:
                 self._close(one, None, f"it cannot do: {lacking.in_words()}")
             else:
                 opened.append(one)
                 orders.append(Order(device, task, loaders(blobs), min(request.reply_bytes + _REPLY_SLACK, MAX_BLOB)))
         self._open |= {one.task.id: one for one in opened}
-        self._carrier.submit(orders, job.fleet.round_timeout)
+        self._transport.submit(orders, job.fleet.round_timeout)
         return opened
 
     def take(self, tasks: Iterable[OpenTask[Answer]]) -> Iterator[Answer]:
         """The answers as they arrive, for as long as the caller likes. A bad one is rejected alone."""
         silent = []
-        for task_id, arrival in self._carrier.take([one.task.id for one in tasks if one.task.id in self._open]):
+        for task_id, arrival in self._transport.take([one.task.id for one in tasks if one.task.id in self._open]):
             one, reply = self._open.pop(task_id), None
             if arrival is None:
                 silent.append(one.device)
@@ -174,14 +176,14 @@ class Dispatcher:
                 self._close(one, reply, str(error))
                 continue
             if one.task.kind is Kind.TRAIN:
-                self.ledger.counted[one.device] = task_id
+                self.state.counted[one.device] = task_id
             self._close(one, reply)
             yield answer
         if silent:
             log.warning("Round %d: no reply in time from %s", self.round.number, listed(silent))
 
     def cancel(self, tasks: Iterable[OpenTask[Any]]) -> None:
-        self._carrier.cancel({one.task.id for one in tasks if self._open.pop(one.task.id, None)})
+        self._transport.cancel({one.task.id for one in tasks if self._open.pop(one.task.id, None)})
 
     def _check(self, reply: Reply, task_id: int, request: Request[Any]) -> None:
         most = self._job.fleet.max_samples
@@ -203,14 +205,14 @@ class Dispatcher:
             log.warning("Round %d: rejected %s: %s", self.round.number, one.device, rejected)
 
     def _held_to_its_word(self, one: OpenTask[Any], reply: Reply) -> Reply:
-        claim = self.ledger.claims.get(one.device)
+        claim = self.state.claims.get(one.device)
         if one.task.kind is not Kind.TRAIN:
             most = _MOST_PARTS * max(claim.most, claim.doubted) if claim else math.inf
             if one.task.kind is not Kind.DESCRIBE and reply.samples > most:
                 raise ProtocolError(f"it claims {reply.samples:,} samples here, and far fewer in training")
             return reply
-        claim = claim.after(reply, one.task.recipe) if claim else Claim(reply.samples)
-        self.ledger.claims[one.device] = claim
+        claim = claim.after(reply, one.task.config) if claim else SampleCount(reply.samples)
+        self.state.claims[one.device] = claim
         jump = "it claims far more samples than it had, so it weighs as twice as many until its steps bear that out"
         if not claim.doubted or "samples" not in self.notes.get(one.device, {}):
             figures = f" ({reply.samples:,}, after {claim.believed:,})"
@@ -224,7 +226,7 @@ class Dispatcher:
             subject = "training" if kind is Kind.TRAIN else "data"
             self.remark(device, subject, "" if note.startswith(self.quiet) else note)
         if kind is Kind.TRAIN and Section.CLASSES in reply.sections:
-            self.strays[device] = unpack_names(reply.sections[Section.CLASSES])
+            self.unknown_classes[device] = unpack_names(reply.sections[Section.CLASSES])
         if Remark.STATE_LOST in reply.remarks:
             log.warning("Round %d: %s had lost its state, and began afresh", self.round.number, device)
         if Remark.CUT_SHORT in reply.remarks:

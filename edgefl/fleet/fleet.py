@@ -7,15 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from edgefl.fleet.carrier import Carrier
-from edgefl.fleet.catalogue import Catalogue
 from edgefl.fleet.descriptions import Describe
 from edgefl.fleet.dispatch import Dispatcher
+from edgefl.fleet.factory import ModelFactory
 from edgefl.fleet.health import Health
 from edgefl.fleet.model import Model
 from edgefl.fleet.requests import Answer, Request
 from edgefl.fleet.round import TooFewRepliesError
 from edgefl.fleet.schema import Schema
+from edgefl.fleet.transport import Transport
 from edgefl.job import Job
 from edgefl.objectives import Objective
 from edgefl.support.tags import stored
@@ -23,10 +23,10 @@ from edgefl_broker.protocol.messages import Hello
 from edgefl_device.data import Samples
 
 
-@stored("Member")
+@stored("Member", capabilities="abilities")
 @dataclass(frozen=True)
 class Member:
-    abilities: int
+    capabilities: int
     architecture: str
 
 
@@ -37,10 +37,10 @@ class Fleet:
     job: Job
     objective: Objective
     schema: Schema
-    catalogue: Catalogue
+    models: ModelFactory
     members: dict[str, Member]
     shared: Samples | None
-    _carrier: Carrier
+    _transport: Transport
     tasks: Dispatcher  # for tasks that outlast a round; none outlasts one that is repeated or resumed
     health: Health
 
@@ -61,13 +61,13 @@ class Fleet:
     @property
     def devices(self) -> list[str]:
         """The devices that can take a task now, in order."""
-        present = self._carrier.present()
-        return sorted((self.members.keys() & present.keys()) - self.health.resting(self.round, present).keys())
+        present = self._transport.present()
+        return sorted((self.members.keys() & present.keys()) - self.health.backing_off(self.round, present).keys())
 
     @property
     def present(self) -> dict[str, Hello]:
-        """The members that are here, resting or not."""
-        return {device: hello for device, hello in self._carrier.present().items() if device in self.members}
+        """The members that are here, backing off or not."""
+        return {device: hello for device, hello in self._transport.present().items() if device in self.members}
 
     def sample(self) -> list[str]:
         """This round's share of the devices."""
@@ -83,7 +83,7 @@ class Fleet:
 
     def new_model(self, variant: int = 0) -> Model:
         """The job's model at its starting weights. Each variant starts from other random ones."""
-        return self.catalogue.model(variant=variant)
+        return self.models.model(variant=variant)
 
     def run(self, tasks: Mapping[str, Request[Answer]]) -> Iterator[Answer]:
         """Give each device its task, and yield the checked results as they arrive, until the deadline.

@@ -1,4 +1,4 @@
-"""Which devices keep failing. They rest, for longer each time, so that they cost the fleet ever less."""
+"""Which devices keep failing. They back off, for longer each time, so that they cost the fleet ever less."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -7,50 +7,52 @@ from edgefl.fleet.round import Receipt
 from edgefl.support.tags import stored
 from edgefl_broker.protocol.messages import Hello
 
-_LONGEST_REST = 64  # rounds
+_LONGEST_BACKOFF = 64  # rounds
 
 
-@stored("Trouble")
+@stored("Trouble", count="failures")
 @dataclass(frozen=True)
-class Trouble:
-    failures: int  # rounds in a row
+class FailureRecord:
+    count: int  # rounds in a row
     latest: int  # the round of the last
     reason: str
     boot: int  # a device that restarts may have been mended
 
     @property
-    def rests_until(self) -> int:
+    def backs_off_until(self) -> int:
         """The last round that it sits out. One failure costs it only the rest of that round."""
-        return self.latest + (min(2 ** (self.failures - 1), _LONGEST_REST) if self.failures > 1 else 0)
+        return self.latest + (min(2 ** (self.count - 1), _LONGEST_BACKOFF) if self.count > 1 else 0)
 
 
 @dataclass
 class Health:
-    troubles: dict[str, Trouble] = field(default_factory=dict)
+    failures: dict[str, FailureRecord] = field(default_factory=dict)
     woken: set[str] = field(default_factory=set)  # the round cannot do without them
 
-    def resting(self, round_: int, present: Mapping[str, Hello]) -> dict[str, Trouble]:
+    def backing_off(self, round_: int, present: Mapping[str, Hello]) -> dict[str, FailureRecord]:
         return {
-            device: trouble
-            for device, trouble in list(self.troubles.items())
-            if round_ <= trouble.rests_until
+            device: failure
+            for device, failure in list(self.failures.items())
+            if round_ <= failure.backs_off_until
             and device not in self.woken
             and device in present
-            and present[device].boot == trouble.boot
+            and present[device].boot == failure.boot
         }
 
     def note_failures(self, round_: int, receipts: Iterable[Receipt], present: Mapping[str, Hello]) -> None:
         """A device that has gone is absent rather than at fault."""
         for one in receipts:
             if not one.usable and one.device in present:
-                boot, earlier = present[one.device].boot, self.troubles.get(one.device)
-                failures = earlier.failures + (earlier.latest < round_) if earlier and earlier.boot == boot else 1
-                self.troubles[one.device] = Trouble(failures, round_, one.rejected or "it sent no reply in time", boot)
+                boot, earlier = present[one.device].boot, self.failures.get(one.device)
+                failures = earlier.count + (earlier.latest < round_) if earlier and earlier.boot == boot else 1
+                self.failures[one.device] = FailureRecord(
+                    failures, round_, one.rejected or "it sent no reply in time", boot
+                )
                 self.woken.discard(one.device)
 
     def note_recoveries(self, round_: int, receipts: Iterable[Receipt]) -> None:
         """Once the round is over: a device that trained, and failed at nothing else, starts with a clean slate."""
         for one in receipts:
-            if one.trained and one.usable and one.device in self.troubles and self.troubles[one.device].latest < round_:
-                del self.troubles[one.device]
+            if one.trained and one.usable and one.device in self.failures and self.failures[one.device].latest < round_:
+                del self.failures[one.device]
         self.woken.clear()

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from typing_extensions import Self
 
 from edgefl.support.tags import stored
-from edgefl_device.payloads import Floats
 from edgefl_device.program import Program, Values
+from edgefl_device.support.payloads import Floats
 
 
 @stored("Change")

@@ -1,4 +1,4 @@
-"""The carrier for real devices. A thread runs the protocol, so devices are answered while the coordinator computes."""
+"""The transport for real devices. A thread runs the protocol, and answers them while the coordinator computes."""
 
 import logging
 import threading
@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from edgefl.fleet.carrier import Arrival, Carrier, Glance
+from edgefl.fleet.transport import Arrival, Glance, Transport
 from edgefl_broker.mqtt.link import Connected, Event, Link, Received
 from edgefl_broker.protocol.hub import Hub
 from edgefl_broker.protocol.messages import Hello, Status
@@ -21,7 +21,7 @@ _REPEAT_SECONDS = 0.5
 _FAREWELLS_PER_SECOND = 2000
 
 
-class MqttCarrier(Carrier):
+class MqttTransport(Transport):
     """Call `start` first, and `close` before closing the link."""
 
     def __init__(self, link: Link, hub: Hub, job: str) -> None:

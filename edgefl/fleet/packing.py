@@ -10,7 +10,7 @@ from edgefl.fleet.model import Model
 from edgefl.fleet.schema import Schema
 from edgefl.support.tags import stored
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.protocol.abilities import EVERYTHING, Ability
+from edgefl_broker.protocol.capabilities import EVERYTHING, Capability
 from edgefl_broker.protocol.history import ENTRY_SIZE, pack_history
 from edgefl_broker.protocol.limits import MAX_BLOB
 from edgefl_broker.protocol.tasks import BlobName, Role
@@ -18,7 +18,7 @@ from edgefl_broker.protocol.transfer import CHUNK_HEAD_SIZE, PULL_SIZE
 from edgefl_broker.protocol.wire import digest_of, pack_names
 from edgefl_device.codecs import Codec, codec_with
 from edgefl_device.codecs.differences import apply_difference, model_difference
-from edgefl_device.payloads import to_array, to_bytes
+from edgefl_device.support.payloads import to_array, to_bytes
 
 _MOST_STEPS = 64  # each costs a device that catches up a pull, and a pass over the model
 _STEP_COST = ENTRY_SIZE + PULL_SIZE + CHUNK_HEAD_SIZE
@@ -77,13 +77,13 @@ class Packer:
 
     def __init__(self, published: dict[str, Published], codec: Codec) -> None:
         self._published, self._codec = published, codec
-        self._abilities = EVERYTHING & ~(Ability.CATCH_UP | Ability.NATIVE_ENGINE)
+        self._capabilities = EVERYTHING & ~(Capability.CATCH_UP | Capability.NATIVE_ENGINE)
         self._made: dict[tuple[str, int], tuple[object, Any]] = {}
 
-    def serving(self, abilities: Ability) -> "Packer":
-        """This exchange, as a device with those abilities is to get it."""
+    def serving(self, capabilities: Capability) -> "Packer":
+        """This exchange, as a device with those capabilities is to get it."""
         packer = Packer(self._published, self._codec)
-        packer._abilities, packer._made = abilities, self._made
+        packer._capabilities, packer._made = capabilities, self._made
         return packer
 
     def schema(self, schema: Schema) -> dict[Role, Blob]:
@@ -96,13 +96,13 @@ class Packer:
 
     def model(self, model: Model) -> dict[Role, Blob]:
         """A device that lacks the job's codec follows a copy of its own, in the codec that stands in for it."""
-        codec = self._codec if self._codec.needs in self._abilities else codec_with(self._codec.fallback)
+        codec = self._codec if self._codec.needs in self._capabilities else codec_with(self._codec.fallback)
         copy = "" if codec is self._codec else f"/{codec.id.name}"
         blobs: dict[Role, Blob] = self._once(f"model{copy}", model, lambda: self._weights(model, codec, copy))
-        if Ability.CATCH_UP not in self._abilities:
+        if Capability.CATCH_UP not in self._capabilities:
             blobs = {role: blob for role, blob in blobs.items() if role is not Role.MODEL_HISTORY}
         program = self.blob(model.program, lambda program: program.data)
-        if model.program.layers and Ability.NATIVE_ENGINE in self._abilities:
+        if model.program.layers and Capability.NATIVE_ENGINE in self._capabilities:
             blobs = {Role.LAYERS: self.blob(model.program.layers, bytes), **blobs}
         return {Role.PROGRAM: program, Role.CONSTANTS: self.blob(model.values.constants), **blobs}
 

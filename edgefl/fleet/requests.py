@@ -14,15 +14,15 @@ from edgefl.fleet.model import Model
 from edgefl.fleet.packing import Blob, Packer, lineage
 from edgefl.fleet.results import Evaluation, Statistics, Update
 from edgefl_broker.errors import ProtocolError
-from edgefl_broker.protocol.recipe import Recipe
 from edgefl_broker.protocol.replies import Reply, Section
 from edgefl_broker.protocol.tasks import Kind, Option, Role, Selector, Task
+from edgefl_broker.protocol.training import TrainingConfig
 from edgefl_device.codecs import CODECS
 from edgefl_device.data import Samples
-from edgefl_device.local import pack_shared
 from edgefl_device.objectives import metrics_of
-from edgefl_device.payloads import Floats
 from edgefl_device.program import Program
+from edgefl_device.support.payloads import Floats
+from edgefl_device.tasks.local import pack_shared
 
 Answer = TypeVar("Answer")
 Blobs = dict[Role, Blob]
@@ -32,7 +32,7 @@ class Request(ABC, Generic[Answer]):
     NEEDS_SAMPLES: ClassVar[bool] = True
 
     @abstractmethod
-    def pack(self, packer: Packer, recipe: Recipe) -> tuple[Task, Blobs]: ...
+    def pack(self, packer: Packer, config: TrainingConfig) -> tuple[Task, Blobs]: ...
 
     @abstractmethod
     def read(self, device: str, task: Task, reply: Reply) -> Answer:
@@ -78,15 +78,15 @@ class Train(Request[Update]):
     steps: int | None = None  # in place of the job's epochs
     learning_rate: float | None = None
 
-    def pack(self, packer: Packer, recipe: Recipe) -> tuple[Task, Blobs]:
-        recipe = replace(recipe, proximal=self.proximal)
+    def pack(self, packer: Packer, config: TrainingConfig) -> tuple[Task, Blobs]:
+        config = replace(config, proximal=self.proximal)
         if self.steps is not None:
-            recipe = replace(recipe, epochs=self.steps, max_steps=self.steps)
+            config = replace(config, epochs=self.steps, max_steps=self.steps)
         if self.learning_rate is not None:
-            recipe = replace(recipe, learning_rate=self.learning_rate)
+            config = replace(config, learning_rate=self.learning_rate)
         if self.model.program.cached_features:
-            recipe = replace(recipe, crop=0, flip=False)
-        task = Task(kind=Kind.TRAIN, recipe=recipe, lineage=zlib.crc32(lineage(self.model).encode()))
+            config = replace(config, crop=0, flip=False)
+        task = Task(kind=Kind.TRAIN, config=config, lineage=zlib.crc32(lineage(self.model).encode()))
         if chosen := self.selection:
             task = replace(task, selector=chosen.selector, keep=chosen.keep, herding_kib=chosen.memory // 1024)
         blobs = packer.model(self.model) | optional(packer, control=self.control)
@@ -123,9 +123,9 @@ class TrainPersonal(Request[Statistics | None]):
     prototypes: Floats | None = None
     prototype_weight: float = 0.0
 
-    def pack(self, packer: Packer, recipe: Recipe) -> tuple[Task, Blobs]:
+    def pack(self, packer: Packer, config: TrainingConfig) -> tuple[Task, Blobs]:
         options = flags(personal=True, class_means=self.prototypes is not None)
-        task = Task(kind=Kind.TRAIN, options=options, recipe=replace(recipe, prototype_weight=self.prototype_weight))
+        task = Task(kind=Kind.TRAIN, options=options, config=replace(config, prototype_weight=self.prototype_weight))
         return task, packer.model(self.model) | optional(packer, prototypes=self.prototypes)
 
     def read(self, device: str, task: Task, reply: Reply) -> Statistics | None:
@@ -152,7 +152,7 @@ class Evaluate(Request[Evaluation]):
     by_class: bool = False
     predictions: bool = False
 
-    def pack(self, packer: Packer, recipe: Recipe) -> tuple[Task, Blobs]:
+    def pack(self, packer: Packer, config: TrainingConfig) -> tuple[Task, Blobs]:
         options = flags(on_training_part=self.on_training_part, personal=self.personal, label_counts=self.by_class)
         options |= flags(predictions=self.predictions)
         blobs = packer.model(self.model) | optional(packer, prototypes=self.prototypes)
@@ -176,7 +176,7 @@ class ClassStatistics(Request[Statistics]):
     _: KW_ONLY
     scatter: bool = False
 
-    def pack(self, packer: Packer, recipe: Recipe) -> tuple[Task, Blobs]:
+    def pack(self, packer: Packer, config: TrainingConfig) -> tuple[Task, Blobs]:
         options = flags(label_counts=True, feature_scatter=self.scatter)
         return Task(kind=Kind.CLASS_STATISTICS, options=options), packer.model(self.model)
 
@@ -204,7 +204,7 @@ class KeepModel(Request[str]):
     personal: bool = False
     interim: bool = False
 
-    def pack(self, packer: Packer, recipe: Recipe) -> tuple[Task, Blobs]:
+    def pack(self, packer: Packer, config: TrainingConfig) -> tuple[Task, Blobs]:
         task = Task(kind=Kind.KEEP_MODEL, options=flags(personal=self.personal, interim=self.interim))
         if self.file is None:
             return task, packer.model(self.model) | optional(packer, prototypes=self.prototypes)

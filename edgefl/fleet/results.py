@@ -11,8 +11,8 @@ from edgefl_broker.protocol.replies import Reply, Section
 from edgefl_device.codecs import Packed, codec_of, codec_with, expanded
 from edgefl_device.objectives import Sums
 from edgefl_device.objectives.classification import read_label_counts
-from edgefl_device.payloads import Floats, section, section_array
 from edgefl_device.program import Program
+from edgefl_device.support.payloads import Floats, section, section_array
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from edgefl.support.tags import stored
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import Samples
-from edgefl_device.local import fit
-from edgefl_device.payloads import Floats
+from edgefl_device.support.payloads import Floats
+from edgefl_device.tasks.local import fit
 
 
 @stored("Schema")
@@ -31,12 +31,12 @@ class Schema:
 
     def fitted(self, samples: Samples, what: str) -> Samples:
         """Samples that the coordinator holds, in the fleet's class and column order."""
-        known, strays = fit(samples, self.classes, self.columns)
+        known, unknown_classes = fit(samples, self.classes, self.columns)
         if known.shape != self.shape:
             raise EdgeflError(f"{what} has samples of shape {known.shape}, but the devices' are {self.shape}.")
-        if strays:
+        if unknown_classes:
             raise EdgeflError(
-                f"{what} has the classes {', '.join(strays)}, which the run does not. "
+                f"{what} has the classes {', '.join(unknown_classes)}, which the run does not. "
                 "Name them in data.classes and start a new run, or remove those samples."
             )
         return known

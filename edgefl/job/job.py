@@ -17,8 +17,8 @@ from edgefl.job.split import SplitTable
 from edgefl.job.strategy import StrategyTable
 from edgefl.job.table import Count, Table
 from edgefl.job.training import TrainingTable
-from edgefl_broker.protocol.recipe import Recipe
 from edgefl_broker.protocol.topics import checked_name
+from edgefl_broker.protocol.training import TrainingConfig
 from edgefl_device.data import ReaderSettings
 from edgefl_device.privacy.steps import SMALLEST_GROUP
 
@@ -75,6 +75,6 @@ class Job(Table):
     def reader(self, validation: float = 0.0, seed: int = 0) -> ReaderSettings:
         return self.data.reader(validation, seed, self.objective.kind)
 
-    def recipe(self, round_: int = 1) -> Recipe:
+    def config(self, round_: int = 1) -> TrainingConfig:
         """How devices train in that round."""
-        return replace(self.training.recipe(round_, self.rounds), crop=self.data.crop, flip=self.data.flip)
+        return replace(self.training.config(round_, self.rounds), crop=self.data.crop, flip=self.data.flip)

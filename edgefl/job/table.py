@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
 
-from edgefl_device.sizes import parse_size
+from edgefl_device.support.sizes import parse_size
 
 
 class Table(BaseModel):

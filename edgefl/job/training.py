@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from typing_extensions import Self
 
 from edgefl.job.table import Count, Table
-from edgefl_broker.protocol.recipe import Optimizer, Recipe
+from edgefl_broker.protocol.training import Optimizer, TrainingConfig
 
 
 class TrainingTable(Table):
@@ -28,12 +28,12 @@ class TrainingTable(Table):
             raise ValueError('momentum is for optimizer = "sgd"; Adam has its own. Remove it, or set it to 0')
         return self
 
-    def recipe(self, round_: int, rounds: int) -> Recipe:
+    def config(self, round_: int, rounds: int) -> TrainingConfig:
         done = max(round_ - 1, 0)
         rate = self.learning_rate * self.learning_rate_decay**done
         if self.schedule == "cosine":
             rate *= (1 + math.cos(math.pi * min(done, rounds - 1) / rounds)) / 2
-        return Recipe(
+        return TrainingConfig(
             epochs=self.epochs,
             batch_size=self.batch_size,
             optimizer=Optimizer[self.optimizer.upper()],

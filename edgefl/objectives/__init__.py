@@ -6,7 +6,7 @@ from edgefl.objectives.base import Batch, Known, Objective
 from edgefl.objectives.classification import Classification
 from edgefl.objectives.forecast import Forecast
 from edgefl.objectives.measure import Coverage, Measure, higher_is_better, shown
-from edgefl.objectives.ranking import Standing, clearly_worse, improves
+from edgefl.objectives.ranking import ValidationScores, clearly_worse, improves
 from edgefl.objectives.regression import Regression
 
 __all__ = [
@@ -20,7 +20,7 @@ __all__ = [
     "Measure",
     "Objective",
     "Regression",
-    "Standing",
+    "ValidationScores",
     "clearly_worse",
     "higher_is_better",
     "improves",

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from edgefl.objectives.ranking import Standing
+from edgefl.objectives.ranking import ValidationScores
 from edgefl.support.plaintext import counted, listed
 from edgefl_device.objectives import Sums
 
@@ -53,7 +53,7 @@ class Measure:
     outputs: tuple[str, ...] = ()  # the name of each
     coverage: Coverage = Coverage()
     device_sums: dict[str, Sums] = field(default_factory=dict)
-    standing: Standing = field(default_factory=dict)  # on the validation parts, for ranking models
+    validation_scores: ValidationScores = field(default_factory=dict)  # on the validation parts, for ranking models
     thresholds: dict[str, float] = field(default_factory=dict)  # each device's, for an anomaly detector
     threshold: float | None = None  # their median
     predictions: dict[str, Any] | None = None  # for predictions.json

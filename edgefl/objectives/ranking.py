@@ -6,7 +6,7 @@ import numpy as np
 
 # For each device: its samples, the share that the model got wrong (NO_ERROR_RATE unless it classifies), and
 # the mean loss. Plain numbers, so that a checkpoint can hold them.
-Standing = dict[str, list[float]]
+ValidationScores = dict[str, list[float]]
 
 NO_ERROR_RATE = -1.0
 
@@ -15,14 +15,14 @@ _LEAST_RISE = 0.2  # of a squared error, which is a tenth of its root
 _SIGMAS = 2
 
 
-def improves(new: Standing, best: Standing) -> bool:
+def improves(new: ValidationScores, best: ValidationScores) -> bool:
     """Fewer wrong answers or, with as many, a lower loss. Any measured model improves on none."""
     if not best or not new.keys() & best.keys():
         return bool(new) and not best
     return _pooled(new, best)[1:] < _pooled(best, new)[1:]
 
 
-def clearly_worse(new: Standing, old: Standing) -> bool:
+def clearly_worse(new: ValidationScores, old: ValidationScores) -> bool:
     """By more than matters, and more than the luck of so few samples explains."""
     if not new.keys() & old.keys():
         return False
@@ -34,7 +34,7 @@ def clearly_worse(new: Standing, old: Standing) -> bool:
     return not loss - old_loss <= abs(old_loss) * max(_LEAST_RISE, _SIGMAS * noise)
 
 
-def _pooled(standing: Standing, other: Standing) -> tuple[float, float, float]:
-    rows = np.array([standing[device] for device in sorted(standing.keys() & other.keys())])
+def _pooled(validation_scores: ValidationScores, other: ValidationScores) -> tuple[float, float, float]:
+    rows = np.array([validation_scores[device] for device in sorted(validation_scores.keys() & other.keys())])
     wrong, loss = np.average(rows[:, 1:], axis=0, weights=rows[:, 0])
     return float(rows[:, 0].sum()), round(float(wrong), 12), float(loss)

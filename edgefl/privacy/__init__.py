@@ -1,7 +1,7 @@
 """The coordinator's side of secure aggregation and differential privacy. docs/privacy.md says what they guarantee."""
 
-from edgefl.privacy.compatibility import check_privacy, privacy_abilities
+from edgefl.privacy.compatibility import check_privacy, privacy_capabilities
 from edgefl.privacy.run import Privacy
 from edgefl.privacy.scale import public_scale
 
-__all__ = ["Privacy", "check_privacy", "privacy_abilities", "public_scale"]
+__all__ = ["Privacy", "check_privacy", "privacy_capabilities", "public_scale"]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from edgefl.job import Job
 from edgefl.strategies import Strategy
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.protocol.abilities import NOTHING, Ability
+from edgefl_broker.protocol.capabilities import NOTHING, Capability
 from edgefl_device.data import Samples
 
 _SINGLE_UPDATES = {
@@ -15,9 +15,9 @@ _SINGLE_UPDATES = {
 }
 
 
-def privacy_abilities(job: Job) -> Ability:
-    masks = Ability.SECURE_AGGREGATION if job.privacy.secure_aggregation else NOTHING
-    return masks if job.privacy.epsilon is None else masks | Ability.DIFFERENTIAL_PRIVACY
+def privacy_capabilities(job: Job) -> Capability:
+    masks = Capability.SECURE_AGGREGATION if job.privacy.secure_aggregation else NOTHING
+    return masks if job.privacy.epsilon is None else masks | Capability.DIFFERENTIAL_PRIVACY
 
 
 def check_privacy(job: Job, strategy: Strategy, test: Samples | None, validation: float) -> None:
@@ -44,7 +44,7 @@ def _against_strategy(job: Job, strategy: Strategy) -> Iterator[str]:
 def _against_noise(job: Job, strategy: Strategy, test: Samples | None, validation: float) -> Iterator[str]:
     name, table = job.strategy.name.rpartition(":")[2], job.privacy
     yield from _against_strategy(job, strategy)
-    if strategy.personal or strategy.abilities():
+    if strategy.personal or strategy.capabilities():
         yield f"{name}: a private round is one plain gradient step of one model. Use soap, fedadam or fedavg"
     for key, used, reason in (
         ('rounds = "forever"', job.endless, "the noise is worked out for a number of rounds"),

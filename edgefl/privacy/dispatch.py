@@ -26,7 +26,7 @@ class PrivateDispatcher(Dispatcher):
         super().__init__(job, *rest)
         self._strategy, self._journal, self._terms = strategy, journal, terms
         self._announced = terms.encode() if terms else b""
-        self._masker = Masker(job, self, self._carrier, journal, self._announced, self._spend)
+        self._masker = Masker(job, self, self._transport, journal, self._announced, self._spend)
         self._trained: Round | None = None
 
     def run(self, requests: Mapping[str, Request[Answer]], *, required: bool = False) -> Iterator[Answer]:

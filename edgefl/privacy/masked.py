@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from edgefl.fleet.carrier import Carrier
 from edgefl.fleet.dispatch import Dispatcher
 from edgefl.fleet.requests import Request
 from edgefl.fleet.round import Receipt, TooFewRepliesError
+from edgefl.fleet.transport import Transport
 from edgefl.job import Job
 from edgefl.privacy import summing
 from edgefl.privacy.groups import fewest, group_of
@@ -35,9 +35,15 @@ class Masker:
     """`spend` is called before any device sends an update."""
 
     def __init__(
-        self, job: Job, tasks: Dispatcher, carrier: Carrier, journal: Journal, terms: bytes, spend: Callable[[], None]
+        self,
+        job: Job,
+        tasks: Dispatcher,
+        transport: Transport,
+        journal: Journal,
+        terms: bytes,
+        spend: Callable[[], None],
     ) -> None:
-        self._job, self._tasks, self._carrier = job, tasks, carrier
+        self._job, self._tasks, self._transport = job, tasks, transport
         self._journal, self._terms, self._spend = journal, terms, spend
 
     def sum(self, name: str, summed: Summed, requests: Mapping[str, Request[Any]], required: bool) -> list[Any]:
@@ -67,7 +73,7 @@ class Masker:
         book.sums.pop(UPDATES, None)
 
     def _collect(self, summed: Summed, requests: Mapping[str, Request[Any]], required: bool) -> Sum:
-        job, tasks, before = self._job, self._tasks, dict(self._tasks.ledger.counted)
+        job, tasks, before = self._job, self._tasks, dict(self._tasks.state.counted)
         start, first = Start(group_of(len(requests), job).sharers), len(tasks.round.receipts)
         held = {device: HeldBack(request, start, summed.count) for device, request in requests.items()}
         entries = list(tasks.run(held, required=required))
@@ -112,11 +118,16 @@ class Masker:
 
     def _await(self, found: Sum) -> None:
         """The round can go on with no others, so give these devices time to come back."""
-        carrier, devices = self._carrier, {one.device for one in found.entries.values()}
-        end, away = carrier.now() + self._job.fleet.round_timeout, devices - carrier.present().keys()
+        transport, devices = self._transport, {one.device for one in found.entries.values()}
+        end, away = transport.now() + self._job.fleet.round_timeout, devices - transport.present().keys()
         if away:
             log.warning("Round %d: its masked sum waits for %s", self._tasks.round.number, listed(sorted(away)))
-        while away and away.isdisjoint(carrier.present()) and (left := end - carrier.now()) > 0 and carrier.pause(left):
+        while (
+            away
+            and away.isdisjoint(transport.present())
+            and (left := end - transport.now()) > 0
+            and transport.pause(left)
+        ):
             pass
 
     def _keep(self, name: str, found: Sum) -> None:
@@ -144,7 +155,7 @@ class Masker:
             for one in receipts[first:last]
         ]
         for device in failed:
-            self._tasks.ledger.counted[device] = counted.get(device, 0)
+            self._tasks.state.counted[device] = counted.get(device, 0)
 
     def _recount(self, found: Sum, kind: Kind, required: bool) -> None:
         """Record the tasks of an earlier attempt as this one's."""
@@ -159,4 +170,4 @@ class Masker:
             reply = Reply(task=one.task, samples=one.samples, steps=one.steps, loss=one.loss)
             tasks.round.receipts.append(Receipt(one.device, kind, required, reply, None))
             if kind is Kind.TRAIN:
-                tasks.ledger.counted[one.device] = one.task
+                tasks.state.counted[one.device] = one.task

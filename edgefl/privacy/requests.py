@@ -7,13 +7,13 @@ from edgefl.fleet.descriptions import Introduction
 from edgefl.fleet.packing import Blob, Packer
 from edgefl.fleet.requests import Answer, Blobs, Request
 from edgefl_broker.errors import ProtocolError
-from edgefl_broker.protocol.recipe import Recipe
 from edgefl_broker.protocol.replies import Reply, Section
 from edgefl_broker.protocol.tasks import Kind, Role, Task
-from edgefl_device.payloads import section, to_array
+from edgefl_broker.protocol.training import TrainingConfig
 from edgefl_device.privacy import shamir
 from edgefl_device.privacy.contribution import is_summed
 from edgefl_device.privacy.steps import KEY, Start, Step
+from edgefl_device.support.payloads import section, to_array
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +28,8 @@ class Announced(Request[Answer]):
     def __post_init__(self) -> None:
         object.__setattr__(self, "NEEDS_SAMPLES", self.inner.NEEDS_SAMPLES)
 
-    def pack(self, packer: Packer, recipe: Recipe) -> tuple[Task, Blobs]:
-        task, blobs = self.inner.pack(packer, recipe)
+    def pack(self, packer: Packer, config: TrainingConfig) -> tuple[Task, Blobs]:
+        task, blobs = self.inner.pack(packer, config)
         if self.masked and Role.MASKING not in blobs:
             assert not is_summed(task), "the dispatcher masks these"
             blobs = blobs | {Role.MASKING: Blob.of(Start().encode())}
@@ -69,8 +69,8 @@ class HeldBack(Request[Entry]):
     start: Start
     vectors: int
 
-    def pack(self, packer: Packer, recipe: Recipe) -> tuple[Task, Blobs]:
-        task, blobs = self.inner.pack(packer, recipe)
+    def pack(self, packer: Packer, config: TrainingConfig) -> tuple[Task, Blobs]:
+        task, blobs = self.inner.pack(packer, config)
         return task, blobs | {Role.MASKING: Blob.of(self.start.encode())}
 
     def read(self, device: str, task: Task, reply: Reply) -> Entry:
@@ -81,7 +81,7 @@ class HeldBack(Request[Entry]):
         with section(reply, Section.MASKING) as data:
             keys, exponents = bytes(data[: 2 * KEY]), to_array(data[2 * KEY :], (self.vectors,), "i1").tolist()
             agree(shamir.new_secret(), (keys[:KEY], keys[KEY:]), b"")  # a bad key would fail all its neighbours
-        rates = task.recipe.learning_rate, task.recipe.weight_decay
+        rates = task.config.learning_rate, task.config.weight_decay
         return Entry(device, task.id, reply.samples, reply.steps, reply.loss, keys, exponents, *rates)
 
     @property
@@ -96,8 +96,10 @@ class MaskingStep(Request[tuple[str, bytes | memoryview]]):
     step: Step
     size: int
 
-    def pack(self, packer: Packer, recipe: Recipe) -> tuple[Task, Blobs]:
-        return Task(kind=Kind.MASKING, recipe=Recipe(seed=recipe.seed)), {Role.MASKING: Blob.of(self.step.encode())}
+    def pack(self, packer: Packer, config: TrainingConfig) -> tuple[Task, Blobs]:
+        return Task(kind=Kind.MASKING, config=TrainingConfig(seed=config.seed)), {
+            Role.MASKING: Blob.of(self.step.encode())
+        }
 
     def read(self, device: str, task: Task, reply: Reply) -> tuple[str, bytes | memoryview]:
         with section(reply, Section.MASKING) as data:

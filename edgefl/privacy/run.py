@@ -46,7 +46,7 @@ class Privacy:
         return PrivateDispatcher(*arguments, strategy=self._strategy, journal=self._journal, terms=self._terms)
 
     def check_model(self, fleet: Fleet) -> None:
-        if self._terms and ((program := fleet.catalogue.program()).batch_statistics or program.buffers):
+        if self._terms and ((program := fleet.models.program()).batch_statistics or program.buffers):
             raise EdgeflError(
                 "privacy.epsilon cannot cover BatchNorm or other running statistics, through which one sample "
                 "changes the gradients of others. Use GroupNorm or LayerNorm."

@@ -9,7 +9,7 @@ from edgefl.job import Job
 from edgefl.support.weights import read_context
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import Samples
-from edgefl_device.describe import channel_sums, mean_and_deviation, target_sums
+from edgefl_device.objectives.statistics import channel_sums, mean_and_deviation, target_sums
 
 _OF_PIXELS = (128, 64)
 

@@ -75,8 +75,8 @@ def _of_masks(job: Job, book: Book) -> Iterator[str]:
 def _public_with_noise(job: Job) -> Iterator[str]:
     table, kind = job.privacy, job.objective.kind
     yield (
-        "Public, and outside the guarantee: each device's id, abilities, memory size, column names, sample shape and "
-        "numbers of samples, whether it failed, and when it answered."
+        "Public, and outside the guarantee: each device's id, capabilities, memory size, column names, sample shape "
+        "and numbers of samples, whether it failed, and when it answered."
     )
     if not table.withholds("normalization"):
         sums = "each channel" + (" and target" if kind in ("regression", "forecast") else "")
@@ -96,7 +96,7 @@ def _public_with_noise(job: Job) -> Iterator[str]:
 def _public_with_masks(job: Job) -> Iterator[str]:
     kind = job.objective.kind
     always = [
-        "its id, abilities, memory size and resource readings",
+        "its id, capabilities, memory size and resource readings",
         "its column names and sample shape" + (", its classes, and which have one sample" * (kind == "classification")),
         "its numbers of samples and steps, its training loss, and its largest value to within a factor of 2",
         "notes and errors, which can quote its data",

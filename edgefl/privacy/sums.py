@@ -13,10 +13,10 @@ from edgefl.fleet.model import Model
 from edgefl.fleet.results import Statistics, Update
 from edgefl.privacy.requests import Entry
 from edgefl_broker.errors import EdgeflError
-from edgefl_device.payloads import to_floats
 from edgefl_device.privacy import ring
 from edgefl_device.privacy.noise import LEAST_STEPS_OF_NOISE, Terms, sgd_change
 from edgefl_device.privacy.ring import Part
+from edgefl_device.support.payloads import to_floats
 
 Vectors: TypeAlias = Sequence[NDArray[np.floating[Any]]]
 

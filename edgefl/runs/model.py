@@ -13,8 +13,8 @@ from typing_extensions import Self
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import ReaderSettings, Samples
-from edgefl_device.model_file import open_model
-from edgefl_device.payloads import Floats
+from edgefl_device.engines.predictor import open_model
+from edgefl_device.support.payloads import Floats
 
 _BATCH_VALUES = 1 << 16  # a layer's activations are many times its input
 

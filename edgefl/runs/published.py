@@ -5,7 +5,7 @@ from pathlib import Path
 
 from edgefl.runs.records import DamagedRecordError, read_record
 from edgefl_broker.errors import EdgeflError
-from edgefl_device.files import write_atomically
+from edgefl_device.support.files import write_atomically
 
 _PIN = "rollback.json"
 

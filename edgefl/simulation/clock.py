@@ -51,13 +51,13 @@ class Clock:
     def timed(self, device: str, task: Task, seconds: float) -> tuple[Task, float]:
         """The task, cut short where a real device would have to do that, and how long it takes."""
         speed = self._table.samples_per_second / (self._groups[device].slowdown if device in self._groups else 1)
-        recipe, size = task.recipe, self._sizes[device]
+        config, size = task.config, self._sizes[device]
         if task.kind is Kind.TRAIN:
-            work = recipe.epochs * size * (1 - self._validation)
-            work = min(work, recipe.max_steps * recipe.batch_size or work)
+            work = config.epochs * size * (1 - self._validation)
+            work = min(work, config.max_steps * config.batch_size or work)
             if not self.uniform and work / speed > _TRAINING_SHARE * seconds:
-                steps = max(int(_TRAINING_SHARE * seconds * speed / recipe.batch_size), 1)
-                task, work = replace(task, recipe=replace(recipe, max_steps=steps)), steps * recipe.batch_size
+                steps = max(int(_TRAINING_SHARE * seconds * speed / config.batch_size), 1)
+                task, work = replace(task, config=replace(config, max_steps=steps)), steps * config.batch_size
         else:
             parts = {Kind.EVALUATE: self._validation, Kind.CLASS_STATISTICS: 1 - self._validation}
             work = _FORWARD * size * parts.get(task.kind, 0)

@@ -3,14 +3,14 @@
 import numpy as np
 
 from edgefl.coordinator.warm_start import warm_schema
-from edgefl.fleet.catalogue import Catalogue
+from edgefl.fleet.factory import ModelFactory
 from edgefl.fleet.schema import Schema
 from edgefl.job import Job
 from edgefl.objectives import objective_of
 from edgefl.simulation.datasets import load_source
 from edgefl.strategies.registry import build_strategy
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.protocol.abilities import Ability
+from edgefl_broker.protocol.capabilities import Capability
 from edgefl_device.data import read_samples
 
 
@@ -33,6 +33,6 @@ def job_schema(job: Job) -> Schema:
     return warm_schema(job, Schema(shape, classes, columns, False, mean, np.ones_like(mean)))
 
 
-def job_catalogue(job: Job, schema: Schema) -> Catalogue:
+def job_models(job: Job, schema: Schema) -> ModelFactory:
     """Gives the very programs that `serve` will send."""
-    return Catalogue(job, schema, prototypes=Ability.PROTOTYPES in build_strategy(job).abilities())
+    return ModelFactory(job, schema, prototypes=Capability.PROTOTYPES in build_strategy(job).capabilities())

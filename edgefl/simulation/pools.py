@@ -13,7 +13,7 @@ import loky
 import numpy as np
 from numpy.typing import NDArray
 
-from edgefl.simulation.site import SITES, Answer, Batch, Site, perform
+from edgefl.simulation.site import SITES, Site, TaskBatch, TaskResult, perform
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import ReaderSettings, Samples
 
@@ -23,19 +23,19 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_N
 
 
 @dataclass(frozen=True)
-class Pool:
+class WorkerPool:
     workers: int
-    submit: Callable[[Batch], Callable[[], list[Answer]]]  # gives a function that waits for the answers
+    submit: Callable[[TaskBatch], Callable[[], list[TaskResult]]]  # gives a function that waits for the answers
 
 
 @contextmanager
 def local_pool(
     samples: Samples, devices: Devices, settings: ReaderSettings, workers: int, engine: str | None = None
-) -> Iterator[Pool]:
+) -> Iterator[WorkerPool]:
     """Worker processes map one copy of the data, and never import torch."""
     if workers == 1:
         site = Site(samples, devices, settings, engine)
-        yield Pool(1, lambda batch: partial(site.perform, batch))
+        yield WorkerPool(1, lambda batch: partial(site.perform, batch))
         return
     with tempfile.TemporaryDirectory(prefix="edgefl-") as scratch:
         values = Path(scratch, "values.npy")
@@ -43,7 +43,7 @@ def local_pool(
         arguments = (replace(samples, values=np.empty(0)), values, devices, settings, engine)
         executor = loky.ProcessPoolExecutor(workers, initializer=_open_site, initargs=arguments, env=_ONE_THREAD)
         try:
-            yield Pool(workers, lambda batch: executor.submit(perform, "", batch).result)
+            yield WorkerPool(workers, lambda batch: executor.submit(perform, "", batch).result)
         except loky.BrokenProcessPool as error:
             raise EdgeflError(
                 "A worker process died, perhaps for lack of memory. The same command resumes; try fewer --workers."
@@ -61,7 +61,7 @@ def _open_site(samples: Samples, values: Path, devices: Devices, settings: Reade
 @contextmanager
 def cluster_pool(
     samples: Samples, devices: Devices, settings: ReaderSettings, address: str, engine: str | None = None
-) -> Iterator[Pool]:
+) -> Iterator[WorkerPool]:
     """The scheduler gives the data to each worker once, also to those that join later, and repeats lost work."""
     try:
         from distributed import Client
@@ -80,6 +80,6 @@ def cluster_pool(
         client.register_plugin(SitePlugin(key, replace(samples), devices, settings, engine), name=key)
         try:
             workers = max(sum(client.nthreads().values()), 1)  # type: ignore[no-untyped-call]
-            yield Pool(workers, lambda batch: client.submit(partial(perform, key, batch), pure=False).result)
+            yield WorkerPool(workers, lambda batch: client.submit(partial(perform, key, batch), pure=False).result)
         finally:
             client.unregister_worker_plugin(key)  # type: ignore[no-untyped-call]

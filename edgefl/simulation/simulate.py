@@ -6,21 +6,21 @@ from typing import Literal
 
 import loky
 
-from edgefl.coordinator.folder import open_run
+from edgefl.coordinator.loop import Coordinator
 from edgefl.coordinator.plan import Plan
-from edgefl.coordinator.rounds import Coordinator
-from edgefl.coordinator.status import StatusWriter
-from edgefl.fleet.catalogue import Factory
+from edgefl.coordinator.store.folder import open_run
+from edgefl.coordinator.store.status import StatusWriter
+from edgefl.fleet.factory import Factory
 from edgefl.job import Job
 from edgefl.runs.records import Record
-from edgefl.simulation.carrier import SimulatedCarrier
 from edgefl.simulation.clock import Clock
 from edgefl.simulation.partition import Partition
 from edgefl.simulation.pools import cluster_pool, local_pool
+from edgefl.simulation.transport import SimulatedTransport
 from edgefl.strategies import Strategy
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.wire import digest_of
-from edgefl_device.inference import Runtime
+from edgefl_device.engines.runtime import Runtime
 
 
 def simulate_partition(
@@ -58,9 +58,9 @@ def simulate_partition(
         with cluster_pool(*site, cluster, engine) if cluster else local_pool(*site, count, engine) as pool:
             sizes = {device: len(own) for device, own in devices.items()}
             clock = Clock(job.clock, sizes, folder.plan.validation, job.seed)
-            carrier = SimulatedCarrier(pool, devices, folder.path, clock)
-            with StatusWriter(folder, carrier, job.name) as status:
-                return Coordinator(folder.plan, folder, carrier, status).run()
+            transport = SimulatedTransport(pool, devices, folder.path, clock)
+            with StatusWriter(folder, transport, job.name) as status:
+                return Coordinator(folder.plan, folder, transport, status).run()
 
 
 def _fingerprint(dealt: Partition) -> str:

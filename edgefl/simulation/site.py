@@ -11,24 +11,24 @@ from numpy.typing import NDArray
 from edgefl_broker.protocol.messages import decode
 from edgefl_broker.protocol.tasks import Role, Task
 from edgefl_device.data import ReaderSettings, Samples
-from edgefl_device.inference import Runtime
-from edgefl_device.local import LocalData
+from edgefl_device.engines.runtime import Runtime
 from edgefl_device.privacy import perform_simulated
-from edgefl_device.state import State
-from edgefl_device.work import Work
+from edgefl_device.storage.state import State
+from edgefl_device.tasks.local import LocalData
+from edgefl_device.tasks.work import Work
 
 _DEVICES_KEPT_READY = 256
 
 
 @dataclass(frozen=True)
-class Batch:
+class TaskBatch:
     tasks: list[tuple[str, bytes, State]]  # device, its task as it would travel, and its state
     blobs: Mapping[bytes, bytes]
     secrets: Mapping[str, bytes] = field(default_factory=dict)  # what each device keeps between the steps of masking
 
 
 @dataclass(frozen=True)
-class Answer:
+class TaskResult:
     reply: bytes
     state: State | None
     own_model: bytes | None
@@ -49,7 +49,7 @@ class Site:
             lambda device: LocalData(samples.subset(devices[device]), settings, key=device)
         )
 
-    def perform(self, batch: Batch) -> list[Answer]:
+    def perform(self, batch: TaskBatch) -> list[TaskResult]:
         if not hasattr(self._local, "runtime"):
             self._local.runtime = Runtime(engine=self._engine)
         answers = []
@@ -60,12 +60,12 @@ class Site:
             work = Work(task, blobs, state, self._data(device), self._local.runtime)
             done, secrets = perform_simulated(work, batch.secrets.get(device, b""))
             own_model = done.model_file if Role.MODEL_FILE_LAYOUT in task.blobs else None
-            answers.append(Answer(done.reply.encode(), done.state, own_model, secrets))
+            answers.append(TaskResult(done.reply.encode(), done.state, own_model, secrets))
         return answers
 
 
 SITES: dict[str, Site] = {}  # in a worker process, one for each simulation that it serves
 
 
-def perform(key: str, batch: Batch) -> list[Answer]:
+def perform(key: str, batch: TaskBatch) -> list[TaskResult]:
     return SITES[key].perform(batch)

@@ -13,7 +13,7 @@ from edgefl.fleet.model import Change
 from edgefl.fleet.results import Update
 from edgefl.job.strategy import StrategyTable
 from edgefl_device.codecs import Packed, codec_of, expanded
-from edgefl_device.payloads import Floats
+from edgefl_device.support.payloads import Floats
 
 _VECTORS_AT_ONCE, _VALUES_AT_ONCE = 8, 8_000_000  # one pass over the total serves that many
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from edgefl.fleet.requests import TrainPersonal
 from edgefl.strategies import Fleet, Model, Outcome, Strategy
-from edgefl_broker.protocol.abilities import Ability
-from edgefl_device.payloads import Floats
+from edgefl_broker.protocol.capabilities import Capability
+from edgefl_device.support.payloads import Floats
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class Alone(Strategy):
     """Each device trains its own model on its own data."""
 
     personal = True
-    needs = Ability.PERSONAL_MODEL
+    needs = Capability.PERSONAL_MODEL
     needs_only_sums = True
 
     def start(self, fleet: Fleet) -> tuple[Model, ...]:
@@ -31,7 +31,7 @@ class Alone(Strategy):
 
 def starting_models(fleet: Fleet) -> tuple[Model, ...]:
     """One for each of the job's architectures."""
-    return tuple(map(fleet.catalogue.model, sorted(fleet.job.architectures)))
+    return tuple(map(fleet.models.model, sorted(fleet.job.architectures)))
 
 
 def assignments(fleet: Fleet) -> dict[str, int]:

@@ -12,9 +12,9 @@ from edgefl.job import Job
 from edgefl.strategies.aggregation import Aggregator, weighted_mean
 from edgefl.strategies.shared_set import SharedSet
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.protocol.abilities import NOTHING, Ability
-from edgefl_broker.protocol.recipe import Recipe
-from edgefl_device.payloads import Floats
+from edgefl_broker.protocol.capabilities import NOTHING, Capability
+from edgefl_broker.protocol.training import TrainingConfig
+from edgefl_device.support.payloads import Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +54,7 @@ class Strategy:
     """
 
     personal: ClassVar[bool] = False  # devices end with different models, scored on their own validation parts
-    needs: ClassVar[Ability] = NOTHING  # beyond plain training
+    needs: ClassVar[Capability] = NOTHING  # beyond plain training
     needs_labels: ClassVar[bool] = False
     needs_only_sums: ClassVar[bool] = False  # it only averages a round's updates, so secure aggregation can hide them
     start_figure: ClassVar[str] = ""  # if `start` trains, the name under which summary.json gives that model's score
@@ -75,13 +75,13 @@ class Strategy:
         """Asked between rounds."""
         return fleet.job.rounds - fleet.round
 
-    def abilities(self) -> Ability:
+    def capabilities(self) -> Capability:
         """What every device must be able to do."""
         return self.needs
 
-    def device_recipe(self, job: Job) -> Recipe:
+    def training_config(self, job: Job) -> TrainingConfig:
         """How its devices train, for what must know that before the run."""
-        return job.recipe()
+        return job.config()
 
     def weight(self, samples: int, steps: int, job: Job) -> float:
         """How much an update counts in the mean. Secure aggregation applies it before it sums."""

@@ -35,7 +35,7 @@ class Concatenated(nn.Module):
 def concatenated(models: Sequence[Model], head_name: str, fleet: Fleet) -> Concatenated:
     members = []
     for model in models:
-        module = fleet.catalogue.module()
+        module = fleet.models.module()
         arrays = state_dict(model.program, module, model.values)
         module.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
         members.append(module)

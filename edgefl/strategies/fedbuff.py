@@ -14,7 +14,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from edgefl.fleet.round import TooFewRepliesError
 from edgefl.strategies import Change, Fleet, Model, Strategy, Train, Update
 from edgefl.support.tags import stored
-from edgefl_device.payloads import Floats
+from edgefl_device.support.payloads import Floats
 
 
 @stored("strategy.Remembered")

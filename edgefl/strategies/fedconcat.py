@@ -13,7 +13,7 @@ from edgefl.fleet.round import TooFewRepliesError
 from edgefl.strategies import Change, Fleet, Model, Outcome, Strategy, Train, Update, clustering
 from edgefl.strategies.closed_form import check_width, head_slots
 from edgefl.support.tags import stored
-from edgefl_broker.protocol.abilities import Ability
+from edgefl_broker.protocol.capabilities import Capability
 from edgefl_device.engines import open_engine
 
 _PROBES, _PROBES_AT_ONCE = 10_000, 500
@@ -35,7 +35,7 @@ class Clusters:
 class FedConcat(Strategy):
     """FedAvg within clusters of like devices; then one head, trained by all on the encoders' joined features."""
 
-    needs, needs_labels = Ability.CACHED_FEATURES, True
+    needs, needs_labels = Capability.CACHED_FEATURES, True
 
     clusters: PositiveInt | Literal["elbow"] = 5
     balance: bool = True
@@ -118,7 +118,7 @@ class FedConcat(Strategy):
         return replace(state, models=tuple(models))
 
     def _join(self, state: Clusters, fleet: Fleet) -> Model:
-        joined = fleet.catalogue.head_model("joined", _module(state, fleet))
+        joined = fleet.models.head_model("joined", _module(state, fleet))
         if self.head_start == "clusters":
             return joined
         bound = joined.program.feature_width**-0.5

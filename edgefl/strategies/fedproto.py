@@ -11,8 +11,8 @@ from edgefl.strategies.aggregation import Tally
 from edgefl.strategies.alone import assignments, personal_outcome, starting_models
 from edgefl.support.tags import stored
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.protocol.abilities import Ability
-from edgefl_device.payloads import Floats
+from edgefl_broker.protocol.capabilities import Capability
+from edgefl_device.support.payloads import Floats
 
 
 @stored("strategy.Prototypes")
@@ -28,7 +28,7 @@ class FedProto(Strategy):
     """Devices keep their own models, and agree only on where each class's features should lie."""
 
     personal = needs_labels = True
-    needs = Ability.PERSONAL_MODEL | Ability.PROTOTYPES
+    needs = Capability.PERSONAL_MODEL | Capability.PROTOTYPES
     needs_only_sums = True
 
     prototype_weight: NonNegativeFloat = 10.0  # λ

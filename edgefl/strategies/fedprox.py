@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from pydantic import NonNegativeFloat
 
 from edgefl.strategies import Fleet, Model, Strategy, Train
-from edgefl_broker.protocol.abilities import Ability
+from edgefl_broker.protocol.capabilities import Capability
 
 
 @dataclass(frozen=True)
 class FedProx(Strategy):
     """FedAvg with a pull toward the global model."""
 
-    needs = Ability.PROXIMAL_TERM
+    needs = Capability.PROXIMAL_TERM
     needs_only_sums = True
 
     mu: NonNegativeFloat = 0.01

@@ -5,19 +5,19 @@ from dataclasses import dataclass, replace
 from edgefl.fleet.packing import Packer
 from edgefl.fleet.requests import Blobs, Request, TrainPersonal
 from edgefl.strategies import Fleet, Model, Outcome
-from edgefl_broker.protocol.abilities import Ability
-from edgefl_broker.protocol.recipe import Recipe
+from edgefl_broker.protocol.capabilities import Capability
 from edgefl_broker.protocol.replies import Reply
 from edgefl_broker.protocol.tasks import Task
+from edgefl_broker.protocol.training import TrainingConfig
 
 
 @dataclass(frozen=True, eq=False)
 class Personalize(Request[str]):
     model: Model
-    recipe: Recipe
+    config: TrainingConfig
 
-    def pack(self, packer: Packer, recipe: Recipe) -> tuple[Task, Blobs]:
-        return TrainPersonal(self.model).pack(packer, replace(self.recipe, seed=recipe.seed))
+    def pack(self, packer: Packer, config: TrainingConfig) -> tuple[Task, Blobs]:
+        return TrainPersonal(self.model).pack(packer, replace(self.config, seed=config.seed))
 
     def read(self, device: str, task: Task, reply: Reply) -> str:
         return device
@@ -34,7 +34,7 @@ def personalized(model: Model, fleet: Fleet) -> Outcome:
     personalizes its new model afresh.
     """
     job = fleet.job
-    task = Personalize(model, replace(job.recipe(1), epochs=job.strategy.personalize, label_offset=0.0))
-    able = [device for device in fleet.devices if fleet.members[device].abilities & Ability.PERSONAL_MODEL]
+    task = Personalize(model, replace(job.config(1), epochs=job.strategy.personalize, label_offset=0.0))
+    able = [device for device in fleet.devices if fleet.members[device].capabilities & Capability.PERSONAL_MODEL]
     done = sorted(fleet.ask(dict.fromkeys(able, task)))
     return Outcome((model,), assigned=dict.fromkeys(done, 0), own_weights=True)

@@ -16,8 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgefl.support.tags import stored
-from edgefl_device.payloads import Floats
 from edgefl_device.program import Slot
+from edgefl_device.support.payloads import Floats
 
 Doubles = NDArray[np.float64]
 Positions = NDArray[np.intp]

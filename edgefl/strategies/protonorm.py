@@ -7,7 +7,7 @@ from pydantic import PositiveFloat
 
 import edgefl_kernels as kernels
 from edgefl.strategies.fedproto import FedProto
-from edgefl_device.payloads import Floats
+from edgefl_device.support.payloads import Floats
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ from edgefl.strategies.sharing import Sharing
 from edgefl.strategies.soap import Soap
 from edgefl.support.usercode import load_object
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.protocol.abilities import Ability
+from edgefl_broker.protocol.capabilities import Capability
 from edgefl_broker.protocol.tasks import Kind, Task
 
 log = logging.getLogger("edgefl")
@@ -109,16 +109,20 @@ def _refuse_misfits(job: Job, strategy: Strategy) -> None:
         raise EdgeflError(f'{key} needs a last round, which rounds = "forever" has not. Give a number of rounds.')
     if table.head == "closed-form" and table.aggregate != "mean":
         log.warning("strategy.aggregate does not guard the closed-form head, which sums every device's statistics")
-    if len(job.architectures) > 1 and Ability.PERSONAL_MODEL not in strategy.abilities():
+    if len(job.architectures) > 1 and Capability.PERSONAL_MODEL not in strategy.capabilities():
         raise EdgeflError(f"{table.name} trains one architecture. Use [model], or fedproto, protonorm or alone.")
 
 
-def abilities_needed(job: Job, strategy: Strategy, *, validation: bool) -> Ability:
+def capabilities_needed(job: Job, strategy: Strategy, *, validation: bool) -> Capability:
     """All that a device will be asked to do in this job."""
-    needed = Ability.DESCRIBE | Task(kind=Kind.TRAIN, recipe=strategy.device_recipe(job)).needs | strategy.abilities()
+    needed = (
+        Capability.DESCRIBE
+        | Task(kind=Kind.TRAIN, config=strategy.training_config(job)).needs
+        | strategy.capabilities()
+    )
     if job.strategy.head == "closed-form":
-        needed |= Ability.CLASS_STATISTICS | Ability.FEATURE_SCATTER
-    return needed | Ability.EVALUATE if validation else needed
+        needed |= Capability.CLASS_STATISTICS | Capability.FEATURE_SCATTER
+    return needed | Capability.EVALUATE if validation else needed
 
 
 def _checked(kind: type[Strategy], key: str, value: Any, job: Job) -> Any:

@@ -9,7 +9,7 @@ from edgefl.fleet.requests import Selection
 from edgefl.strategies import Fleet, Model, Strategy, Train, Update
 from edgefl.support.tags import stored
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.protocol.abilities import Ability
+from edgefl_broker.protocol.capabilities import Capability
 
 
 @stored("Controlled")
@@ -23,7 +23,7 @@ class Controlled:
 class Scaffold(Strategy):
     """Each device corrects its gradient by c − c_i: how the fleet's usual gradient differs from its own."""
 
-    needs = Ability.CONTROL_VARIATE
+    needs = Capability.CONTROL_VARIATE
     needs_only_sums = True
 
     selection: Selection | None = None

@@ -12,7 +12,7 @@ from typing_extensions import Self
 from edgefl.job.table import JobPath
 from edgefl.strategies import Fleet, Model, Strategy, Train
 from edgefl.strategies.shared_set import SharedSet
-from edgefl_broker.protocol.abilities import Ability
+from edgefl_broker.protocol.capabilities import Capability
 from edgefl_device.data import Samples
 from edgefl_device.engines import open_engine
 
@@ -25,7 +25,7 @@ Share = Annotated[float, Field(gt=0, le=1)]
 class Sharing(Strategy):
     """The coordinator holds a small balanced set G. It warms the model up on G, and gives each device part of it."""
 
-    needs, needs_labels, start_figure = Ability.SHARED_SAMPLES, True, "warm_up_accuracy"
+    needs, needs_labels, start_figure = Capability.SHARED_SAMPLES, True, "warm_up_accuracy"
     needs_only_sums = True
 
     shared: JobPath | None = None  # G as a file
@@ -38,8 +38,8 @@ class Sharing(Strategy):
         if not self.warm_up_epochs:
             return model
         log.info("Warming up on %d shared samples", len(shared))
-        recipe = replace(fleet.job.recipe(), epochs=self.warm_up_epochs, seed=fleet.job.seed)
-        return replace(model, values=open_engine(model.program).train(model.values, shared, recipe).values)
+        config = replace(fleet.job.config(), epochs=self.warm_up_epochs, seed=fleet.job.seed)
+        return replace(model, values=open_engine(model.program).train(model.values, shared, config).values)
 
     def step(self, state: Model, fleet: Fleet) -> Model:
         tasks = {device: Train(state, shared=partial(self.share, fleet, device)) for device in fleet.sample()}

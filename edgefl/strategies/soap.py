@@ -14,9 +14,9 @@ from edgefl.job.table import Count
 from edgefl.strategies import Fleet, Model, Strategy, Train
 from edgefl.strategies.preconditioning import Curvature, Side, no_curvature, preconditioned  # noqa: F401 (checkpoints)
 from edgefl.support.tags import stored
-from edgefl_broker.protocol.recipe import Recipe
 from edgefl_broker.protocol.tasks import Task
-from edgefl_device.payloads import to_floats
+from edgefl_broker.protocol.training import TrainingConfig
+from edgefl_device.support.payloads import to_floats
 
 log = logging.getLogger("edgefl")
 
@@ -31,8 +31,8 @@ class Gradient(Train):
 
     batch_size: int = 1
 
-    def pack(self, packer: Packer, recipe: Recipe) -> tuple[Task, Blobs]:
-        return super().pack(packer, replace(_one_step(recipe), batch_size=self.batch_size))
+    def pack(self, packer: Packer, config: TrainingConfig) -> tuple[Task, Blobs]:
+        return super().pack(packer, replace(_one_step(config), batch_size=self.batch_size))
 
 
 @stored("strategy.Preconditioned")
@@ -62,19 +62,19 @@ class Soap(Strategy):
         model, devices, share = state.model, fleet.sample(), _schedule(state.curvature.steps, fleet.job)
         if share < 1 and any(slot.name.endswith("running_var") for slot in model.program.buffers):
             # A batch's own statistics are skewed like its device, and so would the gradient be (Zhong et al., 2023).
-            model = fleet.catalogue.with_fixed_statistics(model)
+            model = fleet.models.with_fixed_statistics(model)
         task = Gradient(model, batch_size=self.batch_size or _batch_size(model, len(devices)))
         change = self.aggregate(fleet.run(dict.fromkeys(devices, task)))
         direction, curvature = preconditioned(-to_floats(change.weights), state.curvature, model.program.weights)
         step = -self.learning_rate * share * (direction + self.weight_decay * model.weights)
         return Preconditioned(model.moved_by(replace(change, weights=step)), curvature)
 
-    def device_recipe(self, job: Job) -> Recipe:
-        return replace(_one_step(job.recipe()), batch_size=self.batch_size or _LEAST_BATCH)
+    def training_config(self, job: Job) -> TrainingConfig:
+        return replace(_one_step(job.config()), batch_size=self.batch_size or _LEAST_BATCH)
 
 
-def _one_step(recipe: Recipe) -> Recipe:
-    return Recipe(seed=recipe.seed, max_steps=1, learning_rate=1.0, crop=recipe.crop, flip=recipe.flip)
+def _one_step(config: TrainingConfig) -> TrainingConfig:
+    return TrainingConfig(seed=config.seed, max_steps=1, learning_rate=1.0, crop=config.crop, flip=config.flip)
 
 
 def _batch_size(model: Model, devices: int) -> int:

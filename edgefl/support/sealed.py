@@ -6,7 +6,7 @@ from pathlib import Path
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.wire import DIGEST_SIZE, digest_of
-from edgefl_device.files import write_atomically
+from edgefl_device.support.files import write_atomically
 
 _HEAD = struct.Struct(f"<4sI{DIGEST_SIZE}s")
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from edgefl.fleet.packing import Packer
-from edgefl.targets.firmware.image import sample_image
-from edgefl.targets.firmware.library import write_library
+from edgefl.platforms.firmware.image import sample_image
+from edgefl.platforms.firmware.library import write_library
 from edgefl_broker.protocol.messages import Ack, Chunk, Hello, Offer, Presence, Pull, Status, Welcome, decode
 from edgefl_broker.protocol.replies import Reply
 from edgefl_broker.protocol.tasks import Role
@@ -17,10 +17,10 @@ from edgefl_broker.protocol.transfer import InMemory, answer
 from edgefl_broker.protocol.wire import digest_of
 from edgefl_device.codecs import codec_with
 from edgefl_device.data import Samples
-from edgefl_device.inference import Runtime
-from edgefl_device.local import LocalData
-from edgefl_device.state import State
-from edgefl_device.work import Work
+from edgefl_device.engines.runtime import Runtime
+from edgefl_device.storage.state import State
+from edgefl_device.tasks.local import LocalData
+from edgefl_device.tasks.work import Work
 from tests.support.programs import require
 
 SESSION = 0xF00DCAFE
@@ -100,10 +100,10 @@ class Bench:
         self.heard += messages
         return [message for message in messages if not self.lose()]
 
-    def task(self, request, recipe=None, *, bits_down=32, schema=None, **fields):
+    def task(self, request, config=None, *, bits_down=32, schema=None, **fields):
         """A task as the coordinator packs it, and its blobs."""
         packer = Packer(self.published, codec_with(bits_down))
-        task, blobs = request.pack(packer, recipe or self.design.job.recipe())
+        task, blobs = request.pack(packer, config or self.design.job.config())
         if Role.PROGRAM in blobs:
             blobs = packer.schema(schema or self.design.schema) | blobs
         names = {role: blob.name for role, blob in blobs.items()}

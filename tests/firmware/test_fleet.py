@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import edgefl
-from edgefl.targets.firmware.image import sample_image
-from edgefl.targets.firmware.library import write_library
+from edgefl.platforms.firmware.image import sample_image
+from edgefl.platforms.firmware.library import write_library
 from edgefl_broker.mqtt.access import resolve_access
 from edgefl_broker.mqtt.link import Connected, Link, Received
 from edgefl_broker.protocol.messages import Status, Welcome

@@ -9,10 +9,10 @@ from onnx import helper
 from typer.testing import CliRunner
 
 from edgefl.cli import app
-from edgefl.targets.firmware import measure_firmware, write_firmware
-from edgefl.targets.firmware.arena import Life, place
-from edgefl.targets.firmware.graph import Operation, SampleGraph, Tensor
-from edgefl.targets.firmware.kernels import generate_kernels
+from edgefl.platforms.firmware import measure_firmware, write_firmware
+from edgefl.platforms.firmware.arena import Life, place
+from edgefl.platforms.firmware.graph import Operation, SampleGraph, Tensor
+from edgefl.platforms.firmware.kernels import generate_kernels
 from edgefl_broker.errors import EdgeflError
 from tests.firmware.jobs import MODELS, job_of
 from tests.support.programs import require

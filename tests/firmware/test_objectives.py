@@ -11,9 +11,9 @@ from edgefl_broker.protocol.replies import Section
 from edgefl_broker.protocol.tasks import Option
 from edgefl_device.data import read_samples
 from edgefl_device.engines import OnnxEngine
-from edgefl_device.inference import Runtime
-from edgefl_device.local import sound_parts
-from edgefl_device.objectives.own import with_own_scaling, with_own_threshold
+from edgefl_device.engines.runtime import Runtime
+from edgefl_device.tasks.local import sound_parts
+from edgefl_device.tasks.thresholds import with_own_scaling, with_own_threshold
 from tests.firmware.test_tasks import PLAIN, assert_same_reply
 from tests.support.logs import machine_log
 

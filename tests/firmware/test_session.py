@@ -7,8 +7,8 @@ import pytest
 
 from edgefl.fleet.descriptions import Describe, Introduce
 from edgefl.fleet.requests import ClassStatistics, Evaluate, Train, TrainPersonal
-from edgefl_broker.protocol.abilities import Ability
-from edgefl_broker.protocol.messages import Ack, Chunk, Claim, Hello, Offer, Presence, Pull, Status, Welcome, decode
+from edgefl_broker.protocol.capabilities import Capability
+from edgefl_broker.protocol.messages import Ack, Chunk, Hello, IdClaim, Offer, Presence, Pull, Status, Welcome, decode
 from edgefl_broker.protocol.replies import Remark, Section
 from edgefl_broker.protocol.transfer import InMemory, answer
 from tests.firmware.bench import SESSION, mangled
@@ -20,12 +20,12 @@ def of_kind(kind, messages):
     return [message for message in messages if isinstance(message, kind)]
 
 
-def test_hello_announces_the_program_and_abilities(bench_of):
+def test_hello_announces_the_program_and_capabilities(bench_of):
     plain, personal = bench_of("digits"), bench_of("prototypes")
     assert (plain.hello.program, plain.hello.max_chunk, plain.hello.model) == (plain.design.program.digest, 512, "")
     assert (personal.hello.program, personal.hello.model) == (personal.design.program.digest, "small")
-    assert personal.hello.abilities == plain.hello.abilities | Ability.PROTOTYPES != plain.hello.abilities
-    assert not plain.hello.abilities & (Ability.READER_SETTINGS | Ability.MODEL_FILE | Ability.ADAM)
+    assert personal.hello.capabilities == plain.hello.capabilities | Capability.PROTOTYPES != plain.hello.capabilities
+    assert not plain.hello.capabilities & (Capability.READER_SETTINGS | Capability.MODEL_FILE | Capability.ADAM)
 
 
 def test_a_link_that_loses_a_third_gives_the_same_update(bench_of):
@@ -38,8 +38,8 @@ def test_a_link_that_loses_a_third_gives_the_same_update(bench_of):
 
 def test_heartbeats_go_on_during_training_and_a_deadline_cuts_it_short(bench_of):
     bench = bench_of("digits")
-    recipe = replace(bench.design.job.recipe(), epochs=1000)
-    task, blobs = bench.task(Train(bench.model), recipe, seconds=60.0)
+    config = replace(bench.design.job.config(), epochs=1000)
+    task, blobs = bench.task(Train(bench.model), config, seconds=60.0)
     reply = bench.in_c(task, blobs, milliseconds=100)
     begun, offered = bench.heard.index(Ack(task.id)), bench.heard.index(of_kind(Offer, bench.heard)[0])
     hellos = of_kind(Hello, bench.heard[begun:offered])
@@ -136,7 +136,7 @@ def test_after_a_goodbye_it_is_silent_until_it_connects_again(bench_of):
 
 def test_it_defends_its_id_and_gives_way_to_its_holder(bench_of):
     bench = bench_of("digits")
-    bench.send(Claim(bench.hello.boot, settled=False))
+    bench.send(IdClaim(bench.hello.boot, settled=False))
     assert of_kind(Hello, bench.poll())
-    bench.send(Claim(bench.hello.boot + 1, settled=True))
+    bench.send(IdClaim(bench.hello.boot + 1, settled=True))
     assert (bench.poll(60_000, 1), bench.command("status")) == ([], ["5"])

@@ -7,18 +7,18 @@ import pytest
 
 from edgefl.fleet.descriptions import Describe, Introduce
 from edgefl.fleet.requests import ClassStatistics, Evaluate, KeepModel, Train, TrainPersonal
-from edgefl.targets.firmware.design import design_firmware
-from edgefl_broker.protocol.recipe import Optimizer, Recipe
+from edgefl.platforms.firmware.design import design_firmware
 from edgefl_broker.protocol.replies import Remark, Section
 from edgefl_broker.protocol.tasks import Role
+from edgefl_broker.protocol.training import Optimizer, TrainingConfig
 from edgefl_device.codecs import codec_with, expanded
 from edgefl_device.engines import OnnxEngine
 from edgefl_kernels import quantize
 from tests.firmware.bench import noise
 from tests.firmware.jobs import AWKWARD_NAMES, job_of
 
-PLAIN = Recipe(seed=0x80000007, epochs=2, batch_size=5, learning_rate=0.05)
-RECIPES = {
+PLAIN = TrainingConfig(seed=0x80000007, epochs=2, batch_size=5, learning_rate=0.05)
+CONFIGS = {
     "plain": PLAIN,
     "single samples": replace(PLAIN, batch_size=1, learning_rate=0.01, max_steps=25),
     "momentum and decay": replace(PLAIN, momentum=0.9, weight_decay=0.1, learning_rate=0.02),
@@ -59,17 +59,17 @@ def prototypes_for(bench):
     return prototypes
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("config", CONFIGS)
 @pytest.mark.parametrize("job", ["digits", "windows", "assorted"])
-def test_update_equals_the_python_devices(bench_of, job, recipe):
+def test_update_equals_the_python_devices(bench_of, job, config):
     bench = bench_of(job)
-    assert assert_same_reply(bench, *bench.task(Train(bench.model), RECIPES[recipe])).steps >= 8
+    assert assert_same_reply(bench, *bench.task(Train(bench.model), CONFIGS[config])).steps >= 8
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
-def test_update_with_the_proximal_term(bench_of, recipe):
+@pytest.mark.parametrize("config", CONFIGS)
+def test_update_with_the_proximal_term(bench_of, config):
     bench = bench_of("digits")
-    assert_same_reply(bench, *bench.task(Train(bench.model, proximal=2.0), RECIPES[recipe]))
+    assert_same_reply(bench, *bench.task(Train(bench.model, proximal=2.0), CONFIGS[config]))
 
 
 @pytest.mark.parametrize("job", ["digits", "windows", "assorted"])
@@ -223,10 +223,10 @@ def test_other_frozen_weights_are_reported(bench_of):
     assert "frozen weights in its firmware are not the job's" in error_of(bench.in_c(*bench.task(Train(model))))
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
-def test_update_with_clipping_and_the_label_offset(bench_of, recipe):
+@pytest.mark.parametrize("config", CONFIGS)
+def test_update_with_clipping_and_the_label_offset(bench_of, config):
     bench = bench_of("clipped")
-    assert_same_reply(bench, *bench.task(Train(bench.model), replace(RECIPES[recipe], clip=1.0, label_offset=0.5)))
+    assert_same_reply(bench, *bench.task(Train(bench.model), replace(CONFIGS[config], clip=1.0, label_offset=0.5)))
 
 
 def test_compact_is_answered_in_a_codec_that_it_has(bench_of):

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from edgefl.targets.assets import asset_folder
-from edgefl.targets.firmware.literals import c_array, c_string
+from edgefl.platforms.assets import asset_folder
+from edgefl.platforms.firmware.literals import c_array, c_string
 from edgefl_kernels import Quantized, dequantize
 from tests.firmware.bench import SANITIZERS, gcc
 
@@ -92,7 +92,7 @@ def message_check(kind, fields, hex_):
                 named = f"m.blobs[{blob['role']}]"
                 read += f"assert(efl_names(&m, {blob['role']}) && {named}.length == {blob['length']});"
                 read += has_digest(f"{named}.digest", blob["digest"])
-            return read + equal("m.recipe", fields.pop("recipe")) + equal("m", fields)
+            return read + equal("m.training", fields.pop("config")) + equal("m", fields)
     raise AssertionError(f"no check for a {kind}")
 
 

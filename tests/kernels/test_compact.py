@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from edgefl_broker.errors import ProtocolError
-from edgefl_broker.protocol.abilities import Ability
+from edgefl_broker.protocol.capabilities import Capability
 from edgefl_device.codecs import CODECS, codec_for, compact
 from edgefl_kernels import _compact
 
@@ -137,8 +137,8 @@ def test_more_bytes_than_any_vector_takes_are_rejected_unread(read):
 
 
 def test_a_device_that_lacks_it_keeps_int8():
-    assert codec_for("compact", Ability.TRAIN) is CODECS["int8"]
-    assert codec_for("compact", Ability.COMPACT_CODEC) is CODEC
+    assert codec_for("compact", Capability.TRAIN) is CODECS["int8"]
+    assert codec_for("compact", Capability.COMPACT_CODEC) is CODEC
     assert codec_for("int4", 0) is CODECS["int4"]
 
 

@@ -15,7 +15,7 @@ import edgefl
 from edgefl import EdgeflError
 from edgefl_broker.admin.mosquitto import add_devices, init_broker
 from edgefl_broker.mqtt.link import Link
-from edgefl_device.worker import Worker
+from edgefl_device.agent.worker import Worker
 from tests.support.brokers import Mosquitto, MosquittoProcess, free_ports
 from tests.support.fleets import (
     command,

@@ -4,8 +4,8 @@ import numpy as np
 import onnxruntime
 
 import edgefl
+from edgefl.platforms.firmware.design import design_firmware
 from edgefl.simulation.datasets import load_source
-from edgefl.targets.firmware.design import design_firmware
 from edgefl_device.data import read_samples, write_npz
 from tests.support.brokers import Mosquitto, free_ports
 from tests.support.browser import built_page, finished, phone, write_csv

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import edgefl
-from edgefl.fleet.carrier import new_session
-from edgefl.fleet.mqtt import MqttCarrier
+from edgefl.fleet.mqtt import MqttTransport
+from edgefl.fleet.transport import new_session
 from edgefl_broker.admin.embedded import embedded_broker
 from edgefl_broker.admin.mosquitto import add_devices, init_broker
 from edgefl_broker.mqtt.access import Access, resolve_access
@@ -21,12 +21,12 @@ from edgefl_broker.protocol.orders import Order
 from edgefl_broker.protocol.replies import Remark, Reply, Section
 from edgefl_broker.protocol.spool import Spool
 from edgefl_broker.protocol.tasks import BlobName, Kind, Role, Task
-from edgefl_device import agent as agent_module
-from edgefl_device.agent import Agent
-from edgefl_device.blob_store import DiskBlobStore
+from edgefl_device.agent import loop as agent_module
+from edgefl_device.agent.loop import Agent
+from edgefl_device.agent.worker import Worker
 from edgefl_device.data import ReaderSettings, from_arrays, read_samples
-from edgefl_device.inference import Runtime
-from edgefl_device.worker import Worker
+from edgefl_device.engines.runtime import Runtime
+from edgefl_device.storage.blobs import DiskBlobStore
 from tests.support.brokers import Mosquitto, MosquittoProcess, free_ports
 from tests.support.fleets import in_thread, until
 from tests.support.network import noise
@@ -44,9 +44,9 @@ class Site:
         limits = {"heartbeat": 1, "max_devices": 10, "max_chunk": 65536}
         settings, spool = ReaderSettings().to_json(), Spool(io.BytesIO())
         self.hub = Hub(session=new_session(), run=1, settings=settings, spool=spool, **limits)
-        self.link, self.carrier = link, MqttCarrier(link, self.hub, "j")
-        self.carrier.start()
-        self.stack.callback(self.carrier.close, Status.STOPPED, "", 0)
+        self.link, self.transport = link, MqttTransport(link, self.hub, "j")
+        self.transport.start()
+        self.stack.callback(self.transport.close, Status.STOPPED, "", 0)
 
     def stay(self, device, read=lambda settings: from_arrays(*DATA)):
         """A device under --stay. Setting its `over` is a kill."""
@@ -61,7 +61,7 @@ class Site:
 
     def present(self, device, agent):
         def holder():
-            return getattr(self.carrier.present().get(device), "boot", None)
+            return getattr(self.transport.present().get(device), "boot", None)
 
         until(lambda: holder() == agent._session._hello.boot or agent.ended.done())
         assert not agent.ended.done(), agent.ended.exception()
@@ -71,13 +71,13 @@ class Site:
         blobs = {Role.CONTROL: BlobName.of(blob)} if blob else {}
         tasks = [Task(kind=Kind.DESCRIBE, id=self.hub.session << 32 | next(self.numbers), blobs=blobs) for _ in devices]
         loaders = {name.digest: lambda: blob for name in blobs.values()}
-        self.carrier.submit([Order(*pair, loaders, 10_000) for pair in zip(devices, tasks, strict=True)], 1000)
+        self.transport.submit([Order(*pair, loaders, 10_000) for pair in zip(devices, tasks, strict=True)], 1000)
         return [task.id for task in tasks]
 
     def ask(self, device, blob=b""):
         """On a loaded machine a device may miss its heartbeats, and is then asked again."""
-        while (reply := next(self.carrier.take(self.give(device, blob=blob)))[1]) is None:
-            until(lambda: device in self.carrier.present())
+        while (reply := next(self.transport.take(self.give(device, blob=blob)))[1]) is None:
+            until(lambda: device in self.transport.present())
         return Reply.decode(reply)
 
 
@@ -103,7 +103,7 @@ def test_a_second_device_under_one_id_is_told_and_the_first_goes_on(site, url, c
         edgefl.join(broker=url, job="j", id="pump-2", data=(DATA[0][:4], DATA[1][:4]), client_id=client_id, patience=60)
     site.present("pump-2", first)
     assert site.ask("pump-2").samples == 10
-    assert "a second device" in site.carrier.glance().contested["pump-2"]
+    assert "a second device" in site.transport.glance().contested["pump-2"]
 
 
 def test_a_second_device_that_stays_keeps_off_the_broker_and_takes_over_when_the_first_is_gone(site, monkeypatch):
@@ -117,7 +117,7 @@ def test_a_second_device_that_stays_keeps_off_the_broker_and_takes_over_when_the
 
 def test_a_device_that_restarts_while_the_coordinator_is_paused_lives_and_rejoins(site):
     before = site.present("a", site.stay("a"))
-    with site.carrier._changed:  # the hub's thread stands still, and hellos pile up
+    with site.transport._changed:  # the hub's thread stands still, and hellos pile up
         until(lambda: site.link._inbox)
         before.over = True
         before.ended.result(20)
@@ -130,7 +130,7 @@ def test_a_device_that_restarts_while_the_coordinator_is_paused_lives_and_rejoin
 def test_a_stopped_coordinator_is_waited_for_and_a_stopped_device_is_not(site, caplog):
     caplog.set_level(logging.INFO, "edgefl")
     device = site.present("a", site.stay("a"))
-    site.carrier.close(Status.STOPPED, "", 30)
+    site.transport.close(Status.STOPPED, "", 30)
     site.link.close()
     until(lambda: "The coordinator was stopped" in caplog.text)
     site.serve()
@@ -140,8 +140,8 @@ def test_a_stopped_coordinator_is_waited_for_and_a_stopped_device_is_not(site, c
         raise KeyboardInterrupt
 
     device._on_task = interrupt
-    assert [reply for _, reply in site.carrier.take(site.give("a"))] == [None]
-    assert site.carrier.glance().absent == {"a": "it has left: it was stopped"}
+    assert [reply for _, reply in site.transport.take(site.give("a"))] == [None]
+    assert site.transport.glance().absent == {"a": "it has left: it was stopped"}
 
 
 @one_broker
@@ -149,7 +149,7 @@ def test_a_device_that_stays_outlives_a_bad_row_and_its_reason_is_shown(site, tm
     rows = ["temp,label", *(f"{number},{'ab'[number % 2]}" for number in range(20))]
     (log := tmp_path / "log.csv").write_text("\n".join([*rows, "oops,a", "3,b\n"]))
     device = site.stay("a", lambda settings: read_samples(log, settings))
-    until(lambda: '"oops"' in site.carrier.glance().unready.get("a", ""))
+    until(lambda: '"oops"' in site.transport.glance().unready.get("a", ""))
     log.write_text("\n".join(rows) + "\n")
     site.present("a", device)
     assert site.ask("a").samples == 20
@@ -170,7 +170,7 @@ def test_a_device_that_cannot_store_a_blob_says_so_and_recovers(site, tmp_path):
 def test_a_hello_loop_is_named_and_the_healthy_go_on(site, url, caplog):
     site.present("healthy", site.stay("healthy"))
     with Link(Access(url), "loop", []) as loop:
-        while "loop" not in site.carrier.glance().absent:
+        while "loop" not in site.transport.glance().absent:
             for _ in range(100):
                 loop.publish("edgefl/j/up/loop/hello", Hello(presence=Presence.READY).encode())
         assert site.ask("healthy").samples == 10
@@ -189,10 +189,12 @@ def test_a_broker_folder_broadcasts_unless_its_rules_are_of_version_1(tmp_path, 
         site = Site(stack, tmp_path, lambda login: resolve_access(None, folder.credentials(login)))
         for name in names:
             site.present(name, site.stay(name))
-        until(lambda: version == 1 or all(Presence.LISTENS in one.presence for one in site.carrier.present().values()))
-        assert [Reply.decode(reply).samples for _, reply in site.carrier.take(site.give(*names, blob=model))] == [
+        until(
+            lambda: version == 1 or all(Presence.LISTENS in one.presence for one in site.transport.present().values())
+        )
+        assert [Reply.decode(reply).samples for _, reply in site.transport.take(site.give(*names, blob=model))] == [
             10
         ] * 3
-        traffic = site.carrier.take_traffic()
+        traffic = site.transport.take_traffic()
     assert traffic.down == pytest.approx(3 * len(model), rel=0.02)
     assert traffic.sent >= traffic.down if version == 1 else traffic.sent < 0.7 * traffic.down

@@ -13,11 +13,11 @@ from scipy import stats
 
 import edgefl
 from edgefl import EdgeflError
-from edgefl_broker.protocol.abilities import Ability
+from edgefl_broker.protocol.capabilities import Capability
 from edgefl_broker.protocol.messages import Hello, decode
 from edgefl_broker.protocol.replies import Reply, Section
 from edgefl_device.privacy import masking
-from edgefl_device.privacy.ledger import Ledger
+from edgefl_device.privacy.ledger import PrivacyLedger
 from tests.support.brokers import Mosquitto
 from tests.support.fleets import deployed, in_thread, join_all, metrics, serve_with_threads, small_job, until, weights
 
@@ -111,7 +111,9 @@ def test_a_private_fleet_refuses_by_name_whoever_cannot_or_will_not_take_part(br
     devices = join_all(job, broker.url, files, state, epsilon=3, trust_peers=True, secure_aggregation=True)
     serving = in_thread(edgefl.serve, job, out=tmp_path / "run", broker=broker.url)
     with monkeypatch.context() as patched:
-        patched.setattr("edgefl.commands.join.Hello", partial(Hello, abilities=Ability.DESCRIBE | Ability.TRAIN))
+        patched.setattr(
+            "edgefl.commands.join.Hello", partial(Hello, capabilities=Capability.DESCRIBE | Capability.TRAIN)
+        )
         with pytest.raises(EdgeflError, match="secure aggregation, differential privacy"):
             join_all(job, broker.url, {"plain": data}, state)["plain"].result(200)
     wary = join_all(job, broker.url, {"wary": data}, state, epsilon=0.1)
@@ -122,7 +124,7 @@ def test_a_private_fleet_refuses_by_name_whoever_cannot_or_will_not_take_part(br
     assert all(device.result(60).exists() for device in devices.values())
 
     spent = json.loads((run / "summary.json").read_text())["epsilon"]
-    assert Ledger(tmp_path / "ledger", 3, 1e-5).spent() == pytest.approx(spent, rel=0.02)
+    assert PrivacyLedger(tmp_path / "ledger", 3, 1e-5).spent() == pytest.approx(spent, rel=0.02)
     assert [line["devices"] for line in metrics(run)] == [4, 4, 4]
     sent = {tag for reply in replies() for tag, body in reply.sections.items() if len(body)}
     assert sent == {Section.SHAPE, Section.MASKING, Section.ERROR}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from edgefl_device.model_store import ModelStore
+from edgefl_device.storage.models import ModelStore
 from tests.support.soak import Soak
 from tests.support.world import made_up_world
 

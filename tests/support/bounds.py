@@ -13,8 +13,8 @@ import numpy as np
 
 from edgefl_kernels.training import frame
 from edgefl_kernels.training.code import Address, Call, Variable, calls
+from edgefl_kernels.training.cpu import runnable_cpus
 from edgefl_kernels.training.machine import Image, Machine
-from edgefl_kernels.training.target import runnable_targets
 
 _SAMPLES, _GUARD = 3, 1 << 28
 _STEERING = ("system.meet", "steps.in_pieces")
@@ -24,18 +24,18 @@ from edgefl_device.engines.native.store import library_folder
 from edgefl_kernels.training.code import Address, Code, Variable
 from edgefl_kernels.training.link import link
 from edgefl_kernels.training.specialise import specialise
-from edgefl_kernels.training.target import runnable_targets
+from edgefl_kernels.training.cpu import runnable_cpus
 passes = {}
 for kernel, kinds in (each.split(":") for each in sys.argv[1:]):
     arguments = ({"a": Address(n), "i": Variable(n), "f": 0.5}[kind] for n, kind in enumerate(kinds))
     passes.setdefault("any " + kernel, Code()).call(kernel, *arguments)
-module, machine = specialise(passes, runnable_targets()[0], library_folder())
+module, machine = specialise(passes, runnable_cpus()[0], library_folder())
 sys.stdout.buffer.write(link(machine.emit_object(module)).to_bytes())
 """
 
 
 class Guarded:
-    target = runnable_targets()[0]
+    target = runnable_cpus()[0]
 
     def __init__(self):
         self._machines = {}

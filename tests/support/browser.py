@@ -20,9 +20,9 @@ import numpy as np
 from filelock import FileLock
 from playwright.sync_api import expect, sync_playwright
 
-from edgefl.targets.web import Page, fetch_page
-from edgefl.targets.web.news import job_news
-from edgefl.targets.web.page import page_served
+from edgefl.platforms.web import Page, fetch_page
+from edgefl.platforms.web.news import job_news
+from edgefl.platforms.web.page import page_served
 from edgefl_broker.mqtt.access import Address
 from tests.support.brokers import free_ports
 from tests.support.programs import require

@@ -4,11 +4,11 @@ import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from edgefl.targets.firmware.design import design_firmware
-from edgefl.targets.firmware.emulator import STORE_SIZE, running_board
-from edgefl.targets.firmware.image import sample_image
-from edgefl.targets.firmware.library import write_library
-from edgefl.targets.firmware.toolchain import CrossBuild
+from edgefl.platforms.firmware.design import design_firmware
+from edgefl.platforms.firmware.emulator import STORE_SIZE, running_board
+from edgefl.platforms.firmware.image import sample_image
+from edgefl.platforms.firmware.library import write_library
+from edgefl.platforms.firmware.toolchain import CrossBuild
 from edgefl_device.data import from_arrays
 from tests.support.programs import require
 

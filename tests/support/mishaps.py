@@ -3,21 +3,21 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from edgefl.simulation.carrier import SimulatedCarrier
+from edgefl.simulation.transport import SimulatedTransport
 from edgefl_broker.protocol.replies import Remark, Reply, Section
 from edgefl_broker.protocol.tasks import Kind
 
 
 def tamper(monkeypatch, change):
     """`change(device, task, reply)` gives the reply that arrives, or None. Returns each device's tasks, as they go."""
-    collect, tasks = SimulatedCarrier._collect, defaultdict(list)
+    collect, tasks = SimulatedTransport._collect, defaultdict(list)
 
-    def changed(carrier, one):
+    def changed(transport, one):
         tasks[one.order.device].append(task := one.order.task)
-        reply = change(one.order.device, task, Reply.decode(collect(carrier, one)))
+        reply = change(one.order.device, task, Reply.decode(collect(transport, one)))
         return reply and reply.encode()
 
-    monkeypatch.setattr(SimulatedCarrier, "_collect", changed)
+    monkeypatch.setattr(SimulatedTransport, "_collect", changed)
     return tasks
 
 

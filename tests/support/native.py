@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from edgefl.compiler import compile_model, read_values
-from edgefl_broker.protocol.recipe import Recipe
+from edgefl_broker.protocol.training import TrainingConfig
 from edgefl_device.engines import choose_engine
 from tests.support.training import CLASSES, Net, assert_same_state, random_samples, torch_training, with_head
 
@@ -22,8 +22,11 @@ def assert_native_like_torch(module, shape, batch=7, threads=1):
     """Two steps, the second on a short batch, and then evaluation."""
     program = compile_model(module, shape, CLASSES)
     engine, values = native(program, threads=threads), read_values(program, module, 0, 1)
-    data, recipe = random_samples(2 * batch - 2, shape), Recipe(batch_size=batch, learning_rate=0.1, momentum=0.9)
-    trained, (expected, loss) = engine.train(values, data, recipe), torch_training(module, data, recipe)
+    data, config = (
+        random_samples(2 * batch - 2, shape),
+        TrainingConfig(batch_size=batch, learning_rate=0.1, momentum=0.9),
+    )
+    trained, (expected, loss) = engine.train(values, data, config), torch_training(module, data, config)
     assert_same_state(program, module, trained.values, expected)
     np.testing.assert_allclose(trained.loss, loss, atol=1e-5)
     x = data.batch(slice(None))

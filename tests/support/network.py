@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 
 from edgefl_broker.protocol.blob_index import BlobIndex
 from edgefl_broker.protocol.hub import Hub
-from edgefl_broker.protocol.messages import Beacon, Chunk, Claim, Hello, Status, Welcome, decode
+from edgefl_broker.protocol.messages import Beacon, Chunk, Hello, IdClaim, Status, Welcome, decode
 from edgefl_broker.protocol.orders import Order
 from edgefl_broker.protocol.session import Session
 from edgefl_broker.protocol.spool import Spool
@@ -164,7 +164,7 @@ class Network:
         session.outbox.clear()
 
     def send(self, direction, device, message, level=""):
-        if not isinstance(message, Hello | Welcome | Beacon | Claim):
+        if not isinstance(message, Hello | Welcome | Beacon | IdClaim):
             self.sent[direction] += len(message.encode())
         if isinstance(message, Chunk):
             self.largest_chunk = max(self.largest_chunk, len(message.data))

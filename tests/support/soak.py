@@ -18,7 +18,7 @@ from tests.support.fleets import deployed, small_job
 
 COORDINATOR = "coordinator"
 PATIENCE = 120.0
-RECIPES = (
+CONFIGS = (
     ("strategy.name=scaffold", "fleet.codec_down=int8"),
     ("fleet.codec=compact", "fleet.codec_down=compact", "fleet.publish_every=4"),
     ("strategy.name=fedadam", "fleet.codec=int4", "fleet.codec_down=int4", "fleet.fraction=0.67"),
@@ -136,7 +136,7 @@ class Soak:
     def begin_run(self):
         self.runs += 1
         self.run, self.copies, self.touched = self.folder / f"run-{self.runs}", {}, set()
-        self.job = load_job(self.base, [f"seed={self.runs}", *RECIPES[(self.seed + self.runs) % len(RECIPES)]])
+        self.job = load_job(self.base, [f"seed={self.runs}", *CONFIGS[(self.seed + self.runs) % len(CONFIGS)]])
         self.heard = {name: len(party.said) for name, party in self.parties.items()}
         self.start(COORDINATOR)
 

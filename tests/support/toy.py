@@ -14,8 +14,8 @@ from torch import nn
 import edgefl
 from edgefl.compiler.models import build_model
 from edgefl.job import load_job
-from edgefl.simulation.carrier import SimulatedCarrier
-from edgefl_device.shuffle import mix, shuffled
+from edgefl.simulation.transport import SimulatedTransport
+from edgefl_device.support.shuffle import mix, shuffled
 
 WIDTH, CLASSES, RATE = 5, 3, 0.1
 SKEWED = {"a": [10, 2, 0], "b": [0, 14, 6], "c": [3, 0, 28]}
@@ -120,5 +120,7 @@ def summary(run):
 
 def keep_away(patch, device):
     """The device has not joined, until the patch is undone."""
-    present = SimulatedCarrier.present
-    patch.setattr(SimulatedCarrier, "present", lambda self: {d: one for d, one in present(self).items() if d != device})
+    present = SimulatedTransport.present
+    patch.setattr(
+        SimulatedTransport, "present", lambda self: {d: one for d, one in present(self).items() if d != device}
+    )

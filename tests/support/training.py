@@ -8,10 +8,10 @@ import torch
 from torch import nn
 
 from edgefl.compiler import compile_model, read_values, state_dict
-from edgefl_broker.protocol.recipe import Optimizer, Recipe
+from edgefl_broker.protocol.training import Optimizer, TrainingConfig
 from edgefl_device.data.samples import Samples
 from edgefl_device.engines import OnnxEngine
-from edgefl_device.shuffle import shuffled
+from edgefl_device.support.shuffle import shuffled
 
 CLASSES = 3
 
@@ -42,24 +42,24 @@ def random_samples(count, shape, seed=0):
     return Samples(values=values, rows=np.arange(count), labels=np.arange(count) % CLASSES, classes=("a", "b", "c"))
 
 
-def torch_training(module, data, recipe, extra_loss=lambda module, x, y: 0):
+def torch_training(module, data, config, extra_loss=lambda module, x, y: 0):
     """A trained copy of the module, left in whatever modes its layers had, and its mean loss."""
     module, total = copy.deepcopy(module), 0.0
     weights = [parameter for parameter in module.parameters() if parameter.requires_grad]
-    if recipe.optimizer == Optimizer.ADAM:
-        optimizer = torch.optim.Adam(weights, recipe.learning_rate, weight_decay=recipe.weight_decay)
+    if config.optimizer == Optimizer.ADAM:
+        optimizer = torch.optim.Adam(weights, config.learning_rate, weight_decay=config.weight_decay)
     else:
-        optimizer = torch.optim.SGD(weights, recipe.learning_rate, recipe.momentum, weight_decay=recipe.weight_decay)
-    for epoch in range(recipe.epochs):
-        order = shuffled(len(data), recipe.seed, epoch)
-        for positions in np.split(order, range(recipe.batch_size, len(order), recipe.batch_size)):
+        optimizer = torch.optim.SGD(weights, config.learning_rate, config.momentum, weight_decay=config.weight_decay)
+    for epoch in range(config.epochs):
+        order = shuffled(len(data), config.seed, epoch)
+        for positions in np.split(order, range(config.batch_size, len(order), config.batch_size)):
             x, y = torch.from_numpy(data.batch(positions)), torch.from_numpy(data.labels[positions])
             optimizer.zero_grad()
             loss = nn.functional.cross_entropy(module(x), y) + extra_loss(module, x, y)
             loss.backward()
             optimizer.step()
             total += loss.item() * len(y)
-    return module, total / (recipe.epochs * len(data))
+    return module, total / (config.epochs * len(data))
 
 
 def assert_same_state(program, module, values, expected, tolerance=1e-5):
@@ -74,12 +74,12 @@ def assert_steps_like_torch(module, shape, batches=(7, 1)):
     whole = compile_model(module, shape, CLASSES)
     values = read_values(whole, module, 0, 1)
     for batch in batches:
-        data, recipe = random_samples(batch, shape), Recipe(batch_size=batch, learning_rate=1.0)
-        expected, loss = torch_training(module, data, recipe)
+        data, config = random_samples(batch, shape), TrainingConfig(batch_size=batch, learning_rate=1.0)
+        expected, loss = torch_training(module, data, config)
         for name in whole.graphs.keys() & {"gradient", "gradient_cpu"}:
             engine = OnnxEngine(whole)
             engine.training_graph = whole.graphs[name]
-            trained = engine.train(values, data, recipe)
+            trained = engine.train(values, data, config)
             assert_same_state(whole, module, trained.values, expected)
             np.testing.assert_allclose(trained.loss, loss, atol=1e-5)
         x = data.batch(slice(None))

@@ -7,21 +7,21 @@ import torch
 from torch import nn
 
 from edgefl.compiler import compile_model, read_values
-from edgefl_broker.protocol.recipe import Recipe
 from edgefl_broker.protocol.replies import Section
 from edgefl_broker.protocol.tasks import BlobName, Kind, Role, Task
+from edgefl_broker.protocol.training import TrainingConfig
 from edgefl_broker.protocol.wire import pack_names
 from edgefl_device.codecs import codec_with, expanded
 from edgefl_device.data import ReaderSettings
-from edgefl_device.inference import Runtime
-from edgefl_device.local import LocalData
-from edgefl_device.payloads import to_bytes
-from edgefl_device.state import State
-from edgefl_device.work import Work
+from edgefl_device.engines.runtime import Runtime
+from edgefl_device.storage.state import State
+from edgefl_device.support.payloads import to_bytes
+from edgefl_device.tasks.local import LocalData
+from edgefl_device.tasks.work import Work
 from tests.support.training import CLASSES, random_samples
 
 SHAPE, WIDTH = (12,), 24
-RECIPE = Recipe(seed=5, epochs=2, batch_size=8, learning_rate=0.1)
+RECIPE = TrainingConfig(seed=5, epochs=2, batch_size=8, learning_rate=0.1)
 
 
 class Model:
@@ -32,7 +32,7 @@ class Model:
         self.program = compile_model(self.module, SHAPE, CLASSES, cached_features=cached_features)
         self.values = read_values(self.program, self.module, 0, 1)
 
-    def task(self, kind=Kind.TRAIN, *, control=None, recipe=RECIPE, **fields):
+    def task(self, kind=Kind.TRAIN, *, control=None, config=RECIPE, **fields):
         """A task and its blobs."""
         blobs = {
             Role.CLASSES: pack_names(("a", "b", "c")),
@@ -43,7 +43,7 @@ class Model:
         if control is not None:
             blobs[Role.CONTROL] = to_bytes(control)
         names = {role: BlobName.of(data) for role, data in blobs.items()}
-        return Task(kind=kind, recipe=recipe, blobs=names, **fields), blobs
+        return Task(kind=kind, config=config, blobs=names, **fields), blobs
 
     def perform(self, kind=Kind.TRAIN, *, samples=None, state=None, stop=None, budget=None, runtime=None, **fields):
         data = LocalData(random_samples(30, SHAPE) if samples is None else samples, ReaderSettings(), key="own")

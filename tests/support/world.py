@@ -14,9 +14,9 @@ from unittest.mock import patch
 
 from paho.mqtt.client import topic_matches_sub
 
-from edgefl.fleet.mqtt import MqttCarrier
+from edgefl.fleet.mqtt import MqttTransport
 from edgefl_broker.mqtt.link import Connected, Disconnected, Received
-from edgefl_device.agent import Agent
+from edgefl_device.agent.loop import Agent
 
 TICK = 0.05
 _running = threading.local()
@@ -133,7 +133,7 @@ class _Link:
         pass
 
 
-class _Carrier(MqttCarrier):
+class _Transport(MqttTransport):
     def __init__(self, world, *arguments):
         super().__init__(*arguments)
         self._world = world
@@ -194,7 +194,7 @@ def made_up_world():
     world, log, scribe = World(), logging.getLogger("edgefl"), _Scribe()
     stand_ins = {
         "edgefl.coordinator.broker.Link": partial(_Link, world),
-        "edgefl.coordinator.broker.MqttCarrier": partial(_Carrier, world),
+        "edgefl.coordinator.broker.MqttTransport": partial(_Transport, world),
         "edgefl.commands.join.Link": partial(_Link, world),
         "edgefl.commands.join.Agent": partial(Agent, clock=lambda: world.now, background=AtOnce()),
         "edgefl.runs.report.write_report": lambda folder: None,

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
-from edgefl.targets.assets import asset_folder
-from edgefl.targets.web.build import install, npm
+from edgefl.platforms.assets import asset_folder
+from edgefl.platforms.web.build import install, npm
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.replies import Reply
 from tests.support.programs import require

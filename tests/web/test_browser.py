@@ -7,7 +7,7 @@ from sklearn.datasets import load_digits
 
 import edgefl
 from edgefl.cli import app
-from edgefl.targets.web import Page
+from edgefl.platforms.web import Page
 from edgefl_broker.admin.embedded import embedded_broker
 from edgefl_broker.admin.mosquitto import add_devices, init_broker
 from tests.support.brokers import Mosquitto, MosquittoProcess, free_ports

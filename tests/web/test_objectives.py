@@ -7,10 +7,10 @@ import onnxruntime
 import pytest
 
 from edgefl.compiler import standalone, standalone_layout
-from edgefl.simulation.offline import job_catalogue, job_schema
+from edgefl.simulation.offline import job_models, job_schema
 from edgefl_broker.protocol.tasks import Kind, Option, Role, Task
 from edgefl_broker.protocol.wire import pack_names
-from edgefl_device.payloads import to_bytes
+from edgefl_device.support.payloads import to_bytes
 from tests.firmware.jobs import job_of
 from tests.support.logs import machine_log
 from tests.web.test_work import RECIPE, TRAIN, Twins
@@ -21,7 +21,7 @@ def test_each_task_is_answered_as_by_the_python_device(node_device, tmp_path, ki
     job, text = job_of(kind), machine_log(tmp_path / "log.csv", faults=slice(135, 145)).read_text()
     twins = Twins(node_device, tmp_path, text, replace(job.reader(0.2), hold_out="sample"))
     schema = job_schema(job)
-    model = job_catalogue(job, schema).model(None)
+    model = job_models(job, schema).model(None)
     blobs = {
         Role.CLASSES: pack_names(schema.classes),
         Role.COLUMNS: pack_names(schema.columns),
@@ -31,7 +31,7 @@ def test_each_task_is_answered_as_by_the_python_device(node_device, tmp_path, ki
     }
     twins.agree(Task(kind=Kind.DESCRIBE), {})
     twins.agree(Task(kind=Kind.DESCRIBE, options=Option(Option.TARGET_SUMS * (kind != "anomaly"))), blobs)
-    twins.agree(replace(TRAIN, recipe=replace(RECIPE, learning_rate=0.005)), blobs)
+    twins.agree(replace(TRAIN, config=replace(RECIPE, learning_rate=0.005)), blobs)
     twins.agree(Task(kind=Kind.EVALUATE), blobs)
 
     file = standalone(model.program, model.values, {"reader": "{}", "outputs": str(list(range(model.program.outputs)))})

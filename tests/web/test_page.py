@@ -13,9 +13,9 @@ import pytest
 from typer.testing import CliRunner
 
 from edgefl.cli import app
-from edgefl.targets.assets import asset_folder
-from edgefl.targets.web import Page, build, fetch_page
-from edgefl.targets.web.page import page_served, phones_broker
+from edgefl.platforms.assets import asset_folder
+from edgefl.platforms.web import Page, build, fetch_page
+from edgefl.platforms.web.page import page_served, phones_broker
 from edgefl_broker.admin.mosquitto import init_broker
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.mqtt.access import Address

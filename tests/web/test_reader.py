@@ -7,7 +7,7 @@ import pytest
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import ReaderSettings, read_samples
-from edgefl_device.local import sound_parts
+from edgefl_device.tasks.local import sound_parts
 
 RANDOM = np.random.default_rng(0)
 LABELS = ["walk"] * 45 + ["sit"] * 30 + ["größe"] * 25 + ["walk"] * 20

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 import edgefl
-from edgefl.targets.web import Page
+from edgefl.platforms.web import Page
 from tests.support.brokers import free_ports
 from tests.support.browser import HOST, Hand, browser_tab, built_page, finished, free_port_pair, join, page_alone, visit
 from tests.support.fleets import in_thread, join_all, metrics, small_job

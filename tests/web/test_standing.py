@@ -13,7 +13,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import edgefl
-from edgefl.targets.web import Page
+from edgefl.platforms.web import Page
 from tests.support.brokers import free_ports
 from tests.support.browser import browser_tab, built_page, finished, free_port_pair, join, page_alone, visit, write_csv
 from tests.support.fleets import command, in_thread, join_all, metrics, small_job, write_job

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from edgefl.targets.web.build import npm
+from edgefl.platforms.web.build import npm
 from tests.support.programs import require
 
 VECTORS = Path(__file__).parents[1] / "vectors/protocol.json"

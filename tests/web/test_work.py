@@ -10,21 +10,21 @@ import torch
 from torch import nn
 
 from edgefl.compiler import compile_model, read_values, standalone, standalone_layout
-from edgefl_broker.protocol.recipe import Optimizer, Recipe
 from edgefl_broker.protocol.replies import Remark, Reply, Section
 from edgefl_broker.protocol.tasks import BlobName, CodecId, Kind, Option, Role, Task
+from edgefl_broker.protocol.training import Optimizer, TrainingConfig
 from edgefl_broker.protocol.wire import pack_names, unpack_names
+from edgefl_device.agent.worker import Worker
 from edgefl_device.codecs import codec_with, expanded
 from edgefl_device.data import ReaderSettings, from_arrays, read_samples
-from edgefl_device.inference import Runtime
-from edgefl_device.local import pack_shared
-from edgefl_device.payloads import to_bytes
-from edgefl_device.worker import Worker
+from edgefl_device.engines.runtime import Runtime
+from edgefl_device.support.payloads import to_bytes
+from edgefl_device.tasks.local import pack_shared
 
 CLASSES, SHAPE, WIDTH = ("absent", "Run", "sit", "walk"), (3, 8), 6
 SETTINGS = ReaderSettings(window=8, stride=4, validation=0.2)
-RECIPE = Recipe(seed=11, epochs=3, batch_size=16, learning_rate=0.05)
-TRAIN = Task(kind=Kind.TRAIN, round=1, id=1, lineage=5, recipe=RECIPE)
+RECIPE = TrainingConfig(seed=11, epochs=3, batch_size=16, learning_rate=0.05)
+TRAIN = Task(kind=Kind.TRAIN, round=1, id=1, lineage=5, config=RECIPE)
 METADATA = {"reader": "{}", "classes": json.dumps(CLASSES), "columns": json.dumps(["C", "a", "b"])}
 FLOATS = {Section.UPDATE, Section.BUFFERS, Section.CONTROL_CHANGE, Section.CLASS_MEANS, Section.FEATURE_SCATTER}
 DOUBLES = {Section.CHANNEL_SUMS, Section.TARGET_SUMS, Section.METRICS}
@@ -111,7 +111,7 @@ def twins(node_device, tmp_path):
     ids=["sgd", "momentum", "adam", "proximal", "clipped and offset"],
 )
 def test_update_after_shuffled_steps(twins, kind, changes):
-    reply = twins.agree(replace(TRAIN, recipe=replace(RECIPE, **changes)), model(kind)[2])
+    reply = twins.agree(replace(TRAIN, config=replace(RECIPE, **changes)), model(kind)[2])
     assert reply.steps == changes.get("max_steps", 18)
     assert np.abs(np.frombuffer(reply.sections[Section.UPDATE], "<f4")).max() > 0.02
 
@@ -119,7 +119,7 @@ def test_update_after_shuffled_steps(twins, kind, changes):
 def test_control_variate_carries_over(twins):
     program, _, blobs = model()
     task, blobs = (
-        replace(TRAIN, recipe=replace(RECIPE, momentum=0.5)),
+        replace(TRAIN, config=replace(RECIPE, momentum=0.5)),
         blobs | {Role.CONTROL: to_bytes(noise(program.weight_count))},
     )
     for number in (1, 2, 3):
@@ -131,7 +131,7 @@ def test_personal_model_learns_towards_prototypes_and_ends_in_the_model_file(twi
     prototypes = noise(len(CLASSES), WIDTH)
     prototypes[2] = np.nan
     blobs = blobs | {Role.PROTOTYPES: to_bytes(prototypes)}
-    task = replace(TRAIN, options=Option.PERSONAL | Option.CLASS_MEANS, recipe=replace(RECIPE, prototype_weight=2))
+    task = replace(TRAIN, options=Option.PERSONAL | Option.CLASS_MEANS, config=replace(RECIPE, prototype_weight=2))
     twins.agree(task, blobs)
     twins.agree(replace(task, id=2, after=1), blobs)
     twins.agree(Task(kind=Kind.EVALUATE, options=Option.PERSONAL | Option.LABEL_COUNTS, after=2), blobs)

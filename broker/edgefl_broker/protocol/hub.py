@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from edgefl_broker.errors import ProtocolError
-from edgefl_broker.protocol.abilities import Ability
-from edgefl_broker.protocol.messages import Ack, Beacon, Claim, Hello, Offer, Presence, Status, Welcome, decode
+from edgefl_broker.protocol.capabilities import Capability
+from edgefl_broker.protocol.messages import Ack, Beacon, Hello, IdClaim, Offer, Presence, Status, Welcome, decode
 from edgefl_broker.protocol.open_tasks import OpenTasks
 from edgefl_broker.protocol.orders import Order, Traffic
 from edgefl_broker.protocol.outbox import Outbox
@@ -60,7 +60,7 @@ class Hub:
         self._listening_since = math.inf
         self._last_tick = self._next_sweep = self._next_beacon = 0.0
         self._beacon_wanted = False
-        self._expected: Mapping[str, Ability] = {}
+        self._expected: Mapping[str, Capability] = {}
         self._unheard: set[str] = set()
         self._complained: set[tuple[str, str]] = set()
 
@@ -81,14 +81,14 @@ class Hub:
     def contested(self, now: float) -> dict[str, str]:
         return {device: _CONTESTED for device, peer in self.peers.items() if peer.is_contested(now)}
 
-    def expect(self, devices: Mapping[str, Ability]) -> None:
+    def expect(self, devices: Mapping[str, Capability]) -> None:
         """Name the devices of an earlier session, to be called on rather than waited for."""
         self._expected, self._unheard = devices, set(devices)
 
     def connected(self, now: float) -> None:
         self._listening_since = now
         for device in self._unheard:
-            self._greet(device, self._welcome, Hello(abilities=self._expected[device]))
+            self._greet(device, self._welcome, Hello(capabilities=self._expected[device]))
 
     def disconnected(self) -> None:
         """Devices are not to blame for silence while our own link is down."""
@@ -209,7 +209,7 @@ class Hub:
             peer = self._admit(device, peer, hello, now)
         if peer.defends(now):
             self._complain(device, _CONTESTED)
-            self.traffic.heartbeat += self.outbox.post(device, Claim(hello.boot, settled=True))
+            self.traffic.heartbeat += self.outbox.post(device, IdClaim(hello.boot, settled=True))
         peer.hello = hello
         self._mind_broadcasts(peer)
         if peer.refusal:
@@ -226,23 +226,23 @@ class Hub:
         return peer
 
     def _challenge(self, device: str, holder: Peer, rival: Hello) -> None:
-        self.traffic.heartbeat += self.outbox.post(device, Claim(holder.hello.boot, holder.has_defended))
+        self.traffic.heartbeat += self.outbox.post(device, IdClaim(holder.hello.boot, holder.has_defended))
         # A device of version 1 knows no claims, and takes any refusal on its topic for its own.
-        if holder.has_defended and Ability.BROADCAST in holder.hello.abilities & ~rival.abilities:
+        if holder.has_defended and Capability.BROADCAST in holder.hello.capabilities & ~rival.capabilities:
             self._greet(device, replace(self._welcome, status=Status.REFUSED, text=_TAKEN, boot=rival.boot))
 
     def _mind_broadcasts(self, peer: Peer) -> None:
         if Presence.RECONNECTED in peer.hello.presence:
             peer.beacons = 0
-        if Ability.BROADCAST in peer.hello.abilities and Presence.LISTENS not in peer.hello.presence:
+        if Capability.BROADCAST in peer.hello.capabilities and Presence.LISTENS not in peer.hello.presence:
             self._beacon_wanted |= peer.beacons < _BEACONS
             peer.beacons += 1
 
     def _greet(self, device: str, welcome: Welcome, hello: Hello | None = None) -> None:
         if welcome.status is not Status.RUNNING:
-            roomy = device in self.peers and Ability.READER_SETTINGS in self.peers[device].hello.abilities
+            roomy = device in self.peers and Capability.READER_SETTINGS in self.peers[device].hello.capabilities
             text = welcome.text.encode()[: 10 * _REASON_BYTES if roomy else _REASON_BYTES].decode(errors="ignore")
-        elif hello and hello.session != welcome.session and Ability.READER_SETTINGS in hello.abilities:
+        elif hello and hello.session != welcome.session and Capability.READER_SETTINGS in hello.capabilities:
             text = self._settings
         else:
             text = ""

@@ -8,7 +8,7 @@ from typing import ClassVar, get_args
 from typing_extensions import Self
 
 from edgefl_broker.errors import ProtocolError
-from edgefl_broker.protocol.abilities import EVERYTHING, Ability
+from edgefl_broker.protocol.capabilities import EVERYTHING, Capability
 from edgefl_broker.protocol.limits import DEFAULT_CHUNK, MAX_CHUNK, MIN_CHUNK, WINDOW
 from edgefl_broker.protocol.tasks import Task
 from edgefl_broker.protocol.wire import DIGEST_SIZE, Cursor, pack, pack_extras, pack_text
@@ -49,7 +49,7 @@ class Hello:
     KIND: ClassVar[str] = "hello"
 
     presence: Presence = Presence(0)  # noqa: RUF009
-    abilities: Ability = EVERYTHING
+    capabilities: Capability = EVERYTHING
     boot: int = 0  # differs each time the device starts
     session: int = 0  # from the welcome it last accepted
     task: int = 0  # the task it has in hand
@@ -61,20 +61,20 @@ class Hello:
     rate: float = 0.0  # the most that it publishes in a second; 0 is no limit
 
     def encode(self) -> bytes:
-        numbers = (self.presence, self.abilities, self.boot, self.session, self.task, self.max_chunk, self.memory)
+        numbers = (self.presence, self.capabilities, self.boot, self.session, self.task, self.max_chunk, self.memory)
         problem = self.problem.encode(errors="replace")[:_PROBLEM_BYTES]
         extras = pack_extras({Extra.PROBLEM: problem, Extra.RATE: _pack_rate(self.rate)})
         return pack("BIIIQIQ16s", *numbers, self.program) + pack_text(self.model) + extras
 
     @classmethod
     def read(cls, cursor: Cursor) -> Self:
-        presence, abilities, boot, session, task, max_chunk, memory, program = cursor.fields("BIIIQIQ16s")
+        presence, capabilities, boot, session, task, max_chunk, memory, program = cursor.fields("BIIIQIQ16s")
         if max_chunk < MIN_CHUNK:
             raise ProtocolError(f"a device must take chunks of at least {MIN_CHUNK} bytes")
         model, extras = cursor.text(), cursor.extras()
         return cls(
             presence=Presence(presence),
-            abilities=Ability(abilities & EVERYTHING),
+            capabilities=Capability(capabilities & EVERYTHING),
             boot=boot,
             session=session,
             task=task,
@@ -136,7 +136,7 @@ class Welcome:
 
 
 @dataclass(frozen=True)
-class Claim:
+class IdClaim:
     """Two boots say hello under one id. Unsettled, it asks the holder to speak; settled, it sends any other away."""
 
     KIND: ClassVar[str] = "claim"
@@ -257,7 +257,7 @@ class Ack:
         return cls(*cursor.fields("Q"))
 
 
-Message = Hello | Welcome | Claim | Beacon | Task | Offer | Pull | SharedPull | Chunk | Ack
+Message = Hello | Welcome | IdClaim | Beacon | Task | Offer | Pull | SharedPull | Chunk | Ack
 
 _TYPES: dict[str, type[Message]] = {type_.KIND: type_ for type_ in get_args(Message)}
 

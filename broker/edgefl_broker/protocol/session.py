@@ -6,15 +6,15 @@ import secrets
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from edgefl_broker.protocol.abilities import Ability
 from edgefl_broker.protocol.blob_index import PUBLIC_ROLES
+from edgefl_broker.protocol.capabilities import Capability
 from edgefl_broker.protocol.limits import DEFAULT_CHUNK
 from edgefl_broker.protocol.messages import (
     Ack,
     Beacon,
     Chunk,
-    Claim,
     Hello,
+    IdClaim,
     Message,
     Offer,
     Presence,
@@ -56,7 +56,7 @@ class Session:
 
     def __init__(self, hello: Hello, store: BlobStore, now: float) -> None:
         self.outbox: list[Message] = []
-        self.events: list[Welcome | Task | Claim] = []
+        self.events: list[Welcome | Task | IdClaim] = []
         self.welcome: Welcome | None = None
         self.last_heard = now
         self._hello = hello
@@ -82,7 +82,7 @@ class Session:
         in_hand, download = self._in_hand, self._download
         if in_hand and in_hand.pulling and download and download.channel:
             return {Beacon.KIND, download.channel}
-        return {Beacon.KIND} if Ability.BROADCAST in self._hello.abilities else set()
+        return {Beacon.KIND} if Capability.BROADCAST in self._hello.capabilities else set()
 
     def connected(self, now: float) -> None:
         self._unanswered, self._listens = 0, False
@@ -137,9 +137,9 @@ class Session:
         match message:
             case Welcome() if message.boot in (None, self._hello.boot):
                 self._on_welcome(message, now)
-            case Claim(holder, settled=False) if holder == self._hello.boot:
+            case IdClaim(holder, settled=False) if holder == self._hello.boot:
                 self._say_hello(now)
-            case Claim(holder, settled=True) if holder != self._hello.boot:
+            case IdClaim(holder, settled=True) if holder != self._hello.boot:
                 self.events.append(message)
             case Beacon() if not self._listens:
                 self._listens = True
@@ -184,7 +184,7 @@ class Session:
         if known and running and welcome.run != known.run and now - self.last_heard < _LOYALTY * known.heartbeat:
             return  # a second coordinator under the same job name
         news = known is None or (welcome.session, welcome.status) != (known.session, known.status)
-        wants_settings = welcome.status is Status.RUNNING and Ability.READER_SETTINGS in self._hello.abilities
+        wants_settings = welcome.status is Status.RUNNING and Capability.READER_SETTINGS in self._hello.capabilities
         if news and wants_settings and not welcome.text:  # it answers another boot's hello, or one that is overtaken
             if known and known.session == welcome.session:
                 self.welcome, self._in_hand, self._ready = None, None, False

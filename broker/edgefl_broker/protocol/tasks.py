@@ -10,9 +10,9 @@ from typing import ClassVar, NamedTuple
 from typing_extensions import Self
 
 from edgefl_broker.errors import ProtocolError
-from edgefl_broker.protocol.abilities import Ability
+from edgefl_broker.protocol.capabilities import Capability
 from edgefl_broker.protocol.limits import MAX_BLOB
-from edgefl_broker.protocol.recipe import Optimizer, Recipe
+from edgefl_broker.protocol.training import Optimizer, TrainingConfig
 from edgefl_broker.protocol.wire import Cursor, digest_of, pack
 
 
@@ -88,12 +88,12 @@ _BLOB = "BI16s"
 _CODECS = {int(codec) for codec in CodecId}
 _ROLES = {int(role) for role in Role}
 _ABILITY_OF_KIND = {
-    Kind.DESCRIBE: Ability.DESCRIBE,
-    Kind.TRAIN: Ability.TRAIN,
-    Kind.EVALUATE: Ability.EVALUATE,
-    Kind.CLASS_STATISTICS: Ability.CLASS_STATISTICS,
-    Kind.KEEP_MODEL: Ability(0),
-    Kind.MASKING: Ability.SECURE_AGGREGATION,
+    Kind.DESCRIBE: Capability.DESCRIBE,
+    Kind.TRAIN: Capability.TRAIN,
+    Kind.EVALUATE: Capability.EVALUATE,
+    Kind.CLASS_STATISTICS: Capability.CLASS_STATISTICS,
+    Kind.KEEP_MODEL: Capability(0),
+    Kind.MASKING: Capability.SECURE_AGGREGATION,
 }
 
 
@@ -113,41 +113,41 @@ class Task:
     selector: Selector = Selector.ALL
     keep: float = 1.0
     herding_kib: int = 0
-    recipe: Recipe = field(default_factory=Recipe)
+    config: TrainingConfig = field(default_factory=TrainingConfig)
     blobs: Mapping[Role, BlobName] = field(default_factory=dict)
 
     @property
-    def needs(self) -> Ability:
+    def needs(self) -> Capability:
         """What a device must be able to do for this task."""
-        recipe, needed = self.recipe, _ABILITY_OF_KIND[self.kind]
-        for ability, used in (
-            (Ability.MOMENTUM, recipe.momentum),
-            (Ability.ADAM, recipe.optimizer is Optimizer.ADAM),
-            (Ability.PROXIMAL_TERM, recipe.proximal),
-            (Ability.AUGMENTATION, recipe.crop or recipe.flip),
-            (Ability.GRADIENT_CLIPPING, recipe.clip),
-            (Ability.LABEL_OFFSET, recipe.label_offset),
-            (Ability.CONTROL_VARIATE, Role.CONTROL in self.blobs),
-            (Ability.PROTOTYPES, Role.PROTOTYPES in self.blobs),
-            (Ability.SHARED_SAMPLES, Role.SHARED_SAMPLES in self.blobs),
-            (Ability.VALUE_HISTOGRAMS, Role.HISTOGRAM_SCALE in self.blobs),
-            (Ability.MODEL_FILE, Role.MODEL_FILE in self.blobs),
-            (Ability.MODEL_FILE_PARTS, Role.MODEL_FILE_PARTS in self.blobs),
-            (Ability.DIFFERENTIAL_PRIVACY, Role.PRIVACY in self.blobs),
-            (Ability.SECURE_AGGREGATION, Role.MASKING in self.blobs),
-            (Ability.PERSONAL_MODEL, Option.PERSONAL in self.options),
-            (Ability.FEATURE_SCATTER, Option.FEATURE_SCATTER in self.options),
-            (Ability.HERDING, self.selector is not Selector.ALL),
+        config, needed = self.config, _ABILITY_OF_KIND[self.kind]
+        for capability, used in (
+            (Capability.MOMENTUM, config.momentum),
+            (Capability.ADAM, config.optimizer is Optimizer.ADAM),
+            (Capability.PROXIMAL_TERM, config.proximal),
+            (Capability.AUGMENTATION, config.crop or config.flip),
+            (Capability.GRADIENT_CLIPPING, config.clip),
+            (Capability.LABEL_OFFSET, config.label_offset),
+            (Capability.CONTROL_VARIATE, Role.CONTROL in self.blobs),
+            (Capability.PROTOTYPES, Role.PROTOTYPES in self.blobs),
+            (Capability.SHARED_SAMPLES, Role.SHARED_SAMPLES in self.blobs),
+            (Capability.VALUE_HISTOGRAMS, Role.HISTOGRAM_SCALE in self.blobs),
+            (Capability.MODEL_FILE, Role.MODEL_FILE in self.blobs),
+            (Capability.MODEL_FILE_PARTS, Role.MODEL_FILE_PARTS in self.blobs),
+            (Capability.DIFFERENTIAL_PRIVACY, Role.PRIVACY in self.blobs),
+            (Capability.SECURE_AGGREGATION, Role.MASKING in self.blobs),
+            (Capability.PERSONAL_MODEL, Option.PERSONAL in self.options),
+            (Capability.FEATURE_SCATTER, Option.FEATURE_SCATTER in self.options),
+            (Capability.HERDING, self.selector is not Selector.ALL),
         ):
             if used:
-                needed |= ability
+                needed |= capability
         return needed
 
     def encode(self) -> bytes:
         identity = (self.kind, self.options, self.round, self.id, self.after, self.saved, self.lineage, self.seconds)
         head = pack(_HEAD, *identity, self.codec, self.selector, self.keep, self.herding_kib)
-        recipe = astuple(self.recipe)
-        first, later = recipe[: len(_RECIPE)], recipe[len(_RECIPE) :]
+        config = astuple(self.config)
+        first, later = config[: len(_RECIPE)], config[len(_RECIPE) :]
         blobs = b"".join(struct.pack("<" + _BLOB, role, *name) for role, name in self.blobs.items())
         tail = struct.pack("<" + _LATER, *later) if any(later) else b""
         return head + struct.pack(f"<{_RECIPE}B", *first, len(self.blobs)) + blobs + tail
@@ -157,13 +157,13 @@ class Task:
         kind, options, round_, id_, after, saved, lineage, seconds, codec, selector, keep, kib = cursor.fields(_HEAD)
         first, blobs = cursor.fields(_RECIPE), _read_blobs(cursor)
         later = cursor.fields(_LATER) if cursor.remaining >= struct.calcsize(_LATER) else ()
-        recipe = dict(zip(Recipe.__dataclass_fields__, first + later, strict=False))
-        if codec not in _CODECS or not 0 < keep <= 1 or not recipe["batch_size"] or not recipe["epochs"]:
+        config = dict(zip(TrainingConfig.__dataclass_fields__, first + later, strict=False))
+        if codec not in _CODECS or not 0 < keep <= 1 or not config["batch_size"] or not config["epochs"]:
             raise ProtocolError("the task's codec, kept share, batch size or epochs are out of range")
-        if not all(0 <= number < math.inf for number in (seconds, *recipe.values())):
+        if not all(0 <= number < math.inf for number in (seconds, *config.values())):
             raise ProtocolError("the task holds a negative or infinite number")
         try:
-            kind, selector, recipe["optimizer"] = Kind(kind), Selector(selector), Optimizer(recipe["optimizer"])
+            kind, selector, config["optimizer"] = Kind(kind), Selector(selector), Optimizer(config["optimizer"])
         except ValueError as error:
             raise ProtocolError(f"the task is of a kind that this version does not know: {error}") from error
         return cls(
@@ -179,7 +179,7 @@ class Task:
             selector=selector,
             keep=keep,
             herding_kib=kib,
-            recipe=Recipe(**recipe),
+            config=TrainingConfig(**config),
             blobs=blobs,
         )
 

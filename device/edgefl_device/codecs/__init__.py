@@ -5,7 +5,7 @@ from edgefl_broker.protocol.tasks import CodecId
 from edgefl_device.codecs.base import Codec, Packed
 from edgefl_device.codecs.compact import Compact
 from edgefl_device.codecs.fixed import Blocks, Float32
-from edgefl_device.payloads import Floats
+from edgefl_device.support.payloads import Floats
 
 __all__ = ["CODECS", "Codec", "Packed", "codec_for", "codec_of", "codec_with", "expanded"]
 
@@ -25,10 +25,10 @@ def codec_with(number: int) -> Codec:
     raise ProtocolError(f"a codec of {number} bits is not known")
 
 
-def codec_for(name: str, abilities: int) -> Codec:
+def codec_for(name: str, capabilities: int) -> Codec:
     """The job's codec, or its fallback for a device that lacks it."""
     codec = CODECS[name]
-    return codec_with(codec.fallback) if codec.needs & ~abilities else codec
+    return codec_with(codec.fallback) if codec.needs & ~capabilities else codec
 
 
 def codec_of(vector: Packed) -> Codec:

@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgefl_broker.errors import ProtocolError
-from edgefl_broker.protocol.abilities import Ability
+from edgefl_broker.protocol.capabilities import Capability
 from edgefl_broker.protocol.tasks import CodecId
 from edgefl_device.codecs.base import Codec, Packed
 from edgefl_device.codecs.compact_lists import DAMAGED, HEAD, CodeList, read_list, write_list
-from edgefl_device.payloads import Floats, bounded, to_floats
+from edgefl_device.support.payloads import Floats, bounded, to_floats
 
 SEGMENT = 1 << 16  # values coded at a time, which bounds a device's working memory
 SHARE_SENT = 0.16
@@ -39,7 +39,7 @@ class Coded:
 
 
 class Compact(Codec):
-    id, needs, fallback = CodecId.COMPACT, Ability.COMPACT_CODEC, CodecId.INT8
+    id, needs, fallback = CodecId.COMPACT, Capability.COMPACT_CODEC, CodecId.INT8
 
     def encode(self, values: Floats) -> tuple[bytes, Floats]:
         step = _step(values)

@@ -1,7 +1,7 @@
 """A model sent as its difference from one that the device holds."""
 
 from edgefl_device.codecs import Codec, codec_with
-from edgefl_device.payloads import Floats, to_array, to_bytes
+from edgefl_device.support.payloads import Floats, to_array, to_bytes
 
 
 def model_difference(base: Floats, weights: Floats, buffers: Floats, codec: Codec) -> bytes:

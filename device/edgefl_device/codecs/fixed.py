@@ -10,7 +10,7 @@ import edgefl_kernels as kernels
 from edgefl_broker.errors import ProtocolError
 from edgefl_broker.protocol.tasks import CodecId
 from edgefl_device.codecs.base import Codec, Packed
-from edgefl_device.payloads import Floats, bounded, to_array, to_bytes
+from edgefl_device.support.payloads import Floats, bounded, to_array, to_bytes
 from edgefl_kernels import Quantized, dequantize, quantize
 
 

@@ -7,13 +7,13 @@ from edgefl_device.data.npz import write_npz
 from edgefl_device.data.reader import has_test_part, read_parts, read_samples
 from edgefl_device.data.samples import Samples
 from edgefl_device.data.settings import ReaderSettings
-from edgefl_device.data.trained import Trained
+from edgefl_device.data.trained import TrainedSet
 from edgefl_device.data.validation import hold_out
 
 __all__ = [
     "ReaderSettings",
     "Samples",
-    "Trained",
+    "TrainedSet",
     "agree_classes",
     "class_key",
     "from_arrays",

@@ -138,5 +138,5 @@ def chosen_part(path: Path, part: Part) -> Path:
 
 
 def report_strays(folder: Path, found: Iterable[Path], used: Iterable[Path]) -> None:
-    if strays := sorted(path for path in set(found) - set(used) if not _PAPERS.fullmatch(path.name)):
-        note(f"{folder}: not read: {listed([str(path.relative_to(folder)) for path in strays], limit=5)}.")
+    if unread := sorted(path for path in set(found) - set(used) if not _PAPERS.fullmatch(path.name)):
+        note(f"{folder}: not read: {listed([str(path.relative_to(folder)) for path in unread], limit=5)}.")

@@ -11,7 +11,7 @@ import tomli
 from typing_extensions import Self
 
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.protocol.abilities import Ability
+from edgefl_broker.protocol.capabilities import Capability
 from edgefl_device.data.names import name_key, quoted, suggestion
 
 TIME_LEFT = "time_left"  # the target's name, where `time_left` makes one
@@ -116,13 +116,13 @@ class ReaderSettings:
         return bool(self.time_left or self.train_rows or self.test_from or self.labels)
 
     @property
-    def needs(self) -> Ability:
+    def needs(self) -> Capability:
         """What a device must understand to read with these settings. Version 1 passes over keys that it lacks."""
-        needed = Ability(0) if self.classifies else Ability.OBJECTIVES
+        needed = Capability(0) if self.classifies else Capability.OBJECTIVES
         if self.missing == "fill" or isinstance(self.time, tuple) or any(getattr(self, key) for key in _TABLE_OPTIONS):
-            needed |= Ability.TABLE_OPTIONS
+            needed |= Capability.TABLE_OPTIONS
         if any(getattr(self, key) for key in _OTHER_FORMATS):
-            needed |= Ability.OTHER_FORMATS
+            needed |= Capability.OTHER_FORMATS
         return needed
 
     def to_json(self) -> str:

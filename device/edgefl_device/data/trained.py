@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data.fingerprints import among
-from edgefl_device.files import write_atomically
+from edgefl_device.support.files import write_atomically
 
 _MAGIC, _FORMAT = b"EFLT", 1
 _HEAD = struct.Struct("<4sIQ")  # then keys of 8 bytes
 _SPARE = 1 << 16
 
 
-class Trained:
+class TrainedSet:
     """With a `path`, it outlasts a restart within one `run`. Only new keys are written.
 
     Unless `lasting`, the data will not change, and nothing is kept that only a later call would need.

@@ -11,8 +11,8 @@ from edgefl_device.data.cutting import divide, looks_back
 from edgefl_device.data.fingerprints import COMMON, GOLDEN, copy_numbers, fingerprints, mixed
 from edgefl_device.data.repeats import covered, marks_of, overlap_stride, touching
 from edgefl_device.data.samples import Samples
-from edgefl_device.data.trained import Trained
-from edgefl_device.shuffle import mix, shuffled
+from edgefl_device.data.trained import TrainedSet
+from edgefl_device.support.shuffle import mix, shuffled
 
 Positions = NDArray[np.intp]
 
@@ -21,7 +21,7 @@ _dealt_sides: list[tuple["weakref.ref[Positions]", float, NDArray[np.int8]]] = [
 
 
 def hold_out(
-    samples: Samples, fraction: float, seed: int, rule: str = "position", trained: Trained | None = None
+    samples: Samples, fraction: float, seed: int, rule: str = "position", trained: TrainedSet | None = None
 ) -> tuple[Samples, Samples]:
     """The training part, and a validation part of about `fraction` of each class (docs/reference/data.md).
 
@@ -35,7 +35,7 @@ def hold_out(
         return parts
     if not fraction or not len(samples):
         return samples, samples.subset(np.arange(0))
-    trained = Trained(lasting=False) if trained is None else trained
+    trained = TrainedSet(lasting=False) if trained is None else trained
     if rule == "position":
         train, validation = _by_position(samples, fraction, seed, samples.spans() if samples.timed else None)
     elif (spans := _spans(samples)) is None:
@@ -70,7 +70,7 @@ def _as_dealt(samples: Samples, fraction: float) -> tuple[Positions, Positions]:
         sides = np.zeros(len(samples.values), dtype=np.int8)
         spans = _spans(whole)
         assert spans is not None
-        for side, part in enumerate(_by_time(whole, fraction, spans, Trained(lasting=False)), start=1):
+        for side, part in enumerate(_by_time(whole, fraction, spans, TrainedSet(lasting=False)), start=1):
             sides[rows[part]] = side
         _dealt_sides[:] = [(weakref.ref(rows), fraction, sides)]
     own = sides[samples.rows]
@@ -93,7 +93,7 @@ def _by_position(
     return np.concatenate(train), np.concatenate(validation)
 
 
-def _by_content(samples: Samples, fraction: float, seed: int, trained: Trained) -> tuple[Positions, Positions]:
+def _by_content(samples: Samples, fraction: float, seed: int, trained: TrainedSet) -> tuple[Positions, Positions]:
     """A sample's own values decide, so it and its copies stay on one side, on every device."""
     keys = fingerprints(samples.values, samples.rows)
     number, copies = copy_numbers(keys)
@@ -108,7 +108,7 @@ def _by_content(samples: Samples, fraction: float, seed: int, trained: Trained) 
 
 
 def _by_time(
-    samples: Samples, fraction: float, spans: tuple[Positions, int], trained: Trained
+    samples: Samples, fraction: float, spans: tuple[Positions, int], trained: TrainedSet
 ) -> tuple[Positions, Positions]:
     """The newest of each class, less what repeats earlier rows or was trained on while the data was otherwise."""
     (first_rows, length), marks = spans, marks_of(samples)

@@ -1,6 +1,6 @@
 """What trains and runs a program."""
 
-from edgefl_device.engines.base import Data, Engine, Trained
+from edgefl_device.engines.base import Data, Engine, TrainingResult
 from edgefl_device.engines.choice import ENGINES, Choice, choose_engine, native_wanted, open_engine
 from edgefl_device.engines.onnx.engine import OnnxEngine
 
@@ -10,7 +10,7 @@ __all__ = [
     "Data",
     "Engine",
     "OnnxEngine",
-    "Trained",
+    "TrainingResult",
     "choose_engine",
     "native_wanted",
     "open_engine",

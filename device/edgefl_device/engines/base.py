@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.protocol.recipe import Recipe
+from edgefl_broker.protocol.training import TrainingConfig
 from edgefl_device.program import Program, Values
 
 
@@ -21,7 +21,7 @@ class Data(Protocol):
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainingResult:
     values: Values
     loss: float  # the mean over the samples seen
     steps: int
@@ -36,15 +36,15 @@ class Engine(Protocol):
         self,
         values: Values,
         data: Data,
-        recipe: Recipe,
+        config: TrainingConfig,
         *,
         correction: NDArray[np.float32] | None = None,
         prototypes: NDArray[np.float32] | None = None,
         on_step: Callable[[NDArray[np.float32]], object] | None = None,
         micro_batch: int | None = None,
         stop: Callable[[], bool] | None = None,
-    ) -> Trained:
-        """Follow the recipe from `values`, which stay as they are.
+    ) -> TrainingResult:
+        """Follow the config from `values`, which stay as they are.
 
         `correction` is added to every gradient, after clipping.
         `prototypes` has a row for each class, of NaN where there is none.
@@ -53,11 +53,11 @@ class Engine(Protocol):
         """
 
     def clipped_sum(
-        self, values: Values, data: Data, positions: NDArray[np.intp], recipe: Recipe, clip: float
+        self, values: Values, data: Data, positions: NDArray[np.intp], config: TrainingConfig, clip: float
     ) -> NDArray[np.float32]:
         """The sum of these samples' own gradients, each first shortened to a Euclidean norm of `clip` if it is longer.
 
-        A sample whose gradient is not finite adds nothing. Of the recipe, only the seed, crop and flip count.
+        A sample whose gradient is not finite adds nothing. Of the config, only the seed, crop and flip count.
         """
 
     def forward(self, values: Values, x: NDArray[np.float32]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:

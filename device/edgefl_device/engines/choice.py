@@ -10,8 +10,9 @@ from edgefl_device.engines.native.layer_list import UncoveredError, read_layers
 from edgefl_device.engines.onnx.engine import OnnxEngine
 from edgefl_device.engines.onnx.session import CPU, find_provider
 from edgefl_device.program import Program
+from edgefl_device.support.process import installed_memory
+from edgefl_kernels.training.cpu import Cpu, runnable_cpus
 from edgefl_kernels.training.machine import Machine
-from edgefl_kernels.training.target import Target, runnable_targets
 
 ENGINES = ("auto", "native", "onnx")
 COMPILING_MEMORY = 400_000_000  # a device and its compiler together, for the models of benchmarks/epoch.py
@@ -65,10 +66,6 @@ def native_wanted(engine: str | None, provider: str | None, memory: int | None) 
     return True
 
 
-def installed_memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 0
-
-
 def _asked(engine: str | None) -> str:
     if (name := engine or os.environ.get("EDGEFL_ENGINE") or "auto") not in ENGINES:
         raise EdgeflError(
@@ -77,7 +74,7 @@ def _asked(engine: str | None) -> str:
     return name
 
 
-def _target(engine: str | None, provider: str | None, memory: int | None) -> Target:
+def _target(engine: str | None, provider: str | None, memory: int | None) -> Cpu:
     if _asked(engine) == "onnx":
         raise UncoveredError("it was asked for")
     if find_provider(provider) != CPU:
@@ -88,7 +85,7 @@ def _target(engine: str | None, provider: str | None, memory: int | None) -> Tar
     ):
         raise UncoveredError(f"compiling needs {COMPILING_MEMORY // 10**6} MB of memory")
     most = os.environ.get("EDGEFL_VECTORS")
-    if not (targets := [target for target in runnable_targets() if most in (None, "", target.name)]):
+    if not (targets := [target for target in runnable_cpus() if most in (None, "", target.name)]):
         raise UncoveredError(
             f"this processor has no {most}" if most else "the native engine needs Linux on x86-64 or 64-bit Arm"
         )

@@ -30,7 +30,7 @@ class Arrivals(Protocol):
 
     def take(self, settings: ReaderSettings) -> Iterator[Samples]: ...
 
-    def trouble(self) -> str:
+    def failure(self) -> str:
         """What the user should hear, as a sentence without its full stop."""
 
     def close(self) -> None: ...
@@ -70,7 +70,7 @@ class TopicArrivals:
                 self._fault = ""
                 yield samples
 
-    def trouble(self) -> str:
+    def failure(self) -> str:
         if self._link.problem:
             return self._link.problem if time.monotonic() > self._started + 2 else ""
         count, why = self._reading[1].skipped() if self._reading else (0, "")
@@ -108,7 +108,7 @@ class FileArrivals:
         except (RewrittenError, EdgeflError, OSError):
             yield from self._read_all(settings)
 
-    def trouble(self) -> str:
+    def failure(self) -> str:
         dropped = sum(file.dropped_since for file in self._watch.tables.values()) if self._watch else 0
         return self._fault or (f"Left out {dropped:,} bad rows that were added to {self._path}" if dropped else "")
 

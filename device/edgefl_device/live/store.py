@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from edgefl_broker.errors import EdgeflError
-from edgefl_device.files import sync_folder
+from edgefl_device.support.files import sync_folder
 
 FORMAT = 1
 _MAGIC = b"edgefl messages "

@@ -12,7 +12,6 @@ from edgefl_broker.protocol.wire import digest_of
 from edgefl_device.data import ReaderSettings
 from edgefl_device.data.names import quoted
 from edgefl_device.data.tables.text import HEAD_LINES
-from edgefl_device.files import write_atomically
 from edgefl_device.live.cutter import Cutter
 from edgefl_device.live.feed import FIRST_SAMPLES, Feed
 from edgefl_device.live.messages import MessageTable
@@ -20,6 +19,7 @@ from edgefl_device.live.recorder import Recorder
 from edgefl_device.live.records import Headers
 from edgefl_device.live.store import Cursor, MessageStore
 from edgefl_device.live.topics import Topic
+from edgefl_device.support.files import write_atomically
 
 DEFAULT_KEEP = 100_000
 _LABELS_KEPT = 10_000

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from edgefl_broker.protocol.replies import Reply, Section
 from edgefl_device.data import Samples
-from edgefl_device.payloads import Floats
 from edgefl_device.program import Program, Values
+from edgefl_device.support.payloads import Floats
 
 Outputs = Iterator[tuple[Floats, Floats, Floats]]  # targets, outputs and features, a batch at a time
 Sums = dict[str, NDArray[Any]]

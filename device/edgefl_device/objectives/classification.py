@@ -7,8 +7,8 @@ from edgefl_broker.errors import ProtocolError
 from edgefl_broker.protocol.replies import Reply, Section
 from edgefl_device.data import Samples
 from edgefl_device.objectives.base import Metrics, Outputs, Sums
-from edgefl_device.payloads import Floats, section_array, to_bytes
 from edgefl_device.program import Program, Values
+from edgefl_device.support.payloads import Floats, section_array, to_bytes
 
 MOST_CONFUSED_CLASSES = 256  # beyond this no confusion matrix is kept
 

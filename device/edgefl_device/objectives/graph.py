@@ -9,8 +9,8 @@ from edgefl_broker.errors import ProtocolError
 from edgefl_broker.protocol.replies import Reply, Section
 from edgefl_device.data import Samples
 from edgefl_device.objectives.base import Metrics, Outputs, Sums
-from edgefl_device.payloads import Floats, section, section_array, to_array, to_bytes
 from edgefl_device.program import ANOMALY, Program, Values
+from edgefl_device.support.payloads import Floats, section, section_array, to_array, to_bytes
 
 _MOST_ROWS, _MOST_ROW_VALUES = 300, 6000
 

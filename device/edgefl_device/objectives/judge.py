@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edgefl_device.payloads import Floats
+from edgefl_device.support.payloads import Floats
 
 
 def judge(kind: str, outputs: Floats, targets: Floats) -> str:

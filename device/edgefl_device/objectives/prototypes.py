@@ -6,8 +6,8 @@ from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.replies import Section
 from edgefl_broker.protocol.tasks import Option
 from edgefl_device.objectives.base import Outputs
-from edgefl_device.payloads import Floats, to_bytes
 from edgefl_device.program import Program
+from edgefl_device.support.payloads import Floats, to_bytes
 
 
 def prototype_tables(program: Program, prototypes: Floats | None, weight: float) -> list[Floats]:

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from edgefl_broker.errors import EdgeflError, ProtocolError
 from edgefl_broker.protocol.replies import Reply, Section
 from edgefl_broker.protocol.tasks import Kind, Option, Task
-from edgefl_device.payloads import section_array
 from edgefl_device.program import Program
+from edgefl_device.support.payloads import section_array
 
 _MOST_EXPONENT = 120
 _AT_ONCE = 1 << 16

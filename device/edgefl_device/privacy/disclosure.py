@@ -2,10 +2,10 @@
 
 from edgefl_broker.protocol.replies import Remark, Reply, Section
 from edgefl_broker.protocol.tasks import Kind, Option, Role
-from edgefl_device.assignment import Assignment
 from edgefl_device.data.targets import Label
 from edgefl_device.privacy.demands import RefusalError
 from edgefl_device.privacy.noise import Terms
+from edgefl_device.tasks.assignment import Assignment
 
 _WITHHELD = b"it failed, and the reason stays in its own log, since it could quote its data"
 _SCORES = {Section.CORRECT, Section.METRICS, Section.LABEL_COUNTS, Section.PREDICTIONS}

@@ -17,7 +17,7 @@ from edgefl_device.privacy import disclosure, noise, steps
 from edgefl_device.privacy.contribution import is_summed
 from edgefl_device.privacy.demands import Demands, RefusalError
 from edgefl_device.privacy.noise import Terms
-from edgefl_device.work import Done, Work, failure
+from edgefl_device.tasks.work import Done, Work, failure
 
 if TYPE_CHECKING:
     from edgefl_device.privacy.summand import Summand
@@ -40,10 +40,10 @@ class Guard:
         self._folder, self._demands, self._ledger = folder, demands, None
         self._approved: Reply | None = None
         if demands.epsilon is not None:
-            from edgefl_device.privacy.ledger import Ledger, default_path
+            from edgefl_device.privacy.ledger import PrivacyLedger, default_path
 
             path = default_path(device) if ledger is None else Path(ledger)
-            self._ledger = Ledger(path, demands.epsilon, demands.delta)
+            self._ledger = PrivacyLedger(path, demands.epsilon, demands.delta)
             log.info("This device has spent ε = %.3f of %g, by %s", self._ledger.spent(), demands.epsilon, path)
         elif ledger is not None:
             raise EdgeflError("--ledger has no effect without --epsilon. Give that too.")
@@ -57,7 +57,7 @@ class Guard:
             if task.kind is not Kind.KEEP_MODEL:
                 self._insist(work, terms, step)
             if task.kind is Kind.MASKING:
-                done = Done(Reply(sections={Section.MASKING: self._summand().answer(step, task.recipe.seed)}))
+                done = Done(Reply(sections={Section.MASKING: self._summand().answer(step, task.config.seed)}))
             elif terms and task.kind is Kind.TRAIN:
                 done = self._private_step(work, terms, masked=step is not None)
             elif step and is_summed(task):
@@ -113,7 +113,7 @@ class Guard:
         else:
             self._spend(terms, 1)
             mean = noise.with_noise(total, terms.deviation()) / (terms.rate * max(count, 1))
-            change = noise.sgd_change(mean, work.values.weights, task.recipe.learning_rate, task.recipe.weight_decay)
+            change = noise.sgd_change(mean, work.values.weights, task.config.learning_rate, task.config.weight_decay)
             sections = {Section.UPDATE: codec_with(task.codec).encode(change)[0]}
         return Done(Reply(codec=task.codec, samples=count, steps=1, sections=sections), work.state, fitted=fitted)
 

@@ -19,7 +19,7 @@ def default_path(device: str) -> Path:
     return Path(home, "edgefl", f"{device}@ledger.sqlite")
 
 
-class Ledger:
+class PrivacyLedger:
     def __init__(self, path: Path, epsilon: float, delta: float) -> None:
         self.path, self._epsilon, self._delta = path, epsilon, delta
         fresh = not path.exists()

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from edgefl_broker.errors import ProtocolError
 from edgefl_broker.protocol.tasks import Option, Role, Selector
 from edgefl_broker.protocol.wire import Cursor, pack
-from edgefl_device.assignment import Assignment
-from edgefl_device.payloads import Floats, to_floats
+from edgefl_device.support.payloads import Floats, to_floats
+from edgefl_device.tasks.assignment import Assignment
 
 # Noise that spans this many rounding steps makes the sum of the devices' rounded values a function of one noisy sum,
 # up to a chance of the order of exp(−(6π)²/2) < 1e-77 a value. docs/privacy.md has the argument.
@@ -60,8 +60,8 @@ def clipped_sum(work: Assignment, terms: Terms) -> Floats:
         raise ProtocolError("differential privacy covers only a plain gradient step")
     drawn = np.frombuffer(os.urandom(4 * len(samples)), np.uint32)
     batch = np.flatnonzero(drawn < int(terms.rate * 2**32)) if terms.rate < 1 else np.arange(len(samples))
-    recipe = replace(task.recipe, seed=secrets.randbits(32))
-    return work.runtime.engine(program).clipped_sum(work.values, samples, batch, recipe, terms.clip)
+    config = replace(task.config, seed=secrets.randbits(32))
+    return work.runtime.engine(program).clipped_sum(work.values, samples, batch, config, terms.clip)
 
 
 def with_noise(vector: NDArray[Any], deviation: float) -> NDArray[np.float64]:

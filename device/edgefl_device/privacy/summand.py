@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 
 from edgefl_broker.errors import ProtocolError
 from edgefl_broker.protocol.replies import Section
-from edgefl_device.files import write_atomically
-from edgefl_device.payloads import to_bytes
 from edgefl_device.privacy import masking, ring
 from edgefl_device.privacy.contribution import HIDDEN, exponent_of, rounded, vectors_of
 from edgefl_device.privacy.masking import Secrets
 from edgefl_device.privacy.noise import Terms, noisy_integers
 from edgefl_device.privacy.steps import Share, Step, Unmask, Upload
-from edgefl_device.work import Done, Work
+from edgefl_device.support.files import write_atomically
+from edgefl_device.support.payloads import to_bytes
+from edgefl_device.tasks.work import Done, Work
 
 
 class Summand:

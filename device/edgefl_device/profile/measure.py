@@ -7,24 +7,24 @@ from pathlib import Path
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.tasks import Kind, Role, Selector
+from edgefl_device.agent.sensors import read_sensors
 from edgefl_device.engines import Engine, OnnxEngine
-from edgefl_device.engines.choice import installed_memory
 from edgefl_device.engines.onnx.session import find_provider
-from edgefl_device.inference import Runtime
-from edgefl_device.memory import NUMBA, Budget, MemoryPlan, Needs
-from edgefl_device.payloads import to_array
+from edgefl_device.engines.runtime import Runtime
 from edgefl_device.profile.figures import Bytes, CodecBytes, Fit, Layer, Memory, Profile, Setting, Time
 from edgefl_device.profile.replay import Replay, Scene
 from edgefl_device.profile.script import ROUNDS, USUAL_HEAD_ROUND, USUAL_ROUND, Script, blob_members, read_member
 from edgefl_device.profile.timing import layer_shares, step_seconds
 from edgefl_device.program import Values
-from edgefl_device.sensors import read_sensors
+from edgefl_device.support.payloads import to_array
+from edgefl_device.support.process import installed_memory
+from edgefl_device.tasks.memory import NUMBA, Budget, MemoryPlan, Needs
 
 FORMAT = 1
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class Probe:
     program: str
     data: str | None
     samples: int | None
@@ -38,7 +38,7 @@ class Request:
 
 
 class Measurement:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Probe) -> None:
         self._request, self._path = request, Path(request.program)
         self._provider = find_provider(request.provider)
         self._script = script = Script.read(self._path)
@@ -72,7 +72,7 @@ class Measurement:
             "weights": needs.program.weight_count,
             "samples": self._replay.samples,
             "data": request.data,
-            "batch_size": needs.task.recipe.batch_size,
+            "batch_size": needs.task.config.batch_size,
             "batch_statistics": needs.program.batch_statistics,
             "threads": request.threads,
             "provider": self._provider,
@@ -102,9 +102,9 @@ class Measurement:
         }
 
     def _step(self, needs: Needs, plan: MemoryPlan, threads: int) -> float:
-        recipe = replace(needs.task.recipe, batch_size=needs.batch)
+        config = replace(needs.task.config, batch_size=needs.batch)
         return step_seconds(
-            self._engine(needs, threads), self._values, self._script.outline, recipe, plan.micro_batch(needs)
+            self._engine(needs, threads), self._values, self._script.outline, config, plan.micro_batch(needs)
         )
 
     def _layers(self) -> list[Layer]:
@@ -176,7 +176,7 @@ class Measurement:
 
     def _setting(self, batch: int, threads: int) -> Setting:
         task = self._needs.task
-        needs = replace(self._needs, task=replace(task, recipe=replace(task.recipe, batch_size=batch)))
+        needs = replace(self._needs, task=replace(task, config=replace(task.config, batch_size=batch)))
         try:
             plan = self._budget(self._request.memory or installed_memory() or 1 << 62).plan(needs)
         except EdgeflError:

@@ -13,16 +13,15 @@ import numpy as np
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.replies import Reply, Section
 from edgefl_broker.protocol.tasks import Role, Task
-from edgefl_device.assignment import program_of
+from edgefl_device.agent.worker import Worker
 from edgefl_device.data import ReaderSettings, Samples, read_samples, reorder_columns
-from edgefl_device.describe import channel_sums
-from edgefl_device.engines.choice import installed_memory
-from edgefl_device.inference import Runtime
-from edgefl_device.memory import MemoryPlan, Needs, data_bytes, megabytes, resident_memory
-from edgefl_device.payloads import to_bytes
+from edgefl_device.engines.runtime import Runtime
+from edgefl_device.objectives.statistics import channel_sums
 from edgefl_device.profile.script import Script, blob_members, read_member
-from edgefl_device.sensors import peak_memory
-from edgefl_device.worker import Worker
+from edgefl_device.support.payloads import to_bytes
+from edgefl_device.support.process import installed_memory, peak_memory, resident_memory
+from edgefl_device.tasks.assignment import program_of
+from edgefl_device.tasks.memory import MemoryPlan, Needs, data_bytes, megabytes
 
 _TRAINING_SECONDS = 0.7  # of each task; the steps that are left would take no more memory
 _LEAST_RUNS = 4  # ONNX Runtime's allocator has settled by then
@@ -94,7 +93,7 @@ class Replay:
         blobs = {role: read_member(self._path, name) for role, name in blob_members(task).items()}
         if self._scale and Role.CONSTANTS in blobs:
             blobs[Role.CONSTANTS] = self._scale + memoryview(blobs[Role.CONSTANTS])[len(self._scale) :]
-        gentle = replace(task, recipe=replace(task.recipe, learning_rate=_GENTLE * task.recipe.learning_rate))
+        gentle = replace(task, config=replace(task.config, learning_rate=_GENTLE * task.config.learning_rate))
         if Role.PROGRAM in blobs:  # compiling happens once, and is no part of a round
             runtime.prepare(program_of(task, blobs, runtime))
         start = time.perf_counter()

@@ -20,8 +20,8 @@ from edgefl_broker.protocol.tasks import BlobName, Role, Task
 from edgefl_broker.protocol.wire import Cursor
 from edgefl_device.data import Samples
 from edgefl_device.data.targets import Answer
-from edgefl_device.files import write_atomically
 from edgefl_device.profile.figures import CodecBytes
+from edgefl_device.support.files import write_atomically
 
 FORMAT = 1
 ROUNDS = 3  # of each phase: the first, which brings what travels once; a usual one; and the last

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from edgefl_broker.protocol.recipe import Recipe
+from edgefl_broker.protocol.training import TrainingConfig
 from edgefl_device.engines import Engine, OnnxEngine
 from edgefl_device.engines.batches import sample_inputs
 from edgefl_device.engines.onnx.session import runtime_errors, session_options
@@ -29,12 +29,14 @@ _NODE_NAME = re.compile(r"(?:fused )?(.+?):\d")  # the compiler's "<layer>:<numb
 _NO_LAYER = "(other)"  # normalisation, the loss, and code in the model's own forward
 
 
-def step_seconds(engine: Engine, values: Values, outline: Outline, recipe: Recipe, micro_batch: int | None) -> float:
+def step_seconds(
+    engine: Engine, values: Values, outline: Outline, config: TrainingConfig, micro_batch: int | None
+) -> float:
     """The mean time of a full batch, with its preparation and the optimiser."""
-    data = outline.made_up(recipe.batch_size * -(-_EPOCH_SAMPLES // recipe.batch_size), distinct=64)
+    data = outline.made_up(config.batch_size * -(-_EPOCH_SAMPLES // config.batch_size), distinct=64)
 
     def seconds(steps: int) -> float:
-        start, gentle = time.perf_counter(), replace(recipe, epochs=1 << 20, max_steps=steps, learning_rate=1e-5)
+        start, gentle = time.perf_counter(), replace(config, epochs=1 << 20, max_steps=steps, learning_rate=1e-5)
         engine.train(values, data, gentle, micro_batch=micro_batch)
         return (time.perf_counter() - start) / steps
 

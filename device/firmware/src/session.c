@@ -121,7 +121,7 @@ static void say_hello(uint32_t now) {
     const int standing = session.away ? EFL_LEAVING : session.ready ? EFL_READY : 0; /* with no samples, it sits out */
     const efl_hello hello = {
         .presence = (uint8_t)(standing | (session.reconnected ? EFL_RECONNECTED : 0)),
-        .abilities = EFL_ABILITIES,
+        .capabilities = EFL_CAPABILITIES,
         .boot = session.config.boot,
         .session = session.welcome.session,
         .task = efl_open_task_id(),

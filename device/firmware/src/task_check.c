@@ -11,11 +11,11 @@ static bool differs(const efl_task *task, efl_role role, const uint8_t *digest) 
     return efl_names(task, role) && memcmp(task->blobs[role].digest, digest, EFL_DIGEST);
 }
 
-static const char *missing_ability(const efl_task *task) {
-    if (task->recipe.optimizer) return CANNOT("adam");
-    if (task->recipe.crop || task->recipe.flip) return CANNOT("augmentation");
-    if (task->recipe.clip > 0 && !EFL_CLIPS) return CANNOT("gradient clipping");
-    if (task->recipe.label_offset > 0 && EFL_HEAD_BIAS_AT < 0) return CANNOT("label offset");
+static const char *missing_capability(const efl_task *task) {
+    if (task->training.optimizer) return CANNOT("adam");
+    if (task->training.crop || task->training.flip) return CANNOT("augmentation");
+    if (task->training.clip > 0 && !EFL_CLIPS) return CANNOT("gradient clipping");
+    if (task->training.label_offset > 0 && EFL_HEAD_BIAS_AT < 0) return CANNOT("label offset");
     if (task->selector) return CANNOT("herding");
     if (task->options & EFL_WITH_FEATURE_SCATTER) return CANNOT("feature scatter");
     if (task->options & EFL_PERSONAL && EFL_STATES < 2) return CANNOT("personal model");
@@ -28,7 +28,7 @@ static const char *missing_ability(const efl_task *task) {
 }
 
 const char *efl_check_task(const efl_task *task) {
-    const char *missing = missing_ability(task);
+    const char *missing = missing_capability(task);
     if (missing) return missing;
     if (!EFL_LABELLED && differs(task, EFL_CLASSES, efl_classes_digest))
         return "the fleet's targets are not its firmware's, which are " EFL_CLASSES_IN_WORDS ". " BUILD_AGAIN;

@@ -13,14 +13,14 @@
 static float unclipped[EFL_CLIPS ? EDGEFL_WEIGHTS : 1]; /* a batch's gradient, where its length must be known */
 static float offsets[OFFSETS];
 
-static bool clips(const efl_recipe *recipe) { return EFL_CLIPS && recipe->clip > 0; }
+static bool clips(const efl_training *training) { return EFL_CLIPS && training->clip > 0; }
 
-static bool has_offsets(const efl_recipe *recipe) { return EFL_HEAD_BIAS_AT >= 0 && recipe->label_offset > 0; }
+static bool has_offsets(const efl_training *training) { return EFL_HEAD_BIAS_AT >= 0 && training->label_offset > 0; }
 
 void efl_trainer_begin(efl_trainer *trainer) {
-    for (uint32_t label = 0; has_offsets(trainer->recipe) && label < OFFSETS; label++) {
+    for (uint32_t label = 0; has_offsets(trainer->training) && label < OFFSETS; label++) {
         const float share = (float)efl_samples_of(label) / (float)efl_samples_in(EFL_TRAINING);
-        offsets[label] = trainer->recipe->label_offset * logf(fmaxf(share, LEAST_SHARE));
+        offsets[label] = trainer->training->label_offset * logf(fmaxf(share, LEAST_SHARE));
     }
     memset(unclipped, 0, sizeof unclipped);
     memcpy(trainer->weights, trainer->start.weights, EDGEFL_WEIGHTS * sizeof(float));
@@ -36,14 +36,14 @@ static void add_clipped(float *velocity, float longest) {
 }
 
 static void step(const efl_trainer *trainer) {
-    const efl_recipe *recipe = trainer->recipe;
-    const float rate = recipe->learning_rate, momentum = recipe->momentum;
+    const efl_training *training = trainer->training;
+    const float rate = training->learning_rate, momentum = training->momentum;
     float *weights = trainer->weights, *velocity = trainer->velocity;
-    if (clips(recipe)) add_clipped(velocity, recipe->clip);
-    if (recipe->weight_decay > 0) efl_add_scaled(velocity, weights, recipe->weight_decay, EDGEFL_WEIGHTS);
-    if (recipe->proximal > 0)
+    if (clips(training)) add_clipped(velocity, training->clip);
+    if (training->weight_decay > 0) efl_add_scaled(velocity, weights, training->weight_decay, EDGEFL_WEIGHTS);
+    if (training->proximal > 0)
         for (size_t i = 0; i < EDGEFL_WEIGHTS; i++)
-            velocity[i] += recipe->proximal * (weights[i] - trainer->start.weights[i]);
+            velocity[i] += training->proximal * (weights[i] - trainer->start.weights[i]);
     for (size_t i = 0; i < EDGEFL_WEIGHTS; i++) {
         const float change = velocity[i];
         weights[i] -= rate * change;
@@ -56,10 +56,10 @@ static efl_example next_example(efl_trainer *trainer) {
     const uint32_t position = efl_shuffle_next(&trainer->order);
     efl_example example = efl_sample(EFL_TRAINING, position);
     example.prototype = NO_PROTOTYPE;
-    example.key = efl_sample_key(trainer->recipe->seed, trainer->epoch, position);
+    example.key = efl_sample_key(trainer->training->seed, trainer->epoch, position);
     if (trainer->prototypes && !isnan(trainer->prototypes[example.label * EDGEFL_FEATURES])) {
         example.prototype = trainer->prototypes + example.label * EDGEFL_FEATURES;
-        example.pull = trainer->recipe->prototype_weight / EDGEFL_FEATURES;
+        example.pull = trainer->training->prototype_weight / EDGEFL_FEATURES;
     }
     return example;
 }
@@ -67,9 +67,9 @@ static efl_example next_example(efl_trainer *trainer) {
 /* The label offset (Menon et al., 2021) is in the head's bias only while the gradient is taken. */
 static float add_gradient(const efl_trainer *trainer, efl_values values, const efl_example *example) {
     static float plain[OFFSETS];
-    float *total = clips(trainer->recipe) ? unclipped : trainer->velocity;
+    float *total = clips(trainer->training) ? unclipped : trainer->velocity;
     const float scale = 1.0f / (float)trainer->batch;
-    if (!has_offsets(trainer->recipe)) return efl_gradient(values, example, scale, total);
+    if (!has_offsets(trainer->training)) return efl_gradient(values, example, scale, total);
     float *bias = trainer->weights + EFL_HEAD_BIAS_AT;
     memcpy(plain, bias, sizeof plain);
     efl_add_scaled(bias, offsets, 1, OFFSETS);
@@ -79,28 +79,28 @@ static float add_gradient(const efl_trainer *trainer, efl_values values, const e
 }
 
 bool efl_trainer_advance(efl_trainer *trainer) {
-    const efl_recipe *recipe = trainer->recipe;
+    const efl_training *training = trainer->training;
     if (!trainer->left_in_epoch) {
         trainer->left_in_epoch = efl_samples_in(EFL_TRAINING);
-        efl_shuffle_begin(&trainer->order, trainer->left_in_epoch, recipe->seed, trainer->epoch);
+        efl_shuffle_begin(&trainer->order, trainer->left_in_epoch, training->seed, trainer->epoch);
     }
     if (!trainer->left_in_batch) {
-        trainer->batch = recipe->batch_size < trainer->left_in_epoch ? recipe->batch_size : trainer->left_in_epoch;
+        trainer->batch = training->batch_size < trainer->left_in_epoch ? training->batch_size : trainer->left_in_epoch;
         trainer->left_in_batch = trainer->batch;
     }
 
     /* Plain SGD on a single sample needs no second pass over the weights. */
     const float extras =
-        recipe->momentum + recipe->weight_decay + recipe->proximal + recipe->clip + recipe->label_offset;
+        training->momentum + training->weight_decay + training->proximal + training->clip + training->label_offset;
     const bool direct = trainer->batch == 1 && !(extras > 0);
     const efl_values values = {trainer->weights, trainer->start.given};
     const efl_example example = next_example(trainer);
-    const float loss = direct ? efl_gradient(values, &example, -recipe->learning_rate, trainer->weights)
+    const float loss = direct ? efl_gradient(values, &example, -training->learning_rate, trainer->weights)
                               : add_gradient(trainer, values, &example);
     trainer->loss += (loss - trainer->loss) / (float)++trainer->seen;
 
     if (!--trainer->left_in_epoch) trainer->epoch++;
     if (--trainer->left_in_batch) return true;
     if (!direct) step(trainer);
-    return ++trainer->steps != recipe->max_steps && trainer->epoch < recipe->epochs;
+    return ++trainer->steps != training->max_steps && trainer->epoch < training->epochs;
 }

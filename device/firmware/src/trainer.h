@@ -6,7 +6,7 @@
 #include "random.h"
 
 typedef struct {
-    const efl_recipe *recipe;
+    const efl_training *training;
     efl_values start;
     const float *prototypes; /* or NULL */
     float *weights, *velocity;

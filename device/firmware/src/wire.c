@@ -39,25 +39,25 @@ bool efl_read_welcome(efl_span message, efl_welcome *welcome) {
 static bool is_amount(float value) { return isfinite(value) && value >= 0; }
 
 static bool is_sound(const efl_task *task) {
-    const efl_recipe *recipe = &task->recipe;
+    const efl_training *training = &task->training;
     return task->kind >= EFL_DESCRIBE && task->kind <= EFL_KEEP_MODEL && task->selector <= 3 &&
            (task->bits == 4 || task->bits == 8 || task->bits == 32) && task->keep > 0 && task->keep <= 1 &&
-           is_amount(task->seconds) && recipe->epochs && recipe->batch_size && recipe->optimizer <= 1 &&
-           is_amount(recipe->learning_rate) && is_amount(recipe->momentum) && is_amount(recipe->weight_decay) &&
-           is_amount(recipe->proximal) && is_amount(recipe->prototype_weight) && is_amount(recipe->clip) &&
-           is_amount(recipe->label_offset);
+           is_amount(task->seconds) && training->epochs && training->batch_size && training->optimizer <= 1 &&
+           is_amount(training->learning_rate) && is_amount(training->momentum) && is_amount(training->weight_decay) &&
+           is_amount(training->proximal) && is_amount(training->prototype_weight) && is_amount(training->clip) &&
+           is_amount(training->label_offset);
 }
 
 bool efl_read_task(efl_span message, efl_task *task) {
-    efl_recipe *recipe = &task->recipe;
+    efl_training *training = &task->training;
     uint8_t count;
     memset(task, 0, sizeof *task);
     if (!(take_version(&message) && TAKE(task->kind) && TAKE(task->options) && TAKE(task->round) && TAKE(task->id) &&
           TAKE(task->after) && TAKE(task->saved) && TAKE(task->lineage) && TAKE(task->seconds) && TAKE(task->bits) &&
-          TAKE(task->selector) && TAKE(task->keep) && TAKE(task->herding_kib) && TAKE(recipe->seed) &&
-          TAKE(recipe->epochs) && TAKE(recipe->batch_size) && TAKE(recipe->max_steps) && TAKE(recipe->optimizer) &&
-          TAKE(recipe->learning_rate) && TAKE(recipe->momentum) && TAKE(recipe->weight_decay) &&
-          TAKE(recipe->proximal) && TAKE(recipe->prototype_weight) && TAKE(recipe->crop) && TAKE(recipe->flip) &&
+          TAKE(task->selector) && TAKE(task->keep) && TAKE(task->herding_kib) && TAKE(training->seed) &&
+          TAKE(training->epochs) && TAKE(training->batch_size) && TAKE(training->max_steps) && TAKE(training->optimizer) &&
+          TAKE(training->learning_rate) && TAKE(training->momentum) && TAKE(training->weight_decay) &&
+          TAKE(training->proximal) && TAKE(training->prototype_weight) && TAKE(training->crop) && TAKE(training->flip) &&
           TAKE(count)))
         return false;
     for (; count; count--) {
@@ -68,7 +68,7 @@ bool efl_read_task(efl_span message, efl_task *task) {
         task->blobs[role] = blob;
         task->roles |= (uint16_t)(1u << role);
     }
-    if (message.length >= 8) TAKE(recipe->clip), TAKE(recipe->label_offset);
+    if (message.length >= 8) TAKE(training->clip), TAKE(training->label_offset);
     if (task->bits == COMPACT) task->bits = 4;
     return is_sound(task);
 }
@@ -107,7 +107,7 @@ void efl_write_text(efl_writer *out, const char *text) {
 static void put_byte(efl_writer *out, uint8_t byte) { PUT(byte); }
 
 void efl_write_hello(efl_writer *out, const efl_hello *hello) {
-    put_byte(out, VERSION), PUT(hello->presence), PUT(hello->abilities), PUT(hello->boot), PUT(hello->session);
+    put_byte(out, VERSION), PUT(hello->presence), PUT(hello->capabilities), PUT(hello->boot), PUT(hello->session);
     PUT(hello->task), PUT(hello->max_chunk), PUT(hello->memory);
     efl_write(out, hello->program, EFL_DIGEST);
     efl_write_text(out, hello->model);

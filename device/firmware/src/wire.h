@@ -71,7 +71,7 @@ typedef struct {
 
 typedef struct {
     uint64_t task, memory;
-    uint32_t abilities, boot, session, max_chunk;
+    uint32_t capabilities, boot, session, max_chunk;
     const uint8_t *program;
     const char *model;
     uint8_t presence;
@@ -110,7 +110,7 @@ typedef struct {
     uint32_t seed, epochs, batch_size, max_steps;
     float learning_rate, momentum, weight_decay, proximal, prototype_weight, clip, label_offset;
     uint8_t optimizer, crop, flip;
-} efl_recipe;
+} efl_training;
 
 typedef struct {
     uint64_t id, after, saved;
@@ -118,7 +118,7 @@ typedef struct {
     float seconds, keep;
     uint16_t options, roles; /* a bit for each role that `blobs` holds */
     uint8_t kind, bits, selector;
-    efl_recipe recipe;
+    efl_training training;
     efl_blob blobs[EFL_ROLES];
 } efl_task;
 

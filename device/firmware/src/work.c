@@ -73,7 +73,7 @@ static void begin_training(void) {
     work.after->task = 0;
     if (EFL_STATES > 1 && task->after && !work.before) work.reply.remarks |= EFL_STATE_LOST;
     work.trainer = (efl_trainer){
-        .recipe = &task->recipe,
+        .training = &task->training,
         .start = efl_store_values(),
         .prototypes = efl_store_prototypes(),
         .weights = work.after->values,

@@ -4,7 +4,7 @@ import { ProtocolError } from "./errors.ts";
 import { Link, type Login } from "./link.ts";
 import type { Helper, Report, Source } from "./orders.ts";
 import type { Contact, Phase } from "./page/standing.ts";
-import { Ability, decode, encode, Status, type Welcome } from "./protocol/messages.ts";
+import { Capability, decode, encode, Status, type Welcome } from "./protocol/messages.ts";
 import { Session, type Host } from "./protocol/session.ts";
 import { Kind, reply, type Task } from "./protocol/tasks.ts";
 import { CHUNK } from "./protocol/transfer.ts";
@@ -13,9 +13,9 @@ import type { KeptModel } from "./training/predictor.ts";
 const TICK = 100; // milliseconds
 const SUSPENDED = 5; // seconds without a tick
 const GONE = 5; // seconds for which the link is down
-const LACKING = [Ability.Herding, Ability.Augmentation];
-const ABILITIES = Object.values(Ability)
-  .filter((bit): bit is Ability => typeof bit === "number" && !LACKING.includes(bit))
+const LACKING = [Capability.Herding, Capability.Augmentation];
+const CAPABILITIES = Object.values(Capability)
+  .filter((bit): bit is Capability => typeof bit === "number" && !LACKING.includes(bit))
   .reduce((bits, bit) => bits | (1 << bit), 0);
 
 export interface Progress {
@@ -70,7 +70,7 @@ export class Agent {
       ousted: () => this.end(`Another device or tab is in the job as "${login.device}". Choose another name.`),
     };
     const [boot] = crypto.getRandomValues(new Uint32Array(1));
-    const hello = { abilities: ABILITIES, boot, maxChunk: CHUNK, memory: 0n, program: "00".repeat(16), model: "" };
+    const hello = { capabilities: CAPABILITIES, boot, maxChunk: CHUNK, memory: 0n, program: "00".repeat(16), model: "" };
     this.session = new Session(hello, host, now());
     this.link = new Link(login, {
       connected: () => this.session.connected(now()),

@@ -42,9 +42,9 @@ def follow(run: Path, data: str, overrides: Sequence[str] = ()) -> Iterator[Iter
             for samples in arrivals.take(settings):
                 yield scored(model, fitted(model, samples, settings, data)).rows()
             yield ()
-            if time.monotonic() >= due and (trouble := arrivals.trouble()) not in ("", reported):
-                log.warning("%s.", trouble)
-                reported, due = trouble, time.monotonic() + _REPORT_SECONDS
+            if time.monotonic() >= due and (failure := arrivals.failure()) not in ("", reported):
+                log.warning("%s.", failure)
+                reported, due = failure, time.monotonic() + _REPORT_SECONDS
 
 
 def _forgiving(settings: ReaderSettings) -> ReaderSettings:

@@ -42,7 +42,7 @@ class Printer:
         self._out.flush()
 
 
-class Publisher:
+class TopicOutput:
     """Each result as JSON. None of the sample's values is in it."""
 
     def __init__(self, topic: Topic, *, live: bool) -> None:

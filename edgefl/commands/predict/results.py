@@ -12,7 +12,7 @@ from edgefl_device.data import ReaderSettings, Samples, reorder_columns
 from edgefl_device.data.classes import UNLABELLED, recode
 from edgefl_device.data.names import listed
 from edgefl_device.objectives.judge import judge
-from edgefl_device.payloads import Floats
+from edgefl_device.support.payloads import Floats
 
 
 class Row(NamedTuple):

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from edgefl_broker.errors import EdgeflError
-from edgefl_device.augment import channels_last
+from edgefl_device.engines.augment import channels_last
 
 Layers = dict[str, nn.Module]
 

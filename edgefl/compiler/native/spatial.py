@@ -9,7 +9,7 @@ from torch import Tensor
 
 from edgefl.compiler.native.functions import FUNCTIONS, covers, only_if, pair
 from edgefl.compiler.native.sketch import Items, Sketch
-from edgefl_device.engines.native.layers import Convolution, Layer, Pair, Pool
+from edgefl_device.engines.native.layers import Convolution, Layer, Pair, Pooling
 
 Sizes = int | Sequence[int]
 
@@ -93,7 +93,9 @@ def _pool(
         return count - ((count - 1) * strides[n] >= length + margin[n])
 
     def layer(x: int) -> Layer:
-        return Pool(sources=(x,), kernel=window, size=(size(x, 0), size(x, 1)), stride=strides, padding=margin, **kind)
+        return Pooling(
+            sources=(x,), kernel=window, size=(size(x, 0), size(x, 1)), stride=strides, padding=margin, **kind
+        )
 
     return over_channels(sketch, ids, layer)
 
@@ -151,7 +153,7 @@ def _reduce(kind: str, sketch: Sketch, input: Tensor, dim: Sizes, keepdim: bool 
     number = sketch.holder(items.first)
     if number is None or not torch.equal(sketch.own(number).flatten(0, 1), items.first.T):
         number = sketch.tensor(items.first.T[None])
-    layer = Pool(
+    layer = Pooling(
         sources=(number,),
         kernel=sketch.shapes[number][:2],
         size=(1, 1),

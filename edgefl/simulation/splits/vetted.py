@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgefl.coordinator.vetting import vet_classes
+from edgefl.coordinator.joining.vetting import vet_classes
 from edgefl.fleet.descriptions import Introduction
 from edgefl.job import Job
 from edgefl.simulation.splits.split import Split
 from edgefl_device.data import Samples, relabel
-from edgefl_device.describe import label_counts, single_classes
+from edgefl_device.objectives.statistics import label_counts, single_classes
 
 log = logging.getLogger("edgefl")
 

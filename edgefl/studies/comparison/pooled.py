@@ -5,16 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
-from edgefl.coordinator.checkpoint import read_checkpoint
+from edgefl.coordinator.store.checkpoint import read_checkpoint
 from edgefl.objectives import objective_of
 from edgefl.simulation.partition import Partition
 from edgefl.simulation.splits import Split
 from edgefl.studies.comparison.entries import Entry
 from edgefl_device.data import ReaderSettings
-from edgefl_device.inference import Runtime
-from edgefl_device.local import LocalData, Parts
+from edgefl_device.engines.runtime import Runtime
 from edgefl_device.objectives import metrics_of
-from edgefl_device.objectives.own import with_own_threshold
+from edgefl_device.tasks.local import LocalData, Parts
+from edgefl_device.tasks.thresholds import with_own_threshold
 
 
 def device_parts(dealt: Partition, reader: ReaderSettings) -> list[Parts]:

@@ -13,8 +13,8 @@ from typing import Literal
 import numpy as np
 
 import edgefl_kernels as kernels
-from edgefl.coordinator.checkpoint import read_field
-from edgefl.coordinator.defaults import as_begun
+from edgefl.coordinator.store.checkpoint import read_field
+from edgefl.coordinator.store.defaults import as_begun
 from edgefl.job import Job, JobSource, load_job
 from edgefl.objectives import objective_of
 from edgefl.runs.records import Record

@@ -12,7 +12,7 @@ from rich.filesize import decimal
 from edgefl.objectives import shown
 from edgefl.studies.comparison.scores import Score, headline
 from edgefl.support.plaintext import counted, duration, filled_columns, printable
-from edgefl_device.files import write_atomically
+from edgefl_device.support.files import write_atomically
 
 FORMAT = 1
 _NAMES = {"accuracy": "accuracy", "rmse": "RMSE", "f1": "F1", "loss": "loss"}

@@ -16,9 +16,9 @@ from edgefl_broker.admin.embedded import SAFE_PATH
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.engines.onnx.session import find_provider
 from edgefl_device.profile.figures import Profile
-from edgefl_device.profile.measure import Request
+from edgefl_device.profile.measure import Probe
 from edgefl_device.profile.replay import RefusedError
-from edgefl_device.sizes import parse_size
+from edgefl_device.support.sizes import parse_size
 
 if TYPE_CHECKING:
     from edgefl.job import Job, JobSource
@@ -70,7 +70,7 @@ def profile(
         raise EdgeflError("--samples and --threads must be 1 or more.")
     if data is not None and not Path(data).exists():
         raise EdgeflError(f"{data} does not exist. Give --data a file or folder on this machine.")
-    request = Request(
+    request = Probe(
         program="",
         data=None if data is None else os.fspath(data),
         samples=samples,
@@ -95,7 +95,7 @@ def is_job(path: Path) -> bool:
     return path.suffix.lower() == ".toml"
 
 
-def _measure(request: Request) -> Profile:
+def _measure(request: Probe) -> Profile:
     """Within the limit if that can be done, so that a small board survives its own profile."""
     log.info("Measuring")
     try:
@@ -106,7 +106,7 @@ def _measure(request: Request) -> Profile:
         return _probe(replace(request, refusal=error.reason))
 
 
-def _probe(request: Request) -> Profile:
+def _probe(request: Probe) -> Profile:
     command = [sys.executable, "-c", f"{SAFE_PATH}; from edgefl.cli.probe import main; main()"]
     done = subprocess.run(command, input=json.dumps(asdict(request)), stdout=subprocess.PIPE, text=True, check=False)
     if done.returncode:

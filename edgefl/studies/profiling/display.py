@@ -7,8 +7,8 @@ from rich.filesize import decimal
 from rich.text import Text
 
 from edgefl.support.plaintext import counted, duration, output_console, printable, text_table
-from edgefl_device.memory import megabytes
 from edgefl_device.profile.figures import Bytes, Fit, Profile, Readings, Setting
+from edgefl_device.tasks.memory import megabytes
 
 _LAYERS_SHOWN = 6
 

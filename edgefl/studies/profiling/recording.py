@@ -15,18 +15,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgefl.coordinator.folder import open_run
+from edgefl.coordinator.loop import Coordinator
 from edgefl.coordinator.plan import Plan
-from edgefl.coordinator.rounds import Coordinator
-from edgefl.coordinator.status import StatusWriter
-from edgefl.fleet.carrier import T
+from edgefl.coordinator.store.folder import open_run
+from edgefl.coordinator.store.status import StatusWriter
+from edgefl.fleet.transport import T
 from edgefl.job import Job
 from edgefl.job.loading import nearest
 from edgefl.job.privacy import PrivacyTable
-from edgefl.simulation.carrier import SimulatedCarrier
 from edgefl.simulation.offline import job_schema
 from edgefl.simulation.partition import partition
-from edgefl.simulation.pools import Pool, local_pool
+from edgefl.simulation.pools import WorkerPool, local_pool
+from edgefl.simulation.transport import SimulatedTransport
 from edgefl.strategies import Strategy
 from edgefl.strategies.fedconcat import FedConcat
 from edgefl.strategies.registry import build_strategy
@@ -169,10 +169,10 @@ def _traffic(counts: NDArray[np.float64], rounds: int, head_rounds: int, codec: 
     }
 
 
-class _Recorder(SimulatedCarrier):
+class _Recorder(SimulatedTransport):
     """Keeps one device's tasks. Every device takes a single step, which makes a reply of the usual size."""
 
-    def __init__(self, pool: Pool, devices: Iterable[str], folder: Path) -> None:
+    def __init__(self, pool: WorkerPool, devices: Iterable[str], folder: Path) -> None:
         super().__init__(pool, devices, folder)
         self.tasks: list[Task] = []
         self.members: dict[str, bytes] = {}
@@ -192,7 +192,7 @@ class _Recorder(SimulatedCarrier):
             for role, member in blob_members(task).items():
                 if member not in self.members:
                     self.members[member] = order.blobs[task.blobs[role].digest]()
-        return replace(order, task=replace(task, recipe=replace(task.recipe, max_steps=1)))
+        return replace(order, task=replace(task, config=replace(task.config, max_steps=1)))
 
 
 @contextmanager

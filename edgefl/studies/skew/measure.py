@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from edgefl.coordinator.vetting import vet_values
+from edgefl.coordinator.joining.vetting import vet_values
 from edgefl.fleet.descriptions import Description
 from edgefl.fleet.schema import Schema
 from edgefl.job import Job, JobSource, load_job
@@ -21,14 +21,14 @@ from edgefl.strategies.registry import build_strategy
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import Samples, from_arrays
 from edgefl_device.data.targets import channel_names
-from edgefl_device.describe import (
+from edgefl_device.objectives.statistics import (
     channel_sums,
     label_counts,
     mean_and_deviation,
     target_sums,
     value_histograms,
 )
-from edgefl_device.local import sound_parts
+from edgefl_device.tasks.local import sound_parts
 
 log = logging.getLogger("edgefl")
 

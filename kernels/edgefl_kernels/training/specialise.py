@@ -8,15 +8,15 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 
 from edgefl_kernels.training.code import Address, Call, Code, Leaf, Loop, Pass, Variable, calls
+from edgefl_kernels.training.cpu import Cpu
 from edgefl_kernels.training.library import kernel_module, optimise
-from edgefl_kernels.training.target import Target
 
 _INTEGER, _POINTER = ir.IntType(64), ir.PointerType()
 # The loops over a tile must unroll whole. Partial unrolling only lengthens the code and its compilation.
 _OPTIONS = ("-unroll-threshold-aggressive=400", "-unroll-allow-partial=false", "-unroll-runtime=false")
 
 
-def specialise(passes: Mapping[str, Code], target: Target, folder: Path) -> tuple[Any, Any]:
+def specialise(passes: Mapping[str, Code], target: Cpu, folder: Path) -> tuple[Any, Any]:
     """The optimised LLVM module, and the machine that can write it out. Each pass takes a frame."""
     kernels = sorted({call.kernel for code in passes.values() for call in calls(code.body)})
     library = [kernel_module(name, target.lanes, folder) for name in kernels]
@@ -25,7 +25,7 @@ def specialise(passes: Mapping[str, Code], target: Target, folder: Path) -> tupl
     for option in _OPTIONS:
         llvm.set_option("edgefl", option)
     triple = f"{target.machine}-unknown-linux-gnu"
-    machine = llvm.Target.from_triple(triple).create_target_machine(target.cpu, opt=2, reloc="pic", codemodel="small")
+    machine = llvm.Target.from_triple(triple).create_target_machine(target.model, opt=2, reloc="pic", codemodel="small")
     # Without "no-builtins", LLVM turns loops into calls of the C library.
     module = llvm.parse_assembly(str(_Writer(passes).module).replace(") noinline", ') noinline nounwind "no-builtins"'))
     for each in (module, *library):

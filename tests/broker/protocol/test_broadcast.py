@@ -2,14 +2,14 @@
 
 import pytest
 
-from edgefl_broker.protocol.abilities import EVERYTHING, Ability
+from edgefl_broker.protocol.capabilities import EVERYTHING, Capability
 from edgefl_broker.protocol.messages import Chunk, Welcome
 from edgefl_broker.protocol.tasks import Role
 from edgefl_broker.protocol.topics import EVERYONE
 from tests.support.network import Network, noise
 
 MODEL = noise(2**20)
-DEAF = EVERYTHING & ~Ability.BROADCAST
+DEAF = EVERYTHING & ~Capability.BROADCAST
 HUB = ("down", "")
 
 
@@ -39,7 +39,7 @@ def test_devices_that_are_not_asked_or_hold_the_model_receive_none_of_it():
 def test_devices_that_cannot_listen_get_theirs_one_by_one_in_the_same_round():
     network = Network(5)
     for name in ("old", "older"):
-        network.start(name, abilities=DEAF)
+        network.start(name, capabilities=DEAF)
     for name in ("phone", "tablet"):
         network.start(name, max_chunk=3900)
     network.wait(1)
@@ -48,7 +48,7 @@ def test_devices_that_cannot_listen_get_theirs_one_by_one_in_the_same_round():
 
 
 def test_rules_that_forbid_broadcasts_cost_no_time_and_few_beacons():
-    plain, forbidden = Network(3, abilities=DEAF), Network(3, rules=False)
+    plain, forbidden = Network(3, capabilities=DEAF), Network(3, rules=False)
     assert delivered(forbidden) == pytest.approx(delivered(plain), rel=0.01)
     forbidden.wait(30)
     forbidden.tamper = lambda direction, device, message: pytest.fail("a beacon") if device == EVERYONE else message

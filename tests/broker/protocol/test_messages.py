@@ -10,15 +10,15 @@ from hypothesis import strategies as st
 from edgefl_broker.errors import EdgeflError, ProtocolError
 from edgefl_broker.protocol.limits import MAX_BLOB
 from edgefl_broker.protocol.messages import Ack, Chunk, Hello, Offer, Pull, Welcome, decode
-from edgefl_broker.protocol.recipe import Recipe
 from edgefl_broker.protocol.replies import Reply, Section
 from edgefl_broker.protocol.tasks import BlobName, Kind, Role, Task
 from edgefl_broker.protocol.topics import checked_name
+from edgefl_broker.protocol.training import TrainingConfig
 from edgefl_broker.protocol.wire import digest_of, pack_names, unpack_names
 from edgefl_device.codecs import codec_with
 from edgefl_device.codecs.differences import apply_difference
-from edgefl_device.shuffle import shuffled
-from edgefl_device.state import State
+from edgefl_device.storage.state import State
+from edgefl_device.support.shuffle import shuffled
 
 VECTORS = json.loads((Path(__file__).parents[2] / "vectors/protocol.json").read_text())
 TYPES = {kind.KIND: kind for kind in (Hello, Welcome, Task, Offer, Pull, Chunk, Ack)}
@@ -29,8 +29,8 @@ def native(fields):
     def value(key, given):
         if key in ("digest", "program", "data"):
             return bytes.fromhex(given)
-        if key == "recipe":
-            return Recipe(**given)
+        if key == "config":
+            return TrainingConfig(**given)
         if key == "blobs":
             return {Role(blob["role"]): BlobName(blob["length"], bytes.fromhex(blob["digest"])) for blob in given}
         return int(given) if key in ("task", "memory", "run", "id", "after", "saved") else given

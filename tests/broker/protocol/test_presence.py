@@ -2,8 +2,8 @@
 
 import pytest
 
-from edgefl_broker.protocol.abilities import EVERYTHING, Ability
-from edgefl_broker.protocol.messages import Claim, Hello, Offer, Presence, Status, Welcome
+from edgefl_broker.protocol.capabilities import EVERYTHING, Capability
+from edgefl_broker.protocol.messages import Hello, IdClaim, Offer, Presence, Status, Welcome
 from tests.support.network import SESSION, Network, noise
 
 
@@ -88,7 +88,7 @@ def test_a_second_device_under_one_id_is_told_and_never_joins(seed, caplog):
     network.start("d0+", boot=2)
     assert network.exchange(model) == [("d0", model[::-1])]
     network.wait(10)
-    assert set(network.told["d0+"]) == {Claim(1, settled=True)}
+    assert set(network.told["d0+"]) == {IdClaim(1, settled=True)}
     assert (len(network.told["d0"]), network.worked) == (1, {"d0": 1})
     assert list(network.hub.contested(network.now)) == ["d0"]
     assert caplog.text.count("d0: a second device is using this id") == 1
@@ -106,15 +106,15 @@ def test_a_device_that_was_paused_gets_its_id_back():
     network.sessions["d0"] = first
     network.wait(10)
     assert network.hub.present()["d0"].boot == 1
-    assert Claim(1, settled=True) in network.told["d0+"]
-    assert not [news for news in network.told["d0"] if isinstance(news, Claim)]
+    assert IdClaim(1, settled=True) in network.told["d0+"]
+    assert not [news for news in network.told["d0"] if isinstance(news, IdClaim)]
 
 
 @pytest.mark.parametrize("holder_is_new", [True, False])
 def test_a_rival_of_version_1_is_refused_only_where_the_holder_will_not_take_that_for_itself(holder_is_new):
-    old = EVERYTHING & ~Ability.BROADCAST
-    network = Network(boot=1, abilities=EVERYTHING if holder_is_new else old)
-    network.start("d0+", boot=2, abilities=old)
+    old = EVERYTHING & ~Capability.BROADCAST
+    network = Network(boot=1, capabilities=EVERYTHING if holder_is_new else old)
+    network.start("d0+", boot=2, capabilities=old)
     network.wait(5)
     refusals = [news for news in network.told["d0+"] if isinstance(news, Welcome)]
     assert ["already using this id" in one.text for one in refusals] == [True] * holder_is_new

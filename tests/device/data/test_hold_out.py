@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from edgefl_broker.errors import EdgeflError
-from edgefl_device.data import ReaderSettings, Trained, from_arrays, hold_out, read_samples
-from edgefl_device.shuffle import mix
+from edgefl_device.data import ReaderSettings, TrainedSet, from_arrays, hold_out, read_samples
+from edgefl_device.support.shuffle import mix
 
 RANDOM = np.random.default_rng(0)
 X, FLIPS = RANDOM.normal(size=(2000, 3)).astype(np.float32), RANDOM.integers(2, size=2000)
@@ -28,7 +28,7 @@ def seen(samples):
 
 def check_rounds(rounds, trained=None):
     """The share that was validated on, on average."""
-    ever, shares, trained = set(), [], Trained() if trained is None else trained
+    ever, shares, trained = set(), [], TrainedSet() if trained is None else trained
     for samples in rounds:
         train, validation = hold_out(samples, 0.2, 3, "sample", trained)
         ever |= seen(train)
@@ -62,7 +62,7 @@ def test_overlapping_windows_share_no_row_with_any_that_was_trained_on(change, k
 def test_windows_that_a_caller_cut_are_found_to_overlap(flat):
     windows = np.lib.stride_tricks.sliding_window_view(X[:, :1], 16, axis=0)[::4]
     windows = windows[:, 0] if flat else windows
-    ever, trained = set(), Trained()
+    ever, trained = set(), TrainedSet()
     for first in range(0, 200, 7):
         samples = from_arrays(windows[first : first + 200], FLIPS[first : first + 200])
         train, validation = hold_out(samples, 0.2, 0, "sample", trained)
@@ -82,33 +82,33 @@ def test_first_of_two_files_grows_and_the_device_restarts(tmp_path, window):
     for rows in (200, 700, 1400):
         write_log(logs / "a.csv", range(rows))
         samples = read_samples(logs, ReaderSettings(time="t", window=window))
-        train, validation = hold_out(samples, 0.2, 0, "sample", Trained(tmp_path / "trained.bin", run=7))
+        train, validation = hold_out(samples, 0.2, 0, "sample", TrainedSet(tmp_path / "trained.bin", run=7))
         ever |= seen(train)
         assert len(validation) and not ever & seen(validation)
-    afresh = hold_out(samples, 0.2, 0, "sample", Trained(tmp_path / "trained.bin", run=8))[1]
+    afresh = hold_out(samples, 0.2, 0, "sample", TrainedSet(tmp_path / "trained.bin", run=8))[1]
     assert len(afresh) == round(0.2 * len(samples)) > len(validation)
 
 
 def test_unchanged_log_keeps_its_parts_and_writes_nothing(tmp_path):
     samples = from_arrays(X, np.arange(2000) // 500, settings=ReaderSettings(window=10, hold_out="sample"))
     path, expected = tmp_path / "trained.bin", hold_out(samples, 0.2, 0)[1].rows.tolist()
-    assert hold_out(samples, 0.2, 0, "sample", Trained(path))[1].rows.tolist() == expected
+    assert hold_out(samples, 0.2, 0, "sample", TrainedSet(path))[1].rows.tolist() == expected
     stored = path.read_bytes()
-    assert hold_out(samples, 0.2, 0, "sample", Trained(path))[1].rows.tolist() == expected
+    assert hold_out(samples, 0.2, 0, "sample", TrainedSet(path))[1].rows.tolist() == expected
     assert path.read_bytes() == stored
 
 
 def test_record_of_training_is_bounded_and_survives_a_torn_write(tmp_path):
-    trained = Trained(path := tmp_path / "trained.bin")
+    trained = TrainedSet(path := tmp_path / "trained.bin")
     for first in range(1, 400_000, 20_000):
         trained.add(np.arange(first, first + 20_000), present=20_000)
     assert path.stat().st_size < 8 * 130_000
     path.write_bytes(path.read_bytes() + b"\1\2\3")
-    Trained(path).add(np.array([999_999]), present=20_000)
-    assert Trained(path).holds(np.array([400_000, 999_999, 1])).tolist() == [True, True, False]
+    TrainedSet(path).add(np.array([999_999]), present=20_000)
+    assert TrainedSet(path).holds(np.array([400_000, 999_999, 1])).tolist() == [True, True, False]
     path.write_bytes(struct.pack("<4sIQ", b"EFLT", 2, 0))
     with pytest.raises(EdgeflError, match="later version"):
-        Trained(path)
+        TrainedSet(path)
 
 
 @pytest.mark.parametrize("keys", [{"time": "t"}, {"time": "t", "window": 10}, {"ignore": ("t",)}])
@@ -141,7 +141,7 @@ def test_idle_signal_is_no_copy_of_itself(tmp_path, caplog):
         "x,label\n" + "0,idle\n" * 500 + "".join(f"{row % 7},saw\n" for row in range(500))
     )
     samples = read_samples(tmp_path / "log.csv", ReaderSettings(window=10))
-    trained = Trained()
+    trained = TrainedSet()
     for _ in range(2):
         assert list(map(len, hold_out(samples, 0.2, 0, "sample", trained))) == [80, 20]
     assert not caplog.messages

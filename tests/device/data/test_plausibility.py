@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from edgefl_device.data import ReaderSettings, from_arrays, read_samples
-from edgefl_device.describe import pack_notes
-from edgefl_device.local import sound_parts
+from edgefl_device.tasks.describe import pack_notes
+from edgefl_device.tasks.local import sound_parts
 
 NEW = ReaderSettings(hold_out="sample")
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.protocol.abilities import Ability
+from edgefl_broker.protocol.capabilities import Capability
 from edgefl_device.data import ReaderSettings
 
 
@@ -51,12 +51,12 @@ def test_bad_override_is_explained(override, message):
 @pytest.mark.parametrize(
     ("keys", "needs"),
     [
-        ({"window": 8, "missing": "drop", "hold_out": "sample", "keep": 9}, Ability(0)),
-        ({"objective": "anomaly"}, Ability.OBJECTIVES),
-        ({"missing": "fill"}, Ability.TABLE_OPTIONS),
-        ({"time": ("date", "clock")}, Ability.TABLE_OPTIONS),
-        ({"missing_values": (-9999, "ERR")}, Ability.TABLE_OPTIONS),
-        ({"test_from": 0.8}, Ability.OTHER_FORMATS),
+        ({"window": 8, "missing": "drop", "hold_out": "sample", "keep": 9}, Capability(0)),
+        ({"objective": "anomaly"}, Capability.OBJECTIVES),
+        ({"missing": "fill"}, Capability.TABLE_OPTIONS),
+        ({"time": ("date", "clock")}, Capability.TABLE_OPTIONS),
+        ({"missing_values": (-9999, "ERR")}, Capability.TABLE_OPTIONS),
+        ({"test_from": 0.8}, Capability.OTHER_FORMATS),
     ],
 )
 def test_key_that_version_1_would_pass_over_needs_an_ability(keys, needs):

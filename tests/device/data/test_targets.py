@@ -5,7 +5,7 @@ import pytest
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import ReaderSettings, from_arrays, hold_out, read_samples, relabel, write_npz
-from edgefl_device.describe import target_sums
+from edgefl_device.objectives.statistics import target_sums
 
 NAN = np.nan
 ALL = slice(None)

@@ -12,7 +12,7 @@ from edgefl.objectives import Classification, Known
 from edgefl.objectives.anomaly import Anomaly
 from edgefl.objectives.forecast import Forecast
 from edgefl.objectives.regression import Regression
-from edgefl_broker.protocol.recipe import Optimizer, Recipe
+from edgefl_broker.protocol.training import Optimizer, TrainingConfig
 from edgefl_device.data.targets import Answer
 from edgefl_device.engines import OnnxEngine
 from edgefl_device.engines.native import engine as native_engine
@@ -21,7 +21,7 @@ from tests.support.training import CLASSES, random_samples, with_head
 
 SHAPE = (2, 8, 8)
 DATA = random_samples(23, SHAPE)
-RECIPE = Recipe(seed=4, epochs=2, batch_size=5, learning_rate=0.05)
+RECIPE = TrainingConfig(seed=4, epochs=2, batch_size=5, learning_rate=0.05)
 
 
 def prepared(*layers, **options):
@@ -37,9 +37,9 @@ def plain():
     return prepared(*layers, nn.Dropout(0.3), prototypes=True)
 
 
-def assert_same_training(program, values, data, recipe, threads=1, **options):
-    ours = native(program, threads=threads).train(values, data, recipe, **options)
-    theirs = OnnxEngine(program).train(values, data, recipe, **options)
+def assert_same_training(program, values, data, config, threads=1, **options):
+    ours = native(program, threads=threads).train(values, data, config, **options)
+    theirs = OnnxEngine(program).train(values, data, config, **options)
     np.testing.assert_allclose(ours.values.weights, theirs.values.weights, atol=1e-5)
     np.testing.assert_allclose(ours.values.buffers, theirs.values.buffers, atol=1e-5)
     assert (ours.steps, ours.loss) == (theirs.steps, pytest.approx(theirs.loss, rel=1e-5))

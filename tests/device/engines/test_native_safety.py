@@ -19,8 +19,8 @@ from edgefl_device.engines import OnnxEngine, choice, choose_engine
 from edgefl_device.engines.native import source, store
 from edgefl_device.engines.native.layer_list import UncoveredError, read_layers
 from edgefl_device.engines.native.plan import plan_network
-from edgefl_device.inference import Runtime
-from edgefl_kernels.training.target import runnable_targets
+from edgefl_device.engines.runtime import Runtime
+from edgefl_kernels.training.cpu import runnable_cpus
 from tests.support.bounds import Guarded
 from tests.support.native import assert_native_like_torch, native
 from tests.support.training import CLASSES, Net, with_head
@@ -136,7 +136,7 @@ def test_little_memory_or_an_unknown_name_decides_before_anything_compiles(small
 
 
 def test_a_damaged_or_misplaced_cache_entry_is_built_again(small, monkeypatch, tmp_path):
-    target, built = runnable_targets()[0], []
+    target, built = runnable_cpus()[0], []
     image = store.image_of(small[0], target)
     monkeypatch.setenv("EDGEFL_CACHE", str(tmp_path))
     monkeypatch.setattr(store, "_compile", lambda *_: built.append(1) or image.to_bytes())
@@ -182,8 +182,8 @@ assert not {{"numba", "llvmlite"}} & set(sys.modules)
 @pytest.mark.parametrize("lanes", [4, 16])
 def test_other_processors_tiles_step_like_torch(monkeypatch, lanes):
     """LLVM splits vectors that are too wide for this processor, so any processor's tiles can run on it."""
-    target = replace(runnable_targets()[0], lanes=lanes, registers=32)
-    monkeypatch.setattr(choice, "runnable_targets", lambda: (target,))
+    target = replace(runnable_cpus()[0], lanes=lanes, registers=32)
+    monkeypatch.setattr(choice, "runnable_cpus", lambda: (target,))
     module = with_head(SHAPE, nn.Conv2d(2, 64, 3, 1, 1), nn.MaxPool2d(2), nn.ReLU(), nn.Conv2d(64, 20, 2))
     assert_native_like_torch(module, SHAPE)
 
@@ -195,7 +195,7 @@ def test_products_use_each_processors_fused_multiply_add(small, tmp_path, name, 
 import sys
 from pathlib import Path
 from edgefl_device.engines.native.child import *
-from edgefl_kernels.training.target import TARGETS
+from edgefl_kernels.training.cpu import TARGETS
 program, target = Program.from_bytes(Path(sys.argv[1]).read_bytes(), {small[0].layers!r}), TARGETS[{name!r}]
 module, machine = specialise(passes_of(program, read_layers(program), target), target, library_folder())
 print(machine.emit_assembly(module))

@@ -8,16 +8,16 @@ from torch.nn.utils import parameters_to_vector
 
 from edgefl.compiler import compile_model, read_values
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.protocol.recipe import Optimizer, Recipe
-from edgefl_device.augment import augmented, dropout_mask, sample_keys
+from edgefl_broker.protocol.training import Optimizer, TrainingConfig
 from edgefl_device.engines import OnnxEngine, batches
+from edgefl_device.engines.augment import augmented, dropout_mask, sample_keys
 from edgefl_device.program import Mask
-from edgefl_device.shuffle import shuffled
+from edgefl_device.support.shuffle import shuffled
 from tests.support.training import CLASSES, Net, assert_same_state, random_samples, torch_training, with_head
 
 SHAPE = (2, 6, 6)
 DATA = random_samples(23, SHAPE)
-RECIPE = Recipe(seed=4, epochs=2, batch_size=5, learning_rate=0.05)
+RECIPE = TrainingConfig(seed=4, epochs=2, batch_size=5, learning_rate=0.05)
 
 
 def prepared(*layers, shape=SHAPE, **options):
@@ -50,18 +50,18 @@ def batch_norm():
 )
 def test_epochs_with_a_short_last_batch_equal_torchs(plain, settings):
     module, engine, values = plain
-    recipe, before = replace(RECIPE, **settings), values.weights.copy()
-    trained, (expected, loss) = engine.train(values, DATA, recipe), torch_training(module, DATA, recipe)
+    config, before = replace(RECIPE, **settings), values.weights.copy()
+    trained, (expected, loss) = engine.train(values, DATA, config), torch_training(module, DATA, config)
     assert_same_state(engine.program, module, trained.values, expected)
     assert trained.loss == pytest.approx(loss, abs=1e-5)
-    assert trained.steps == recipe.epochs * -(-23 // recipe.batch_size)
+    assert trained.steps == config.epochs * -(-23 // config.batch_size)
     np.testing.assert_array_equal(values.weights, before)
 
 
 @pytest.mark.parametrize("settings", [{"momentum": 0.5}, {"optimizer": Optimizer.ADAM, "learning_rate": 0.01}])
 def test_proximal_term_and_correction_are_gradients_of_their_losses(plain, settings):
     module, engine, values = plain
-    recipe = replace(RECIPE, proximal=0.7, weight_decay=0.01, **settings)
+    config = replace(RECIPE, proximal=0.7, weight_decay=0.01, **settings)
     correction = np.linspace(-0.2, 0.2, len(values.weights), dtype=np.float32)
 
     def extra_loss(module, x, y):
@@ -70,25 +70,25 @@ def test_proximal_term_and_correction_are_gradients_of_their_losses(plain, setti
             correction
         )
 
-    trained = engine.train(values, DATA, recipe, correction=correction)
-    assert_same_state(engine.program, module, trained.values, torch_training(module, DATA, recipe, extra_loss)[0])
+    trained = engine.train(values, DATA, config, correction=correction)
+    assert_same_state(engine.program, module, trained.values, torch_training(module, DATA, config, extra_loss)[0])
 
 
 def test_prototypes_pull_the_features_of_the_classes_that_have_one():
     module, engine, values = prepared(nn.Conv2d(2, 2, 5), nn.Tanh(), prototypes=True)
     prototypes = np.array([np.ones(8), np.full(8, np.nan), np.linspace(-1, 1, 8)], np.float32)
-    recipe = replace(RECIPE, prototype_weight=3.0)
+    config = replace(RECIPE, prototype_weight=3.0)
 
     def extra_loss(module, x, y):
         features = module[:-1](x)
         return 3 * nn.functional.mse_loss(features, torch.where(y[:, None] == 1, features, torch.tensor(prototypes)[y]))
 
-    trained = engine.train(values, DATA, recipe, prototypes=prototypes)
-    expected, loss = torch_training(module, DATA, recipe, extra_loss)
+    trained = engine.train(values, DATA, config, prototypes=prototypes)
+    expected, loss = torch_training(module, DATA, config, extra_loss)
     assert_same_state(engine.program, module, trained.values, expected)
     assert trained.loss == pytest.approx(loss, abs=1e-5)
     assert_same_state(
-        engine.program, module, engine.train(values, DATA, recipe).values, torch_training(module, DATA, recipe)[0]
+        engine.program, module, engine.train(values, DATA, config).values, torch_training(module, DATA, config)[0]
     )
 
 
@@ -102,9 +102,9 @@ def test_cached_features_train_the_head_alone():
 
 def test_running_statistics_follow_torchs_over_many_steps(batch_norm):
     module, engine, values = batch_norm
-    recipe = replace(RECIPE, batch_size=8)
-    trained = engine.train(values, DATA, recipe)
-    assert_same_state(engine.program, module, trained.values, torch_training(module, DATA, recipe)[0])
+    config = replace(RECIPE, batch_size=8)
+    trained = engine.train(values, DATA, config)
+    assert_same_state(engine.program, module, trained.values, torch_training(module, DATA, config)[0])
 
 
 def test_batch_of_one_under_batch_norm_trains_and_leaves_the_statistics(batch_norm):
@@ -117,20 +117,20 @@ def test_batch_of_one_under_batch_norm_trains_and_leaves_the_statistics(batch_no
 def test_dropout_uses_the_specified_masks():
     module, engine, values = prepared(nn.Conv2d(2, 4, 3), nn.Dropout2d(0.25), nn.Flatten(), nn.Dropout(0.5))
     assert engine.program.masks == (Mask(4, 0.75), Mask(64, 0.5))
-    recipe = replace(RECIPE, epochs=1, batch_size=23)
-    keys = sample_keys(recipe.seed, 0, shuffled(23, recipe.seed, 0))
+    config = replace(RECIPE, epochs=1, batch_size=23)
+    keys = sample_keys(config.seed, 0, shuffled(23, config.seed, 0))
     first, second = (torch.from_numpy(dropout_mask(keys, *each)) for each in enumerate(engine.program.masks))
     module[1], module[3] = Net(lambda _, x: x * first[:, :, None, None] / 0.75), Net(lambda _, x: x * second / 0.5)
-    trained = engine.train(values, DATA, recipe)
-    assert_same_state(engine.program, module, trained.values, torch_training(module, DATA, recipe)[0])
+    trained = engine.train(values, DATA, config)
+    assert_same_state(engine.program, module, trained.values, torch_training(module, DATA, config)[0])
 
 
 def test_augmentation_reaches_the_model(plain):
     module, engine, values = plain
-    recipe = replace(RECIPE, epochs=1, crop=1, flip=True)
-    changed = replace(DATA, values=augmented(DATA.values, sample_keys(recipe.seed, 0, np.arange(23)), 1, True))
-    trained = engine.train(values, DATA, recipe)
-    assert_same_state(engine.program, module, trained.values, torch_training(module, changed, recipe)[0])
+    config = replace(RECIPE, epochs=1, crop=1, flip=True)
+    changed = replace(DATA, values=augmented(DATA.values, sample_keys(config.seed, 0, np.arange(23)), 1, True))
+    trained = engine.train(values, DATA, config)
+    assert_same_state(engine.program, module, trained.values, torch_training(module, changed, config)[0])
 
 
 @pytest.mark.parametrize(("micro_batch", "chunk"), [(1, 1), (2, 2000), (3, 1 << 16)])
@@ -138,10 +138,10 @@ def test_micro_batches_give_the_same_result_dropout_and_all(monkeypatch, micro_b
     attention = nn.TransformerEncoderLayer(6, 2, 8, dropout=0.3)
     time_first = Net(lambda net, x: net.inner(x.flatten(1, 2).transpose(0, 1)).transpose(0, 1), inner=attention)
     _, engine, values = prepared(time_first)
-    recipe = replace(RECIPE, momentum=0.9, batch_size=7, flip=True)
-    whole = engine.train(values, DATA, recipe)
+    config = replace(RECIPE, momentum=0.9, batch_size=7, flip=True)
+    whole = engine.train(values, DATA, config)
     monkeypatch.setattr(batches, "_CHUNK_VALUES", chunk)
-    pieces = engine.train(values, DATA, recipe, micro_batch=micro_batch)
+    pieces = engine.train(values, DATA, config, micro_batch=micro_batch)
     np.testing.assert_allclose(pieces.values.weights, whole.values.weights, atol=1e-5)
     assert (pieces.steps, pieces.loss) == (whole.steps, pytest.approx(whole.loss))
 

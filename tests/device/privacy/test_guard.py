@@ -10,15 +10,15 @@ from edgefl_broker.protocol.replies import Reply, Section
 from edgefl_broker.protocol.tasks import Kind, Option, Role
 from edgefl_device.data import ReaderSettings
 from edgefl_device.engines import OnnxEngine
-from edgefl_device.inference import Runtime
-from edgefl_device.local import LocalData
+from edgefl_device.engines.runtime import Runtime
 from edgefl_device.privacy import Demands, Guard
-from edgefl_device.privacy.ledger import Ledger
+from edgefl_device.privacy.ledger import PrivacyLedger
 from edgefl_device.privacy.noise import Terms
 from edgefl_device.privacy.renyi import epsilon_of
 from edgefl_device.privacy.steps import Group, Share, Start
-from edgefl_device.state import State
-from edgefl_device.work import Work, failure
+from edgefl_device.storage.state import State
+from edgefl_device.tasks.local import LocalData
+from edgefl_device.tasks.work import Work, failure
 from tests.support.training import random_samples
 from tests.support.work import SHAPE, error, model
 
@@ -110,7 +110,7 @@ def test_an_error_or_note_that_could_quote_data_stays_on_the_device():
 def test_batches_are_poisson_and_owe_nothing_to_the_seed(monkeypatch):
     batches = []
 
-    def clipped_sum(engine, values, data, positions, recipe, clip):
+    def clipped_sum(engine, values, data, positions, config, clip):
         batches.append(np.isin(np.arange(len(data)), positions))
         return np.zeros_like(values.weights)
 
@@ -130,10 +130,10 @@ def test_a_damaged_ledger_is_never_taken_for_an_empty_one(tmp_path, content):
 
 
 def test_a_ledger_from_a_later_release_is_refused(tmp_path):
-    Ledger(tmp_path / "ledger", 1, 1e-5)
+    PrivacyLedger(tmp_path / "ledger", 1, 1e-5)
     sqlite3.connect(tmp_path / "ledger").execute("PRAGMA user_version = 2").connection.close()
     with pytest.raises(EdgeflError, match="later edgefl"):
-        Ledger(tmp_path / "ledger", 1, 1e-5)
+        PrivacyLedger(tmp_path / "ledger", 1, 1e-5)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from edgefl.compiler import compile_model, raw_channels, read_values, state_dict
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.protocol.recipe import Recipe
+from edgefl_broker.protocol.training import TrainingConfig
 from edgefl_device.data import Samples
 from edgefl_device.engines import OnnxEngine
 from tests.support.training import CLASSES, Net, assert_same_state, assert_steps_like_torch, torch_training
@@ -110,7 +110,7 @@ def test_gradient_hook_keeps_pruned_weights_pruned():
     module, mask = nn.Sequential(nn.Linear(4, CLASSES)), torch.tensor([1.0, 0, 1, 0])
     module[0].weight.register_hook(lambda gradient: gradient * mask)
     program = compile_model(module, SHAPE, CLASSES)
-    trained = OnnxEngine(program).train(read_values(program, module, 0, 1), samples(SHAPE), Recipe())
+    trained = OnnxEngine(program).train(read_values(program, module, 0, 1), samples(SHAPE), TrainingConfig())
     moved = state_dict(program, module, trained.values)["0.weight"] != module[0].weight.detach().numpy()
     assert moved.all(axis=0).tolist() == moved.any(axis=0).tolist() == [True, False, True, False]
 
@@ -153,7 +153,7 @@ def samples(shape, classes=CLASSES, ids=()):
 def test_one_logit_trains_as_binary_cross_entropy(ending):
     module, data = Net(lambda net, x: ending(net.dense(x)), dense=nn.Linear(4, 1)), samples(SHAPE, 2)
     program = compile_model(module, SHAPE, 2)
-    trained = OnnxEngine(program).train(read_values(program, module, 0, 1), data, Recipe(learning_rate=1.0))
+    trained = OnnxEngine(program).train(read_values(program, module, 0, 1), data, TrainingConfig(learning_rate=1.0))
     logits = module.dense(torch.from_numpy(data.values))[:, 0]
     F.binary_cross_entropy_with_logits(logits, torch.from_numpy(data.labels).float()).backward()
     torch.optim.SGD(module.parameters(), 1.0).step()
@@ -168,11 +168,11 @@ def test_one_logit_trains_as_binary_cross_entropy(ending):
     ],
 )
 def test_embedding_of_raw_ids_trains_like_torch(lookup, ids):
-    module, recipe = Net(lookup, table=nn.Embedding(9, CLASSES)), Recipe(learning_rate=1.0)
+    module, config = Net(lookup, table=nn.Embedding(9, CLASSES)), TrainingConfig(learning_rate=1.0)
     assert np.flatnonzero(raw_channels(module, SHAPE)).tolist() == ids
     program, data = compile_model(module, SHAPE, CLASSES), samples(SHAPE, ids=ids)
-    trained = OnnxEngine(program).train(read_values(program, module, 0, 1), data, recipe)
-    assert_same_state(program, module, trained.values, torch_training(module, data, recipe)[0])
+    trained = OnnxEngine(program).train(read_values(program, module, 0, 1), data, config)
+    assert_same_state(program, module, trained.values, torch_training(module, data, config)[0])
 
 
 def test_values_that_the_module_cuts_into_bins_are_no_ids():

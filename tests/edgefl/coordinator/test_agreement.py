@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 from edgefl import EdgeflError
-from edgefl.coordinator.agreement import agree, measured
+from edgefl.coordinator.joining.agreement import agree, measured
 from edgefl.coordinator.plan import Plan
 from edgefl.fleet.descriptions import Description, Introduction
 from edgefl.job import load_job
 from edgefl.strategies import Strategy
 from edgefl_device.data import from_arrays
-from edgefl_device.describe import channel_sums
+from edgefl_device.objectives.statistics import channel_sums
 
 
 def schema_of(parts, *overrides):

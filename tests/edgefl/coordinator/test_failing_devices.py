@@ -7,11 +7,11 @@ import pytest
 
 import edgefl
 from edgefl import EdgeflError
-from edgefl.fleet.claims import Claim
-from edgefl.simulation.carrier import SimulatedCarrier
-from edgefl_broker.protocol.recipe import Recipe
+from edgefl.fleet.claims import SampleCount
+from edgefl.simulation.transport import SimulatedTransport
 from edgefl_broker.protocol.replies import Remark, Reply
 from edgefl_broker.protocol.tasks import Kind
+from edgefl_broker.protocol.training import TrainingConfig
 from tests.support.fleets import metrics
 from tests.support.mishaps import broken, rounds_trained, tamper
 from tests.support.toy import keep_away, summary
@@ -50,11 +50,11 @@ def test_a_broken_device_is_passed_over_by_another_draw(toy, monkeypatch, remark
 
 
 def test_a_device_that_the_round_cannot_do_without_is_waited_for(toy, monkeypatch):
-    def pause(carrier, seconds):
-        carrier._clock.now += seconds
+    def pause(transport, seconds):
+        transport._clock.now += seconds
         return True
 
-    monkeypatch.setattr(SimulatedCarrier, "pause", pause)
+    monkeypatch.setattr(SimulatedTransport, "pause", pause)
     tasks = tamper(monkeypatch, lambda d, t, r: broken(r) if d == "a" and 0 < len(rounds_trained(tasks[d])) < 9 else r)
     run = toy.run("fleet.min_updates=3")
     assert rounds_trained(tasks["a"]) == [1] * 9 + [2, 3]
@@ -62,7 +62,7 @@ def test_a_device_that_the_round_cannot_do_without_is_waited_for(toy, monkeypatc
 
 
 def test_a_fault_of_the_job_fails_the_run_even_where_waiting_is_possible(toy, monkeypatch):
-    monkeypatch.setattr(SimulatedCarrier, "pause", lambda carrier, seconds: not seconds)
+    monkeypatch.setattr(SimulatedTransport, "pause", lambda transport, seconds: not seconds)
     tamper(monkeypatch, lambda d, task, r: broken(r, "training diverged", Remark(0)) if task.round == 2 else r)
     with pytest.raises(EdgeflError, match=r"Round 2 failed.*diverged"):
         toy.run()
@@ -86,10 +86,10 @@ def test_a_sudden_claim_of_many_samples_is_named_and_bounded(toy, monkeypatch, c
     assert "999,999" in edgefl.read_status(run)["devices"]["a"]["notes"][0]
 
 
-def weights_of(claims, steps, recipe):
-    claim, weights = Claim(300), []
+def weights_of(claims, steps, config):
+    claim, weights = SampleCount(300), []
     for samples in claims:
-        claim = claim.after(Reply(samples=samples, steps=steps(samples)), recipe)
+        claim = claim.after(Reply(samples=samples, steps=steps(samples)), config)
         weights.append(min(samples, claim.most))
     return weights
 
@@ -98,8 +98,8 @@ def test_data_that_really_grows_still_counts():
     def steps(samples):
         return -(-samples // 32)
 
-    assert weights_of([500, 900, 1700], steps, Recipe()) == [500, 900, 1700]
-    assert weights_of([3000, 3010, 3020], steps, Recipe()) == [3000, 3010, 3020]
-    one_step = weights_of([3000] * 40, lambda _: 1, Recipe(max_steps=1))
+    assert weights_of([500, 900, 1700], steps, TrainingConfig()) == [500, 900, 1700]
+    assert weights_of([3000, 3010, 3020], steps, TrainingConfig()) == [3000, 3010, 3020]
+    one_step = weights_of([3000] * 40, lambda _: 1, TrainingConfig(max_steps=1))
     assert (one_step[0], one_step[-1]) == (632, 3000)
     assert (np.diff(one_step) >= 0).all()

@@ -8,7 +8,7 @@ import pytest
 
 import edgefl
 from edgefl import EdgeflError
-from edgefl.coordinator.folder import RunFolder
+from edgefl.coordinator.store.folder import RunFolder
 from tests.support.fleets import STRATEGIES, metrics, results, small_job, weights
 
 

@@ -78,7 +78,7 @@ def test_a_model_that_gives_no_numbers_never_replaces_a_good_one(toy):
     assert (toy.folder / "run/model.onnx").read_bytes() == good
 
 
-@pytest.mark.parametrize("name", ["Ledger", "Model", "Snapshot"])
+@pytest.mark.parametrize("name", ["DispatchState", "Model", "Snapshot"])
 def test_a_strategys_state_may_be_named_like_ours(toy, name):
     (toy.folder / "own.py").write_text(
         "from dataclasses import dataclass\n"

@@ -5,12 +5,12 @@ import pytest
 
 import edgefl
 from edgefl import EdgeflError
-from edgefl.coordinator.vetting import vet_classes, vet_newcomers, vet_values
+from edgefl.coordinator.joining.vetting import vet_classes, vet_newcomers, vet_values
 from edgefl.fleet.descriptions import Description, Introduction
 from edgefl.fleet.schema import Schema
 from edgefl.job import load_job
 from edgefl_device.data import from_arrays
-from edgefl_device.describe import channel_sums
+from edgefl_device.objectives.statistics import channel_sums
 
 JOB = load_job({})
 SCHEMA = Schema((1,), ("on", "off"), ("temp",), False, np.float32([20]), np.float32([2]))

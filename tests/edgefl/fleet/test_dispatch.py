@@ -10,20 +10,20 @@ from torch import nn
 
 from edgefl.compiler import compile_model, read_values
 from edgefl.fleet.descriptions import Describe, Introduce
-from edgefl.fleet.dispatch import Dispatcher, Ledger
+from edgefl.fleet.dispatch import Dispatcher, DispatchState
 from edgefl.fleet.model import Model
 from edgefl.fleet.packing import Packer
 from edgefl.fleet.requests import ClassStatistics, Evaluate, Train
 from edgefl.fleet.schema import Schema
 from edgefl.job import load_job
 from edgefl.strategies import weighted_mean
-from edgefl_broker.protocol.abilities import EVERYTHING, Ability
+from edgefl_broker.protocol.capabilities import EVERYTHING, Capability
 from edgefl_broker.protocol.messages import Hello
 from edgefl_broker.protocol.replies import Reply, Section
 from edgefl_broker.protocol.tasks import Role
 from edgefl_device.codecs import codec_with
 from edgefl_device.codecs.differences import apply_difference
-from edgefl_device.payloads import to_bytes
+from edgefl_device.support.payloads import to_bytes
 
 
 @pytest.fixture(scope="module")
@@ -38,11 +38,11 @@ class Scripted:
 
     session = 1
 
-    def __init__(self, answers, abilities=EVERYTHING):
-        self.answers, self.abilities, self.tasks = answers, abilities, {}
+    def __init__(self, answers, capabilities=EVERYTHING):
+        self.answers, self.capabilities, self.tasks = answers, capabilities, {}
 
     def present(self):
-        return dict.fromkeys(self.answers, Hello(abilities=self.abilities))
+        return dict.fromkeys(self.answers, Hello(capabilities=self.capabilities))
 
     def submit(self, orders, seconds):
         self.tasks |= {order.device: order.task for order in orders}
@@ -91,37 +91,37 @@ BAD = {
 @pytest.mark.parametrize("reason", BAD)
 def test_a_bad_update_is_rejected_alone(model, reason):
     answers = {"a": honest(model, 1.0), "bad": BAD[reason](model), "c": honest(model, 4.0, 4, samples=20)}
-    dispatcher = Dispatcher(load_job({}), Scripted(answers), Ledger())
+    dispatcher = Dispatcher(load_job({}), Scripted(answers), DispatchState())
     change = weighted_mean(dispatcher.run(dict.fromkeys(answers, Train(model))))
     np.testing.assert_allclose(change.weights, 3.0, rtol=1e-6)
     [rejected] = [receipt for receipt in dispatcher.round.receipts if receipt.rejected]
     assert rejected.device == "bad"
     assert reason in rejected.rejected
-    assert sorted(dispatcher.ledger.counted) == ["a", "c"]
+    assert sorted(dispatcher.state.counted) == ["a", "c"]
 
 
 def test_a_task_names_the_last_counted_one_and_a_repeated_round_goes_back(model):
-    carrier = Scripted({"a": honest(model)})
-    dispatcher = Dispatcher(load_job({}), carrier, Ledger())
+    transport = Scripted({"a": honest(model)})
+    dispatcher = Dispatcher(load_job({}), transport, DispatchState())
 
     def train():
         list(dispatcher.run({"a": Train(model)}))
-        return carrier.tasks["a"]
+        return transport.tasks["a"]
 
     first = train()
     dispatcher.commit()
     second = train()
-    assert (train().after, carrier.tasks["a"].saved) == (second.id, first.id)
+    assert (train().after, transport.tasks["a"].saved) == (second.id, first.id)
     dispatcher.roll_back()
-    carrier.answers["a"] = None
+    transport.answers["a"] = None
     assert [train().after, train().after] == [first.id, first.id]
 
 
 def test_a_task_that_a_device_cannot_do_is_named_and_not_sent(model):
-    carrier = Scripted({"a": honest(model)}, EVERYTHING & ~Ability.PROXIMAL_TERM)
-    dispatcher = Dispatcher(load_job({}), carrier, Ledger())
+    transport = Scripted({"a": honest(model)}, EVERYTHING & ~Capability.PROXIMAL_TERM)
+    dispatcher = Dispatcher(load_job({}), transport, DispatchState())
     assert not list(dispatcher.run({"a": Train(model, proximal=0.1)}))
-    assert not carrier.tasks
+    assert not transport.tasks
     assert dispatcher.round.receipts[0].rejected == "it cannot do: proximal term"
 
 
@@ -136,7 +136,7 @@ def test_any_reply_gives_a_result_or_a_reason(model, sections):
     schema = Schema((3,), ("a", "b"), (), False, np.zeros(3), np.ones(3))
     describe = Describe(schema, label_counts=True, sums=True)
     for request in (Introduce(), describe, Train(model), Evaluate(model, by_class=True), ClassStatistics(model)):
-        dispatcher = Dispatcher(load_job({}), Scripted({"a": honest(model, sections=sections)}), Ledger())
+        dispatcher = Dispatcher(load_job({}), Scripted({"a": honest(model, sections=sections)}), DispatchState())
         results = list(dispatcher.run({"a": request}))
         assert bool(results) != bool(dispatcher.round.receipts[0].rejected)
 

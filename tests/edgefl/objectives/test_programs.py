@@ -15,17 +15,17 @@ from edgefl.compiler import compile_model, read_values, standalone, standalone_l
 from edgefl.compiler.models import build_model
 from edgefl.objectives import Anomaly, Classification, Forecast, Known, Regression, clearly_worse, improves
 from edgefl_broker.errors import EdgeflError, ProtocolError
-from edgefl_broker.protocol.recipe import Recipe
 from edgefl_broker.protocol.replies import Reply, Section
 from edgefl_broker.protocol.tasks import Option
+from edgefl_broker.protocol.training import TrainingConfig
 from edgefl_device.data import Samples
 from edgefl_device.engines import OnnxEngine
-from edgefl_device.inference import Runtime
-from edgefl_device.local import Parts
+from edgefl_device.engines.runtime import Runtime
 from edgefl_device.objectives import metrics_of
-from edgefl_device.objectives.evaluate import evaluate
-from edgefl_device.objectives.own import filled, rescaled, with_own_scaling, with_own_threshold
 from edgefl_device.program import Program
+from edgefl_device.tasks.evaluate import evaluate
+from edgefl_device.tasks.local import Parts
+from edgefl_device.tasks.thresholds import filled, rescaled, with_own_scaling, with_own_threshold
 from tests.support.training import assert_same_state
 
 SHAPE, COLUMNS = (3, 5), ("a", "b", "c")
@@ -68,7 +68,7 @@ def compiled(objective, outputs, source="mlp", known=None):
 
 def assert_step(module, program, values, samples, losses):
     """`losses` gives each sample's, from the module's outputs, the raw samples and the targets."""
-    trained = OnnxEngine(program).train(values, samples, Recipe(batch_size=len(samples), learning_rate=0.5))
+    trained = OnnxEngine(program).train(values, samples, TrainingConfig(batch_size=len(samples), learning_rate=0.5))
     expected, x = copy.deepcopy(module), torch.from_numpy(samples.batch(slice(None)))
     loss = losses(expected(normalised(x)), x, torch.from_numpy(samples.targets(slice(None)))).mean()
     loss.backward()

@@ -8,9 +8,9 @@ import pytest
 from torch import nn
 
 from edgefl import EdgeflError
-from edgefl.coordinator.folder import RunFolder
+from edgefl.coordinator.store.folder import RunFolder
 from edgefl.privacy.journal import Journal
-from edgefl.simulation.carrier import SimulatedCarrier
+from edgefl.simulation.transport import SimulatedTransport
 from edgefl.strategies import soap
 from edgefl_broker.protocol.replies import Reply, Section
 from edgefl_broker.protocol.tasks import Kind, Role
@@ -34,14 +34,14 @@ def toy(tmp_path):
 
 def watch(monkeypatch, arrives):
     """`arrives(device, task, step)` says whether a reply gets through, after the device has done the work."""
-    collect = SimulatedCarrier._collect
+    collect = SimulatedTransport._collect
 
-    def watched(carrier, one):
-        task, reply = one.order.task, collect(carrier, one)
+    def watched(transport, one):
+        task, reply = one.order.task, collect(transport, one)
         step = decode(one.order.blobs[task.blobs[Role.MASKING].digest]()) if Role.MASKING in task.blobs else None
         return reply if arrives(one.order.device, task, step) else None
 
-    monkeypatch.setattr(SimulatedCarrier, "_collect", watched)
+    monkeypatch.setattr(SimulatedTransport, "_collect", watched)
 
 
 @pytest.mark.parametrize(

@@ -114,7 +114,7 @@ def test_a_repeated_round_spends_budget_and_the_run_stops_when_it_is_spent(toy, 
         return reply
 
     tamper(monkeypatch, change)
-    monkeypatch.setattr(Health, "resting", lambda *_: {})
+    monkeypatch.setattr(Health, "backing_off", lambda *_: {})
     run = toy.run(*keys, "rounds=5")
     assert len(lost) == 3
     assert len(metrics(run)) == 4

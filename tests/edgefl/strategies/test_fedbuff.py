@@ -52,7 +52,7 @@ def test_after_a_kill_no_update_counts_twice(toy, monkeypatch):
     assert [line["round"] for line in lines] == list(range(1, 13))
     assert [line["device"] for line in lines[:5]] == before[:5]
     for device in "ab":  # each goes on from its last task that counted, and then from one task to the next
-        trained = [task for task in tasks[device] if task.recipe.epochs == 2]
+        trained = [task for task in tasks[device] if task.config.epochs == 2]
         assert trained[0].round == 6
         assert trained[0].after == trained[0].saved != 0
         assert [task.after for task in trained[1:]] == [task.id for task in trained[:-1]]

@@ -4,7 +4,7 @@ import torch
 
 from edgefl import EdgeflError
 from edgefl.strategies.sharing import Sharing
-from edgefl_broker.protocol.recipe import Recipe
+from edgefl_broker.protocol.training import TrainingConfig
 from edgefl_device.data import from_arrays
 from tests.support.fleets import metrics
 from tests.support.toy import RATE, assert_close, blobs, flat, summary
@@ -24,8 +24,8 @@ def test_devices_start_from_the_warm_up_model_and_train_on_both_sets(toy, sharin
     np.savez(toy.folder / "test.npz", x=test[0], y=test[1])
     run = toy.run(*sharing, "strategy.device_share=1", f"data.test={toy.folder / 'test.npz'}")
 
-    recipe = Recipe(epochs=2, batch_size=8, learning_rate=RATE)
-    warm, _ = torch_training(toy.module(), from_arrays(*(part.numpy() for part in SHARED)), recipe)
+    config = TrainingConfig(epochs=2, batch_size=8, learning_rate=RATE)
+    warm, _ = torch_training(toy.module(), from_arrays(*(part.numpy() for part in SHARED)), config)
     toy.devices = {d: tuple(map(torch.cat, zip(own, SHARED, strict=True))) for d, own in toy.devices.items()}
     weights = flat(warm.parameters())
     for round_ in (1, 2, 3):

@@ -6,8 +6,8 @@ from torch import nn
 from edgefl.job import load_job
 from edgefl.strategies import soap
 from edgefl.strategies.preconditioning import layout, no_curvature, preconditioned
-from edgefl.strategies.registry import abilities_needed, build_strategy
-from edgefl_broker.protocol.abilities import Ability
+from edgefl.strategies.registry import build_strategy, capabilities_needed
+from edgefl_broker.protocol.capabilities import Capability
 from edgefl_device.program import lay_out
 from tests.support.fleets import metrics
 from tests.support.toy import Toy, assert_close, blobs, devices_with, flat
@@ -146,4 +146,4 @@ def test_a_job_without_end_keeps_a_tenth_of_the_rate():
 
 def test_devices_need_only_plain_training_whatever_the_training_table_says():
     job = load_job({"strategy": {"name": "soap"}, "training": {"optimizer": "adam", "clip_norm": 1}})
-    assert abilities_needed(job, build_strategy(job), validation=False) == Ability.DESCRIBE | Ability.TRAIN
+    assert capabilities_needed(job, build_strategy(job), validation=False) == Capability.DESCRIBE | Capability.TRAIN

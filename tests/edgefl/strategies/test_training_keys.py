@@ -23,7 +23,7 @@ def test_the_cosine_schedule_is_torchs():
     optimizer = torch.optim.SGD([torch.zeros(1)], 0.3)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 7)
     for round_ in range(1, 8):
-        assert job.recipe(round_).learning_rate == pytest.approx(schedule.get_last_lr()[0])
+        assert job.config(round_).learning_rate == pytest.approx(schedule.get_last_lr()[0])
         optimizer.step()
         schedule.step()
 

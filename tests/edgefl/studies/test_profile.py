@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import edgefl
 from edgefl.cli import app
-from edgefl.coordinator import evaluation
+from edgefl.coordinator import evaluator as evaluation
 from edgefl.fleet.requests import Evaluate
 from edgefl.job import load_job
 from edgefl.studies.profiling import compile_job, profile

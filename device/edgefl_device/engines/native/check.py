@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from edgefl_broker.protocol.recipe import Recipe
+from edgefl_broker.protocol.training import TrainingConfig
 from edgefl_device.engines.base import Engine
 from edgefl_device.engines.native.layer_list import UncoveredError
 from edgefl_device.engines.onnx.engine import OnnxEngine
-from edgefl_device.payloads import Floats
 from edgefl_device.program import Program, Slot, Values
+from edgefl_device.support.payloads import Floats
 
 _BATCH, _TOLERANCE = 7, 1e-3
 _ATTEMPTS = 4  # rounding can tip a ReLU or a maximum the other way, but not for several batches in a row
@@ -71,8 +71,8 @@ def _outcomes(engine: Engine, seed: int) -> dict[str, Floats]:
         _targets(program, normal(_BATCH, program.outputs)),
     )
     prototypes = normal(program.outputs, program.feature_width) if program.prototypes else None
-    recipe = Recipe(seed=seed, batch_size=_BATCH, learning_rate=1.0, prototype_weight=1.0)
-    trained = engine.train(values, data, recipe, prototypes=prototypes)
+    config = TrainingConfig(seed=seed, batch_size=_BATCH, learning_rate=1.0, prototype_weight=1.0)
+    trained = engine.train(values, data, config, prototypes=prototypes)
     scores, features = engine.forward(values, normal(_BATCH, *program.shape, positive=seed % 2 == 1))
     outcomes = {
         f'"{slot.name}"': slot.view(trained.values.weights) - slot.view(values.weights) for slot in program.weights

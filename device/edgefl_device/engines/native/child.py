@@ -14,13 +14,13 @@ from edgefl_device.engines.native.layer_list import read_layers
 from edgefl_device.engines.native.plan import passes_of
 from edgefl_device.engines.native.store import REFUSED, library_folder
 from edgefl_device.program import Program
+from edgefl_kernels.training.cpu import Cpu
 from edgefl_kernels.training.link import link
 from edgefl_kernels.training.machine import Image, Machine
 from edgefl_kernels.training.specialise import specialise
-from edgefl_kernels.training.target import Target
 
 
-def build(program: Program, target: Target, library: Path) -> Image:
+def build(program: Program, target: Cpu, library: Path) -> Image:
     layers = read_layers(program)
     module, machine = specialise(passes_of(program, layers, target), target, library)
     image = link(machine.emit_object(module))
@@ -28,7 +28,7 @@ def build(program: Program, target: Target, library: Path) -> Image:
     return image
 
 
-def main(length: int, target: Target) -> None:
+def main(length: int, target: Cpu) -> None:
     given = sys.stdin.buffer.read()
     try:
         with contextlib.redirect_stdout(sys.stderr):

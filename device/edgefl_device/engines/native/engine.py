@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from edgefl_broker.protocol.recipe import Optimizer, Recipe
-from edgefl_device.augment import mask_seeds, sample_keys
+from edgefl_broker.protocol.training import Optimizer, TrainingConfig
+from edgefl_device.engines.augment import mask_seeds, sample_keys
 from edgefl_device.engines.base import (
     Data,
     Engine,
-    Trained,
+    TrainingResult,
     check_correction,
     check_samples,
     check_separable,
@@ -20,15 +20,15 @@ from edgefl_device.engines.base import (
 from edgefl_device.engines.batches import Batches
 from edgefl_device.engines.label_offset import label_offsets
 from edgefl_device.engines.native.layer_list import LayerList
-from edgefl_device.engines.native.objectives import Objective
-from edgefl_device.engines.native.plan import Plan, plan_network
+from edgefl_device.engines.native.objectives import NativeObjective
+from edgefl_device.engines.native.plan import Schedule, plan_network
 from edgefl_device.engines.native.workspace import Workspace, zeros
-from edgefl_device.payloads import Floats
 from edgefl_device.program import Program, Values
-from edgefl_device.shuffle import shuffled
+from edgefl_device.support.payloads import Floats
+from edgefl_device.support.shuffle import shuffled
 from edgefl_kernels.training import frame
+from edgefl_kernels.training.cpu import Cpu
 from edgefl_kernels.training.machine import Machine
-from edgefl_kernels.training.target import Target
 
 # A call takes the samples that fit these, so that they stay in the cache and a deadline is noticed in time.
 _CALL_BYTES, _CALL_WORK = 900_000, 1 << 27
@@ -37,19 +37,17 @@ _THREAD_WORK, _THREAD_WORK_PER_WEIGHT = 200_000, 16
 
 
 class NativeEngine(Engine):
-    def __init__(
-        self, program: Program, layers: LayerList, target: Target, machine: Machine, *, threads: int = 1
-    ) -> None:
+    def __init__(self, program: Program, layers: LayerList, target: Cpu, machine: Machine, *, threads: int = 1) -> None:
         self.program, self.target = program, target
         self._layers, self._machine, self._threads = layers, machine, threads
         self._workspaces: dict[bool, Workspace] = {}
 
     @cached_property
-    def training(self) -> Plan:
+    def training(self) -> Schedule:
         return plan_network(self.program, self._layers.training, self.target, training=True)
 
     @cached_property
-    def _evaluation(self) -> Plan:
+    def _evaluation(self) -> Schedule:
         return plan_network(self.program, self._layers.forward, self.target, training=False)
 
     def release(self) -> None:
@@ -66,33 +64,33 @@ class NativeEngine(Engine):
         self,
         values: Values,
         data: Data,
-        recipe: Recipe,
+        config: TrainingConfig,
         *,
         correction: Floats | None = None,
         prototypes: Floats | None = None,
         on_step: Callable[[Floats], object] | None = None,
         micro_batch: int | None = None,
         stop: Callable[[], bool] | None = None,
-    ) -> Trained:
+    ) -> TrainingResult:
         check_correction(values, correction)
         batches, objective = (
-            Batches(self.program, data, recipe, prototypes),
-            Objective(self.program, self._layers, values),
+            Batches(self.program, data, config, prototypes),
+            NativeObjective(self.program, self._layers, values),
         )
-        size = min(recipe.batch_size, len(data))
+        size = min(config.batch_size, len(data))
         threads, piece = self._split(self.training, size, micro_batch)
         if whole := self.program.batch_statistics:
-            check_whole(recipe.batch_size, micro_batch)
+            check_whole(config.batch_size, micro_batch)
         space = self._workspace(True, threads, 0 if whole else piece, size * whole)
-        offsets = label_offsets(self.program, data, recipe.label_offset) if recipe.label_offset else None
+        offsets = label_offsets(self.program, data, config.label_offset) if config.label_offset else None
         space.load(values, scaled=not self.program.cached_features, offsets=offsets)
-        _start_optimizer(space, values, recipe, correction)
+        _start_optimizer(space, values, config, correction)
 
         most = max(self._call_size(batches), size if whole else threads * piece)
         steps, seen, before = 0, 0, values.weights
-        for epoch, positions, total, ends in _calls(len(data), recipe, most, singly=on_step is not None):
+        for epoch, positions, total, ends in _calls(len(data), config, most, singly=on_step is not None):
             space.frames[:, frame.BATCH_SIZE], space.frames[:, frame.TOTAL] = size * ends, total
-            space.run("train", *self._rows(batches, objective, recipe, positions, epoch))
+            space.run("train", *self._rows(batches, objective, config, positions, epoch))
             steps, seen = steps + ends * -(-len(positions) // size), seen + len(positions)
             if ends and on_step:
                 after = space.unpacked(frame.WEIGHTS)
@@ -101,13 +99,16 @@ class NativeEngine(Engine):
             if steps and stop and stop():
                 break
         trained = Values(space.unpacked(frame.WEIGHTS), space.unpacked(frame.BUFFERS), values.constants)
-        return Trained(trained, float(space.rates[:, frame.LOSS].sum()) / max(seen, 1), steps)
+        return TrainingResult(trained, float(space.rates[:, frame.LOSS].sum()) / max(seen, 1), steps)
 
     def clipped_sum(
-        self, values: Values, data: Data, positions: NDArray[np.intp], recipe: Recipe, clip: float
+        self, values: Values, data: Data, positions: NDArray[np.intp], config: TrainingConfig, clip: float
     ) -> Floats:
         check_separable(self.program)
-        batches, objective = Batches(self.program, data, recipe, None), Objective(self.program, self._layers, values)
+        batches, objective = (
+            Batches(self.program, data, config, None),
+            NativeObjective(self.program, self._layers, values),
+        )
         space, most = self._workspace(True, self._threads, 1), self._call_size(batches) * self._threads
         space.load(values, scaled=not self.program.cached_features)
         space.clear_gradients()
@@ -115,7 +116,7 @@ class NativeEngine(Engine):
         space.point(frame.FIRST_MOMENT, totals)
         space.rates[:, frame.CLIP] = clip
         for start in range(0, len(positions), most):
-            space.run("clipped_sum", *self._rows(batches, objective, recipe, positions[start : start + most], 0))
+            space.run("clipped_sum", *self._rows(batches, objective, config, positions[start : start + most], 0))
             total += space.unpacked(frame.WEIGHTS, totals.sum(axis=0))
             totals.fill(0)
         return total.astype(np.float32)
@@ -131,10 +132,10 @@ class NativeEngine(Engine):
         )
         space.run("evaluate", x, extras)
         with np.errstate(all="ignore"):
-            scores = Objective(self.program, self._layers, values).scores(x, extras[:, plan.outputs])
+            scores = NativeObjective(self.program, self._layers, values).scores(x, extras[:, plan.outputs])
         return scores, extras[:, plan.features].copy()
 
-    def _split(self, plan: Plan, batch: int, micro_batch: int | None) -> tuple[int, int]:
+    def _split(self, plan: Schedule, batch: int, micro_batch: int | None) -> tuple[int, int]:
         """The threads that a batch is worth, and the samples that each takes at once."""
         worth = batch * plan.work // (_THREAD_WORK + _THREAD_WORK_PER_WEIGHT * self.program.weight_count)
         threads = max(1, min(self._threads, batch, micro_batch or batch, worth))
@@ -153,7 +154,12 @@ class NativeEngine(Engine):
         return self._workspaces[training]
 
     def _rows(
-        self, batches: Batches, objective: Objective, recipe: Recipe, positions: NDArray[np.intp], epoch: int
+        self,
+        batches: Batches,
+        objective: NativeObjective,
+        config: TrainingConfig,
+        positions: NDArray[np.intp],
+        epoch: int,
     ) -> tuple[Floats, Floats]:
         plan, (x, targets, *pulls) = self.training, batches.prepare(positions, epoch, bare=True)
         x, extras = x.reshape(len(x), -1), np.zeros((len(x), plan.extra_size), np.float32)
@@ -163,33 +169,35 @@ class NativeEngine(Engine):
             extras[:, plan.features], extras[:, plan.pull, None] = pulls
         if masks := len(self.program.masks):
             extras[:, plan.pull + 1 :].view(np.uint32)[...] = mask_seeds(
-                sample_keys(recipe.seed, epoch, positions), masks
+                sample_keys(config.seed, epoch, positions), masks
             )
         return x, extras
 
 
-def _start_optimizer(space: Workspace, values: Values, recipe: Recipe, correction: Floats | None) -> None:
+def _start_optimizer(space: Workspace, values: Values, config: TrainingConfig, correction: Floats | None) -> None:
     """Weight decay, the proximal pull and the correction add up to slope · weights + offset."""
-    adam, offset = recipe.optimizer == Optimizer.ADAM, None
-    if recipe.proximal or correction is not None:
-        offset = space.packed((0 if correction is None else correction) - np.float32(recipe.proximal) * values.weights)
+    adam, offset = config.optimizer == Optimizer.ADAM, None
+    if config.proximal or correction is not None:
+        offset = space.packed((0 if correction is None else correction) - np.float32(config.proximal) * values.weights)
     space.point(frame.OFFSET, offset)
-    space.moment(frame.FIRST_MOMENT, wanted=adam or bool(recipe.momentum))
+    space.moment(frame.FIRST_MOMENT, wanted=adam or bool(config.momentum))
     space.moment(frame.SECOND_MOMENT, wanted=adam)
     space.clear_gradients()
     rates = space.rates.T
     rates[frame.LOSS], rates[frame.FIRST_DECAY], rates[frame.SECOND_DECAY] = 0, 1, 1
-    rates[frame.RATE], rates[frame.MOMENTUM], rates[frame.CLIP] = recipe.learning_rate, recipe.momentum, recipe.clip
-    rates[frame.SLOPE] = recipe.weight_decay + recipe.proximal
+    rates[frame.RATE], rates[frame.MOMENTUM], rates[frame.CLIP] = config.learning_rate, config.momentum, config.clip
+    rates[frame.SLOPE] = config.weight_decay + config.proximal
 
 
-def _calls(count: int, recipe: Recipe, most: int, *, singly: bool) -> Iterator[tuple[int, NDArray[np.intp], int, bool]]:
+def _calls(
+    count: int, config: TrainingConfig, most: int, *, singly: bool
+) -> Iterator[tuple[int, NDArray[np.intp], int, bool]]:
     """Each call's epoch and samples: whole batches, or part of one, with its size and whether it ends here."""
-    size, left = recipe.batch_size, recipe.max_steps or recipe.epochs * count
-    for epoch in range(recipe.epochs):
+    size, left = config.batch_size, config.max_steps or config.epochs * count
+    for epoch in range(config.epochs):
         if not left:
             return
-        order = shuffled(count, recipe.seed, epoch)[: left * size]
+        order = shuffled(count, config.seed, epoch)[: left * size]
         left -= -(-len(order) // size)
         stride = size if singly else max(1, most // size) * size
         for start in range(0, len(order), stride):

@@ -115,7 +115,7 @@ class Convolution(Window):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pool(Window):
+class Pooling(Window):
     average: bool = False
     divisor: int = 0  # of an average; 0 counts the values within the tensor
 
@@ -241,7 +241,7 @@ KINDS: dict[str, type[Layer]] = {
     for kind in (
         Arrange,
         Convolution,
-        Pool,
+        Pooling,
         LayerNorm,
         GroupNorm,
         BatchNorm,

@@ -66,11 +66,11 @@ class Walk:
             return replace(tensor, origin=replace(tensor.origin, base=frame.PASSING))  # it is soon made again
         return tensor
 
-    def _merge(self, number: int, layer: Layer, merged: set[int]) -> tuple[int, Bounds, layers.Pool | None]:
+    def _merge(self, number: int, layer: Layer, merged: set[int]) -> tuple[int, Bounds, layers.Pooling | None]:
         """The last tensor of this layer and those that join it, its bounds, and the pooling among them."""
         bounds, pool = UNBOUNDED, None
         clamps = isinstance(layer, layers.Convolution | layers.GroupNorm | layers.BatchNorm | layers.Add) or (
-            isinstance(layer, layers.Pool) and not layer.average
+            isinstance(layer, layers.Pooling) and not layer.average
         )
         while clamps and number not in self._wanted and len(self._users[number]) == 1:
             following = self._layers[user := self._users[number][0]]
@@ -78,7 +78,7 @@ class Walk:
                 bounds = following.a, following.b
             elif (
                 isinstance(layer, layers.Convolution)
-                and isinstance(following, layers.Pool)
+                and isinstance(following, layers.Pooling)
                 and not pool
                 and can_pool(layer, following)
             ):

@@ -3,11 +3,11 @@
 import numpy as np
 
 from edgefl_device.engines.native.layer_list import LayerList
-from edgefl_device.payloads import Floats
 from edgefl_device.program import Program, Values
+from edgefl_device.support.payloads import Floats
 
 
-class Objective:
+class NativeObjective:
     """Each `x` is a row of raw values for each sample."""
 
     def __init__(self, program: Program, layers: LayerList, values: Values) -> None:

@@ -13,14 +13,14 @@ from edgefl_device.engines.native.writer import Writer
 from edgefl_device.program import Program
 from edgefl_kernels.training import frame
 from edgefl_kernels.training.code import FRAME, Address, Code, Pass, Variable
-from edgefl_kernels.training.target import Target
+from edgefl_kernels.training.cpu import Cpu
 
 _MOST_SAMPLE_SIZE = 16 * MOST_VALUES
 _TOTAL, _LOSS = Variable(frame.TOTAL), Address(frame.RATES, 2 * frame.LOSS)
 
 
 @dataclass(frozen=True)
-class Plan:
+class Schedule:
     """A row of extras holds outputs or targets, then features or prototypes, the pull and each mask's seed."""
 
     passes: dict[str, Code]
@@ -40,12 +40,12 @@ class Plan:
         return self.scaling + padded(self.x_size, LINE)
 
 
-def passes_of(program: Program, layers: LayerList, target: Target) -> dict[str, Code]:
+def passes_of(program: Program, layers: LayerList, target: Cpu) -> dict[str, Code]:
     training = plan_network(program, layers.training, target, training=True)
     return training.passes | plan_network(program, layers.forward, target, training=False).passes
 
 
-def plan_network(program: Program, network: Network, target: Target, *, training: bool) -> Plan:
+def plan_network(program: Program, network: Network, target: Cpu, *, training: bool) -> Schedule:
     size = _plan(program, network, target, training, 1 << 30).layout.sizes[frame.SAMPLES]
     if size > _MOST_SAMPLE_SIZE:
         raise UncoveredError("a sample's activations are too large")
@@ -53,7 +53,7 @@ def plan_network(program: Program, network: Network, target: Target, *, training
     return _plan(program, network, target, training, size | LINE)
 
 
-def _plan(program: Program, network: Network, target: Target, training: bool, sample_size: int) -> Plan:
+def _plan(program: Program, network: Network, target: Cpu, training: bool, sample_size: int) -> Schedule:
     layout, sample = Layout(program, target.lanes, sample_size), program.training_shape if training else program.shape
     writer = Writer(program, target, layout, training=training)
     shapes, x_size = network.shapes(program, sample), math.prod(sample)
@@ -92,7 +92,7 @@ def _plan(program: Program, network: Network, target: Target, training: bool, sa
         passes = {"forward": writer.code, "evaluate": _entry("evaluate", "forward")}
     piece = writer.piece(sample_size, layout.sizes[frame.WEIGHTS])
     rows = slice(outputs), slice(start, start + features)
-    return Plan(
+    return Schedule(
         passes, layout, *rows, pull, writer.extra_size, x_size, scaling.offset, offsets.offset, piece, writer.work
     )
 

@@ -14,8 +14,8 @@ from pathlib import Path
 from edgefl_device.engines.native import source
 from edgefl_device.engines.native.layer_list import UncoveredError
 from edgefl_device.program import Program
+from edgefl_kernels.training.cpu import Cpu
 from edgefl_kernels.training.machine import Image, read_sealed, write_sealed
-from edgefl_kernels.training.target import Target
 
 log = logging.getLogger("edgefl")
 
@@ -24,12 +24,12 @@ _MOST_SECONDS = 1800  # only for a child that hangs
 _CHILD = """
 import sys
 sys.path[:] = sys.argv[1:]
-from edgefl_device.engines.native.child import Target, main
-main({length}, Target(*{target!r}))
+from edgefl_device.engines.native.child import Cpu, main
+main({length}, Cpu(*{target!r}))
 """
 
 
-def image_of(program: Program, target: Target) -> Image:
+def image_of(program: Program, target: Cpu) -> Image:
     """Of several processes that want the same one, the first compiles it and the others wait."""
     key = hashlib.sha256(b"".join([program.digest, program.layers, repr(_described(target)).encode()])).hexdigest()
     path = _cache_folder() / source.LOADED / key[:32]
@@ -48,7 +48,7 @@ def library_folder() -> Path:
     return _cache_folder() / f"kernels-{source.digest(source.KERNELS)}-{_version('numba')}"
 
 
-def _compile(program: Program, target: Target) -> bytes:
+def _compile(program: Program, target: Cpu) -> bytes:
     if tuple(map(int, _version("numba").split(".")[:2])) < (0, 62):
         raise UncoveredError("the native engine needs Numba 0.62 or later")
     log.info("Compiling the model for this processor, once")
@@ -72,7 +72,7 @@ def _version(package: str) -> str:
     return metadata.version(package)
 
 
-def _described(target: Target) -> tuple[object, ...]:
+def _described(target: Cpu) -> tuple[object, ...]:
     return astuple(target)[:-1]
 
 

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.engines.native.layout import LINE
-from edgefl_device.engines.native.plan import Plan
-from edgefl_device.payloads import Floats
+from edgefl_device.engines.native.plan import Schedule
 from edgefl_device.program import Program, Values
+from edgefl_device.support.payloads import Floats
 from edgefl_kernels.training import frame
 from edgefl_kernels.training.machine import Machine, yield_address
 
@@ -30,7 +30,7 @@ class Workspace:
     """Each thread holds `piece` samples at a time. With a piece of 0, they hold a batch of `whole` between them."""
 
     def __init__(
-        self, program: Program, plan: Plan, machine: Machine, threads: int, piece: int, whole: int = 0
+        self, program: Program, plan: Schedule, machine: Machine, threads: int, piece: int, whole: int = 0
     ) -> None:
         self.form = threads, piece, whole
         self._program, self._plan, self._machine, sizes = program, plan, machine, plan.layout.sizes

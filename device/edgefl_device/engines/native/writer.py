@@ -10,7 +10,7 @@ from edgefl_device.engines.native.tensors import COUNT, Tensor, axes_of, innermo
 from edgefl_device.program import Program
 from edgefl_kernels.training import frame
 from edgefl_kernels.training.code import FRAME, Address, Argument, Code, Pass
-from edgefl_kernels.training.target import Target
+from edgefl_kernels.training.cpu import Cpu
 
 Bounds = tuple[float, float]
 Backward = Callable[[Tensor], None]  # writes a layer's backward pass, given the slopes of its result
@@ -46,7 +46,7 @@ class Writer:
     BatchNorm needs a batch whole, and cuts `code` into stages. Each of those takes the batch in pieces of its own.
     """
 
-    def __init__(self, program: Program, target: Target, layout: Layout, *, training: bool) -> None:
+    def __init__(self, program: Program, target: Cpu, layout: Layout, *, training: bool) -> None:
         self.program, self.target, self.layout, self.training = program, target, layout, training
         self.lanes = target.lanes
         self.prepare, self.code, self.finish = Code(), Code(), Code()

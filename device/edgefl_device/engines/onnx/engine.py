@@ -9,11 +9,11 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
-from edgefl_broker.protocol.recipe import Recipe
+from edgefl_broker.protocol.training import TrainingConfig
 from edgefl_device.engines.base import (
     Data,
     Engine,
-    Trained,
+    TrainingResult,
     check_correction,
     check_samples,
     check_separable,
@@ -77,24 +77,24 @@ class OnnxEngine(Engine):
         self,
         values: Values,
         data: Data,
-        recipe: Recipe,
+        config: TrainingConfig,
         *,
         correction: NDArray[np.float32] | None = None,
         prototypes: NDArray[np.float32] | None = None,
         on_step: Callable[[NDArray[np.float32]], object] | None = None,
         micro_batch: int | None = None,
         stop: Callable[[], bool] | None = None,
-    ) -> Trained:
+    ) -> TrainingResult:
         check_correction(values, correction)
-        most = self.piece_size(recipe.batch_size, micro_batch)
-        batches = Batches(self.program, data, recipe, prototypes)
+        most = self.piece_size(config.batch_size, micro_batch)
+        batches = Batches(self.program, data, config, prototypes)
         weights = np.array(values.weights, np.float32)
         current = Values(weights, np.array(values.buffers, np.float32), values.constants)
-        offsets = label_offsets(self.program, data, recipe.label_offset) if recipe.label_offset else None
+        offsets = label_offsets(self.program, data, config.label_offset) if config.label_offset else None
         gradients = Gradients(self.program, self._training, current, offsets)
-        optimizer = make_optimizer(recipe, len(weights))
-        penalty = Penalty(recipe, weights, correction, optimizer.gain)
-        pieces = itertools.chain.from_iterable(batches.pieces(epoch, most) for epoch in range(recipe.epochs))
+        optimizer = make_optimizer(config, len(weights))
+        penalty = Penalty(config, weights, correction, optimizer.gain)
+        pieces = itertools.chain.from_iterable(batches.pieces(epoch, most) for epoch in range(config.epochs))
         steps, seen, first = 0, 0, True
         with np.errstate(all="ignore"):  # a run that diverges shows in its loss and weights
             for inputs, batch_size, last in pieces:
@@ -102,22 +102,22 @@ class OnnxEngine(Engine):
                 seen += len(inputs[0])
                 if first := last:
                     steps += 1
-                    if recipe.clip and (norm := gradients.norm()) > recipe.clip * abs(optimizer.gain):
-                        gradients.gradient *= np.float32(recipe.clip * abs(optimizer.gain) / norm)
+                    if config.clip and (norm := gradients.norm()) > config.clip * abs(optimizer.gain):
+                        gradients.gradient *= np.float32(config.clip * abs(optimizer.gain) / norm)
                     penalty.add_to(gradients.gradient, weights)
                     change = optimizer.change(gradients.gradient, steps)
                     weights += change
                     if on_step:
                         on_step(change)
-                if steps and ((stop and stop()) or steps == recipe.max_steps):
+                if steps and ((stop and stop()) or steps == config.max_steps):
                     break
-        return Trained(current, gradients.loss / max(seen, 1), steps)
+        return TrainingResult(current, gradients.loss / max(seen, 1), steps)
 
     def clipped_sum(
-        self, values: Values, data: Data, positions: NDArray[np.intp], recipe: Recipe, clip: float
+        self, values: Values, data: Data, positions: NDArray[np.intp], config: TrainingConfig, clip: float
     ) -> NDArray[np.float32]:
         check_separable(self.program)
-        batches, gradients = Batches(self.program, data, recipe, None), Gradients(self.program, self._training, values)
+        batches, gradients = Batches(self.program, data, config, None), Gradients(self.program, self._training, values)
         total = np.zeros(self.program.weight_count)
         for index in range(len(positions)):
             gradients.add(batches.prepare(positions[index : index + 1], 0), 1.0, True)

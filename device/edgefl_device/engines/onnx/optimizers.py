@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from edgefl_broker.protocol.recipe import Optimizer, Recipe
+from edgefl_broker.protocol.training import Optimizer, TrainingConfig
 
 Vector = NDArray[np.float32]
 
@@ -16,12 +16,12 @@ _FLUSH_EVERY = 16
 class Penalty:
     """Weight decay, the proximal pull and the correction, which add up to slope·w + offset."""
 
-    def __init__(self, recipe: Recipe, start: Vector, correction: Vector | None, gain: float) -> None:
-        self._slope = np.float32(gain * (recipe.weight_decay + recipe.proximal))
+    def __init__(self, config: TrainingConfig, start: Vector, correction: Vector | None, gain: float) -> None:
+        self._slope = np.float32(gain * (config.weight_decay + config.proximal))
         self._scratch = np.empty_like(start) if self._slope else None
         self._offset = None
-        if recipe.proximal or correction is not None:
-            offset = (0 if correction is None else correction) - recipe.proximal * start
+        if config.proximal or correction is not None:
+            offset = (0 if correction is None else correction) - config.proximal * start
             self._offset = (gain * offset).astype(np.float32)
 
     def add_to(self, gradient: Vector, weights: Vector) -> None:
@@ -32,10 +32,10 @@ class Penalty:
 
 
 class Sgd:
-    def __init__(self, recipe: Recipe, size: int) -> None:
-        self.gain = -recipe.learning_rate  # the graph applies this to the gradient for nothing
-        self._momentum = np.float32(recipe.momentum)
-        self._velocity = np.zeros(size, np.float32) if recipe.momentum else None
+    def __init__(self, config: TrainingConfig, size: int) -> None:
+        self.gain = -config.learning_rate  # the graph applies this to the gradient for nothing
+        self._momentum = np.float32(config.momentum)
+        self._velocity = np.zeros(size, np.float32) if config.momentum else None
 
     def change(self, gradient: Vector, step: int) -> Vector:
         """The weight change for gain·gradient, at a step counted from 1."""
@@ -53,8 +53,8 @@ class Adam:
 
     gain = 1.0
 
-    def __init__(self, recipe: Recipe, size: int) -> None:
-        self._rate = recipe.learning_rate
+    def __init__(self, config: TrainingConfig, size: int) -> None:
+        self._rate = config.learning_rate
         self._first, self._second = np.zeros((2, size), np.float32)
 
     def change(self, gradient: Vector, step: int) -> Vector:
@@ -74,8 +74,8 @@ class Adam:
         return gradient
 
 
-def make_optimizer(recipe: Recipe, size: int) -> Sgd | Adam:
-    return Adam(recipe, size) if recipe.optimizer == Optimizer.ADAM else Sgd(recipe, size)
+def make_optimizer(config: TrainingConfig, size: int) -> Sgd | Adam:
+    return Adam(config, size) if config.optimizer == Optimizer.ADAM else Sgd(config, size)
 
 
 def _flush(average: Vector) -> None:

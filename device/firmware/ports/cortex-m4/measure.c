@@ -31,7 +31,7 @@ int main(void) {
     const edgefl_config config = {
         .context = IMAGE, .sample_count = count, .sample_label = label, .sample_values = values,
         .sample_targets = targets};
-    const efl_recipe recipe = {
+    const efl_training training = {
         .epochs = 1,
         .batch_size = TRIAL->batch_size,
         .max_steps = TRIAL->steps,
@@ -43,7 +43,7 @@ int main(void) {
         .label_offset = TRIAL->label_offset,
     };
     efl_trainer trainer = {
-        .recipe = &recipe, .start = {TRIAL->weights, TRIAL->given}, .weights = weights, .velocity = velocity};
+        .training = &training, .start = {TRIAL->weights, TRIAL->given}, .weights = weights, .velocity = velocity};
     if (efl_samples_open(&config, false)) return 2;
     efl_trainer_begin(&trainer);
 

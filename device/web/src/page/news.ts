@@ -1,4 +1,4 @@
-/** What the page's own server says about the job. edgefl/targets/web/news.py writes it. */
+/** What the page's own server says about the job. edgefl/platforms/web/news.py writes it. */
 
 const EVERY = 1000; // milliseconds
 const PATIENCE = 5000;

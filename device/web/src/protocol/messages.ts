@@ -24,7 +24,7 @@ export enum Status {
 }
 
 /** Bit numbers in a hello. */
-export enum Ability {
+export enum Capability {
   Describe,
   Train,
   Evaluate,
@@ -54,7 +54,7 @@ const layouts = {
     grown(
       struct({
         presence: u8,
-        abilities: u32,
+        capabilities: u32,
         boot: u32,
         session: u32,
         task: u64,

@@ -90,7 +90,7 @@ export enum Remark {
   OwnFault = 32,
 }
 
-const recipe = struct({
+const config = struct({
   seed: u32,
   epochs: u32,
   batchSize: u32,
@@ -122,18 +122,18 @@ export const task = versioned(
       selector: u8,
       keep: f32,
       herdingKib: u32,
-      recipe,
+      config,
       blobs: counted(blobName),
     }),
     8,
     struct({ clip: f32, labelOffset: f32 }),
   ),
-  ({ kind, bits, seconds, recipe, blobs, later }) =>
+  ({ kind, bits, seconds, config, blobs, later }) =>
     kind in Kind &&
-    recipe.optimizer in Optimizer &&
+    config.optimizer in Optimizer &&
     [COMPACT, 4, 8, 32].includes(bits) &&
-    Math.min(recipe.epochs, recipe.batchSize) > 0 &&
-    [seconds, ...Object.values({ ...recipe, ...later })].every((number) => number >= 0 && number < Infinity) &&
+    Math.min(config.epochs, config.batchSize) > 0 &&
+    [seconds, ...Object.values({ ...config, ...later })].every((number) => number >= 0 && number < Infinity) &&
     blobs.every(({ length }) => length <= MAX_BLOB),
 );
 
@@ -153,7 +153,7 @@ export const reply = versioned(
   }),
 );
 
-export type Recipe = Value<typeof recipe>;
+export type TrainingConfig = Value<typeof config>;
 export type BlobName = Value<typeof blobName>;
 export type Task = Value<typeof task>;
 export type Reply = Value<typeof reply>;

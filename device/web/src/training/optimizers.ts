@@ -1,17 +1,17 @@
 /** torch's SGD and Adam on one flat vector. */
 
-import { Optimizer, type Recipe } from "../protocol/tasks.ts";
+import { Optimizer, type TrainingConfig } from "../protocol/tasks.ts";
 
 const [BETA1, BETA2, EPSILON] = [0.9, 0.999, 1e-8];
 
 /** Moves the weights in place, at a step counted from 1. */
 export type Step = (weights: Float32Array, gradient: Float32Array, step: number) => void;
 
-export function optimizer(recipe: Recipe, size: number): Step {
-  return recipe.optimizer === Optimizer.Adam ? adam(recipe, size) : sgd(recipe, size);
+export function optimizer(config: TrainingConfig, size: number): Step {
+  return config.optimizer === Optimizer.Adam ? adam(config, size) : sgd(config, size);
 }
 
-function sgd({ learningRate, momentum }: Recipe, size: number): Step {
+function sgd({ learningRate, momentum }: TrainingConfig, size: number): Step {
   const velocity = new Float32Array(size);
   return (weights, gradient) => {
     for (let i = 0; i < size; i++) {
@@ -21,7 +21,7 @@ function sgd({ learningRate, momentum }: Recipe, size: number): Step {
   };
 }
 
-function adam({ learningRate }: Recipe, size: number): Step {
+function adam({ learningRate }: TrainingConfig, size: number): Step {
   const [first, second] = [new Float32Array(size), new Float32Array(size)];
   return (weights, gradient, step) => {
     const [firstBias, secondBias] = [1 - BETA1 ** step, 1 - BETA2 ** step];

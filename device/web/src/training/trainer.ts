@@ -4,7 +4,7 @@ import { Tensor } from "onnxruntime-web/wasm";
 import type { Dataset } from "../data/samples.ts";
 import { JobError } from "../errors.ts";
 import { tally } from "../numbers.ts";
-import type { Recipe } from "../protocol/tasks.ts";
+import type { TrainingConfig } from "../protocol/tasks.ts";
 import { dropoutRow, sampleKey, shuffled } from "../random.ts";
 import { optimizer } from "./optimizers.ts";
 import { stacked, type Feeds, type Program, type Values } from "./program.ts";
@@ -18,7 +18,7 @@ export interface Training {
   program: Program;
   start: Values;
   data: Dataset;
-  recipe: Recipe;
+  config: TrainingConfig;
   clip?: number; // the longest that a batch's gradient may be
   labelOffset?: number;
   correction?: Float32Array; // added to every gradient, after clipping
@@ -35,19 +35,19 @@ export interface Trained {
 }
 
 export async function train(training: Training): Promise<Trained> {
-  const { program, start, data, recipe, clip, correction } = training;
+  const { program, start, data, config, clip, correction } = training;
   const values = { ...start, weights: start.weights.slice(), buffers: start.buffers.slice() };
   const { weights } = values;
   const slots = program.feeds(values);
   const offsetBias = biasWithOffsets(training, slots);
   const gradient = new Float32Array(weights.length);
-  const move = optimizer(recipe, weights.length);
+  const move = optimizer(config, weights.length);
   const planned = Math.min(
-    recipe.epochs * Math.ceil(data.labels.length / recipe.batchSize),
-    recipe.maxSteps || Infinity,
+    config.epochs * Math.ceil(data.labels.length / config.batchSize),
+    config.maxSteps || Infinity,
   );
   let [loss, seen, steps] = [0, 0, 0];
-  for (const { epoch, batch } of batches(data.labels.length, recipe)) {
+  for (const { epoch, batch } of batches(data.labels.length, config)) {
     gradient.fill(0);
     const tensors = { ...slots, ...offsetBias() };
     const scale = new Tensor(Float32Array.of(1 / batch.length), [1]);
@@ -59,7 +59,7 @@ export async function train(training: Training): Promise<Trained> {
     }
     const shortening = clip ? Math.min(1, clip / Math.sqrt(gradient.reduce((sum, value) => sum + value ** 2, 0))) : 1;
     for (let i = 0; i < weights.length; i++) {
-      const penalty = recipe.weightDecay * weights[i] + recipe.proximal * (weights[i] - start.weights[i]);
+      const penalty = config.weightDecay * weights[i] + config.proximal * (weights[i] - start.weights[i]);
       gradient[i] = shortening * gradient[i] + penalty + (correction?.[i] ?? 0);
     }
     seen += batch.length;
@@ -85,14 +85,14 @@ export function* slices(positions: readonly number[], size: number): Generator<n
   for (let start = 0; start < positions.length; start += size) yield positions.slice(start, start + size);
 }
 
-function* batches(count: number, recipe: Recipe): Generator<{ epoch: number; batch: number[] }> {
-  for (let epoch = 0; epoch < recipe.epochs; epoch++) {
-    for (const batch of slices(shuffled(count, recipe.seed, epoch), recipe.batchSize)) yield { epoch, batch };
+function* batches(count: number, config: TrainingConfig): Generator<{ epoch: number; batch: number[] }> {
+  for (let epoch = 0; epoch < config.epochs; epoch++) {
+    for (const batch of slices(shuffled(count, config.seed, epoch), config.batchSize)) yield { epoch, batch };
   }
 }
 
 /** The inputs that have a row for each sample. */
-function sampleFeeds({ program, data, recipe, prototypes }: Training, positions: number[], epoch: number): Feeds {
+function sampleFeeds({ program, data, config, prototypes }: Training, positions: number[], epoch: number): Feeds {
   const { shape, classes, feature_width: width, masks, cached_features } = program.header;
   const labels = positions.map((position) => data.labels[position]);
   const feeds: Feeds = {
@@ -103,10 +103,10 @@ function sampleFeeds({ program, data, recipe, prototypes }: Training, positions:
   };
   if (program.header.prototypes) {
     feeds.prototypes = stacked(labels, [width], (label) => prototypes?.[label] ?? []);
-    feeds.pull = stacked(labels, [1], (label) => [prototypes?.[label] ? recipe.prototypeWeight / width : 0]);
+    feeds.pull = stacked(labels, [1], (label) => [prototypes?.[label] ? config.prototypeWeight / width : 0]);
   }
   masks.forEach(([size, keep], mask) => {
-    const row = (position: number) => dropoutRow(sampleKey(recipe.seed, epoch, position), mask, size, keep);
+    const row = (position: number) => dropoutRow(sampleKey(config.seed, epoch, position), mask, size, keep);
     feeds[`mask${mask}`] = stacked(positions, [size], row);
   });
   return feeds;

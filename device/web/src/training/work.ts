@@ -43,13 +43,13 @@ export class Work extends Assignment {
   }
 
   private async train(): Promise<Done> {
-    const [{ recipe, later }, { bits }] = [this.task, this];
+    const [{ config, later }, { bits }] = [this.task, this];
     const [program, start] = [this.shop.program(), this.values()];
     const data = await this.trainingData(start);
     const control = this.blobs.has(Role.Control) ? this.floats(Role.Control, start.weights.length) : undefined;
     const correction = control?.map((value, i) => value - (this.state.control?.[i] ?? 0));
     const [prototypes, stop] = [this.prototypes(), this.shop.stop];
-    const trained = await train({ program, start, data, recipe, ...later, correction, prototypes, stop });
+    const trained = await train({ program, start, data, config, ...later, correction, prototypes, stop });
     const { values: end, steps, loss, cutShort } = trained;
     if (!end.weights.every(Number.isFinite) || !end.buffers.every(Number.isFinite)) {
       throw new JobError("training diverged: the weights are no longer finite. Lower training.learning_rate");
@@ -84,7 +84,7 @@ export class Work extends Assignment {
   }
 
   private addControlChange(control: Float32Array, start: Values, { values: end, steps }: Trained): State {
-    const distance = this.task.recipe.learningRate * effectiveSteps(steps, this.task.recipe.momentum);
+    const distance = this.task.config.learningRate * effectiveSteps(steps, this.task.config.momentum);
     const change = control.map((value, i) => (start.weights[i] - end.weights[i]) / distance - value);
     // Move by what was sent rather than what was meant, so that the fleet's control stays our mean.
     const sent = this.addVector(Section.ControlChange, change);

@@ -9,7 +9,7 @@ from edgefl.compiler import compile_model, read_values, state_dict
 from edgefl.compiler.models import build_model
 from edgefl.job import load_job
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.protocol.recipe import Recipe
+from edgefl_broker.protocol.training import TrainingConfig
 from edgefl_device.engines import OnnxEngine
 from tests.support.training import CLASSES, Net, random_samples, torch_training, with_head
 
@@ -40,10 +40,10 @@ def step_error(module, path, shape):
     """The largest difference between torch and the file's program, in the loss and the outputs after one step."""
     given = build_model(path, shape, CLASSES, {}, seed=0)
     program = compile_model(given, shape, CLASSES)
-    data, recipe = random_samples(7, shape), Recipe(batch_size=7, learning_rate=0.5)
-    expected, loss = torch_training(module.train(), data, recipe)
+    data, config = random_samples(7, shape), TrainingConfig(batch_size=7, learning_rate=0.5)
+    expected, loss = torch_training(module.train(), data, config)
     engine = OnnxEngine(program)
-    trained = engine.train(read_values(program, given, 0, 1), data, recipe)
+    trained = engine.train(read_values(program, given, 0, 1), data, config)
     x = data.batch(slice(None))
     scores = expected.eval()(torch.from_numpy(x)).detach().numpy()
     errors = [abs(trained.loss - loss), np.abs(engine.forward(trained.values, x)[0] - scores).max()]

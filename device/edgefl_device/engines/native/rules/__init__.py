@@ -17,6 +17,6 @@ RULES: dict[type[layers.Layer], Callable[[Writer, Any, Step], Backward]] = {
     layers.GroupNorm: norms.group_norm,
     layers.LayerNorm: norms.layer_norm,
     layers.Multiply: elementwise.multiply,
-    layers.Pool: pooling.pool,
+    layers.Pooling: pooling.pool,
     layers.Recurrent: recurrent.recurrent,
 }

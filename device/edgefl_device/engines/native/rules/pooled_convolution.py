@@ -1,6 +1,6 @@
 """A convolution and the max pooling after it, as one layer whose backward pass visits only the winners."""
 
-from edgefl_device.engines.native.layers import Convolution, Pool
+from edgefl_device.engines.native.layers import Convolution, Pooling
 from edgefl_device.engines.native.layout import padded
 from edgefl_device.engines.native.matrix import Matrix
 from edgefl_device.engines.native.rules.arranging import move
@@ -12,13 +12,13 @@ from edgefl_kernels.training import frame
 from edgefl_kernels.training.code import Address, Code
 
 
-def can_pool(layer: Convolution, pool: Pool) -> bool:
+def can_pool(layer: Convolution, pool: Pooling) -> bool:
     """With smaller windows, so many positions win that the whole products are faster."""
     simple = layer.groups == 1 and layer.dilation[1] == 1 and not pool.average and pool.padding == (0, 0)
     return simple and pool.stride[0] * pool.stride[1] >= 4
 
 
-def pooled_convolution(writer: Writer, layer: Convolution, pool: Pool, step: Step) -> Backward:
+def pooled_convolution(writer: Writer, layer: Convolution, pool: Pooling, step: Step) -> Backward:
     layout, windows, taps = writer.layout, windows_of(layer, step.x), taps_of(layer, step.x)
     whole, marks = layout.tensor((*layer.size, layer.outputs), region=frame.OWN), new_marks(writer, step.y)
     matrix, _ = matrix_of(writer, layer, step.x, whole.width)

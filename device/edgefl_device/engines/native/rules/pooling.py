@@ -1,16 +1,18 @@
 """Max and average pooling."""
 
-from edgefl_device.engines.native.layers import Pair, Pool
+from edgefl_device.engines.native.layers import Pair, Pooling
 from edgefl_device.engines.native.tensors import Tensor
 from edgefl_device.engines.native.writer import Backward, Bounds, Step, Writer
 from edgefl_kernels.training.code import Argument
 
 
-def pool(writer: Writer, layer: Pool, step: Step) -> Backward:
+def pool(writer: Writer, layer: Pooling, step: Step) -> Backward:
     return (_average if layer.average else _maximum)(writer, layer, step)
 
 
-def find_winners(writer: Writer, layer: Pool, y: Tensor, x: Tensor, marks: Tensor, mark: Pair, bounds: Bounds) -> None:
+def find_winners(
+    writer: Writer, layer: Pooling, y: Tensor, x: Tensor, marks: Tensor, mark: Pair, bounds: Bounds
+) -> None:
     """For one sample."""
     planes, width = (y.plane, x.plane, marks.plane), x.width // writer.lanes
     writer.code.call("pooling.maximum", planes, y.size, width, _windows(layer, x), mark, writer.training, bounds)
@@ -20,11 +22,11 @@ def new_marks(writer: Writer, y: Tensor) -> Tensor:
     return writer.layout.tensor((*y.size, y.channels)) if writer.training else y
 
 
-def _windows(layer: Pool, x: Tensor) -> Argument:
+def _windows(layer: Pooling, x: Tensor) -> Argument:
     return x.size, layer.kernel, layer.stride, layer.padding
 
 
-def _maximum(writer: Writer, layer: Pool, step: Step) -> Backward:
+def _maximum(writer: Writer, layer: Pooling, step: Step) -> Backward:
     marks = new_marks(writer, step.y)
     with writer.each_sample(step.y, step.x, marks) as (y, x, own):
         find_winners(writer, layer, y, x, own, (layer.kernel[1], 1), step.bounds)
@@ -40,7 +42,7 @@ def _maximum(writer: Writer, layer: Pool, step: Step) -> Backward:
     return backward
 
 
-def _average(writer: Writer, layer: Pool, step: Step) -> Backward:
+def _average(writer: Writer, layer: Pooling, step: Step) -> Backward:
     def call(kernel: str, y: Tensor, x: Tensor) -> None:
         with writer.each_sample(y, x) as tensors, writer.panels(x, 8) as (loop, floats, width):
             planes = [each.at(loop, floats).plane for each in tensors]

@@ -1,0 +1,1 @@
+"""A real device: its main loop, its worker and its board's sensors."""

@@ -1,0 +1,193 @@
+"""The slow side of a real device: reading data and doing tasks, away from the network thread."""
+
+import json
+import logging
+import math
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.replies import Remark, Reply, Section
+from edgefl_broker.protocol.tasks import Kind, Option, Role, Task
+from edgefl_device.agent.sensors import read_sensors
+from edgefl_device.data import ReaderSettings, Samples, TrainedSet
+from edgefl_device.engines.runtime import Runtime
+from edgefl_device.live.feed import Feed
+from edgefl_device.privacy import Guard
+from edgefl_device.storage.models import ModelStore
+from edgefl_device.storage.state import State, StateFolder
+from edgefl_device.support.process import peak_memory, resident_memory, return_freed_memory
+from edgefl_device.tasks.assignment import program_of
+from edgefl_device.tasks.describe import pack_notes
+from edgefl_device.tasks.local import LocalData
+from edgefl_device.tasks.memory import Budget, MemoryPlan, Needs, data_bytes, megabytes
+from edgefl_device.tasks.work import Done, Work, failure
+
+log = logging.getLogger("edgefl")
+
+_TRAINING_SHARE = 0.7  # of the time left; the rest is for the upload
+_NO_NEW_DATA = (Kind.KEEP_MODEL, Kind.MASKING)
+_LEAST_RECENT = 200  # samples; a histogram of fewer is mostly noise
+
+
+class Worker:
+    """A feed is asked before each round, and so is a function with `fresh`. `memory` limits the whole process."""
+
+    def __init__(
+        self,
+        read: Callable[[ReaderSettings], Samples] | Feed,
+        *,
+        fresh: bool,
+        overrides: Sequence[str],
+        folder: Path,
+        runtime: Runtime,
+        memory: int | None = None,
+        guard: Guard | None = None,
+        secretive: bool = False,
+    ) -> None:
+        return_freed_memory()
+        self.budget: Budget | None = None
+        self.fitted: tuple[Needs, MemoryPlan] | None = None  # the latest task's
+        self.compiling = False  # for the agent, which then asks for more time
+        self.secretive = secretive  # an error's words, which may quote the data, must stay on this device
+        self._always_secretive = secretive
+        self._guard = guard or Guard(folder)
+        self._read, self._fresh, self._overrides = read, fresh or isinstance(read, Feed), overrides
+        self._folder, self._runtime, self._memory = folder, runtime, memory
+        self._states, self._models = StateFolder(folder / "state"), ModelStore(folder)
+        self._settings = ReaderSettings()
+        self._data: LocalData | None = None
+        self._run = self._round = self._reads = 0
+        self._trained: TrainedSet | None = None
+        self._arrived: tuple[int, int] | None = None  # a feed's count at the first histogram, and at the latest
+        self._adaptation = self._noted = ""
+
+    def prepare(self, run: int, settings: str) -> None:
+        """Read the data as the job says, unless this is the same run resumed."""
+        with suppress(ValueError, AttributeError):
+            self.secretive = self._always_secretive or bool(json.loads(settings).get("private"))
+        wanted = ReaderSettings.from_json(settings).overridden(self._overrides)
+        if self._data is None or (run, wanted) != (self._run, self._settings):
+            self._run, self._settings, self._round = run, wanted, 1
+            self.budget = self._data = self._arrived = None
+            self._trained = TrainedSet(self._folder / "trained.bin", run) if self._fresh else None
+            samples = self._load().samples
+            log.info("Read %d samples of shape %s", len(samples), "×".join(map(str, samples.shape)))
+
+    def forget(self) -> None:
+        """Make the next `prepare` read the data again."""
+        self._data = None
+
+    def finish(self, run: int, last_round: str) -> None:
+        """The run is over. Raises if the model here could pass for its final one, and is not."""
+        self._models.require_final(run, int(last_round) if last_round.isdecimal() else None)
+
+    def perform(self, task: Task, blobs: dict[Role, bytes], wanted: Callable[[], bool]) -> bytes:
+        try:
+            self._compile(task, blobs)
+            deadline = time.monotonic() + (_TRAINING_SHARE * task.seconds or math.inf)
+            reply = self._reply(task, blobs, lambda: time.monotonic() > deadline or not wanted())
+        except (EdgeflError, OSError, MemoryError) as error:
+            reply = replace(failure(str(error) or "it ran out of memory"), task=task.id)
+        except Exception as error:  # from a library or the user's own function; the next task may do better
+            log.debug("The task failed", exc_info=True)
+            reply = replace(failure(f"{type(error).__name__}: {error}"), task=task.id)
+        if self.budget:
+            self._runtime.close_sessions()
+        self._log(task, reply)
+        return self._guard.released(blobs, _with_readings(reply)).encode()
+
+    def _log(self, task: Task, reply: Reply) -> None:
+        error, note = (str(reply.sections.get(key, b""), errors="replace") for key in (Section.ERROR, Section.NOTE))
+        if error:
+            log.warning("Round %d: %s", task.round, error)
+        if note not in ("", self._noted):
+            log.warning("Round %d: %s", task.round, note)
+            self._noted = note
+        if reply.steps:
+            log.info("Round %d: %d steps in %.1f s, loss %.4f", task.round, reply.steps, reply.seconds, reply.loss)
+
+    def _compile(self, task: Task, blobs: dict[Role, bytes]) -> None:
+        self.compiling = Role.PROGRAM in blobs
+        try:
+            if self.compiling:
+                self._runtime.prepare(program_of(task, blobs, self._runtime))
+        finally:
+            self.compiling = False
+
+    def _reply(self, task: Task, blobs: dict[Role, bytes], stop: Callable[[], bool]) -> Reply:
+        if self._data is None or (self._fresh and task.round > self._round and task.kind not in _NO_NEW_DATA):
+            self._load()
+            self._round = task.round
+        self._folder.mkdir(parents=True, exist_ok=True)  # it may have been deleted
+        done = self._work(task, blobs, stop)
+        self.fitted = done.fitted
+        if self.budget and done.fitted and task.kind is Kind.TRAIN:
+            self._say_how_it_fits(self.budget, *done.fitted)
+        if done.state is not None:
+            self._states.save(task, done.state)
+            self._models.outdate()
+        if done.model_file is not None:
+            self._models.keep(done.model_file, self._run, task.round, final=Option.INTERIM not in task.options)
+        if task.kind is Kind.TRAIN and isinstance(self._read, Feed) and (notes := self._read.notes()):
+            notes += filter(None, [str(done.reply.sections.get(Section.NOTE, b""), errors="replace")])
+            return replace(done.reply, sections={**done.reply.sections, Section.NOTE: pack_notes(notes)})
+        return done.reply
+
+    def _recent(self) -> int:
+        """How many samples a histogram is to cover: those since the last, or 0 for all while none has been added."""
+        if not isinstance(self._read, Feed):
+            return 0
+        now = self._read.arrived
+        first, latest = self._arrived or (now, now)
+        self._arrived = first, now
+        return 0 if now == first else max(now - latest, _LEAST_RECENT)
+
+    def _work(self, task: Task, blobs: dict[Role, bytes], stop: Callable[[], bool]) -> Done:
+        """The old state is let go on return, before the new one is written."""
+        assert self._data is not None
+        trains = task.kind is Kind.TRAIN
+        state = self._states.load(task) if trains or Option.PERSONAL in task.options else State()
+        recent = self._recent() if Role.HISTOGRAM_SCALE in blobs else 0
+        work = Work(task, blobs, state or State(), self._data, self._runtime, stop, self.budget, recent)
+        done = self._guard.perform(work)
+        if state is None and trains:
+            return replace(done, reply=replace(done.reply, remarks=done.reply.remarks | Remark.STATE_LOST))
+        return done
+
+    def _say_how_it_fits(self, budget: Budget, needs: Needs, plan: MemoryPlan) -> None:
+        if (adaptation := " and ".join(plan.adaptations(needs))) not in ("", self._adaptation):
+            log.info("To stay within %s, this device %s", megabytes(budget.limit), adaptation)
+        self._adaptation = adaptation
+
+    def _load(self) -> LocalData:
+        if isinstance(self._read, Feed):
+            samples = self._read.refresh(self._settings)
+            if self._data and self._data.samples is samples:
+                return self._data
+        else:
+            self._data = None  # so that two copies are never held
+            samples = self._read(self._settings)
+        self._runtime.forget_features()
+        self._reads += 1
+        self._data = LocalData(samples, self._settings, self._reads, self._trained)
+        if self._memory:
+            # Measured once a run, so that every round is planned alike.
+            idle = self.budget.idle if self.budget else resident_memory() - samples.values.nbytes
+            self.budget = Budget(self._memory, idle, data_bytes(samples))
+        return self._data
+
+
+def _with_readings(reply: Reply) -> Reply:
+    sensors = read_sensors()
+    throttling = {None: Remark(0), True: Remark.THROTTLED, False: Remark.NOT_THROTTLED}[sensors.throttled]
+    return replace(
+        reply,
+        remarks=reply.remarks | throttling,
+        memory_kib=peak_memory() // 1024,
+        temperature=math.nan if sensors.temperature is None else sensors.temperature,
+        power=math.nan if sensors.power is None else sensors.power,
+    )

@@ -1,0 +1,148 @@
+"""Running a model over samples, for its outputs and features."""
+
+import logging
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgefl_broker.protocol.wire import digest_of
+from edgefl_device.data import Samples
+from edgefl_device.engines import Choice, Engine, choose_engine, native_wanted
+from edgefl_device.engines.onnx.session import find_provider
+from edgefl_device.objectives.base import Outputs
+from edgefl_device.program import Program, Values
+from edgefl_device.support.payloads import Floats
+
+log = logging.getLogger("edgefl")
+
+_VALUES_AT_ONCE = 50_000  # of input; keeps the activations no larger than training's
+_ENGINES = 8
+_SAID: set[tuple[bytes, str]] = set()  # a simulation has several runtimes, which need not all name their engine
+_FEATURE_CACHE_BYTES = 256 * 1024 * 1024
+
+
+@dataclass(frozen=True)
+class Features:
+    """What a program with a frozen encoder trains on."""
+
+    samples: Samples
+    batch: Callable[[NDArray[np.intp]], Floats]
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def targets(self, positions: NDArray[np.intp]) -> Floats:
+        return self.samples.targets(positions)
+
+
+class Runtime:
+    """The engines and frozen features that outlive a task. One serves any number of simulated devices."""
+
+    def __init__(
+        self,
+        *,
+        threads: int = 1,
+        provider: str | None = None,
+        batch: int | None = None,
+        engine: str | None = None,
+        memory: int | None = None,
+    ) -> None:
+        self._engine, self._memory, self._prepares = engine, memory, False
+        self._threads, self._provider, self._batch = threads, find_provider(provider), batch
+        self._programs: OrderedDict[bytes, Program] = OrderedDict()
+        self._choices: OrderedDict[tuple[bytes, bytes], Choice] = OrderedDict()
+        self._features: OrderedDict[Hashable, Floats] = OrderedDict()
+        self._feature_limit: int | None = None
+
+    def program(self, digest: bytes, data: bytes, layers: bytes = b"") -> Program:
+        """Without its layers, where this device would never use them."""
+        layers = layers if native_wanted(self._engine, self._provider, self._memory) else b""
+        if digest not in self._programs or self._programs[digest].layers != layers:
+            self._programs[digest] = Program.from_bytes(data, layers)
+            if len(self._programs) > _ENGINES:
+                self._programs.popitem(last=False)
+        return self._programs[digest]
+
+    def engine(self, program: Program) -> Engine:
+        return self.choice(program).engine
+
+    def choice(self, program: Program) -> Choice:
+        if (key := (program.digest, program.layers)) not in self._choices:
+            self._choices[key] = choose_engine(
+                program, threads=self._threads, provider=self._provider, engine=self._engine, memory=self._memory
+            )
+            if self._prepares or (key[0], str(self._choices[key])) not in _SAID:
+                log.info("The model runs on %s", self._choices[key])
+                _SAID.add((key[0], str(self._choices[key])))
+            if len(self._choices) > _ENGINES:
+                self._choices.popitem(last=False)
+        return self._choices[key]
+
+    def prepare(self, program: Program) -> None:
+        """Do now whatever compiling the program's first task would have to, and say which engine runs it."""
+        self._prepares = True
+        self.engine(program)
+
+    def confine(self, batch: int | None, feature_bytes: int | None) -> None:
+        """Evaluate at most `batch` samples at a time from now on, and keep at most that many bytes of features."""
+        self._batch, self._feature_limit = batch, feature_bytes
+        self._make_room(0)
+
+    def close_sessions(self) -> None:
+        """A session holds on to the most memory that it ever used."""
+        for choice in self._choices.values():
+            choice.engine.release()
+
+    def forget_features(self) -> None:
+        self._features.clear()
+
+    def features(self, program: Program, values: Values, samples: Samples, key: Hashable) -> Features:
+        """A frozen encoder's features of the samples that `key` names, computed once if there is room for them."""
+        key = (key, program.digest, _fingerprint(values.constants))
+        if key not in self._features:
+            size = 4 * len(samples) * program.feature_width
+            if self._feature_limit is not None and size > self._feature_limit:
+                return Features(samples, lambda some: self._encode(program, values, samples.subset(some)))
+            self._make_room(size)
+            self._features[key] = self._encode(program, values, samples)
+        return Features(samples, self._features[key].__getitem__)
+
+    def outputs(self, program: Program, values: Values, samples: Samples, key: Hashable) -> Outputs:
+        if not (program.cached_features and program.head):
+            yield from self._forward(program, values, samples)
+            return
+        source, (weight, bias) = self.features(program, values, samples, key), program.head
+        step = max(1, _VALUES_AT_ONCE // program.feature_width)
+        for start in range(0, len(samples), step):
+            positions = np.arange(start, min(start + step, len(samples)))
+            features = source.batch(positions)
+            scores = features @ weight.view(values.weights).T
+            yield samples.targets(positions), scores + bias.view(values.weights) if bias else scores, features
+
+    def _make_room(self, size: int) -> None:
+        limit = _FEATURE_CACHE_BYTES if self._feature_limit is None else self._feature_limit
+        size += sum(rows.nbytes for rows in self._features.values())
+        while self._features and size > limit:
+            size -= self._features.popitem(last=False)[1].nbytes
+
+    def _encode(self, program: Program, values: Values, samples: Samples) -> Floats:
+        rows, done = np.empty((len(samples), program.feature_width), np.float32), 0
+        for _, _, features in self._forward(program, values, samples):
+            rows[done : done + len(features)] = features
+            done += len(features)
+        return rows
+
+    def _forward(self, program: Program, values: Values, samples: Samples) -> Outputs:
+        # The native engine's activations do not grow with a call, but each call lays the weights out afresh.
+        most = _VALUES_AT_ONCE if self.choice(program).reason else max(4 * _VALUES_AT_ONCE, program.weight_count)
+        step = min(self._batch or 1024, 1024, max(1, most // int(np.prod(program.shape))))
+        for start in range(0, len(samples), step):
+            batch = slice(start, start + step)
+            yield samples.targets(batch), *self.engine(program).forward(values, samples.batch(batch))
+
+
+def _fingerprint(constants: Floats) -> bytes:
+    return digest_of(np.ascontiguousarray(constants).data)

@@ -1,0 +1,237 @@
+"""A compiled model: ONNX graphs that take the weights as inputs. docs/internals/programs.md specifies the bytes."""
+
+import hashlib
+import json
+import math
+import struct
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from typing_extensions import Self
+
+from edgefl_broker.errors import EdgeflError
+from edgefl_device.program.onnx_bytes import check_plain
+
+FORMAT = 1
+MAX_BYTES = 32 << 20
+MAX_VALUES = 1 << 28  # in one vector, sample or mask
+
+CLASSIFIER, ANOMALY = "cross_entropy", "anomaly"
+LOSSES = (CLASSIFIER, "regression", "forecast", ANOMALY)
+
+_MAGIC = b"EFLP"
+_PREFIX = struct.Struct("<4sII")  # magic, format, length of the JSON header
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One tensor's place in a flat vector."""
+
+    name: str
+    shape: tuple[int, ...]
+    offset: int
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def view(self, vector: NDArray[np.float32]) -> NDArray[np.float32]:
+        """This tensor, sharing the vector's memory."""
+        return vector[self.offset : self.offset + self.size].reshape(self.shape)
+
+
+def lay_out(tensors: Iterable[tuple[str, Sequence[int]]]) -> tuple[Slot, ...]:
+    """Slots for these names and shapes, end to end."""
+    slots, offset = [], 0
+    for name, shape in tensors:
+        slots.append(Slot(name, tuple(shape), offset))
+        offset += slots[-1].size
+    return tuple(slots)
+
+
+@dataclass(frozen=True)
+class Mask:
+    """One use of dropout: `size` values for each sample, each kept with probability `keep`."""
+
+    size: int
+    keep: float
+
+
+@dataclass(frozen=True, eq=False)
+class Values:
+    """The numbers that a program runs on, as flat vectors."""
+
+    weights: NDArray[np.float32]  # trainable parameters, tied ones once
+    buffers: NDArray[np.float32]  # what training changes without a gradient
+    constants: NDArray[np.float32]  # mean, deviation, frozen parameters and unchanging buffers
+
+
+@dataclass(frozen=True, kw_only=True)
+class Program:
+    """An architecture, ready to train. It holds no weights and nothing about the data."""
+
+    shape: tuple[int, ...]
+    outputs: int  # for each sample; "classes" in the header
+    feature_width: int
+    weights: tuple[Slot, ...]
+    buffers: tuple[Slot, ...]
+    constants: tuple[Slot, ...]
+    head: tuple[Slot, Slot | None] | None  # the trainable last Linear, if the scores come from it
+    masks: tuple[Mask, ...]
+    batch_statistics: bool  # a step depends on which samples share a batch
+    cached_features: bool  # the training graphs take features in place of samples
+    prototypes: bool  # the loss has the prototype term
+    sample_bytes: int  # the most memory that one sample's activations hold at a time in training
+    graphs: Mapping[str, bytes] = field(repr=False, hash=False)
+    layers: bytes = field(default=b"", repr=False, compare=False)  # for the native engine; no part of `data`
+    loss: str = CLASSIFIER
+    metrics: int = 0  # how many sums the metrics graph gives; a classifier has no such graph
+    own_loss: bool = False  # only the gradient graph knows the loss
+    own_scaling: bool = False  # each device normalises by the statistics of its own training part
+
+    @property
+    def own_constants(self) -> bool:
+        """Whether each device works out some of the constants from its own data."""
+        return self.own_scaling or self.loss == ANOMALY
+
+    @property
+    def given_constants(self) -> tuple[Slot, ...]:
+        """The first constants, which come from the job and its data rather than from the module."""
+        return tuple(takewhile(lambda slot: slot.name.startswith("<"), self.constants))
+
+    def constant(self, name: str) -> Slot | None:
+        return next((slot for slot in self.constants if slot.name == name), None)
+
+    @property
+    def weight_count(self) -> int:
+        return sum(slot.size for slot in self.weights)
+
+    @property
+    def buffer_count(self) -> int:
+        return sum(slot.size for slot in self.buffers)
+
+    @property
+    def constant_count(self) -> int:
+        return sum(slot.size for slot in self.constants)
+
+    @property
+    def training_shape(self) -> tuple[int, ...]:
+        """The shape of one sample as the training graphs take it."""
+        return (self.feature_width,) if self.cached_features else self.shape
+
+    def inputs(self, values: Values) -> dict[str, NDArray[np.float32]]:
+        """Each slot's view of the values, under its name in the graphs."""
+        views: dict[str, NDArray[np.float32]] = {}
+        for prefix, slots, vector in (
+            ("weight", self.weights, values.weights),
+            ("buffer", self.buffers, values.buffers),
+            ("constant", self.constants, values.constants),
+        ):
+            if vector.shape != (count := sum(slot.size for slot in slots),):
+                raise EdgeflError(f"The program has {count} {prefix} values, but {vector.size} were given.")
+            vector = np.ascontiguousarray(vector, np.float32)
+            views |= {f"{prefix}{index}": slot.view(vector) for index, slot in enumerate(slots)}
+        return views
+
+    @cached_property
+    def data(self) -> bytes:
+        """The program as it travels and is stored."""
+        header = {
+            **{key: getattr(self, _FIELDS.get(key, key)) for key in _PLAIN_KEYS},
+            **{key: [[slot.name, slot.shape] for slot in getattr(self, key)] for key in _SLOT_KEYS},
+            "shape": self.shape,
+            "head": self.head and [slot and self.weights.index(slot) for slot in self.head],
+            "masks": [[mask.size, mask.keep] for mask in self.masks],
+            "graphs": [[name, len(graph)] for name, graph in self.graphs.items()],
+            **{key: getattr(self, key) for key in _OPTIONAL_KEYS if getattr(self, key)},
+        }
+        text = json.dumps(header, separators=(",", ":")).encode()
+        return b"".join([_PREFIX.pack(_MAGIC, FORMAT, len(text)), text, *self.graphs.values()])
+
+    @cached_property
+    def digest(self) -> bytes:
+        return hashlib.sha256(self.data).digest()[:16]
+
+    @classmethod
+    def from_bytes(cls, data: bytes, layers: bytes = b"") -> Self:
+        data = bytes(data)
+        if len(data) > MAX_BYTES:
+            raise EdgeflError(f"The program has {len(data):,} bytes, and the limit is {MAX_BYTES:,}.")
+        if len(data) < _PREFIX.size or not data.startswith(_MAGIC):
+            raise EdgeflError("This is not an edgefl program. `edgefl compile` makes one.")
+        _, version, length = _PREFIX.unpack_from(data)
+        if version != FORMAT:
+            raise EdgeflError(f"The program has format {version}, and this edgefl reads {FORMAT}. Upgrade edgefl.")
+        end = _PREFIX.size + length
+        try:
+            header = json.loads(data[_PREFIX.size : end])
+            program = cls(**_read_header(header), graphs=_read_graphs(header["graphs"], data[end:]), layers=layers)
+        except (ValueError, TypeError, LookupError, RecursionError) as error:
+            raise EdgeflError(f"The program is damaged or not allowed: {error}. Compile it again.") from error
+        if program.loss not in LOSSES:
+            raise EdgeflError(f'The program uses the loss "{program.loss}", which is unknown here. Upgrade edgefl.')
+        if program.loss != CLASSIFIER and not (program.metrics and "metrics" in program.graphs):
+            raise EdgeflError("The program is damaged: it has no metrics graph. Compile it again.")
+        vars(program)["data"] = data  # so that keys added by a later release stay in the digest
+        return program
+
+
+_FIELDS = {"classes": "outputs"}
+_SLOT_KEYS = ("weights", "buffers", "constants")
+_PLAIN_KEYS = {
+    "loss": str,
+    "classes": int,
+    "feature_width": int,
+    "batch_statistics": bool,
+    "cached_features": bool,
+    "prototypes": bool,
+    "sample_bytes": int,
+}
+_OPTIONAL_KEYS = {"metrics": int, "own_loss": bool, "own_scaling": bool}  # left out unless set
+
+
+def _read_header(header: dict[str, Any]) -> dict[str, Any]:
+    kinds = _PLAIN_KEYS | {key: kind for key, kind in _OPTIONAL_KEYS.items() if key in header}
+    fields = {key: header[key] for key in kinds}
+    for key, kind in kinds.items():
+        if type(fields[key]) is not kind or (kind is int and fields[key] < 1):
+            raise ValueError(f'"{key}" is {fields[key]!r:.40}')
+    _sizes([fields["classes"], fields["feature_width"]])
+    _sizes([fields.get("metrics", 1)])
+    for key in _SLOT_KEYS:
+        fields[key] = lay_out((str(name), _sizes(shape)) for name, shape in header[key])
+        if sum(slot.size for slot in fields[key]) > MAX_VALUES:
+            raise ValueError(f"it has more than {MAX_VALUES:,} {key}")
+    fields["shape"] = _sizes(header["shape"])
+    fields["masks"] = tuple(Mask(_sizes([size])[0], float(keep)) for size, keep in header["masks"])
+    if not all(0 <= mask.keep <= 1 for mask in fields["masks"]):
+        raise ValueError("a dropout rate is not between 0 and 1")
+    fields["head"] = None
+    if header["head"] is not None:
+        weight, bias = header["head"]
+        fields["head"] = fields["weights"][weight], None if bias is None else fields["weights"][bias]
+    return {_FIELDS.get(key, key): value for key, value in fields.items()}
+
+
+def _sizes(sizes: list[int]) -> tuple[int, ...]:
+    if len(sizes) > 32 or not all(type(size) is int and size > 0 for size in sizes) or math.prod(sizes) > MAX_VALUES:
+        raise ValueError(f"{sizes!r:.40} is not a usable shape")
+    return tuple(sizes)
+
+
+def _read_graphs(lengths: list[tuple[str, int]], data: bytes) -> dict[str, bytes]:
+    if sum(length for _, length in lengths) != len(data):
+        raise ValueError("its length is not the one in its header")
+    graphs, start = {}, 0
+    for name, length in lengths:
+        graphs[name] = data[start : start + length]
+        check_plain(graphs[name])
+        start += length
+    if not {"gradient", "forward"} <= graphs.keys():
+        raise ValueError("a graph is missing")
+    return graphs

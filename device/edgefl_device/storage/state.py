@@ -1,0 +1,81 @@
+"""What a device remembers between rounds, kept under the id of the task that left it."""
+
+import zlib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.tasks import Task
+from edgefl_device.support.files import write_atomically
+from edgefl_device.support.payloads import Floats
+
+FORMAT = 1
+_ARRAYS = ("residual", "control", "personal")
+
+
+def _empty() -> Floats:
+    return np.zeros(0, dtype=np.float32)
+
+
+@dataclass(frozen=True)
+class State:
+    residual: Floats = field(default_factory=_empty)  # what quantization has dropped so far
+    lineage: int = 0  # the model that the residual belongs to
+    control: Floats = field(default_factory=_empty)  # SCAFFOLD's c_i
+    personal: Floats = field(default_factory=_empty)  # its own weights, then buffers
+
+    def to_bytes(self) -> bytes:
+        numbers = {"format": np.array([FORMAT], np.uint32), "lineage": np.array([self.lineage], np.uint32)}
+        numbers["checksum"] = np.array([self._checksum()], np.uint32)
+        return safetensors.numpy.save(numbers | {name: getattr(self, name) for name in _ARRAYS})
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "State | None":
+        """The state, or None if the bytes are damaged."""
+        try:
+            arrays = safetensors.numpy.load(data)
+            if (found := arrays["format"].item()) > FORMAT:
+                raise EdgeflError(f"its state has format {found}, from a later edgefl. Update edgefl on this device")
+            state = cls(lineage=arrays["lineage"].item(), **{name: arrays[name] for name in _ARRAYS})
+            return state if "checksum" not in arrays or arrays["checksum"].item() == state._checksum() else None
+        except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
+            return None
+
+    def _checksum(self) -> int:
+        """A card that loses power may keep a file's length and not its contents."""
+        checksum = self.lineage
+        for name in _ARRAYS:
+            checksum = zlib.crc32(np.ascontiguousarray(getattr(self, name)).data, checksum)
+        return checksum
+
+
+class StateFolder:
+    """Holds up to three states: the checkpoint's, the last counted one, and the one that may yet be counted."""
+
+    def __init__(self, folder: Path, *, durable: bool = True) -> None:
+        self._folder, self._durable = folder, durable
+
+    def load(self, task: Task) -> State | None:
+        """The state to start this task from, or None if it has been lost."""
+        if not task.after:
+            return State()
+        try:
+            return State.from_bytes(self._path(task.after).read_bytes())
+        except OSError:
+            return None
+
+    def save(self, task: Task, state: State) -> None:
+        if self._folder.is_file():
+            self._folder.unlink()
+        self._folder.mkdir(parents=True, exist_ok=True)
+        for path in set(self._folder.iterdir()) - {self._path(task.after), self._path(task.saved)}:
+            if not path.is_dir():
+                path.unlink(missing_ok=True)
+        write_atomically(self._path(task.id), state.to_bytes(), durable=self._durable)
+
+    def _path(self, task_id: int) -> Path:
+        return self._folder / f"{task_id:016x}.safetensors"

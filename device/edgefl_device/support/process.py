@@ -1,0 +1,42 @@
+"""This process's memory, as the system counts it."""
+
+import ctypes
+import os
+import platform
+import re
+import sys
+from pathlib import Path
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def installed_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 0
+
+
+def resident_memory() -> int:
+    """The bytes that this process holds now; outside Linux, the most that it has held."""
+    return _status("VmRSS") or peak_memory()
+
+
+def peak_memory() -> int:
+    """This process's peak resident memory in bytes, or 0 on a system that does not say."""
+    if sys.platform == "darwin":
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return _status("VmHWM")  # Linux's getrusage would start from the peak of whichever process launched this one
+
+
+def return_freed_memory() -> None:
+    """Stop glibc from keeping freed arrays, which would leave a peak to the order of earlier allocations."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 1 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2 << 20)
+
+
+def _status(key: str) -> int:
+    status = Path("/proc/self/status")
+    found = status.exists() and re.search(rf"^{key}:\s*(\d+) kB".encode(), status.read_bytes(), re.MULTILINE)
+    return int(found[1]) * 1024 if found else 0

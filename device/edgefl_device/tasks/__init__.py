@@ -1,0 +1,1 @@
+"""What a device does when it is asked: a file for each kind of task."""

@@ -1,0 +1,91 @@
+"""A task as one device sees it: its blobs decoded, checked, and fitted to the device's data and memory."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from edgefl_broker.errors import EdgeflError, ProtocolError
+from edgefl_broker.protocol.tasks import Option, Role, Task
+from edgefl_broker.protocol.wire import unpack_names
+from edgefl_device.data import Samples
+from edgefl_device.engines.runtime import Runtime
+from edgefl_device.program import Program, Values
+from edgefl_device.storage.state import State
+from edgefl_device.support.payloads import Floats, to_array
+from edgefl_device.tasks.local import LocalData, Parts, WithShared
+from edgefl_device.tasks.memory import Budget, MemoryPlan, Needs
+from edgefl_device.tasks.thresholds import with_own_scaling
+
+
+@dataclass(frozen=True)
+class Assignment:
+    task: Task
+    blobs: Mapping[Role, bytes]
+    state: State
+    data: LocalData
+    runtime: Runtime
+    stop: Callable[[], bool] | None = None
+    budget: Budget | None = None
+    recent: int = 0  # how many of the newest samples histograms are to cover; 0 for all
+
+    @cached_property
+    def classes(self) -> tuple[str, ...]:
+        return unpack_names(self.blob(Role.CLASSES))
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        return unpack_names(self.blobs.get(Role.COLUMNS, b""))
+
+    @cached_property
+    def parts(self) -> Parts:
+        return self.data.parts(self.classes, self.columns)
+
+    @cached_property
+    def training_samples(self) -> Samples | WithShared:
+        own = self.parts.train
+        return WithShared(own, self.blobs[Role.SHARED_SAMPLES]) if Role.SHARED_SAMPLES in self.blobs else own
+
+    @cached_property
+    def program(self) -> Program:
+        self.blob(Role.PROGRAM)
+        program = program_of(self.task, self.blobs, self.runtime)
+        if program.shape != self.parts.train.shape:
+            raise EdgeflError(f"its samples have the shape {self.parts.train.shape}, the fleet's {program.shape}")
+        if program.outputs != self.parts.train.targets(slice(0)).shape[1]:
+            raise ProtocolError("the task's program and class list disagree")
+        return program
+
+    @cached_property
+    def values(self) -> Values:
+        program = self.program
+        model = self.array(Role.MODEL, program.weight_count + program.buffer_count)
+        if Option.PERSONAL in self.task.options and self.state.personal.size == model.size:
+            model = self.state.personal
+        constants = self.array(Role.CONSTANTS, program.constant_count)
+        values = Values(model[: program.weight_count], model[program.weight_count :], constants)
+        return with_own_scaling(program, values, self.parts.train)
+
+    @property
+    def prototypes(self) -> Floats | None:
+        shape = (self.program.outputs, self.program.feature_width)
+        return self.array(Role.PROTOTYPES, *shape) if Role.PROTOTYPES in self.blobs else None
+
+    @cached_property
+    def needs(self) -> Needs:
+        return Needs(self.task, self.program, len(self.data.samples), len(self.training_samples))
+
+    @cached_property
+    def plan(self) -> MemoryPlan:
+        return self.budget.plan(self.needs) if self.budget else MemoryPlan(window=self.needs.window)
+
+    def array(self, role: Role, *shape: int) -> Floats:
+        return to_array(self.blob(role), shape)
+
+    def blob(self, role: Role) -> bytes:
+        if role not in self.blobs:
+            raise ProtocolError(f"the task names no {role.name} blob")
+        return self.blobs[role]
+
+
+def program_of(task: Task, blobs: Mapping[Role, bytes], runtime: Runtime) -> Program:
+    return runtime.program(task.blobs[Role.PROGRAM].digest, blobs[Role.PROGRAM], blobs.get(Role.LAYERS, b""))

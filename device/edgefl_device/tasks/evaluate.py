@@ -1,0 +1,33 @@
+"""The evaluate task."""
+
+from collections.abc import Hashable
+
+from edgefl_broker.protocol.replies import Reply
+from edgefl_broker.protocol.tasks import Option
+from edgefl_device.engines.runtime import Runtime
+from edgefl_device.objectives import metrics_of
+from edgefl_device.program import Program, Values
+from edgefl_device.support.payloads import Floats
+from edgefl_device.tasks.local import Parts
+from edgefl_device.tasks.thresholds import with_own_threshold
+
+
+def evaluate(
+    runtime: Runtime,
+    program: Program,
+    values: Values,
+    parts: Parts,
+    key: Hashable,
+    options: Option,
+    prototypes: Floats | None,
+) -> Reply:
+    """`values` hold the device's own scaling already, and `key` names its data in the runtime's caches."""
+    part = "train" if Option.ON_TRAINING_PART in options else "validation"
+    samples, metrics = getattr(parts, part), metrics_of(program)
+    values = with_own_threshold(runtime, program, values, parts.train)
+    outputs = runtime.outputs(program, values, samples, (key, part))
+    sums, loss = metrics.sums(outputs, program, prototypes, values, samples)
+    sections = metrics.sections(
+        sums, detailed=Option.LABEL_COUNTS in options, predictions=Option.PREDICTIONS in options
+    )
+    return Reply(samples=len(samples), loss=loss, sections=sections)

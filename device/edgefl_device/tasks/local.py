@@ -1,0 +1,116 @@
+"""A device's own data, fitted to the fleet's classes and columns."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from edgefl_broker.errors import EdgeflError, ProtocolError
+from edgefl_device.data import ReaderSettings, Samples, TrainedSet, hold_out, relabel, reorder_columns
+from edgefl_device.data.plausibility import find_glitches
+from edgefl_device.data.targets import one_hot
+from edgefl_device.support.payloads import Floats
+
+
+@dataclass(frozen=True)
+class Parts:
+    train: Samples  # with the notes of reading, and of impossible values
+    validation: Samples
+    unknown_classes: dict[str, int]  # samples left out because the fleet does not know their class
+
+    def notes(self) -> list[str]:
+        """What the operator should hear of these parts."""
+        listed = ", ".join(f'"{name}" ({count})' for name, count in list(self.unknown_classes.items())[:10])
+        note = f"left out samples of classes that are new since the start: {listed}. Start a new run to learn them"
+        return [note] if self.unknown_classes else []
+
+
+class LocalData:
+    """`key` names these samples in caches: other samples need another.
+
+    A device whose data may change gives each LocalData of a run the same `trained`.
+    """
+
+    def __init__(
+        self, samples: Samples, settings: ReaderSettings, key: Hashable, trained: TrainedSet | None = None
+    ) -> None:
+        self.samples, self.key = samples, key
+        self._settings, self._trained = settings, trained
+        self._fitted: tuple[tuple[tuple[str, ...], tuple[str, ...]], Parts] | None = None
+
+    def parts(self, classes: tuple[str, ...], columns: tuple[str, ...]) -> Parts:
+        if self._fitted is None or self._fitted[0] != (classes, columns):
+            known, unknown_classes = fit(self.samples, classes, columns)
+            if not len(known):
+                raise EdgeflError(
+                    f"none of its classes ({', '.join(list(unknown_classes)[:10])}) is one of the fleet's"
+                )
+            self._fitted = (
+                (classes, columns),
+                Parts(*sound_parts(known, self._settings, self._trained), unknown_classes),
+            )
+        return self._fitted[1]
+
+
+def sound_parts(
+    samples: Samples, settings: ReaderSettings, trained: TrainedSet | None = None
+) -> tuple[Samples, Samples]:
+    """The training and validation parts, without the samples that hold an impossible value."""
+    train, validation = hold_out(samples, settings.validation, settings.seed, settings.hold_out, trained)
+    anomalies = settings.objective == "anomaly"  # where such a value is what an alarm is for, and only spoils training
+    glitches = find_glitches(train if anomalies else samples)
+    if not glitches.notes:
+        return train, validation
+    cure = 'If that is a code for no reading, name it in data.missing_values, and set data.missing to "drop" or "fill"'
+    if settings.hold_out == "position":  # a run of version 1 goes on as it began
+        return replace(train, notes=(*glitches.notes, cure, *train.notes)), validation
+    count = len(train) + len(validation)
+    train = train.subset(np.flatnonzero(glitches.spare(train)))
+    validation = validation if anomalies else validation.subset(np.flatnonzero(glitches.spare(validation)))
+    if not len(train):
+        raise EdgeflError(f"every sample holds an impossible value. {glitches.notes[0]}. {cure}")
+    lost = f"left out {count - len(train) - len(validation):,} of {count:,} samples for that. {cure}"
+    return replace(train, notes=(*glitches.notes, lost, *train.notes)), validation
+
+
+def fit(samples: Samples, classes: tuple[str, ...], columns: tuple[str, ...]) -> tuple[Samples, dict[str, int]]:
+    """The samples in the fleet's class and column order, and how many of other classes were left out."""
+    return relabel(reorder_columns(samples, columns), classes)
+
+
+def pack_shared(samples: Samples) -> bytes:
+    """A SHARED_SAMPLES blob. Bytes stay bytes; other values travel as float32."""
+    everything = slice(None)
+    x = samples.stored(everything) if samples.values.dtype == np.uint8 else samples.batch(everything)
+    return safetensors.numpy.save({"x": np.ascontiguousarray(x), "y": samples.labels.astype(np.uint32)})
+
+
+class WithShared:
+    """A device's samples followed by those that the coordinator shared with it."""
+
+    def __init__(self, own: Samples, blob: bytes) -> None:
+        try:
+            arrays = safetensors.numpy.load(blob)
+            x, y = arrays["x"], arrays["y"].astype(np.intp)
+        except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+            raise ProtocolError(f"the shared samples cannot be read: {error}") from error
+        if y.ndim != 1 or x.shape != (len(y), *own.shape) or not np.all((y >= 0) & (y < len(own.classes))):
+            raise ProtocolError("the shared samples have another shape, or other classes, than this device's")
+        self._own, self._x = own, x
+        self._labels = np.concatenate([own.labels, y])
+
+    def __len__(self) -> int:
+        return len(self._labels)
+
+    def targets(self, positions: NDArray[np.intp]) -> Floats:
+        return one_hot(self._labels[positions], len(self._own.classes))
+
+    def batch(self, positions: NDArray[np.intp]) -> Floats:
+        own = positions < len(self._own)
+        batch = np.empty((len(positions), *self._own.shape), dtype=np.float32)
+        batch[own] = self._own.stored(positions[own])
+        batch[~own] = self._x[positions[~own] - len(self._own)]
+        return batch

@@ -1,0 +1,1 @@
+"""How devices come into a run, and what the first of them settle."""

@@ -1,0 +1,76 @@
+"""The first devices, from whom the fleet learns about its data."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from edgefl.coordinator.joining.agreement import agree, first_description, measured, with_targets
+from edgefl.coordinator.joining.enrolment import Enrolment
+from edgefl.coordinator.joining.vetting import Verdicts, vet_classes, vet_values
+from edgefl.coordinator.plan import Plan
+from edgefl.coordinator.warm_start import warm_schema
+from edgefl.fleet.descriptions import Describe, Introduce, Introduction
+from edgefl.fleet.dispatch import Dispatcher
+from edgefl.fleet.fleet import Fleet
+from edgefl.fleet.transport import Transport
+from edgefl.privacy import public_scale
+
+
+class Bootstrap:
+    def __init__(self, plan: Plan, enrolment: Enrolment, transport: Transport, dispatcher: Dispatcher) -> None:
+        self._plan, self._enrolment, self._transport, self._dispatcher = plan, enrolment, transport, dispatcher
+        self._dropped: set[str] = set()
+        self._left_out: set[str] = set()  # for their data; the rest do not wait for others in their place
+
+    def fleet(self) -> Fleet:
+        """Wait for the founders. If one drops out on the way, the rest agree again without it."""
+        while True:
+            least = max(self._plan.job.fleet.min_devices - len(self._left_out), 1)
+            able = set(self._enrolment.wait_for(least, self._enrolment.able))
+            if fleet := self._agree(sorted(able - self._dropped if len(able - self._dropped) >= least else able)):
+                return fleet
+
+    def _agree(self, founders: list[str]) -> Fleet | None:
+        def everyone(answered: Iterable[str]) -> bool:
+            self._dropped.update(missing := set(founders).difference(answered))
+            return not missing
+
+        plan, job, ask = self._plan, self._plan.job, self._enrolment.ask
+        introductions = ask(founders, Introduce())
+        if not everyone(one.device for one in introductions):
+            return None
+        live = plan.layout is None  # a split's classes were vetted when it was dealt
+        if live and self._enforce(vet_classes(job, introductions, test=plan.test), "classes"):
+            return None
+        schema = warm_schema(job, agree(plan, introductions), warn=True)
+        if withheld := job.privacy.withholds("normalization"):
+            schema = public_scale(job, schema, plan.test)
+        descriptions = ask(founders, request := first_description(job, schema))
+        if not everyone(one.device for one in descriptions):
+            return None
+        summed = descriptions if request.sums else None
+        if summed and self._enforce(vet_values(job, schema, introductions, summed), "values"):
+            return None
+        if not summed and not withheld:
+            summed = self._transport.unshared(lambda: ask(founders, Describe(schema, sums=True)))
+        scaled = with_targets(job, schema, descriptions)
+        fleet = self._enrolment.fleet(warm_schema(job, measured(job, scaled, summed) if summed else scaled), {})
+        self._enrolment.census = {}
+        self._enrolment.admit(fleet, descriptions)
+        for one in introductions:
+            self._enrolment.census.get(one.device, {}).update(self._classes_of(one))
+        return fleet if everyone(fleet.members) else None
+
+    def _enforce(self, verdicts: Verdicts, subject: str) -> bool:
+        """Whether any founder was refused."""
+        for device, remark in verdicts.remarks.items():
+            self._dispatcher.remark(device, f"founding {subject}", remark)
+        for device, reason in verdicts.refused.items():
+            self._transport.leave_out(device, reason)
+        self._left_out.update(verdicts.refused)
+        return bool(verdicts.refused)
+
+    def _classes_of(self, one: Introduction) -> dict[str, Any]:
+        """So that a score can say which classes it misses."""
+        if not self._plan.objective.labelled or self._plan.job.privacy.epsilon is not None:
+            return {}
+        return {"classes": list(one.classes)} | ({"lost_classes": list(one.lost_classes)} if one.lost_classes else {})

@@ -1,0 +1,68 @@
+"""Adding classes that appear while a job goes on. The strategy starts again, from the model so far."""
+
+import logging
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from edgefl.coordinator.plan import Plan
+from edgefl.coordinator.store.models import weights_file
+from edgefl.fleet.factory import ModelFactory
+from edgefl.strategies import Fleet
+from edgefl.support.plaintext import listed
+from edgefl_broker.protocol.capabilities import Capability
+from edgefl_broker.protocol.limits import MAX_CLASSES
+from edgefl_device.data import agree_classes, class_key
+
+log = logging.getLogger("edgefl")
+
+LEFT_OUT = "left out samples of classes"  # how a device's note on them begins
+_MOST_AT_ONCE = 10  # from one device; more look like a wrong label column
+_LONGEST_NAME = 200
+
+
+def can_grow(plan: Plan, fleet: Fleet) -> bool:
+    """Firmware runs one program only, and the rest would tie the model to its first list of classes."""
+    job, strategy = plan.job, plan.strategy
+    fixed = any((job.data.classes, job.objective.balance, job.privacy.wanted, strategy.personal, strategy.needs_labels))
+    firmware = any(not member.capabilities & Capability.MODEL_FILE for member in fleet.members.values())
+    return bool(job.publish_every) and plan.objective.labelled and not fixed and not firmware
+
+
+def grown(plan: Plan, fleet: Fleet, state: Any) -> tuple[Fleet, Any] | None:
+    """The fleet and state with the classes that devices have reported since the last call, if there are any."""
+    names = _new_names(fleet)
+    outcome = plan.strategy.outcome(state, fleet) if names else None
+    if not outcome or not outcome.single or len(fleet.classes) + len(names) > MAX_CLASSES:
+        return None
+    log.info("Adding %s to the model's classes", listed(names, 10))
+    schema = replace(fleet.schema, classes=fleet.classes + names)
+    with tempfile.TemporaryDirectory(prefix="edgefl-") as folder:
+        (path := Path(folder, "weights.safetensors")).write_bytes(weights_file(outcome.single, outcome, fleet))
+        job = plan.job.model_copy(
+            update={
+                "model": next(iter(plan.job.architectures.values())).model_copy(update={"weights": path}),
+                "models": {},
+            }
+        )
+        state = plan.strategy.start(
+            replace(fleet, schema=schema, models=ModelFactory(job, schema, prototypes=False, factory=plan.factory))
+        )
+    fleet.tasks.cancel(fleet.tasks.open)
+    fleet.tasks.schema = schema
+    fleet.tasks.state.published.clear()
+    return replace(
+        fleet, schema=schema, models=ModelFactory(plan.job, schema, prototypes=False, factory=plan.factory)
+    ), state
+
+
+def _new_names(fleet: Fleet) -> tuple[str, ...]:
+    known, names = set(map(class_key, fleet.classes)), []
+    for device, reported in fleet.tasks.unknown_classes.items():
+        own = [name for name in reported if class_key(name) not in known and 0 < len(name.strip()) <= _LONGEST_NAME]
+        crowd = f"it has over {_MOST_AT_ONCE} new classes ({listed(own, 3)}), so none is added. Check its data.label"
+        fleet.tasks.remark(device, "classes", crowd if len(own) > _MOST_AT_ONCE else "")
+        names += own if len(own) <= _MOST_AT_ONCE else []
+    fleet.tasks.unknown_classes.clear()
+    return agree_classes(names)

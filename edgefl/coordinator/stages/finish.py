@@ -1,0 +1,85 @@
+"""The end of a run: its last measure, and its models written and handed over."""
+
+import logging
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from edgefl.coordinator.evaluator import Evaluator
+from edgefl.coordinator.joining.census import Census
+from edgefl.coordinator.stages.select import best_after
+from edgefl.coordinator.store.checkpoint import Checkpoint
+from edgefl.coordinator.store.folder import RunFolder
+from edgefl.coordinator.store.models import ModelFiles
+from edgefl.coordinator.store.snapshot import Best, Snapshot
+from edgefl.objectives import Measure
+from edgefl.strategies import Fleet, Model, Outcome
+from edgefl.strategies.personalize import personalized
+from edgefl.support.plaintext import counted, listed
+from edgefl_broker.errors import EdgeflError
+from edgefl_device.program.onnx_bytes import initializer_spans
+
+log = logging.getLogger("edgefl")
+
+
+def end_run(
+    outcome: Outcome, best: Best | None, fleet: Fleet, evaluator: Evaluator, census: Census, folder: RunFolder
+) -> tuple[Measure, Snapshot, Best | None]:
+    with fleet.tasks.exact_models():
+        measure = evaluator.measure(outcome, census.devices, last=True)
+    final = Snapshot.of(fleet.round, outcome, measure.threshold)
+    files = ModelFiles.of(final, outcome, fleet)
+    files.write(folder.path)
+    if measure.predictions:
+        folder.write("predictions.json", measure.predictions)
+    if not fleet.job.fleet.keep_best and not fleet.job.fleet.early_stopping:
+        best = best_after(best, outcome, measure, fleet)
+    if best:
+        ModelFiles.of(best.snapshot, outcome, fleet).write(folder.path / "best")
+    served = files.hand_over(fleet, fleet.present)
+    if missed := sorted(set(outcome.users(list(fleet.members))).difference(served)):
+        log.warning("The final model did not reach %s. The same command sends it again.", listed(missed))
+    return measure, final, best
+
+
+def end_run_again(saved: Checkpoint, outcome: Outcome, fleet: Fleet, folder: Path) -> None:
+    """For devices that were away when the run ended. Files that have been damaged since are written anew."""
+    final = saved.final or Snapshot.of(saved.round, outcome)
+    if not saved.final and fleet.job.strategy.head == "closed-form" and outcome.single:
+        final = Snapshot.of(saved.round, Outcome((_with_stored_weights(outcome.single, folder),)))
+    files = ModelFiles.of(final, outcome, fleet)
+    files.write(folder)
+    if fleet.present:
+        log.info("Sent the final model to %s", listed(files.hand_over(fleet, fleet.present)) or "no device")
+
+
+def personalize(final: Snapshot, outcome: Outcome, fleet: Fleet, evaluator: Evaluator) -> Measure:
+    """After the last checkpoint, which knows nothing of it: a run that is taken further personalizes afresh."""
+    if (model := final.within(outcome).single) is None:
+        raise EdgeflError(f"strategy.personalize needs one final model, and {fleet.job.strategy.name} ends in several.")
+    with fleet.tasks.exact_models():
+        own = replace(personalized(model, fleet), module=outcome.module)
+        measure = evaluator.measure(own, {}, last=True)
+    ModelFiles.of(Snapshot.of(final.round, own, final.threshold), own, fleet).hand_over(fleet, fleet.present)
+    fleet.tasks.roll_back()
+    score = fleet.objective.in_words(measure)
+    log.info(
+        "%s went on alone from the final model%s", counted(len(own.assigned or ()), "device"), score and f": {score}"
+    )
+    return measure
+
+
+def _with_stored_weights(model: Model, folder: Path) -> Model:
+    """A checkpoint of format 1 lacks the closed-form head, so it must come from whichever file is whole."""
+    slots, faults = model.program.weights, (OSError, LookupError, ValueError, EdgeflError, safetensors.SafetensorError)
+    with suppress(*faults):
+        tensors = safetensors.numpy.load_file(folder / "weights.safetensors")
+        return model.with_weights(np.concatenate([tensors[slot.name].reshape(slot.size) for slot in slots]))
+    with suppress(*faults):
+        spans = initializer_spans(file := (folder / "model.onnx").read_bytes())
+        parts = [np.frombuffer(file[spans[f"weight{k}"]], "<f4").reshape(slot.size) for k, slot in enumerate(slots)]
+        return model.with_weights(np.concatenate(parts))
+    raise EdgeflError(f"{folder} has lost its final model. Raise rounds by one, and the head is solved again.")

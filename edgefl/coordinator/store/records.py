@@ -1,0 +1,74 @@
+"""What a run folder says about rounds and devices. docs/reference/runs.md lists the fields."""
+
+from edgefl.coordinator.plan import Plan
+from edgefl.coordinator.store.snapshot import Best
+from edgefl.coordinator.store.status import finite, readings
+from edgefl.fleet.fleet import Fleet
+from edgefl.fleet.round import Round
+from edgefl.objectives import Measure
+from edgefl.runs.records import Record
+from edgefl.strategies import Outcome
+from edgefl.support.plaintext import counted, duration
+from edgefl_broker.protocol.orders import Traffic
+
+_TOTALS = ("bytes_up", "bytes_down", "bytes_sent", "bytes_resent", "bytes_heartbeat", "seconds")
+
+
+def metrics_line(round_: Round, outcome: Outcome, figures: Record, traffic: Traffic, seconds: float) -> Record:
+    replies = {
+        one.device: one.reply for one in round_.receipts if one.trained and one.reply and not one.rejected
+    }.values()
+    samples = sum(reply.samples for reply in replies)
+    return {
+        "round": round_.number,
+        **figures,
+        "loss": finite(sum(reply.loss * reply.samples for reply in replies) / samples) if samples else None,
+        "devices": len(replies),
+        "bytes_up": traffic.up,
+        "bytes_down": traffic.down,
+        "bytes_sent": traffic.sent,
+        "bytes_resent": traffic.resent,
+        "bytes_heartbeat": traffic.heartbeat,
+        "seconds": round(seconds, 4),
+        "phase": outcome.phase,
+    }
+
+
+def device_lines(round_: Round) -> list[Record]:
+    """One line for each device that trained, or whose reply of any kind was rejected."""
+    lines: dict[str, Record] = {}
+    for one in round_.receipts:
+        if one.trained or (one.rejected and one.device not in lines):
+            work = dict.fromkeys(("samples", "steps", "loss"))
+            if one.reply and not one.rejected:
+                work = {"samples": one.reply.samples, "steps": one.reply.steps, "loss": finite(one.reply.loss)}
+            lines[one.device] = {"round": round_.number, "device": one.device} | work | readings(one)
+    return list(lines.values())
+
+
+def summary_after(earlier: Record, line: Record, plan: Plan, measure: Measure, details: Record) -> Record:
+    return {
+        "name": plan.job.name,
+        "strategy": plan.job.strategy.name.rpartition(":")[2],
+        **plan.objective.summary(measure),
+        "rounds": line["round"],
+        **{key: round(earlier.get(key, 0) + line[key], 4) for key in _TOTALS},
+        "data_notes": plan.notes,
+        "details": earlier.get("details", {}) | details,
+    }
+
+
+def choices(fleet: Fleet, best: Best | None, score: str) -> Record:
+    """More for the summary."""
+    table = fleet.job.fleet
+    return {
+        "score": score,
+        "best_round": best.snapshot.round if best else None,
+        "model_round": best.snapshot.round if best and (table.keep_best or table.early_stopping) else fleet.round,
+    }
+
+
+def in_words(line: Record, score: str, rounds: int | None) -> str:
+    loss = "" if line["loss"] is None else f"loss {line['loss']:.3f}"
+    parts = filter(None, [score, loss, counted(line["devices"], "device"), duration(line["seconds"])])
+    return f"Round {line['round']}{f'/{rounds}' if rounds else ''}: {', '.join(parts)}"

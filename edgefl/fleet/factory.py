@@ -1,0 +1,118 @@
+"""The job's architectures: built and compiled."""
+
+import logging
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from edgefl.fleet.model import Model
+from edgefl.fleet.schema import Schema
+from edgefl.job import Job
+from edgefl.job.loading import nearest
+from edgefl.objectives import Known, Objective, objective_of
+from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.limits import MAX_BLOB
+from edgefl_device.data.targets import channel_names
+from edgefl_device.program import Program
+from edgefl_device.support.shuffle import mix
+
+if TYPE_CHECKING:
+    from torch import nn
+
+log = logging.getLogger("edgefl")
+
+Factory = Callable[..., Any]
+
+_MAX_VALUES = MAX_BLOB // 16  # SCAFFOLD's reply holds two float32 copies; this leaves as much again to spare
+
+
+class UnfitError(EdgeflError):
+    """None of the job's models suits a device."""
+
+
+class ModelFactory:
+    """Torch is imported on first use, so that a coordinator answers its devices while it loads."""
+
+    def __init__(self, job: Job, schema: Schema, *, prototypes: bool, factory: Factory | None = None) -> None:
+        self._job, self._schema, self._prototypes, self._factory = job, schema, prototypes, factory
+        self._programs: dict[str, Program] = {}
+
+    @cached_property
+    def _objective(self) -> Objective:
+        return objective_of(self._job).over(channel_names(self._schema.columns, self._schema.shape[0]))
+
+    def module(self, architecture: str | None = None, variant: int = 0) -> "nn.Module":
+        """A freshly initialised torch module. Each variant starts from other random weights."""
+        from edgefl.compiler.models import build_model
+
+        table = self._job.architectures[self.known(architecture)]
+        return build_model(
+            self._factory or table.source,
+            self._schema.shape,
+            self._objective.module_outputs(self._schema.shape, self._schema.outputs),
+            table.args,
+            seed=self._job.seed ^ mix(variant),
+            weights=table.weights,
+            train=table.train,
+            names=self._schema.classes,
+            front_end=table.front_end,
+            kind=self._objective.kind,
+        )
+
+    def program(self, architecture: str | None = None) -> Program:
+        name = self.known(architecture)
+        if name not in self._programs:
+            log.info("Compiling %s", "the model" if len(self._job.architectures) == 1 else f'the model "{name}"')
+            self._programs[name] = self._compile(name, self.module(name), prototypes=self._prototypes)
+        return self._programs[name]
+
+    def model(self, architecture: str | None = None, variant: int = 0) -> Model:
+        return self._read(self.known(architecture), self.program(architecture), self.module(architecture, variant))
+
+    def head_model(self, name: str, module: "nn.Module") -> Model:
+        """A model that trains only its last layer, on features that each device computes once."""
+        return self._read(name, self._compile(None, module, cached_features=True), module)
+
+    def with_fixed_statistics(self, model: Model) -> Model:
+        """The same model, whose normalisation layers use their running statistics in training too."""
+        import torch
+
+        from edgefl.compiler import state_dict
+        from edgefl.compiler.models.pretrained import FROZEN
+
+        module = self.module()
+        state = state_dict(model.program, module, model.values)
+        module.load_state_dict({name: torch.tensor(array) for name, array in state.items()})
+        for layer in module.modules():
+            setattr(layer, FROZEN, True)
+        return self._read(model.name, self._compile(None, module), module)
+
+    def known(self, architecture: str | None) -> str:
+        names = self._job.architectures
+        if architecture is not None and architecture not in names:
+            raise UnfitError(f"the job has no model {architecture!r}. {nearest(architecture, names)}")
+        return architecture or next(iter(names))
+
+    def _compile(self, architecture: str | None, module: "nn.Module", **options: bool) -> Program:
+        from edgefl.compiler import compile_model
+        from edgefl.compiler.models.front_ends import spectrogram_shape
+
+        if (count := sum(tensor.numel() for tensor in module.state_dict().values())) > _MAX_VALUES:
+            raise EdgeflError(f"The model has {count:,} weights; the limit is {_MAX_VALUES:,}. Use a smaller one.")
+        objective, front_end = self._objective, self._job.architectures[self.known(architecture)].front_end
+        if front_end:
+            objective = objective.behind(spectrogram_shape(front_end, self._schema.shape))
+        return compile_model(module, self._schema.shape, self._schema.outputs, objective=objective, **options)
+
+    def _read(self, name: str, program: Program, module: "nn.Module") -> Model:
+        from edgefl.compiler import raw_channels, read_values
+
+        schema = self._schema
+        raw = raw_channels(module, schema.shape)
+        known = Known(schema.target_scale, schema.class_counts)
+        scaling = np.where(raw, 0, schema.mean), np.where(raw, 1, schema.deviation)
+        return Model(
+            name, program, read_values(program, module, *scaling, self._objective.constants(schema.outputs, known))
+        )

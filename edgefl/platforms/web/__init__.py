@@ -1,0 +1,6 @@
+"""The page that makes a phone's browser a device."""
+
+from edgefl.platforms.web.build import fetch_page
+from edgefl.platforms.web.page import Page
+
+__all__ = ["Page", "fetch_page"]

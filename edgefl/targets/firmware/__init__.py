@@ -1,6 +1,0 @@
-"""A job as C for a microcontroller, and what that C costs on a Cortex-M4F."""
-
-from edgefl.targets.firmware.library import write_firmware
-from edgefl.targets.firmware.measure import Footprint, measure_firmware
-
-__all__ = ["Footprint", "measure_firmware", "write_firmware"]
