@@ -63,8 +63,8 @@ def test_job_keys_remain(released):
 def test_job_keys_take_every_word_that_they_took(released):
     assert ['fleet.codec="int4"'] in released["job_choices"]
     for overrides in released["job_choices"]:
-        forecast = ["data.target=a", "data.window=4"] * ('objective.kind="forecast"' in overrides)
-        build_strategy(load_job({}, overrides + forecast))
+        forecast = ["data.target=a"] * ('objective.kind="forecast"' in overrides)
+        build_strategy(load_job({}, [*overrides, *forecast, "data.window=4"]))
 
 
 def test_the_c_header_keeps_its_declarations_and_only_appends_to_its_types(released, tmp_path):

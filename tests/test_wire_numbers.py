@@ -8,13 +8,14 @@ import pytest
 from edgefl_broker.protocol import limits, replies, wire
 from edgefl_broker.protocol.capabilities import Capability
 from edgefl_broker.protocol.messages import Presence, Status
+from edgefl_broker.protocol.notes import Code
 from edgefl_broker.protocol.replies import Remark, Section
 from edgefl_broker.protocol.tasks import Kind, Option, Role
 from edgefl_broker.protocol.training import Optimizer
 from edgefl_kernels._quantization import BLOCK
 
 FIRMWARE, WEB = (Path(__file__).parents[1] / "device" / name / "src" for name in ("firmware", "web"))
-ENUMS = (Presence, Status, Kind, Option, Role, Remark, Section, Capability, Optimizer)
+ENUMS = (Presence, Status, Kind, Option, Role, Remark, Section, Capability, Optimizer, Code)
 C_PREFIXES = {Option: "EFL_(WITH_)?", Section: "EFL_TAG_"}
 NOT_ON_THE_WIRE = {"EFL_NO_ROLE", "EFL_ROLES"}
 
@@ -80,12 +81,7 @@ def test_each_enum_in_c_is_part_of_one_in_python():
 def test_each_enum_in_typescript_is_part_of_pythons(enum):
     found = dict(each for path in WEB.glob("protocol/*.ts") for each in enums(path))
     assert found.keys() == {each.__name__ for each in ENUMS}
-    theirs = {
-        re.sub("(?<=.)([A-Z])", r"_\1", name).upper(): 1 << value
-        if enum is Capability
-        else value  # those are bit numbers
-        for name, value in found[enum.__name__].items()
-    }
+    theirs = {re.sub("(?<=.)([A-Z])", r"_\1", name).upper(): value for name, value in found[enum.__name__].items()}
     assert theirs
     assert theirs == {name: enum.__members__.get(name) for name in theirs}
 

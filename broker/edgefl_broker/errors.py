@@ -7,3 +7,15 @@ class EdgeflError(Exception):
 
 class ProtocolError(EdgeflError):
     """Bytes from a peer that do not follow docs/internals/protocol.md."""
+
+
+class VersionError(ProtocolError):
+    """A message in another version of the protocol."""
+
+    def __init__(self, theirs: int, ours: int) -> None:
+        super().__init__(f"it is in protocol version {theirs}, and this side speaks {ours}")
+        self.theirs = theirs
+
+
+class DivergedError(ProtocolError):
+    """Numbers that are no longer finite. The job's settings are to blame rather than a device."""

@@ -12,12 +12,13 @@ from edgefl.fleet.transport import new_session
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.mqtt.access import Access
 from edgefl_broker.mqtt.link import Link
-from edgefl_broker.protocol.capabilities import Capability
+from edgefl_broker.protocol.capabilities import known
 from edgefl_broker.protocol.hub import Hub
 from edgefl_broker.protocol.limits import MAX_CHUNK, MAX_TEXT, WEBSOCKET_CHUNK
 from edgefl_broker.protocol.messages import Status
 from edgefl_broker.protocol.spool import Spool
 from edgefl_broker.protocol.topics import topic
+from edgefl_device.data.settings import PRIVATE
 
 _FAREWELL_SECONDS = {Status.FINISHED: 5.0, Status.FAILED: 1.5, Status.STOPPED: 0.5}
 
@@ -27,8 +28,8 @@ def mqtt_transport(
     plan: Plan, folder: RunFolder, access: Access, max_rate: float | None, client_id: str | None = None
 ) -> Iterator[MqttTransport]:
     job, settings = plan.job, plan.reader.to_json()
-    if job.privacy.epsilon is not None:  # a device's errors then do not quote its data
-        settings = json.dumps(json.loads(settings) | {"private": True})
+    if job.privacy.epsilon is not None:
+        settings = json.dumps(json.loads(settings) | {PRIVATE: True})
     if len(settings) > MAX_TEXT:
         raise EdgeflError(f"[data] takes {len(settings):,} bytes, and the limit is {MAX_TEXT:,}. Name fewer columns.")
     client_id = client_id or f"coordinator-{folder.run % 2**32:08x}"  # the same when the run resumes
@@ -47,9 +48,7 @@ def mqtt_transport(
             rate=link.max_rate,
         )
         if folder.checkpoint:
-            hub.expect(
-                {device: Capability(member.capabilities) for device, member in folder.checkpoint.members.items()}
-            )
+            hub.expect({device: known(member.capabilities) for device, member in folder.checkpoint.members.items()})
         transport, status, reason = MqttTransport(link, hub, job.name), Status.STOPPED, ""
         transport.start()
         try:

@@ -13,7 +13,6 @@ from edgefl.objectives.coverage import with_class_coverage
 from edgefl.strategies import Evaluate, Fleet, Outcome
 from edgefl_device.engines.runtime import Runtime
 from edgefl_device.objectives import Sums, metrics_of
-from edgefl_device.objectives.classification import MOST_CONFUSED_CLASSES
 from edgefl_device.tasks.thresholds import with_own_scaling, with_threshold
 
 _MOST_DRAWN = 24  # devices whose predictions are kept for the report
@@ -62,7 +61,7 @@ class Evaluator:
         summed = (
             (parts[0][0], np.sum([part[1] for part in parts], axis=0), parts[0][2]) for parts in zip(*each, strict=True)
         )
-        sums = metrics_of(program).sums(summed, program, None, values[0], test)[0]
+        sums = metrics_of(program).sums(summed, program, None, values[0], test, self._runtime.metrics)[0]
         return replace(
             asked,
             sums=sums,
@@ -98,7 +97,6 @@ class Evaluator:
             return measure
         by_device = {one.device: one.sums for one in found}
         common = set.intersection(*map(set, by_device.values())) - _NOT_SUMS
-        lacking = objective.labelled and shared and "confusion" not in common
         return replace(
             measure,
             sums={name: sum((one.sums[name] for one in found[1:]), found[0].sums[name]) for name in sorted(common)},
@@ -112,9 +110,6 @@ class Evaluator:
             validation_scores={one.device: [one.samples, objective.error_rate(one.sums), one.loss] for one in found},
             predictions=self._predictions(by_device, "validation parts"),
             withheld={} if shared else {what: f"fleet.{key}"},
-            advice=("Precision and F1 are unknown, since a device of an earlier release sends no confusion matrix.",)
-            if lacking and len(fleet.classes) <= MOST_CONFUSED_CLASSES
-            else (),
         )
 
     def _predictions(self, sums: Mapping[str, Sums], source: str) -> dict[str, Any] | None:

@@ -12,7 +12,7 @@ from edgefl.coordinator.joining.census import Census
 from edgefl.coordinator.joining.enrolment import Enrolment
 from edgefl.coordinator.plan import Plan
 from edgefl.coordinator.retries import Retries
-from edgefl.coordinator.stages.add_classes import LEFT_OUT, can_grow, grown
+from edgefl.coordinator.stages.add_classes import can_grow, grown
 from edgefl.coordinator.stages.drift import measure_drift
 from edgefl.coordinator.stages.finish import end_run, end_run_again, personalize
 from edgefl.coordinator.stages.publish import Publisher
@@ -32,6 +32,7 @@ from edgefl.runs.records import Record
 from edgefl.strategies import Outcome
 from edgefl.strategies.closed_form import solvable_head, with_closed_form_head
 from edgefl.support.plaintext import counted
+from edgefl_broker.protocol.notes import Code
 from edgefl_broker.protocol.orders import Traffic
 from edgefl_device.engines.label_offset import offset_bias
 
@@ -165,7 +166,7 @@ class Coordinator:
     def _round(self, saved: Checkpoint, *, last: bool) -> Checkpoint:
         timer, state = time.monotonic(), saved.state
         growing = can_grow(self._plan, self._fleet)
-        self._dispatcher.quiet = (LEFT_OUT,) if growing else ()
+        self._dispatcher.quiet = (Code.UNKNOWN_CLASSES,) if growing else ()
         if growing and (larger := grown(self._plan, self._fleet, state)):
             self._use(larger[0])
             self._census.note(larger[0].schema, {})

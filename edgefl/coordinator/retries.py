@@ -12,7 +12,6 @@ log = logging.getLogger("edgefl")
 
 _ATTEMPTS = 3  # at a round that the job itself seems to spoil
 _FIRST_WAIT, _LONGEST_WAIT = 0.05, 30.0
-_DIVERGED = ("diverged", "NaN")
 
 
 class Retries:
@@ -24,7 +23,7 @@ class Retries:
         self._blamed, self._wait = 0, _FIRST_WAIT
 
     def after(self, problem: str) -> None:
-        """Return when it is worth trying again. Those that failed now rest, so the next draw passes them over."""
+        """Return when it is worth trying again. Those that failed now back off, so the next draw passes them over."""
         fleet, receipts = self._fleet, self._fleet.tasks.round.receipts
         self._receipts += receipts
         rejected = next((one for one in receipts if one.rejected), None)
@@ -45,8 +44,8 @@ class Retries:
 
     def _job_at_fault(self) -> bool:
         """Devices that blame nothing of their own diverged, or none could do the task; and no absent one might."""
-        reasons = {one.device: one.rejected for one in self._receipts if one.rejected and not one.own_fault}
-        hopeless = not any(one.usable and one.trained for one in self._receipts)
-        diverged = any(word in reason for reason in reasons.values() for word in _DIVERGED)
-        witnessed = len(reasons) > 1 or (bool(reasons) and len(self._fleet.present) == self._fleet.size)
+        blamed = {one.device: one for one in self._receipts if one.rejected and not one.own_fault}
+        hopeless = not any(one.usable and one.contributes for one in self._receipts)
+        diverged = any(one.diverged for one in blamed.values())
+        witnessed = len(blamed) > 1 or (bool(blamed) and len(self._fleet.present) == self._fleet.size)
         return witnessed and (hopeless or diverged)

@@ -35,8 +35,10 @@ class Introduction:
 
 
 class Introduce(Request[Introduction]):
+    KIND = Kind.DESCRIBE
+
     def pack(self, packer: Packer, config: TrainingConfig) -> tuple[Task, Blobs]:
-        return Task(kind=Kind.DESCRIBE), {}
+        return Task(kind=self.KIND), {}
 
     def read(self, device: str, task: Task, reply: Reply) -> Introduction:
         with section(reply, Section.CLASSES) as names:
@@ -75,6 +77,8 @@ class Description:
 class Describe(Request[Description]):
     """Report the size of the training part and, of the rest, only what is asked for."""
 
+    KIND = Kind.DESCRIBE
+
     schema: Schema
     _: KW_ONLY
     label_counts: bool = False
@@ -84,7 +88,7 @@ class Describe(Request[Description]):
 
     def pack(self, packer: Packer, config: TrainingConfig) -> tuple[Task, Blobs]:
         options = flags(label_counts=self.label_counts, channel_sums=self.sums, target_sums=self.target_sums)
-        task = Task(kind=Kind.DESCRIBE, options=options)
+        task = Task(kind=self.KIND, options=options)
         return task, packer.schema(self.schema) | optional(packer, histogram_scale=self.histogram_scale)
 
     def read(self, device: str, task: Task, reply: Reply) -> Description:

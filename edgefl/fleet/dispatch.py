@@ -18,9 +18,10 @@ from edgefl.fleet.transport import Transport
 from edgefl.job import Job
 from edgefl.support.plaintext import listed
 from edgefl.support.tags import stored
-from edgefl_broker.errors import ProtocolError
-from edgefl_broker.protocol.capabilities import NOTHING
+from edgefl_broker.errors import DivergedError, ProtocolError
+from edgefl_broker.protocol.capabilities import NOTHING, in_words
 from edgefl_broker.protocol.limits import MAX_BLOB
+from edgefl_broker.protocol.notes import Code, gist, unpack_notes
 from edgefl_broker.protocol.orders import Order
 from edgefl_broker.protocol.replies import Remark, Reply, Section
 from edgefl_broker.protocol.tasks import Kind, Role, Task
@@ -69,7 +70,8 @@ class Dispatcher:
         self.unknown_classes: dict[
             str, tuple[str, ...]
         ] = {}  # by device, the outputs that it needs and the model lacks
-        self.quiet: tuple[str, ...] = ()  # how notes begin that the coordinator acts on itself
+        self.quiet: tuple[Code, ...] = ()  # of notes that the coordinator acts on itself
+        self._gists: dict[tuple[str, str], object] = {}
 
     def begin(self, number: int) -> None:
         """Start an attempt at that round."""
@@ -87,10 +89,10 @@ class Dispatcher:
     def open(self) -> list[OpenTask[Any]]:
         return list(self._open.values())
 
-    def remark(self, device: str, subject: str, note: str) -> None:
+    def remark(self, device: str, subject: str, note: str, *, aloud: bool = True) -> None:
         """Tell the operator once. It stays in the status until another on that subject, or an empty one."""
         known = self.notes.get(device, {})
-        if note and note != known.get(subject):
+        if aloud and note and note != known.get(subject):
             log.warning("%s: %s", device, note)
         if note or subject in known:
             self.notes[device] = {key: text for key, text in (known | {subject: note}).items() if text}
@@ -146,8 +148,8 @@ class Dispatcher:
             one = OpenTask(device, task, request, required)
             if device not in present:
                 self._close(one, None)
-            elif lacking := task.needs & ~capabilities:
-                self._close(one, None, f"it cannot do: {lacking.in_words()}")
+            elif lacking := task.needs - capabilities:
+                self._close(one, None, f"it cannot do: {in_words(lacking)}")
             else:
                 opened.append(one)
                 orders.append(Order(device, task, loaders(blobs), min(request.reply_bytes + _REPLY_SLACK, MAX_BLOB)))
@@ -173,9 +175,9 @@ class Dispatcher:
                 reply = self._held_to_its_word(one, reply)
                 answer = one.request.read(one.device, one.task, reply)
             except ProtocolError as error:
-                self._close(one, reply, str(error))
+                self._close(one, reply, str(error), diverged=isinstance(error, DivergedError))
                 continue
-            if one.task.kind is Kind.TRAIN:
+            if one.task.kind.contributes:
                 self.state.counted[one.device] = task_id
             self._close(one, reply)
             yield answer
@@ -190,23 +192,26 @@ class Dispatcher:
         if reply.task != task_id:
             raise ProtocolError("its reply is to another task")
         if Section.ERROR in reply.sections:
-            raise ProtocolError(_text(reply, Section.ERROR))
+            fault = printable(str(reply.sections[Section.ERROR][:2000], errors="replace")).rstrip(".")
+            raise DivergedError(fault) if Remark.DIVERGED in reply.remarks else ProtocolError(fault)
         if reply.samples < request.NEEDS_SAMPLES:
             raise ProtocolError(f"it claims {reply.samples} samples")
         if reply.samples > most:
             raise ProtocolError(f"it claims {reply.samples:,} samples, over fleet.max_samples = {most}")
         if not math.isfinite(reply.loss):
-            raise ProtocolError("its loss is NaN or infinite")
+            raise DivergedError("its loss is NaN or infinite")
 
-    def _close(self, one: OpenTask[Any], reply: Reply | None, rejected: str | None = None) -> None:
+    def _close(
+        self, one: OpenTask[Any], reply: Reply | None, rejected: str | None = None, diverged: bool = False
+    ) -> None:
         bare = reply and replace(reply, sections={})
-        self.round.receipts.append(Receipt(one.device, one.task.kind, one.required, bare, rejected))
+        self.round.receipts.append(Receipt(one.device, one.task.kind, one.required, bare, rejected, diverged))
         if rejected and self.round.number and next(self._rejections) < _REJECTIONS_LOGGED:
             log.warning("Round %d: rejected %s: %s", self.round.number, one.device, rejected)
 
     def _held_to_its_word(self, one: OpenTask[Any], reply: Reply) -> Reply:
         claim = self.state.claims.get(one.device)
-        if one.task.kind is not Kind.TRAIN:
+        if not one.task.kind.contributes:
             most = _MOST_PARTS * max(claim.most, claim.doubted) if claim else math.inf
             if one.task.kind is not Kind.DESCRIBE and reply.samples > most:
                 raise ProtocolError(f"it claims {reply.samples:,} samples here, and far fewer in training")
@@ -221,17 +226,14 @@ class Dispatcher:
 
     def _note(self, one: OpenTask[Any], reply: Reply) -> None:
         device, kind = one.device, one.task.kind
-        note = _text(reply, Section.NOTE) if Section.NOTE in reply.sections else ""
-        if (note and not note.startswith(self.quiet)) or kind is Kind.TRAIN:
-            subject = "training" if kind is Kind.TRAIN else "data"
-            self.remark(device, subject, "" if note.startswith(self.quiet) else note)
-        if kind is Kind.TRAIN and Section.CLASSES in reply.sections:
+        notes = [note for note in unpack_notes(reply.sections.get(Section.NOTE, b"")) if note.code not in self.quiet]
+        if notes or kind.contributes:
+            key = device, "training" if kind.contributes else "data"
+            self.remark(*key, "; ".join(notes), aloud=self._gists.get(key) != gist(notes))
+            self._gists[key] = gist(notes)
+        if kind.contributes and Section.CLASSES in reply.sections:
             self.unknown_classes[device] = unpack_names(reply.sections[Section.CLASSES])
         if Remark.STATE_LOST in reply.remarks:
             log.warning("Round %d: %s had lost its state, and began afresh", self.round.number, device)
         if Remark.CUT_SHORT in reply.remarks:
             log.warning("Round %d: %s took only %d steps, to meet the deadline", self.round.number, device, reply.steps)
-
-
-def _text(reply: Reply, tag: Section) -> str:
-    return printable(str(reply.sections[tag][:2000], errors="replace")).rstrip(".")

@@ -26,8 +26,13 @@ from edgefl_device.data import Samples
 @stored("Member", capabilities="abilities")
 @dataclass(frozen=True)
 class Member:
-    capabilities: int
+    capabilities: tuple[int, ...]  # their ids
     architecture: str
+
+    def __post_init__(self) -> None:
+        mask: object = self.capabilities
+        if isinstance(mask, int):  # as checkpoints of formats 1 and 2 have them
+            object.__setattr__(self, "capabilities", tuple(bit for bit in range(32) if mask >> bit & 1))
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,11 @@ class Health:
     def note_recoveries(self, round_: int, receipts: Iterable[Receipt]) -> None:
         """Once the round is over: a device that trained, and failed at nothing else, starts with a clean slate."""
         for one in receipts:
-            if one.trained and one.usable and one.device in self.failures and self.failures[one.device].latest < round_:
+            if (
+                one.contributes
+                and one.usable
+                and one.device in self.failures
+                and self.failures[one.device].latest < round_
+            ):
                 del self.failures[one.device]
         self.woken.clear()

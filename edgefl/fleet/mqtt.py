@@ -83,7 +83,8 @@ class MqttTransport(Transport):
             return Glance(
                 awaiting=hub.tasks.awaited,
                 last_seen={device: peer.last_seen + clock for device, peer in hub.peers.items()},
-                refused={device: peer.refusal for device, peer in hub.peers.items() if peer.refusal},
+                refused={device: peer.refusal for device, peer in hub.peers.items() if peer.refusal}
+                | hub.other_versions,
                 problem=self._link.problem or loyal,
                 absent=hub.absent(),
                 unready=hub.unready(),

@@ -10,7 +10,7 @@ from edgefl.fleet.model import Model
 from edgefl.fleet.schema import Schema
 from edgefl.support.tags import stored
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.protocol.capabilities import EVERYTHING, Capability
+from edgefl_broker.protocol.capabilities import EVERYTHING, Capabilities, Capability
 from edgefl_broker.protocol.history import ENTRY_SIZE, pack_history
 from edgefl_broker.protocol.limits import MAX_BLOB
 from edgefl_broker.protocol.tasks import BlobName, Role
@@ -77,10 +77,10 @@ class Packer:
 
     def __init__(self, published: dict[str, Published], codec: Codec) -> None:
         self._published, self._codec = published, codec
-        self._capabilities = EVERYTHING & ~(Capability.CATCH_UP | Capability.NATIVE_ENGINE)
+        self._capabilities = EVERYTHING - {Capability.CATCH_UP, Capability.NATIVE_ENGINE}
         self._made: dict[tuple[str, int], tuple[object, Any]] = {}
 
-    def serving(self, capabilities: Capability) -> "Packer":
+    def serving(self, capabilities: Capabilities) -> "Packer":
         """This exchange, as a device with those capabilities is to get it."""
         packer = Packer(self._published, self._codec)
         packer._capabilities, packer._made = capabilities, self._made
@@ -96,7 +96,7 @@ class Packer:
 
     def model(self, model: Model) -> dict[Role, Blob]:
         """A device that lacks the job's codec follows a copy of its own, in the codec that stands in for it."""
-        codec = self._codec if self._codec.needs in self._capabilities else codec_with(self._codec.fallback)
+        codec = self._codec if self._codec.needs <= self._capabilities else codec_with(self._codec.fallback)
         copy = "" if codec is self._codec else f"/{codec.id.name}"
         blobs: dict[Role, Blob] = self._once(f"model{copy}", model, lambda: self._weights(model, codec, copy))
         if Capability.CATCH_UP not in self._capabilities:

@@ -29,7 +29,13 @@ Blobs = dict[Role, Blob]
 
 
 class Request(ABC, Generic[Answer]):
+    KIND: ClassVar[Kind]
     NEEDS_SAMPLES: ClassVar[bool] = True
+
+    @property
+    def summed(self) -> bool:
+        """As `Task.summed` will be."""
+        return self.KIND.summed
 
     @abstractmethod
     def pack(self, packer: Packer, config: TrainingConfig) -> tuple[Task, Blobs]: ...
@@ -69,6 +75,8 @@ class Selection:
 class Train(Request[Update]):
     """Train the model on the device's data, with the job's [training] settings, and send the change."""
 
+    KIND = Kind.TRAIN
+
     model: Model
     _: KW_ONLY
     proximal: float = 0.0
@@ -86,7 +94,7 @@ class Train(Request[Update]):
             config = replace(config, learning_rate=self.learning_rate)
         if self.model.program.cached_features:
             config = replace(config, crop=0, flip=False)
-        task = Task(kind=Kind.TRAIN, config=config, lineage=zlib.crc32(lineage(self.model).encode()))
+        task = Task(kind=self.KIND, config=config, lineage=zlib.crc32(lineage(self.model).encode()))
         if chosen := self.selection:
             task = replace(task, selector=chosen.selector, keep=chosen.keep, herding_kib=chosen.memory // 1024)
         blobs = packer.model(self.model) | optional(packer, control=self.control)
@@ -118,14 +126,20 @@ class TrainPersonal(Request[Statistics | None]):
     class's mean feature.
     """
 
+    KIND = Kind.TRAIN
+
     model: Model
     _: KW_ONLY
     prototypes: Floats | None = None
     prototype_weight: float = 0.0
 
+    @property
+    def summed(self) -> bool:
+        return self.prototypes is not None
+
     def pack(self, packer: Packer, config: TrainingConfig) -> tuple[Task, Blobs]:
         options = flags(personal=True, class_means=self.prototypes is not None)
-        task = Task(kind=Kind.TRAIN, options=options, config=replace(config, prototype_weight=self.prototype_weight))
+        task = Task(kind=self.KIND, options=options, config=replace(config, prototype_weight=self.prototype_weight))
         return task, packer.model(self.model) | optional(packer, prototypes=self.prototypes)
 
     def read(self, device: str, task: Task, reply: Reply) -> Statistics | None:
@@ -142,7 +156,7 @@ class TrainPersonal(Request[Statistics | None]):
 class Evaluate(Request[Evaluation]):
     """Score a model on the device's validation part, or on its training part."""
 
-    NEEDS_SAMPLES = False
+    KIND, NEEDS_SAMPLES = Kind.EVALUATE, False
 
     model: Model
     _: KW_ONLY
@@ -156,7 +170,7 @@ class Evaluate(Request[Evaluation]):
         options = flags(on_training_part=self.on_training_part, personal=self.personal, label_counts=self.by_class)
         options |= flags(predictions=self.predictions)
         blobs = packer.model(self.model) | optional(packer, prototypes=self.prototypes)
-        return Task(kind=Kind.EVALUATE, options=options), blobs
+        return Task(kind=self.KIND, options=options), blobs
 
     def read(self, device: str, task: Task, reply: Reply) -> Evaluation:
         sums = metrics_of(self.model.program).read(reply, self.model.program, detailed=self.by_class)
@@ -172,13 +186,15 @@ class Evaluate(Request[Evaluation]):
 class ClassStatistics(Request[Statistics]):
     """Report each class's sample count and mean feature and, if asked, the features' scatter."""
 
+    KIND = Kind.CLASS_STATISTICS
+
     model: Model
     _: KW_ONLY
     scatter: bool = False
 
     def pack(self, packer: Packer, config: TrainingConfig) -> tuple[Task, Blobs]:
         options = flags(label_counts=True, feature_scatter=self.scatter)
-        return Task(kind=Kind.CLASS_STATISTICS, options=options), packer.model(self.model)
+        return Task(kind=self.KIND, options=options), packer.model(self.model)
 
     def read(self, device: str, task: Task, reply: Reply) -> Statistics:
         return results.statistics(device, reply, self.model.program, counts=True, scatter=self.scatter)
@@ -193,7 +209,7 @@ class ClassStatistics(Request[Statistics]):
 class KeepModel(Request[str]):
     """Keep a trained model: as an ONNX file if one is given, else as weights for the firmware's own program."""
 
-    NEEDS_SAMPLES = False
+    KIND, NEEDS_SAMPLES = Kind.KEEP_MODEL, False
 
     model: Model
     _: KW_ONLY
@@ -205,7 +221,7 @@ class KeepModel(Request[str]):
     interim: bool = False
 
     def pack(self, packer: Packer, config: TrainingConfig) -> tuple[Task, Blobs]:
-        task = Task(kind=Kind.KEEP_MODEL, options=flags(personal=self.personal, interim=self.interim))
+        task = Task(kind=self.KIND, options=flags(personal=self.personal, interim=self.interim))
         if self.file is None:
             return task, packer.model(self.model) | optional(packer, prototypes=self.prototypes)
         blobs = packer.model(self.model) if self.model.program.own_constants else {}

@@ -21,6 +21,7 @@ class Receipt:
     required: bool  # the round cannot do without answers of this kind
     reply: Reply | None
     rejected: str | None
+    diverged: bool = False  # it was rejected for numbers that are not finite
 
     @property
     def usable(self) -> bool:
@@ -28,13 +29,12 @@ class Receipt:
 
     @property
     def own_fault(self) -> bool:
-        """The device says that the trouble is its own. One of version 1 can only quote its system's error."""
-        said = self.reply is not None and Remark.OWN_FAULT in self.reply.remarks
-        return said or (self.rejected or "").startswith("[Errno")
+        """The device says that the fault is its own, and not the job's."""
+        return self.reply is not None and Remark.OWN_FAULT in self.reply.remarks
 
     @property
-    def trained(self) -> bool:
-        return self.kind is Kind.TRAIN
+    def contributes(self) -> bool:
+        return self.kind.contributes
 
 
 @dataclass(frozen=True)
@@ -46,10 +46,9 @@ class Round:
         """Updates count over the whole round, since a device may have dropped out before its task was made."""
         answers: defaultdict[Kind, dict[str, bool]] = defaultdict(dict)
         for one in self.receipts:
-            if one.trained or one.required:
+            if one.contributes or one.required:
                 answers[one.kind][one.device] = one.usable or answers[one.kind].get(one.device, False)
         for kind, usable in answers.items():
-            trains = kind is Kind.TRAIN
-            if (count := sum(usable.values())) < (least if trains else min(least, len(usable))):
-                got = counted(count, "update" if trains else "answer")
+            if (count := sum(usable.values())) < (least if kind.contributes else min(least, len(usable))):
+                got = counted(count, "update" if kind.contributes else "answer")
                 raise TooFewRepliesError(f"{got} counted, and fleet.min_updates is {least}")

@@ -14,7 +14,6 @@ from edgefl.job import Job
 from edgefl.objectives.measure import Measure
 from edgefl.objectives.own_loss import OwnLoss
 from edgefl.objectives.ranking import NO_ERROR_RATE
-from edgefl_broker.protocol.capabilities import NOTHING, Capability
 from edgefl_device.objectives import Sums
 
 if TYPE_CHECKING:  # a coordinator answers its devices while torch loads
@@ -59,10 +58,6 @@ class Objective(ABC):
     @classmethod
     def of(cls, job: Job, **own: Any) -> Self:
         return cls(loss_source=job.objective.loss, own_scaling=job.data.normalize == "device", **own)
-
-    @property
-    def needs(self) -> Capability:
-        return Capability.OBJECTIVES if self.own_scaling or not self.labelled else NOTHING
 
     # What the model gives
 

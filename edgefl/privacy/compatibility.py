@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from edgefl.job import Job
 from edgefl.strategies import Strategy
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.protocol.capabilities import NOTHING, Capability
+from edgefl_broker.protocol.capabilities import NOTHING, Capabilities, Capability
 from edgefl_device.data import Samples
 
 _SINGLE_UPDATES = {
@@ -15,9 +15,9 @@ _SINGLE_UPDATES = {
 }
 
 
-def privacy_capabilities(job: Job) -> Capability:
-    masks = Capability.SECURE_AGGREGATION if job.privacy.secure_aggregation else NOTHING
-    return masks if job.privacy.epsilon is None else masks | Capability.DIFFERENTIAL_PRIVACY
+def privacy_capabilities(job: Job) -> Capabilities:
+    masks = frozenset({Capability.SECURE_AGGREGATION}) if job.privacy.secure_aggregation else NOTHING
+    return masks if job.privacy.epsilon is None else masks | {Capability.DIFFERENTIAL_PRIVACY}
 
 
 def check_privacy(job: Job, strategy: Strategy, test: Samples | None, validation: float) -> None:

@@ -60,9 +60,7 @@ class PrivateDispatcher(Dispatcher):
         return {device: Announced(request, *own) for device, request in requests.items()}
 
     def _is_protected(self, request: Request[Any]) -> bool:
-        if isinstance(request, TrainPersonal):
-            return request.prototypes is not None or self._terms is not None
-        return isinstance(request, Train | ClassStatistics)
+        return request.summed or (request.KIND.contributes and self._terms is not None)
 
     def _common(self, requests: Mapping[str, Request[Any]]) -> tuple[str, Summed]:
         """The one sum that all of these tasks go into."""
@@ -80,7 +78,8 @@ class PrivateDispatcher(Dispatcher):
             lossless = CODECS[self._job.fleet.codec].lossless
             return UPDATES, Updates(request.model, request.control is not None, self._weight, lossless)
         if not isinstance(request, TrainPersonal | ClassStatistics):
-            raise EdgeflError(f"With [privacy], devices must all get one kind of task, and {self._name} mixes them.")
+            fault = "which no masked sum takes" if request.summed else "beside tasks of another kind"
+            raise EdgeflError(f"With [privacy], {self._name} cannot give a {type(request).__name__} task, {fault}.")
         program = request.model.program
         sums = partial(ClassSums, program.outputs, program.feature_width)
         if isinstance(request, TrainPersonal):
@@ -102,7 +101,7 @@ class PrivateDispatcher(Dispatcher):
         """Devices send 0 in their place."""
         if self._terms:
             self.round.receipts[:] = [
-                replace(one, reply=replace(one.reply, loss=math.nan)) if one.trained and one.reply else one
+                replace(one, reply=replace(one.reply, loss=math.nan)) if one.contributes and one.reply else one
                 for one in self.round.receipts
             ]
 

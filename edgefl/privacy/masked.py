@@ -48,7 +48,7 @@ class Masker:
 
     def sum(self, name: str, summed: Summed, requests: Mapping[str, Request[Any]], required: bool) -> list[Any]:
         """The answers that the sum of that name stands for. Only the first call for a name asks the devices to work."""
-        book, tasks, kind = self._journal.book, self._tasks, Kind.TRAIN if name == UPDATES else Kind.CLASS_STATISTICS
+        book, tasks, kind = self._journal.book, self._tasks, next(iter(requests.values())).KIND
         if name == UPDATES and book.round != tasks.round.number:
             self._begin_round()
         if name in book.sums:
@@ -169,5 +169,5 @@ class Masker:
         for one in found.entries.values():
             reply = Reply(task=one.task, samples=one.samples, steps=one.steps, loss=one.loss)
             tasks.round.receipts.append(Receipt(one.device, kind, required, reply, None))
-            if kind is Kind.TRAIN:
+            if kind.contributes:
                 tasks.state.counted[one.device] = one.task

@@ -6,12 +6,11 @@ from typing import Any
 from edgefl.fleet.descriptions import Introduction
 from edgefl.fleet.packing import Blob, Packer
 from edgefl.fleet.requests import Answer, Blobs, Request
-from edgefl_broker.errors import ProtocolError
+from edgefl_broker.errors import EdgeflError, ProtocolError
 from edgefl_broker.protocol.replies import Reply, Section
 from edgefl_broker.protocol.tasks import Kind, Role, Task
 from edgefl_broker.protocol.training import TrainingConfig
 from edgefl_device.privacy import shamir
-from edgefl_device.privacy.contribution import is_summed
 from edgefl_device.privacy.steps import KEY, Start, Step
 from edgefl_device.support.payloads import section, to_array
 
@@ -31,7 +30,8 @@ class Announced(Request[Answer]):
     def pack(self, packer: Packer, config: TrainingConfig) -> tuple[Task, Blobs]:
         task, blobs = self.inner.pack(packer, config)
         if self.masked and Role.MASKING not in blobs:
-            assert not is_summed(task), "the dispatcher masks these"
+            if task.summed:
+                raise EdgeflError(f"With [privacy], a {type(self.inner).__name__} would leave a device unmasked.")
             blobs = blobs | {Role.MASKING: Blob.of(Start().encode())}
         return task, blobs | {Role.PRIVACY: Blob.of(self.terms)} if self.terms else blobs
 
@@ -65,6 +65,8 @@ class Entry:
 class HeldBack(Request[Entry]):
     """Do the task, keep its result, and send only the keys for a masked sum."""
 
+    KIND = Kind.MASKING
+
     inner: Request[Any]
     start: Start
     vectors: int
@@ -91,7 +93,7 @@ class HeldBack(Request[Entry]):
 
 @dataclass(frozen=True, eq=False)
 class MaskingStep(Request[tuple[str, bytes | memoryview]]):
-    NEEDS_SAMPLES = False
+    KIND, NEEDS_SAMPLES = Kind.MASKING, False
 
     step: Step
     size: int

@@ -152,7 +152,7 @@ class SimulatedTransport(Transport):
         for one in due:
             order = one.order
             task, message = order.task, order.task.encode()
-            stateful = task.kind is Kind.TRAIN or Option.PERSONAL in task.options
+            stateful = task.kind.contributes or Option.PERSONAL in task.options
             state = (self._states(order).load(task) if stateful else None) or State()
             for digest in order.blobs.keys() - blobs.keys():
                 blobs[digest] = order.blobs[digest]()

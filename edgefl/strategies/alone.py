@@ -14,7 +14,7 @@ class Alone(Strategy):
     """Each device trains its own model on its own data."""
 
     personal = True
-    needs = Capability.PERSONAL_MODEL
+    needs = frozenset({Capability.PERSONAL_MODEL})
     needs_only_sums = True
 
     def start(self, fleet: Fleet) -> tuple[Model, ...]:

@@ -12,7 +12,7 @@ from edgefl.job import Job
 from edgefl.strategies.aggregation import Aggregator, weighted_mean
 from edgefl.strategies.shared_set import SharedSet
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.protocol.capabilities import NOTHING, Capability
+from edgefl_broker.protocol.capabilities import NOTHING, Capabilities
 from edgefl_broker.protocol.training import TrainingConfig
 from edgefl_device.support.payloads import Floats
 
@@ -54,7 +54,7 @@ class Strategy:
     """
 
     personal: ClassVar[bool] = False  # devices end with different models, scored on their own validation parts
-    needs: ClassVar[Capability] = NOTHING  # beyond plain training
+    needs: ClassVar[Capabilities] = NOTHING  # beyond plain training
     needs_labels: ClassVar[bool] = False
     needs_only_sums: ClassVar[bool] = False  # it only averages a round's updates, so secure aggregation can hide them
     start_figure: ClassVar[str] = ""  # if `start` trains, the name under which summary.json gives that model's score
@@ -75,7 +75,7 @@ class Strategy:
         """Asked between rounds."""
         return fleet.job.rounds - fleet.round
 
-    def capabilities(self) -> Capability:
+    def capabilities(self) -> Capabilities:
         """What every device must be able to do."""
         return self.needs
 

@@ -12,7 +12,7 @@ from edgefl.strategies import Fleet, Strategy
 from edgefl.strategies.fedavg import FedAvg
 from edgefl.strategies.fednova import FedNova
 from edgefl.strategies.scaffold import Scaffold
-from edgefl_broker.protocol.capabilities import Capability
+from edgefl_broker.protocol.capabilities import Capabilities, Capability
 from edgefl_broker.protocol.tasks import Selector
 
 
@@ -33,8 +33,8 @@ class BHerd(Strategy):
     def step(self, state: Any, fleet: Fleet) -> Any:
         return self._base.step(state, fleet)
 
-    def capabilities(self) -> Capability:
-        return Capability.HERDING | self._base.capabilities()
+    def capabilities(self) -> Capabilities:
+        return self._base.capabilities() | {Capability.HERDING}
 
     def weight(self, samples: int, steps: int, job: Job) -> float:
         return self._base.weight(samples, steps, job)

@@ -35,7 +35,7 @@ class Clusters:
 class FedConcat(Strategy):
     """FedAvg within clusters of like devices; then one head, trained by all on the encoders' joined features."""
 
-    needs, needs_labels = Capability.CACHED_FEATURES, True
+    needs, needs_labels = frozenset({Capability.CACHED_FEATURES}), True
 
     clusters: PositiveInt | Literal["elbow"] = 5
     balance: bool = True

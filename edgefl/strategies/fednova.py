@@ -7,7 +7,7 @@ from edgefl.job import Job
 from edgefl.strategies import Fleet, Model, Strategy, Train, Update
 from edgefl.strategies.aggregation import Tally
 from edgefl_device.support.payloads import to_floats
-from edgefl_device.tasks.work import effective_steps
+from edgefl_device.tasks.train import effective_steps
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ class FedProto(Strategy):
     """Devices keep their own models, and agree only on where each class's features should lie."""
 
     personal = needs_labels = True
-    needs = Capability.PERSONAL_MODEL | Capability.PROTOTYPES
+    needs = frozenset({Capability.PERSONAL_MODEL, Capability.PROTOTYPES})
     needs_only_sums = True
 
     prototype_weight: NonNegativeFloat = 10.0  # λ

@@ -12,7 +12,7 @@ from edgefl_broker.protocol.capabilities import Capability
 class FedProx(Strategy):
     """FedAvg with a pull toward the global model."""
 
-    needs = Capability.PROXIMAL_TERM
+    needs = frozenset({Capability.PROXIMAL_TERM})
     needs_only_sums = True
 
     mu: NonNegativeFloat = 0.01

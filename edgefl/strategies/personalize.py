@@ -35,6 +35,6 @@ def personalized(model: Model, fleet: Fleet) -> Outcome:
     """
     job = fleet.job
     task = Personalize(model, replace(job.config(1), epochs=job.strategy.personalize, label_offset=0.0))
-    able = [device for device in fleet.devices if fleet.members[device].capabilities & Capability.PERSONAL_MODEL]
+    able = [device for device in fleet.devices if Capability.PERSONAL_MODEL in fleet.members[device].capabilities]
     done = sorted(fleet.ask(dict.fromkeys(able, task)))
     return Outcome((model,), assigned=dict.fromkeys(done, 0), own_weights=True)

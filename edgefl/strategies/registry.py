@@ -29,7 +29,7 @@ from edgefl.strategies.sharing import Sharing
 from edgefl.strategies.soap import Soap
 from edgefl.support.usercode import load_object
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.protocol.capabilities import Capability
+from edgefl_broker.protocol.capabilities import Capabilities, Capability
 from edgefl_broker.protocol.tasks import Kind, Task
 
 log = logging.getLogger("edgefl")
@@ -113,16 +113,12 @@ def _refuse_misfits(job: Job, strategy: Strategy) -> None:
         raise EdgeflError(f"{table.name} trains one architecture. Use [model], or fedproto, protonorm or alone.")
 
 
-def capabilities_needed(job: Job, strategy: Strategy, *, validation: bool) -> Capability:
+def capabilities_needed(job: Job, strategy: Strategy, *, validation: bool) -> Capabilities:
     """All that a device will be asked to do in this job."""
-    needed = (
-        Capability.DESCRIBE
-        | Task(kind=Kind.TRAIN, config=strategy.training_config(job)).needs
-        | strategy.capabilities()
-    )
+    needed = Task(kind=Kind.TRAIN, config=strategy.training_config(job)).needs | strategy.capabilities()
     if job.strategy.head == "closed-form":
-        needed |= Capability.CLASS_STATISTICS | Capability.FEATURE_SCATTER
-    return needed | Capability.EVALUATE if validation else needed
+        needed |= {Capability.CLASS_STATISTICS, Capability.FEATURE_SCATTER}
+    return needed | ({Capability.DESCRIBE, Capability.EVALUATE} if validation else {Capability.DESCRIBE})
 
 
 def _checked(kind: type[Strategy], key: str, value: Any, job: Job) -> Any:

@@ -23,7 +23,7 @@ class Controlled:
 class Scaffold(Strategy):
     """Each device corrects its gradient by c − c_i: how the fleet's usual gradient differs from its own."""
 
-    needs = Capability.CONTROL_VARIATE
+    needs = frozenset({Capability.CONTROL_VARIATE})
     needs_only_sums = True
 
     selection: Selection | None = None

@@ -25,7 +25,7 @@ Share = Annotated[float, Field(gt=0, le=1)]
 class Sharing(Strategy):
     """The coordinator holds a small balanced set G. It warms the model up on G, and gives each device part of it."""
 
-    needs, needs_labels, start_figure = Capability.SHARED_SAMPLES, True, "warm_up_accuracy"
+    needs, needs_labels, start_figure = frozenset({Capability.SHARED_SAMPLES}), True, "warm_up_accuracy"
     needs_only_sums = True
 
     shared: JobPath | None = None  # G as a file

@@ -7,12 +7,10 @@ from edgefl_broker.errors import EdgeflError
 
 _COORDINATOR = (
     "amqtt",
-    "filelock",
     "jinja2",
     "loky",
     "matplotlib",
     "onnx",
-    "platformdirs",
     "pooch",
     "prometheus_client",
     "dp_accounting",

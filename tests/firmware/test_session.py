@@ -7,6 +7,7 @@ import pytest
 
 from edgefl.fleet.descriptions import Describe, Introduce
 from edgefl.fleet.requests import ClassStatistics, Evaluate, Train, TrainPersonal
+from edgefl.platforms.firmware.image import sample_image
 from edgefl_broker.protocol.capabilities import Capability
 from edgefl_broker.protocol.messages import Ack, Chunk, Hello, IdClaim, Offer, Presence, Pull, Status, Welcome, decode
 from edgefl_broker.protocol.replies import Remark, Section
@@ -24,8 +25,8 @@ def test_hello_announces_the_program_and_capabilities(bench_of):
     plain, personal = bench_of("digits"), bench_of("prototypes")
     assert (plain.hello.program, plain.hello.max_chunk, plain.hello.model) == (plain.design.program.digest, 512, "")
     assert (personal.hello.program, personal.hello.model) == (personal.design.program.digest, "small")
-    assert personal.hello.capabilities == plain.hello.capabilities | Capability.PROTOTYPES != plain.hello.capabilities
-    assert not plain.hello.capabilities & (Capability.READER_SETTINGS | Capability.MODEL_FILE | Capability.ADAM)
+    assert personal.hello.capabilities == plain.hello.capabilities | {Capability.PROTOTYPES} != plain.hello.capabilities
+    assert not plain.hello.capabilities & {Capability.READER_SETTINGS, Capability.MODEL_FILE, Capability.ADAM}
 
 
 def test_a_link_that_loses_a_third_gives_the_same_update(bench_of):
@@ -139,4 +140,13 @@ def test_it_defends_its_id_and_gives_way_to_its_holder(bench_of):
     bench.send(IdClaim(bench.hello.boot, settled=False))
     assert of_kind(Hello, bench.poll())
     bench.send(IdClaim(bench.hello.boot + 1, settled=True))
+    assert (bench.poll(60_000, 1), bench.command("status")) == ([], ["5"])
+
+
+def test_a_coordinator_of_another_version_stops_a_board_that_has_yet_to_join(bench_of):
+    bench = bench_of("digits")
+    bench.send(replace(RUNNING, status=Status.REFUSED, version=1))  # meant for an older board of this id
+    assert of_kind(Hello, bench.poll(60_000, 1))
+    bench.command("start", sample_image(bench.design, "mcu", bench.samples))
+    bench.send(replace(RUNNING, version=3))
     assert (bench.poll(60_000, 1), bench.command("status")) == ([], ["5"])

@@ -72,6 +72,7 @@ def message_check(kind, fields, hex_):
     match kind:
         case "hello":
             texts = f".program = {span(fields.pop('program'))}.bytes, .model = {c_string(fields.pop('model'))}"
+            texts += f", .capabilities = {span(bytes(fields.pop('capabilities')).hex())}"
             return f"efl_write_hello(&out, &(efl_hello){{{texts}, {initialised(fields)}}}); {written}"
         case "offer":
             blob = f"&(efl_blob){{{array(fields['digest'])}, {fields['length']}}}"

@@ -112,7 +112,8 @@ def test_a_private_fleet_refuses_by_name_whoever_cannot_or_will_not_take_part(br
     serving = in_thread(edgefl.serve, job, out=tmp_path / "run", broker=broker.url)
     with monkeypatch.context() as patched:
         patched.setattr(
-            "edgefl.commands.join.Hello", partial(Hello, capabilities=Capability.DESCRIBE | Capability.TRAIN)
+            "edgefl.commands.join.Hello",
+            partial(Hello, capabilities=frozenset({Capability.DESCRIBE, Capability.TRAIN})),
         )
         with pytest.raises(EdgeflError, match="secure aggregation, differential privacy"):
             join_all(job, broker.url, {"plain": data}, state)["plain"].result(200)

@@ -12,7 +12,7 @@ from tests.support.rabbitmq import PASSWORD, rabbitmq
 
 DATA = (np.zeros((4, 2)), [0, 1, 0, 1])
 RULES = {
-    "device-2": (r"^edgefl\.test\.down\.device-2\.", r"^edgefl\.test\.up\.device-2\."),  # those of version 1
+    "device-2": (r"^edgefl\.test\.down\.device-2\.", r"^edgefl\.test\.up\.device-2\."),  # no broadcasts
     "mute": (".*", "^$"),
 }
 

@@ -11,7 +11,7 @@ from edgefl_broker.protocol.orders import Order, Traffic
 from edgefl_broker.protocol.outbox import Outbox
 from edgefl_broker.protocol.spool import Region, Spool
 from edgefl_broker.protocol.topics import EVERYONE
-from edgefl_broker.protocol.transfer import CHUNK_HEAD_SIZE, answer, in_halves
+from edgefl_broker.protocol.transfer import CHUNK_HEAD_SIZE, answer
 
 _CREDIT_SECONDS = 2.0  # how long chunks sent to a silent device count as outstanding
 _GATHER_SECONDS = 3.0  # of silence until a broadcast goes on without some listeners
@@ -113,7 +113,7 @@ class BlobServer:
         while self._pulls and room >= WINDOW and self._outbox.has_room:
             device = min(self._pulls, key=self._rank) if self._outbox.rate else next(iter(self._pulls))
             pull, client = self._pulls.pop(device), self._clients[device]
-            self._serve(in_halves(pull, client.hello.max_chunk) if self._outbox.rate else pull, [client], device)
+            self._serve(pull, [client], device)
             self._going_down[device] = (pull.count, now + _CREDIT_SECONDS)
             room -= pull.count
             if isinstance(pull, SharedPull):

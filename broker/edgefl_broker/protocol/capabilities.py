@@ -1,45 +1,49 @@
 """What a device says it can do when it joins."""
 
-from enum import IntFlag
+from collections.abc import Iterable
+from enum import IntEnum
 
 
-class Capability(IntFlag):
-    DESCRIBE = 1 << 0
-    TRAIN = 1 << 1
-    EVALUATE = 1 << 2
-    CLASS_STATISTICS = 1 << 3
-    READER_SETTINGS = 1 << 4  # wants the job's reader settings in its welcome
-    MODEL_FILE = 1 << 5  # takes the final model as an ONNX file, rather than as weights
-    MOMENTUM = 1 << 6
-    ADAM = 1 << 7
-    PROXIMAL_TERM = 1 << 8
-    CONTROL_VARIATE = 1 << 9
-    PROTOTYPES = 1 << 10
-    PERSONAL_MODEL = 1 << 11
-    HERDING = 1 << 12
-    SHARED_SAMPLES = 1 << 13
-    AUGMENTATION = 1 << 14
-    FEATURE_SCATTER = 1 << 15
-    VALUE_HISTOGRAMS = 1 << 16
-    CACHED_FEATURES = 1 << 17
-    OBJECTIVES = 1 << 18  # runs programs for regression, forecasts and anomalies, by their own metrics graph
-    TABLE_OPTIONS = 1 << 19  # reads tables by the [data] keys that version 1 lacks
-    OTHER_FORMATS = 1 << 20  # reads by the keys for files that are not one plain table
-    COMPACT_CODEC = 1 << 21
-    BROADCAST = 1 << 22  # listens to the topic that the whole job reads
-    CATCH_UP = 1 << 23  # applies several differences in a row
-    GRADIENT_CLIPPING = 1 << 24
-    LABEL_OFFSET = 1 << 25
-    NATIVE_ENGINE = 1 << 26  # wants each program's list of layers
-    SECURE_AGGREGATION = 1 << 27
-    DIFFERENTIAL_PRIVACY = 1 << 28
-    MODEL_FILE_PARTS = 1 << 29
+class Capability(IntEnum):
+    """Checkpoints store these ids, so none is ever given another meaning. 18 and 19 are spent."""
 
-    def in_words(self) -> str:
-        return ", ".join(
-            str(capability.name).lower().replace("_", " ") for capability in Capability if capability in self
-        )
+    DESCRIBE = 0
+    TRAIN = 1
+    EVALUATE = 2
+    CLASS_STATISTICS = 3
+    READER_SETTINGS = 4  # wants the job's reader settings in its welcome
+    MODEL_FILE = 5  # takes the final model as an ONNX file, rather than as weights
+    MOMENTUM = 6
+    ADAM = 7
+    PROXIMAL_TERM = 8
+    CONTROL_VARIATE = 9
+    PROTOTYPES = 10
+    PERSONAL_MODEL = 11
+    HERDING = 12
+    SHARED_SAMPLES = 13
+    AUGMENTATION = 14
+    FEATURE_SCATTER = 15
+    VALUE_HISTOGRAMS = 16
+    CACHED_FEATURES = 17
+    OTHER_FORMATS = 20  # reads by the keys for files that are not one plain table
+    COMPACT_CODEC = 21
+    BROADCAST = 22  # listens to the topic that the whole job reads
+    CATCH_UP = 23  # applies several differences in a row
+    GRADIENT_CLIPPING = 24
+    LABEL_OFFSET = 25
+    NATIVE_ENGINE = 26  # wants each program's list of layers
+    SECURE_AGGREGATION = 27
+    DIFFERENTIAL_PRIVACY = 28
+    MODEL_FILE_PARTS = 29
 
 
-NOTHING = Capability(0)
-EVERYTHING = Capability(sum(Capability))
+Capabilities = frozenset[Capability]
+NOTHING, EVERYTHING = Capabilities(), Capabilities(Capability)
+
+
+def known(ids: Iterable[int]) -> Capabilities:
+    return Capabilities(map(Capability, EVERYTHING.intersection(ids)))
+
+
+def in_words(capabilities: Iterable[Capability]) -> str:
+    return ", ".join(one.name.lower().replace("_", " ") for one in sorted(capabilities))

@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from edgefl_broker.errors import ProtocolError
-from edgefl_broker.protocol.capabilities import Capability
+from edgefl_broker.errors import ProtocolError, VersionError
+from edgefl_broker.protocol.capabilities import Capabilities, Capability
 from edgefl_broker.protocol.messages import Ack, Beacon, Hello, IdClaim, Offer, Presence, Status, Welcome, decode
 from edgefl_broker.protocol.open_tasks import OpenTasks
 from edgefl_broker.protocol.orders import Order, Traffic
@@ -15,7 +15,7 @@ from edgefl_broker.protocol.peers import Peer
 from edgefl_broker.protocol.spool import Spool
 from edgefl_broker.protocol.topics import EVERYONE, is_name
 from edgefl_broker.protocol.transfer import Pace
-from edgefl_broker.protocol.wire import printable
+from edgefl_broker.protocol.wire import VERSION, mismatch, printable
 
 log = logging.getLogger("edgefl")
 
@@ -30,7 +30,6 @@ _BEACON_COPIES_PER_SECOND = 1000
 
 _LOOPING = "it sends hellos in a loop, so it is ignored until that stops"
 _CONTESTED = "a second device is using this id, and is sent away; give each its own"
-_TAKEN = "another device is already using this id; give each its own"
 
 
 class Hub:
@@ -52,6 +51,7 @@ class Hub:
         self.outbox = Outbox(rate)
         self.peers: dict[str, Peer] = {}
         self.ignored: set[str] = set()  # whose messages the link may as well drop
+        self.other_versions: dict[str, str] = {}  # why each was refused
         self.traffic = Traffic()
         self.tasks = OpenTasks(spool, self.traffic, self.outbox)
         self._welcome = Welcome(status=Status.RUNNING, session=session, run=run, heartbeat=heartbeat, rate=rate)
@@ -60,7 +60,7 @@ class Hub:
         self._listening_since = math.inf
         self._last_tick = self._next_sweep = self._next_beacon = 0.0
         self._beacon_wanted = False
-        self._expected: Mapping[str, Capability] = {}
+        self._expected: Mapping[str, Capabilities] = {}
         self._unheard: set[str] = set()
         self._complained: set[tuple[str, str]] = set()
 
@@ -81,7 +81,7 @@ class Hub:
     def contested(self, now: float) -> dict[str, str]:
         return {device: _CONTESTED for device, peer in self.peers.items() if peer.is_contested(now)}
 
-    def expect(self, devices: Mapping[str, Capability]) -> None:
+    def expect(self, devices: Mapping[str, Capabilities]) -> None:
         """Name the devices of an earlier session, to be called on rather than waited for."""
         self._expected, self._unheard = devices, set(devices)
 
@@ -123,6 +123,10 @@ class Hub:
             return
         try:
             message = decode(kind, payload)
+        except VersionError as error:
+            if kind == Hello.KIND:
+                self._turn_away(device, error.theirs)
+            return
         except ProtocolError as error:
             self._complain(device, "ignoring a message", str(error))
             return
@@ -137,6 +141,7 @@ class Hub:
             self._unheard.discard(device)
         if isinstance(message, Hello):
             self.traffic.heartbeat += len(payload)
+            self.other_versions.pop(device, None)
             peer = self._on_hello(device, peer, message, now)
         if peer is None or Presence.LEAVING in peer.hello.presence:
             return
@@ -203,7 +208,7 @@ class Hub:
             self._greet(device, replace(self._welcome, status=Status.REFUSED, text=reason))
             return None
         if peer and peer.hello.boot != hello.boot and not peer.yields_to(hello.boot, now):
-            self._challenge(device, peer, hello)
+            self.traffic.heartbeat += self.outbox.post(device, IdClaim(peer.hello.boot, peer.has_defended))
             return None
         if peer is None or peer.hello.boot != hello.boot:
             peer = self._admit(device, peer, hello, now)
@@ -225,11 +230,13 @@ class Hub:
             peer.succeed(earlier, now)
         return peer
 
-    def _challenge(self, device: str, holder: Peer, rival: Hello) -> None:
-        self.traffic.heartbeat += self.outbox.post(device, IdClaim(holder.hello.boot, holder.has_defended))
-        # A device of version 1 knows no claims, and takes any refusal on its topic for its own.
-        if holder.has_defended and Capability.BROADCAST in holder.hello.capabilities & ~rival.capabilities:
-            self._greet(device, replace(self._welcome, status=Status.REFUSED, text=_TAKEN, boot=rival.boot))
+    def _turn_away(self, device: str, version: int) -> None:
+        reason = mismatch(device=version, coordinator=VERSION)
+        if len(self.other_versions) < self._max_devices:
+            self.other_versions[device] = reason
+        self._complain(device, "refused", reason)
+        self._unheard.discard(device)
+        self._greet(device, replace(self._welcome, status=Status.REFUSED, text=reason, version=version))
 
     def _mind_broadcasts(self, peer: Peer) -> None:
         if Presence.RECONNECTED in peer.hello.presence:

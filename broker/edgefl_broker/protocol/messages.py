@@ -8,10 +8,10 @@ from typing import ClassVar, get_args
 from typing_extensions import Self
 
 from edgefl_broker.errors import ProtocolError
-from edgefl_broker.protocol.capabilities import EVERYTHING, Capability
+from edgefl_broker.protocol.capabilities import EVERYTHING, Capabilities, known
 from edgefl_broker.protocol.limits import DEFAULT_CHUNK, MAX_CHUNK, MIN_CHUNK, WINDOW
 from edgefl_broker.protocol.tasks import Task
-from edgefl_broker.protocol.wire import DIGEST_SIZE, Cursor, pack, pack_extras, pack_text
+from edgefl_broker.protocol.wire import DIGEST_SIZE, VERSION, Cursor, pack, pack_extras, pack_text
 
 ANY_PROGRAM = bytes(DIGEST_SIZE)
 _PROBLEM_BYTES = 500
@@ -49,7 +49,7 @@ class Hello:
     KIND: ClassVar[str] = "hello"
 
     presence: Presence = Presence(0)  # noqa: RUF009
-    capabilities: Capability = EVERYTHING
+    capabilities: Capabilities = EVERYTHING
     boot: int = 0  # differs each time the device starts
     session: int = 0  # from the welcome it last accepted
     task: int = 0  # the task it has in hand
@@ -61,20 +61,21 @@ class Hello:
     rate: float = 0.0  # the most that it publishes in a second; 0 is no limit
 
     def encode(self) -> bytes:
-        numbers = (self.presence, self.capabilities, self.boot, self.session, self.task, self.max_chunk, self.memory)
+        numbers = (self.presence, self.boot, self.session, self.task, self.max_chunk, self.memory)
         problem = self.problem.encode(errors="replace")[:_PROBLEM_BYTES]
         extras = pack_extras({Extra.PROBLEM: problem, Extra.RATE: _pack_rate(self.rate)})
-        return pack("BIIIQIQ16s", *numbers, self.program) + pack_text(self.model) + extras
+        ids = bytes([len(self.capabilities), *sorted(self.capabilities)])
+        return pack("BIIQIQ16s", *numbers, self.program) + ids + pack_text(self.model) + extras
 
     @classmethod
     def read(cls, cursor: Cursor) -> Self:
-        presence, capabilities, boot, session, task, max_chunk, memory, program = cursor.fields("BIIIQIQ16s")
+        presence, boot, session, task, max_chunk, memory, program, count = cursor.fields("BIIQIQ16sB")
         if max_chunk < MIN_CHUNK:
             raise ProtocolError(f"a device must take chunks of at least {MIN_CHUNK} bytes")
-        model, extras = cursor.text(), cursor.extras()
+        ids, model, extras = cursor.take(count), cursor.text(), cursor.extras()
         return cls(
             presence=Presence(presence),
-            capabilities=Capability(capabilities & EVERYTHING),
+            capabilities=known(ids),
             boot=boot,
             session=session,
             task=task,
@@ -97,7 +98,7 @@ class Status(IntEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Welcome:
-    """The answer to every hello."""
+    """The answer to every hello. Its layout is the same in all versions, so that any device can be refused."""
 
     KIND: ClassVar[str] = "welcome"
 
@@ -109,12 +110,14 @@ class Welcome:
     rate: float = 0.0  # the most that the coordinator publishes in a second; 0 is no limit
     boot: int | None = None  # the only boot that it is meant for
     round: int | None = None  # the last one, once the run is finished
+    version: int = VERSION
 
     def encode(self) -> bytes:
         numbers = {Extra.BOOT: self.boot, Extra.ROUND: self.round}
         given = {tag: number.to_bytes(4, "little") for tag, number in numbers.items() if number is not None}
         extras = pack_extras({Extra.RATE: _pack_rate(self.rate)} | given)
-        return pack("BIQH", self.status, self.session, self.run, self.heartbeat) + pack_text(self.text) + extras
+        head = struct.pack("<BBIQH", self.version, self.status, self.session, self.run, self.heartbeat)
+        return head + pack_text(self.text) + extras
 
     @classmethod
     def read(cls, cursor: Cursor) -> Self:

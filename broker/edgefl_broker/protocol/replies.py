@@ -47,6 +47,7 @@ class Remark(IntFlag):
     THROTTLED = 1 << 3
     NOT_THROTTLED = 1 << 4
     OWN_FAULT = 1 << 5  # the error comes from the device's disk, memory or data, and not from the job
+    DIVERGED = 1 << 6  # the error is that training gave numbers that are not finite
 
 
 _HEAD = "BBQiIffIff"

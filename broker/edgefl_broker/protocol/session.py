@@ -8,7 +8,6 @@ from typing import Protocol
 
 from edgefl_broker.protocol.blob_index import PUBLIC_ROLES
 from edgefl_broker.protocol.capabilities import Capability
-from edgefl_broker.protocol.limits import DEFAULT_CHUNK
 from edgefl_broker.protocol.messages import (
     Ack,
     Beacon,
@@ -23,7 +22,7 @@ from edgefl_broker.protocol.messages import (
     Welcome,
 )
 from edgefl_broker.protocol.tasks import BlobName, Role, Task
-from edgefl_broker.protocol.transfer import Download, InMemory, Pace, answer, backoff, in_halves
+from edgefl_broker.protocol.transfer import Download, InMemory, Pace, answer, backoff
 from edgefl_broker.protocol.wire import digest_of
 
 _MOMENT = 0.3
@@ -152,8 +151,7 @@ class Session:
                 self.last_heard = now
             case Pull() if in_hand and in_hand.offer and in_hand.reply and message.digest == in_hand.offer.digest:
                 self.last_heard = now
-                pull = in_halves(message, min(self._hello.max_chunk, DEFAULT_CHUNK)) if self._hello.rate else message
-                self.outbox.extend(answer(pull, in_hand.reply, in_hand.offer.length))
+                self.outbox.extend(answer(message, in_hand.reply, in_hand.offer.length))
                 in_hand.offer_due = now + backoff(5.0, 0)
             case Ack() if message.task == self.task_id:
                 self._in_hand = None

@@ -5,24 +5,42 @@ import struct
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass, field
 from enum import IntEnum, IntFlag
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from typing_extensions import Self
 
 from edgefl_broker.errors import ProtocolError
-from edgefl_broker.protocol.capabilities import Capability
+from edgefl_broker.protocol.capabilities import Capabilities, Capability
 from edgefl_broker.protocol.limits import MAX_BLOB
 from edgefl_broker.protocol.training import Optimizer, TrainingConfig
 from edgefl_broker.protocol.wire import Cursor, digest_of, pack
 
 
 class Kind(IntEnum):
-    DESCRIBE = 1
-    TRAIN = 2
-    EVALUATE = 3
-    CLASS_STATISTICS = 4
-    KEEP_MODEL = 5
-    MASKING = 6  # a step of secure aggregation
+    """Each kind of task: its id, the capability that it takes, whether it contributes, and its disclosure.
+
+    One that contributes counts toward a round's quorum, and leaves state on the device. A "summed" result is of use
+    only in a sum over devices, and secure aggregation hides it. A "public" one reaches the coordinator as it is.
+    """
+
+    DESCRIBE = 1, Capability.DESCRIBE, False, "public"
+    TRAIN = 2, Capability.TRAIN, True, "summed"
+    EVALUATE = 3, Capability.EVALUATE, False, "public"
+    CLASS_STATISTICS = 4, Capability.CLASS_STATISTICS, False, "summed"
+    KEEP_MODEL = 5, None, False, "public"
+    MASKING = 6, Capability.SECURE_AGGREGATION, False, "public"  # a step of secure aggregation
+
+    capability: Capability | None
+    contributes: bool
+    summed: bool
+
+    def __new__(
+        cls, id: int, capability: Capability | None, contributes: bool, disclosure: Literal["summed", "public"]
+    ) -> Self:
+        kind = int.__new__(cls, id)
+        kind._value_, kind.capability, kind.contributes = id, capability, contributes
+        kind.summed = disclosure != "public"
+        return kind
 
 
 class Option(IntFlag):
@@ -82,19 +100,11 @@ class BlobName(NamedTuple):
 
 
 _HEAD = "BHIQQQIfBBfI"
-_RECIPE = "IIIIBfffffB?"
-_LATER = "ff"  # the recipe's last fields follow the blobs, and only if one of them is set
+_CONFIG = "IIIIBfffffB?ff"
 _BLOB = "BI16s"
+_KINDS = {int(kind): kind for kind in Kind}
 _CODECS = {int(codec) for codec in CodecId}
 _ROLES = {int(role) for role in Role}
-_ABILITY_OF_KIND = {
-    Kind.DESCRIBE: Capability.DESCRIBE,
-    Kind.TRAIN: Capability.TRAIN,
-    Kind.EVALUATE: Capability.EVALUATE,
-    Kind.CLASS_STATISTICS: Capability.CLASS_STATISTICS,
-    Kind.KEEP_MODEL: Capability(0),
-    Kind.MASKING: Capability.SECURE_AGGREGATION,
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,10 +127,17 @@ class Task:
     blobs: Mapping[Role, BlobName] = field(default_factory=dict)
 
     @property
-    def needs(self) -> Capability:
+    def summed(self) -> bool:
+        """Whether it sends anything that secure aggregation hides. A personal model itself never leaves."""
+        stays = self.kind is Kind.TRAIN and Option.PERSONAL in self.options and Option.CLASS_MEANS not in self.options
+        return self.kind.summed and not stays
+
+    @property
+    def needs(self) -> Capabilities:
         """What a device must be able to do for this task."""
-        config, needed = self.config, _ABILITY_OF_KIND[self.kind]
-        for capability, used in (
+        config = self.config
+        uses = (
+            (self.kind.capability, True),
             (Capability.MOMENTUM, config.momentum),
             (Capability.ADAM, config.optimizer is Optimizer.ADAM),
             (Capability.PROXIMAL_TERM, config.proximal),
@@ -138,33 +155,27 @@ class Task:
             (Capability.PERSONAL_MODEL, Option.PERSONAL in self.options),
             (Capability.FEATURE_SCATTER, Option.FEATURE_SCATTER in self.options),
             (Capability.HERDING, self.selector is not Selector.ALL),
-        ):
-            if used:
-                needed |= capability
-        return needed
+        )
+        return Capabilities(capability for capability, used in uses if used and capability is not None)
 
     def encode(self) -> bytes:
         identity = (self.kind, self.options, self.round, self.id, self.after, self.saved, self.lineage, self.seconds)
         head = pack(_HEAD, *identity, self.codec, self.selector, self.keep, self.herding_kib)
-        config = astuple(self.config)
-        first, later = config[: len(_RECIPE)], config[len(_RECIPE) :]
         blobs = b"".join(struct.pack("<" + _BLOB, role, *name) for role, name in self.blobs.items())
-        tail = struct.pack("<" + _LATER, *later) if any(later) else b""
-        return head + struct.pack(f"<{_RECIPE}B", *first, len(self.blobs)) + blobs + tail
+        return head + struct.pack(f"<{_CONFIG}B", *astuple(self.config), len(self.blobs)) + blobs
 
     @classmethod
     def read(cls, cursor: Cursor) -> Self:
         kind, options, round_, id_, after, saved, lineage, seconds, codec, selector, keep, kib = cursor.fields(_HEAD)
-        first, blobs = cursor.fields(_RECIPE), _read_blobs(cursor)
-        later = cursor.fields(_LATER) if cursor.remaining >= struct.calcsize(_LATER) else ()
-        config = dict(zip(TrainingConfig.__dataclass_fields__, first + later, strict=False))
+        config = dict(zip(TrainingConfig.__dataclass_fields__, cursor.fields(_CONFIG), strict=True))
+        blobs = _read_blobs(cursor)
         if codec not in _CODECS or not 0 < keep <= 1 or not config["batch_size"] or not config["epochs"]:
             raise ProtocolError("the task's codec, kept share, batch size or epochs are out of range")
         if not all(0 <= number < math.inf for number in (seconds, *config.values())):
             raise ProtocolError("the task holds a negative or infinite number")
         try:
-            kind, selector, config["optimizer"] = Kind(kind), Selector(selector), Optimizer(config["optimizer"])
-        except ValueError as error:
+            kind, selector, config["optimizer"] = _KINDS[kind], Selector(selector), Optimizer(config["optimizer"])
+        except (KeyError, ValueError) as error:
             raise ProtocolError(f"the task is of a kind that this version does not know: {error}") from error
         return cls(
             kind=kind,

@@ -60,12 +60,6 @@ def answer(pull: Pull, source: Storage, length: int) -> Iterator[Chunk]:
         yield Chunk(pull.digest, offset, source.read(offset, min(pull.chunk, end - offset)))
 
 
-def in_halves(pull: Pull, max_chunk: int) -> Pull:
-    """How a sender under a rate limit answers. A receiver of version 1 takes the limit for a slow link and asks for
-    ever smaller chunks; two large ones make it ask for more."""
-    return replace(pull, chunk=max(pull.chunk, min(-(-pull.length // 2), max_chunk)))
-
-
 class Pace:
     """How much to ask of one peer at a time, and how long to wait for it."""
 

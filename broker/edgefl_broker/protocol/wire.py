@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from edgefl_broker.errors import ProtocolError
+from edgefl_broker.errors import ProtocolError, VersionError
 
-VERSION = 1
+VERSION = 2
 DIGEST_SIZE = 16
 
 
@@ -43,6 +43,14 @@ def unpack_names(data: bytes | memoryview) -> tuple[str, ...]:
     return tuple(names)
 
 
+def mismatch(*, device: int, coordinator: int) -> str:
+    """What both sides say when their versions differ."""
+    return (
+        f"the device speaks protocol version {device}, and the coordinator {coordinator}. Install the same edgefl "
+        "on both, and build any firmware again. Their state is kept"
+    )
+
+
 def printable(text: str, limit: int = 500) -> str:
     """A peer's text, safe to put in a log or on a terminal."""
     return "".join(letter if letter.isprintable() else " " for letter in text[:limit])
@@ -59,7 +67,7 @@ class Cursor:
         cursor = cls(data)
         (version,) = cursor.fields("B")
         if version != VERSION:
-            raise ProtocolError(f"the peer speaks protocol version {version} and this side {VERSION}; update the older")
+            raise VersionError(version, VERSION)
         return cursor
 
     @property

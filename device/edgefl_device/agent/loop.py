@@ -9,13 +9,13 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
-from edgefl_broker.errors import EdgeflError, ProtocolError
+from edgefl_broker.errors import EdgeflError, ProtocolError, VersionError
 from edgefl_broker.mqtt.link import Connected, Link, Received
 from edgefl_broker.protocol.messages import Hello, IdClaim, Status, Welcome, decode
 from edgefl_broker.protocol.session import Session
-from edgefl_broker.protocol.tasks import Kind, Task
+from edgefl_broker.protocol.tasks import Task
 from edgefl_broker.protocol.topics import EVERYONE, device_and_kind, topic
-from edgefl_broker.protocol.wire import printable
+from edgefl_broker.protocol.wire import VERSION, mismatch, printable
 from edgefl_device.agent.worker import Worker
 from edgefl_device.data.faults import NoSamplesError
 from edgefl_device.storage.blobs import DiskBlobStore
@@ -82,6 +82,10 @@ class Agent:
             elif isinstance(event, Received):
                 try:
                     session.receive(decode(device_and_kind(event.topic)[1], event.payload), self._clock())
+                except VersionError as error:
+                    if not session.welcome and not self._retry:  # else it is meant for another device of this id
+                        reason = mismatch(device=VERSION, coordinator=error.theirs)
+                        self._sent_away(f"This device cannot join: {reason}.")
                 except ProtocolError as error:
                     self._complain(f"Ignoring a message from the coordinator: {error}")
         while self._pending and self._pending[0][0].done():
@@ -118,7 +122,7 @@ class Agent:
         if (blobs := self._store.load(task)) is None:
             self._session.fetch_again()
             return
-        if task.kind is Kind.TRAIN:
+        if task.kind.contributes:
             self._return_after = _FIRST_RETURN
         self._in_background(
             lambda: self._worker.perform(task, blobs, lambda: self._session.task_id == task.id and not self.over),
@@ -225,8 +229,8 @@ class Agent:
         if not expired and (silence < usual or now - self._reminded < max(usual, silence / 2) or self._link.resting):
             return
         cause = self._link.problem or (
-            f'check that `edgefl serve` is running the job "{self._job}" on this broker, '
-            "and that the broker's access rules allow this device's topics"
+            f'check that `edgefl serve` is running the job "{self._job}" on this broker, with the same '
+            "version of edgefl, and that the broker's access rules allow this device's topics"
         )
         if dotted := next((name for name in (self._device, self._job) if "." in name and not welcome), None):
             cause += f'. RabbitMQ and NATS cannot carry the dot in "{dotted}": there, use a name without one'

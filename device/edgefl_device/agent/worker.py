@@ -10,21 +10,22 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.notes import gist, pack_notes, unpack_notes
 from edgefl_broker.protocol.replies import Remark, Reply, Section
 from edgefl_broker.protocol.tasks import Kind, Option, Role, Task
 from edgefl_device.agent.sensors import read_sensors
 from edgefl_device.data import ReaderSettings, Samples, TrainedSet
+from edgefl_device.data.settings import PRIVATE
 from edgefl_device.engines.runtime import Runtime
 from edgefl_device.live.feed import Feed
 from edgefl_device.privacy import Guard
 from edgefl_device.storage.models import ModelStore
 from edgefl_device.storage.state import State, StateFolder
 from edgefl_device.support.process import peak_memory, resident_memory, return_freed_memory
-from edgefl_device.tasks.assignment import program_of
-from edgefl_device.tasks.describe import pack_notes
+from edgefl_device.tasks.assignment import Done, program_of
 from edgefl_device.tasks.local import LocalData
 from edgefl_device.tasks.memory import Budget, MemoryPlan, Needs, data_bytes, megabytes
-from edgefl_device.tasks.work import Done, Work, failure
+from edgefl_device.tasks.work import Work, failure
 
 log = logging.getLogger("edgefl")
 
@@ -63,12 +64,12 @@ class Worker:
         self._run = self._round = self._reads = 0
         self._trained: TrainedSet | None = None
         self._arrived: tuple[int, int] | None = None  # a feed's count at the first histogram, and at the latest
-        self._adaptation = self._noted = ""
+        self._adaptation, self._noted = "", gist(())
 
     def prepare(self, run: int, settings: str) -> None:
         """Read the data as the job says, unless this is the same run resumed."""
         with suppress(ValueError, AttributeError):
-            self.secretive = self._always_secretive or bool(json.loads(settings).get("private"))
+            self.secretive = self._always_secretive or bool(json.loads(settings).get(PRIVATE))
         wanted = ReaderSettings.from_json(settings).overridden(self._overrides)
         if self._data is None or (run, wanted) != (self._run, self._settings):
             self._run, self._settings, self._round = run, wanted, 1
@@ -101,12 +102,11 @@ class Worker:
         return self._guard.released(blobs, _with_readings(reply)).encode()
 
     def _log(self, task: Task, reply: Reply) -> None:
-        error, note = (str(reply.sections.get(key, b""), errors="replace") for key in (Section.ERROR, Section.NOTE))
-        if error:
-            log.warning("Round %d: %s", task.round, error)
-        if note not in ("", self._noted):
-            log.warning("Round %d: %s", task.round, note)
-            self._noted = note
+        if error := reply.sections.get(Section.ERROR):
+            log.warning("Round %d: %s", task.round, str(error, errors="replace"))
+        if (notes := unpack_notes(reply.sections.get(Section.NOTE, b""))) and gist(notes) != self._noted:
+            log.warning("Round %d: %s", task.round, "; ".join(notes))
+            self._noted = gist(notes)
         if reply.steps:
             log.info("Round %d: %d steps in %.1f s, loss %.4f", task.round, reply.steps, reply.seconds, reply.loss)
 
@@ -125,15 +125,15 @@ class Worker:
         self._folder.mkdir(parents=True, exist_ok=True)  # it may have been deleted
         done = self._work(task, blobs, stop)
         self.fitted = done.fitted
-        if self.budget and done.fitted and task.kind is Kind.TRAIN:
+        if self.budget and done.fitted and task.kind.contributes:
             self._say_how_it_fits(self.budget, *done.fitted)
         if done.state is not None:
             self._states.save(task, done.state)
             self._models.outdate()
         if done.model_file is not None:
             self._models.keep(done.model_file, self._run, task.round, final=Option.INTERIM not in task.options)
-        if task.kind is Kind.TRAIN and isinstance(self._read, Feed) and (notes := self._read.notes()):
-            notes += filter(None, [str(done.reply.sections.get(Section.NOTE, b""), errors="replace")])
+        if task.kind.contributes and isinstance(self._read, Feed) and (notes := self._read.notes()):
+            notes += unpack_notes(done.reply.sections.get(Section.NOTE, b""))
             return replace(done.reply, sections={**done.reply.sections, Section.NOTE: pack_notes(notes)})
         return done.reply
 
@@ -149,7 +149,7 @@ class Worker:
     def _work(self, task: Task, blobs: dict[Role, bytes], stop: Callable[[], bool]) -> Done:
         """The old state is let go on return, before the new one is written."""
         assert self._data is not None
-        trains = task.kind is Kind.TRAIN
+        trains = task.kind.contributes
         state = self._states.load(task) if trains or Option.PERSONAL in task.options else State()
         recent = self._recent() if Role.HISTOGRAM_SCALE in blobs else 0
         work = Work(task, blobs, state or State(), self._data, self._runtime, stop, self.budget, recent)

@@ -1,6 +1,7 @@
 """How a vector travels. To add a codec, write one file and list it here."""
 
 from edgefl_broker.errors import ProtocolError
+from edgefl_broker.protocol.capabilities import Capabilities
 from edgefl_broker.protocol.tasks import CodecId
 from edgefl_device.codecs.base import Codec, Packed
 from edgefl_device.codecs.compact import Compact
@@ -25,10 +26,10 @@ def codec_with(number: int) -> Codec:
     raise ProtocolError(f"a codec of {number} bits is not known")
 
 
-def codec_for(name: str, capabilities: int) -> Codec:
+def codec_for(name: str, capabilities: Capabilities) -> Codec:
     """The job's codec, or its fallback for a device that lacks it."""
     codec = CODECS[name]
-    return codec_with(codec.fallback) if codec.needs & ~capabilities else codec
+    return codec_with(codec.fallback) if codec.needs - capabilities else codec
 
 
 def codec_of(vector: Packed) -> Codec:

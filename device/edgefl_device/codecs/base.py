@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import edgefl_kernels as kernels
-from edgefl_broker.protocol.capabilities import NOTHING, Capability
+from edgefl_broker.protocol.capabilities import NOTHING, Capabilities
 from edgefl_broker.protocol.tasks import CodecId
 from edgefl_device.support.payloads import Floats
 
@@ -23,7 +23,7 @@ class Packed(Protocol):
 class Codec(ABC):
     id: CodecId
     lossless = False  # otherwise the sender keeps what was dropped, and adds it to the next vector
-    needs: Capability = NOTHING
+    needs: Capabilities = NOTHING
     fallback = CodecId.FLOAT32  # for the devices that lack what it needs
 
     @abstractmethod

@@ -39,7 +39,7 @@ class Coded:
 
 
 class Compact(Codec):
-    id, needs, fallback = CodecId.COMPACT, Capability.COMPACT_CODEC, CodecId.INT8
+    id, needs, fallback = CodecId.COMPACT, frozenset({Capability.COMPACT_CODEC}), CodecId.INT8
 
     def encode(self, values: Floats) -> tuple[bytes, Floats]:
         step = _step(values)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.notes import Code
 from edgefl_device.data.arrays import LARGEST, classified, texts, with_answers
 from edgefl_device.data.classes import UNLABELLED, relabel
 from edgefl_device.data.cutting import Part, cut
@@ -54,18 +55,25 @@ def for_job(
     *,
     labelled: bool,
     part: Part = "train",
+    place: str = "",
     details: Callable[[Samples], Samples] = lambda samples: samples,
 ) -> Samples:
-    """With `data.window`, x is either a log to cut, or windows that were cut from one in time order."""
+    """With `data.window`, x is either a log to cut, or windows that were cut from one in time order.
+
+    `place` goes before a fault of the arrays themselves.
+    """
     numeric = settings.objective in ("regression", "forecast")
-    samples = details(classified(x, None if numeric else y, None if numeric else names))
-    is_log = bool(settings.window) and len(samples.shape) == 1
-    if settings.objective == "regression" or (numeric and not is_log):
-        samples = _with_numbers(samples, y, names, settings, labelled=labelled)
+    try:
+        samples = details(classified(x, None if numeric else y, None if numeric else names))
+        is_log = bool(settings.window) and len(samples.shape) == 1
+        if settings.objective == "regression" or (numeric and not is_log):
+            samples = _with_numbers(samples, y, names, settings, labelled=labelled)
+    except EdgeflError as error:
+        raise EdgeflError(f"{place}{error}") from error
     if is_log:
         return _cut(samples, settings, path, labelled, part)
     if settings.objective == "anomaly":
-        flags = anomaly_flags(samples.labels, samples.classes, settings, "y")
+        flags = anomaly_flags(samples.labels, samples.classes, settings, f"{place}y")
         samples = with_answers(samples, np.where(flags == UNLABELLED, np.nan, flags)[:, None], ANOMALY)
     elif numeric and labelled:
         samples = _answered(samples, path)
@@ -133,5 +141,9 @@ def _answered(samples: Samples, path: Path) -> Samples:
         raise NoSamplesError(f"{path} has no sample with a target: y holds only NaN.")
     if len(known) == len(samples):
         return samples
-    note(f"{path}: left out {len(samples) - len(known)} of {len(samples)} samples, whose y is NaN.")
+    note(
+        Code.SAMPLES_LEFT_OUT,
+        f"{path}: left out {len(samples) - len(known)} of {len(samples)} samples, whose y is NaN.",
+        len(samples) - len(known),
+    )
     return samples.subset(known)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from edgefl_broker.protocol.notes import Code
 from edgefl_device.data.faults import note
 from edgefl_device.data.logs import Log
 from edgefl_device.data.names import quoted
@@ -40,8 +41,9 @@ def report_changes(log: Log) -> None:
         before, after = Level.of(values[:at, column]), Level.of(values[at:, column])
         if change := _other_unit(before, after) or _other_unit(after, before) or _trade(log, values, column, at):
             note(
+                Code.SUSPECT_COLUMN,
                 f"{log.place(at * every)}: from about here, {quoted(name)} reads {after.middle:.4g} where it read "
-                f"{before.middle:.4g}, as if it {change}. If so, mend those rows or leave them out."
+                f"{before.middle:.4g}, as if it {change}. If so, mend those rows or leave them out.",
             )
             return
 

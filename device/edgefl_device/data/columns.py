@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.notes import Code
 from edgefl_device.data.faults import note
 from edgefl_device.data.names import listed, name_key
 from edgefl_device.data.samples import Samples
@@ -24,7 +25,7 @@ def reorder_columns(samples: Samples, columns: Sequence[str]) -> Samples:
     order = [position.pop(name_key(name)) for name in columns]
     if position:
         extra = [samples.columns[index] for index in position.values()]
-        note(f"Left out the column {listed(extra)}, which the model does not take.")
+        note(Code.COLUMNS_LEFT_OUT, f"Left out the column {listed(extra)}, which the model does not take.", len(extra))
     values = samples.values if order == list(range(len(samples.columns))) else samples.values.take(order, axis=1)
     return replace(samples, values=values, columns=tuple(columns))
 

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from edgefl_broker.protocol.notes import Code
 from edgefl_device.data.classes import UNLABELLED, class_key, resolve
 from edgefl_device.data.faults import NoSamplesError, note
 from edgefl_device.data.logs import Log
@@ -97,8 +98,10 @@ def _lost_classes(log: Log, kept: tuple[str, ...], settings: ReaderSettings) -> 
     logged = [name for name, used in zip(log.label_names, there, strict=False) if used]
     if lost := sorted(name for name in logged if class_key(name) not in keys):
         note(
+            Code.SUSPECT_LABELS,
             f"{log.path}: {listed(lost)} never lasts for a window of {settings.window} rows (data.window). "
-            'data.window_label = "any" keeps such windows.'
+            'data.window_label = "any" keeps such windows.',
+            len(lost),
         )
     return tuple(lost)
 
@@ -162,7 +165,9 @@ def _answered(samples: Samples, log: Log, settings: ReaderSettings) -> Samples:
         raise NoSamplesError(f"{log.path} has no sample with a {what}.")
     words = f"{log.path}: left out {np.count_nonzero(~known)} of {len(known)} samples, which have no {what}."
     if not settings.labels:  # the intervals have counted their rows
-        note(words, minor=bool(samples.target.horizon) and known.mean() > 0.9)
+        note(
+            Code.SAMPLES_LEFT_OUT, words, int((~known).sum()), minor=bool(samples.target.horizon) and known.mean() > 0.9
+        )
     return samples.subset(np.flatnonzero(known))
 
 

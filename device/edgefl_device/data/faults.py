@@ -8,21 +8,22 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.notes import Code, Note
 from edgefl_device.data.settings import ReaderSettings
 
 log = logging.getLogger("edgefl")
 
-_notes: ContextVar[tuple[list[str], bool] | None] = ContextVar("notes", default=None)
+_notes: ContextVar[tuple[list[Note], bool] | None] = ContextVar("notes", default=None)
 
 
-def note(text: str, *, minor: bool = False) -> None:
+def note(code: Code, text: str, amount: int = 0, *, minor: bool = False) -> None:
     """Warn whoever watches this process, and through `noting` the fleet's operator.
 
     A `minor` one counts what the job asked for, and is only logged.
     """
     notes, aloud = _notes.get() or ([], True)
     if not minor:
-        notes.append(text)
+        notes.append(Note(text, code, amount))
     if aloud:
         log.log(logging.INFO if minor else logging.WARNING, "%s", text)
 
@@ -42,9 +43,9 @@ def quiet_about(known: Collection[str]) -> Iterator[None]:
 
 
 @contextmanager
-def noting(*, aloud: bool = True) -> Iterator[list[str]]:
+def noting(*, aloud: bool = True) -> Iterator[list[Note]]:
     """Gather the notes that are made meanwhile."""
-    notes: list[str] = []
+    notes: list[Note] = []
     token = _notes.set((notes, aloud))
     try:
         yield notes
@@ -86,4 +87,7 @@ class Drops:
         if self.count and not kept:
             raise EdgeflError(f"Every {self.unit} of {self.path} is bad. The first: {self.first}.")
         if self.count:
-            note(f"Left out {self.count} of {self.count + kept} {self.unit}s. The first: {self.first}.")
+            code = Code.ROWS_LEFT_OUT if self.unit == "row" else Code.FILES_LEFT_OUT
+            note(
+                code, f"Left out {self.count} of {self.count + kept} {self.unit}s. The first: {self.first}.", self.count
+            )

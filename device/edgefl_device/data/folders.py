@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal
 
+from edgefl_broker.protocol.notes import Code
 from edgefl_device.data.cutting import Part
 from edgefl_device.data.faults import note
 from edgefl_device.data.names import listed, natural_order
@@ -139,4 +140,8 @@ def chosen_part(path: Path, part: Part) -> Path:
 
 def report_strays(folder: Path, found: Iterable[Path], used: Iterable[Path]) -> None:
     if unread := sorted(path for path in set(found) - set(used) if not _PAPERS.fullmatch(path.name)):
-        note(f"{folder}: not read: {listed([str(path.relative_to(folder)) for path in unread], limit=5)}.")
+        note(
+            Code.FILES_LEFT_OUT,
+            f"{folder}: not read: {listed([str(path.relative_to(folder)) for path in unread], limit=5)}.",
+            len(unread),
+        )

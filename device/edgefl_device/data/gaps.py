@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.notes import Code
 from edgefl_device.data.faults import Drops, note
 from edgefl_device.data.logs import Log
 from edgefl_device.data.names import listed, quoted
@@ -63,6 +64,10 @@ class Gaps:
         if self._unfilled:
             counts += f", and left out the {self._unfilled:,} rows before each column's first"
         if self._unfilled > 0.1 * self._rows or (shares.max() > _MOSTLY_FILLED and not self._settings.channel):
-            note(f"{counts}. {quoted(log.columns[shares.argmax()])} is missing in {shares.max():.0%} of the rows.")
+            note(
+                Code.VALUES_FILLED,
+                f"{counts}. {quoted(log.columns[shares.argmax()])} is missing in {shares.max():.0%} of the rows.",
+                int(np.sum(self._filled)),
+            )
         else:
-            note(f"{counts}.", minor=True)
+            note(Code.VALUES_FILLED, f"{counts}.", minor=True)

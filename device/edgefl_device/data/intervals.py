@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.notes import Code
 from edgefl_device.data.classes import UNLABELLED, class_key, class_name
 from edgefl_device.data.faults import note
 from edgefl_device.data.logs import Log
@@ -110,10 +111,18 @@ def labelled_by(log: Log, intervals: list[Interval], settings: ReaderSettings) -
         names.setdefault(class_key(interval.label), interval.label)
         labels[rows] = list(names).index(class_key(interval.label))
     if before and not (labels != (0 if other else UNLABELLED)).any() and not _could_meet(ordered, intervals):
-        note(f"{log.path}: none of the intervals of data.labels is near its times. Are they in another unit?")
+        note(
+            Code.SUSPECT_TIME,
+            f"{log.path}: none of the intervals of data.labels is near its times. Are they in another unit?",
+        )
     elif unlabelled := int(np.count_nonzero(labels == UNLABELLED)):
         words = f"{log.path}: left out {unlabelled:,} of {len(log):,} rows, which lie in no interval of data.labels."
-        note(f"{words} data.other_label gives them a label.", minor=2 * unlabelled <= len(log))
+        note(
+            Code.ROWS_LEFT_OUT,
+            f"{words} data.other_label gives them a label.",
+            unlabelled,
+            minor=2 * unlabelled <= len(log),
+        )
     return replace(log, labels=labels, label_names=tuple(names.values()))
 
 

@@ -18,7 +18,6 @@ from edgefl_broker.errors import EdgeflError
 from edgefl_device.data.array_jobs import for_job
 from edgefl_device.data.arrays import encode, per_sample, texts
 from edgefl_device.data.cutting import Part
-from edgefl_device.data.faults import NoSamplesError
 from edgefl_device.data.names import listed, name_key
 from edgefl_device.data.samples import Samples
 from edgefl_device.data.settings import ReaderSettings
@@ -49,12 +48,8 @@ def read_npz(path: Path, settings: ReaderSettings, *, part: Part, labelled: bool
         settings.check_size(path, sum(info.file_size for info in members))
         arrays = {role: _load(archive, key, path) for role, key in keys.items()}
     given = arrays["x"], arrays.get("y"), arrays.get("classes")
-    try:
-        samples = for_job(*given, settings, path, labelled=labelled, part=part, details=partial(_detailed, arrays))
-    except EdgeflError as error:
-        if isinstance(error, NoSamplesError) or str(error).startswith(str(path)):
-            raise
-        raise EdgeflError(f"{path}{f', {part} part' if suffix else ''}: {error}") from error
+    place, details = f"{path}{f', {part} part' if suffix else ''}: ", partial(_detailed, arrays)
+    samples = for_job(*given, settings, path, labelled=labelled, part=part, place=place, details=details)
     if "anomaly" in arrays and settings.objective == "anomaly":
         flags = per_sample(arrays["anomaly"], f"{path}: anomaly", len(samples.values))
         samples = replace(samples, answers=flags.astype(np.float32)[:, None])

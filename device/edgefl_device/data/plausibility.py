@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from edgefl_broker.protocol.notes import Code, Note
 from edgefl_device.data.names import quoted
 from edgefl_device.data.repeats import covered, touching
 from edgefl_device.data.samples import Samples
@@ -25,7 +26,7 @@ _MOST_CHANNELS = 512  # beyond that they are pixels, not sensors
 @dataclass(frozen=True)
 class Glitches:
     entries: NDArray[np.bool_]  # those of the samples' values that hold one
-    notes: list[str]
+    notes: list[Note]
 
     def spare(self, samples: Samples) -> NDArray[np.bool_]:
         return ~touching(samples, self.entries)
@@ -53,7 +54,9 @@ def find_glitches(samples: Samples) -> Glitches:
             continue
         found.entries[far] = True
         if len(found.notes) < _MOST_NOTES:
-            found.notes.append(_in_words(samples, name, column, far, low, high))
+            found.notes.append(
+                Note(_in_words(samples, name, column, far, low, high), Code.IMPOSSIBLE_VALUES, int(far.sum()))
+            )
     return found
 
 

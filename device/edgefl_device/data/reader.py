@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.notes import Code
 from edgefl_device.data.combine import combine, never_kept
 from edgefl_device.data.cutting import Part, cut
 from edgefl_device.data.faults import DamagedError, Drops, NoSamplesError, note, noting
@@ -113,7 +114,7 @@ class Reading:
         files = data_files(path, self.settings, part=self.part, labelled=self.labelled)
         test = [file for file in files if stem_of(file).casefold() == "test"]
         if test and len(files) > 1 and not self.settings.test_files:
-            note(f"{test[0]} is read with the rest of its folder. If it is a test set, move it out.")
+            note(Code.OTHER, f"{test[0]} is read with the rest of its folder. If it is a test set, move it out.")
         return self.files(path, files)
 
     def files(self, folder: Path, files: Sequence[Path], *, alone: bool = False) -> Samples:
@@ -228,7 +229,7 @@ class Reading:
         if not parts:
             raise empty[0] if empty else NoSamplesError(self._nothing_in(folder))
         for reason in empty:
-            note(f"Left out: {reason}")
+            note(Code.FILES_LEFT_OUT, f"Left out: {reason}", 1)
         samples = combine(parts)
         lost = [*samples.lost_classes, *(name for reason in empty for name in reason.classes)]
         return replace(samples, lost_classes=never_kept(lost, samples.classes))

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.notes import Code
 from edgefl_device.data.arrays import LARGEST
 from edgefl_device.data.combine import check_rates
 from edgefl_device.data.faults import DamagedError, Drops, NoSamplesError, note
@@ -70,7 +71,7 @@ def read_clips(folder: Path, files: Sequence[Path], settings: ReaderSettings, *,
     assert first is not None
     if longer:
         words = f"{folder}: kept only the first {length:,} readings (data.shape) of {longer:,} of {len(kept):,} files."
-        note(words, minor=longer <= 0.1 * len(kept))
+        note(Code.OTHER, words, minor=longer <= 0.1 * len(kept))
     names = [label_of(path, folder, settings, labelled=labelled) for path in kept]
     samples = named_samples(values[: len(kept)], kept, names, settings, labelled=labelled)
     return replace(samples, columns=first.columns, rate=first.rate)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from edgefl_broker.protocol.notes import Code
 from edgefl_device.data.faults import note
 from edgefl_device.data.fingerprints import COMMON, STRETCH, among, copy_numbers, fingerprints, stretch_fingerprints
 from edgefl_device.data.samples import Samples
@@ -146,9 +147,9 @@ def report_repeats(samples: Samples) -> None:
         for some in (entries, entries[repeats])
     )
     if share >= _MUCH or np.any(repeated >= np.maximum(3, 0.9 * sizes)):
-        note(f"{words} Remove the copy.")
+        note(Code.REPEATS, f"{words} Remove the copy.")
     elif _is_log(samples):  # as where one export begins before the last has ended
-        note(f"{words} A hold-out counts such rows once.", minor=True)
+        note(Code.REPEATS, f"{words} A hold-out counts such rows once.", minor=True)
 
 
 def report_shared(train: Samples, test: Samples) -> None:
@@ -160,4 +161,7 @@ def report_shared(train: Samples, test: Samples) -> None:
         return
     shared = among(tested, trained).mean()
     if shared > 0.05 + np.mean(copy_numbers(trained)[1] > 1):
-        note(f"About {shared:.0%} of the test data is in the training data too, so the test score is too good.")
+        note(
+            Code.REPEATS,
+            f"About {shared:.0%} of the test data is in the training data too, so the test score is too good.",
+        )

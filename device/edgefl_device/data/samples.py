@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from typing_extensions import Self
 
+from edgefl_broker.protocol.notes import Note
 from edgefl_device.data.targets import Label, Target
 
 
@@ -37,7 +38,7 @@ class Samples:
     rate: float = 0.0  # rows a second, where the file states it
     files: tuple[tuple[int, str], ...] = ()  # each file's first entry, and its path
     dealt: tuple[NDArray[np.intp], NDArray[np.intp]] | None = None  # rows and labels of all that a split dealt out
-    notes: tuple[str, ...] = ()  # what the operator should hear of this data
+    notes: tuple[Note, ...] = ()  # what the operator should hear of this data
     lost_classes: tuple[str, ...] = ()  # in the data, but never for a whole window
 
     def __len__(self) -> int:

@@ -2,76 +2,92 @@
 
 import json
 import math
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import tomli
+from msgspec import DecodeError, Meta, ValidationError, convert
+from msgspec.json import decode
 from typing_extensions import Self
 
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.protocol.capabilities import Capability
+from edgefl_broker.protocol.capabilities import NOTHING, Capabilities, Capability
 from edgefl_device.data.names import name_key, quoted, suggestion
 
 TIME_LEFT = "time_left"  # the target's name, where `time_left` makes one
 
-_TABLE_OPTIONS = ("header", "missing_values", "window_label", "normal", "train_rows")
+PRIVATE = "private"  # beside the settings in a welcome: a device's errors must then not quote its data
 _OTHER_FORMATS = ("channel", "files", "test_files", "file_names", "labels", "time_left", "test_from", "sample_rate")
+
+
+_Name = Annotated[str, Meta(pattern=r"\S", description="a column's name")]
+_Column = Annotated[str, Meta(description="a column's name")]
+_Names = Annotated[tuple[_Name, ...], Meta(description="a list of names")]
+_Rows = Annotated[int, Meta(ge=0, description="a number of rows")]
+_Positive = Annotated[float, Meta(ge=0, le=sys.float_info.max, description="a positive number")]
+_Pattern = Annotated[str, Meta(description='a pattern such as "*.txt"')]
+_Shape = Annotated[tuple[Annotated[int, Meta(ge=1)], ...], Meta(description="a list of sizes")]
+_Parts = Annotated[str, Meta(pattern=r"^$|{(label|group)}", description='a pattern such as "{label}_{group}_*"')]
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReaderSettings:
-    """Empty text, an empty list and zero each mean "not set"."""
+    """Empty text, an empty list and zero each mean "not set". Stored models rely on these defaults."""
 
-    label: str = "label"
-    features: tuple[str, ...] = ()
-    ignore: tuple[str, ...] = ()
-    time: str | tuple[str, ...] = ""
-    time_format: str = ""
-    group: str = ""
-    window: int = 0
-    stride: int = 0
-    max_gap: float = 0.0
+    label: _Name = "label"
+    features: _Names = ()
+    ignore: _Names = ()
+    time: Annotated[str | tuple[_Name, ...], Meta(description="a column's name, or a list of them")] = ""
+    time_format: Annotated[str, Meta(description='a format such as "%d/%m/%Y %H:%M"')] = ""
+    group: _Column = ""
+    window: _Rows = 0
+    stride: _Rows = 0
+    max_gap: _Positive = 0.0
     missing: Literal["error", "drop", "fill"] = "error"
-    encoding: str = "utf-8"
-    delimiter: str = ""
+    encoding: Annotated[str, Meta(description='a text encoding such as "utf-8", "utf-16" or "cp1252"')] = "utf-8"
+    delimiter: Annotated[str, Meta(pattern=r'^[^"\r\n]?\Z', description="one character")] = ""
     decimal: Literal["", ".", ","] = ""
-    shape: tuple[int, ...] = ()
-    max_megabytes: int = 1000
-    validation: float = 0.0
-    seed: int = 0
-
-    # Version 1 ends here.
-    objective: str = "classification"
+    shape: _Shape = ()
+    max_megabytes: Annotated[int, Meta(ge=1, description="a whole number from 1")] = 1000
+    validation: Annotated[float, Meta(ge=0, lt=1, description="a share from 0 to below 1")] = 0.0
+    seed: Annotated[int, Meta(description="a whole number")] = 0
+    objective: Annotated[
+        str, Meta(pattern="^(classification|regression|forecast|anomaly)$", description="an objective")
+    ] = "classification"
     hold_out: Literal["position", "sample"] = "position"
-    target: tuple[str, ...] = ()
-    horizon: int = 0
-    time_left: bool = False
-    max_time_left: float = 0.0
-    normal: tuple[str, ...] = ()
-    header: tuple[str, ...] = ()
-    missing_values: tuple[float | str, ...] = ()
+    target: _Names = ()
+    horizon: Annotated[int, Meta(ge=0, le=10_000, description="a number of rows up to 10,000")] = 0
+    time_left: Annotated[bool, Meta(description="true or false")] = False
+    max_time_left: _Positive = 0.0
+    normal: _Names = ()
+    header: _Names = ()
+    missing_values: Annotated[tuple[int | float | str, ...], Meta(description="a list of numbers or words")] = ()
     window_label: Literal["", "last", "majority", "any"] = ""
-    channel: str = ""
-    value: str = ""
-    files: str = ""
-    test_files: str = ""
-    file_names: str = ""
-    labels: str = ""
-    other_label: str = ""
-    train_rows: int = 0
-    test_from: float = 0.0
-    sample_rate: int = 0
-    keep: int = 0
-    min_samples: int = 0
+    channel: _Column = ""
+    value: _Column = ""
+    files: _Pattern = ""
+    test_files: _Pattern = ""
+    file_names: _Parts = ""
+    labels: Annotated[str, Meta(description="a file's name")] = ""
+    other_label: Annotated[str, Meta(description="a label")] = ""
+    train_rows: _Rows = 0
+    test_from: Annotated[float, Meta(ge=0, description="a share or a number of rows")] = 0.0
+    sample_rate: Annotated[int, Meta(ge=0, le=1_000_000, description="a number of samples a second")] = 0
+    keep: _Rows = 0
+    min_samples: Annotated[int, Meta(ge=0, description="a number of samples")] = 0
 
     def __post_init__(self) -> None:
-        for key, (valid, wanted) in _RULES.items():
-            if isinstance(value := getattr(self, key), list):
-                object.__setattr__(self, key, value := tuple(value))
-            if not valid(value):
-                raise EdgeflError(f"data.{key} must be {wanted}, not {json.dumps(value, default=str)}.")
+        for field in fields(self):
+            key, kind, value = field.name, field.type, getattr(self, field.name)
+            try:
+                object.__setattr__(self, key, _checked(key, convert(value, kind)))
+            except (ValidationError, LookupError, ValueError):
+                words = get_args(kind)
+                wanted = getattr(words[-1], "description", None) or " or ".join(map(quoted, filter(None, words)))
+                raise EdgeflError(f"data.{key} must be {wanted}, not {json.dumps(value, default=str)}.") from None
         self._check_roles()
 
     def _check_roles(self) -> None:
@@ -116,30 +132,24 @@ class ReaderSettings:
         return bool(self.time_left or self.train_rows or self.test_from or self.labels)
 
     @property
-    def needs(self) -> Capability:
-        """What a device must understand to read with these settings. Version 1 passes over keys that it lacks."""
-        needed = Capability(0) if self.classifies else Capability.OBJECTIVES
-        if self.missing == "fill" or isinstance(self.time, tuple) or any(getattr(self, key) for key in _TABLE_OPTIONS):
-            needed |= Capability.TABLE_OPTIONS
-        if any(getattr(self, key) for key in _OTHER_FORMATS):
-            needed |= Capability.OTHER_FORMATS
-        return needed
+    def needs(self) -> Capabilities:
+        """What a device must be able to do to read with these settings."""
+        return frozenset({Capability.OTHER_FORMATS}) if any(getattr(self, key) for key in _OTHER_FORMATS) else NOTHING
 
     def to_json(self) -> str:
-        """The keys of version 1, and those later ones that are set."""
-        keys = list(asdict(self).items())
-        later = [key for key, _ in keys].index("objective")
-        given = keys[:later] + [(key, value) for key, value in keys[later:] if value != getattr(ReaderSettings, key)]
-        return json.dumps(dict(given), separators=(",", ":"))
+        return json.dumps(asdict(self), separators=(",", ":"))
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
-        """Keys that a later release adds are ignored."""
+        """A key that is not known is refused if it is set, since the data would be misread without it."""
         try:
-            given = json.loads(text).items()
-        except (ValueError, AttributeError) as error:
+            given = decode(text, type=dict[str, Any])
+        except DecodeError as error:
             raise EdgeflError("The reader settings are not a JSON object.") from error
-        return cls(**{key: value for key, value in given if key in _RULES})
+        keys = {field.name for field in fields(cls)}
+        if later := [key for key, value in given.items() if value and key not in (*keys, PRIVATE)]:
+            raise EdgeflError(f"The data is to be read with data.{later[0]}, which is unknown here. Upgrade edgefl.")
+        return cls(**{key: given[key] for key in given.keys() & keys})
 
     def overridden(self, overrides: Sequence[str]) -> Self:
         """These settings, with each `data.KEY=VALUE` applied."""
@@ -182,76 +192,10 @@ def _parse(key: str, text: str) -> Any:
     return value
 
 
-def _is_text(value: object) -> bool:
-    return isinstance(value, str)
-
-
-def _is_names(value: object) -> bool:
-    return isinstance(value, tuple) and all(isinstance(name, str) and name.strip() for name in value)
-
-
-def _is_codes(value: object) -> bool:
-    return isinstance(value, tuple) and all(type(code) in (int, float, str) for code in value)
-
-
-def _is_name_pattern(value: object) -> bool:
-    return isinstance(value, str) and (not value or "{label}" in value or "{group}" in value)
-
-
-def _is_count(value: object, least: int = 0) -> bool:
-    return type(value) is int and value >= least
-
-
-def _is_number(value: object, below: float = math.inf) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < below
-
-
-def _is_encoding(value: Any) -> bool:
-    try:
+def _checked(key: str, value: Any) -> Any:
+    """What a type cannot say."""
+    if key == "encoding":
         "".encode(value)
-    except (LookupError, TypeError, ValueError):
-        return False
-    return True
-
-
-_RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "label": (lambda value: _is_names((value,)), "a column's name"),
-    "features": (_is_names, "a list of column names"),
-    "ignore": (_is_names, "a list of column names"),
-    "time": (lambda value: _is_text(value) or _is_names(value), "a column's name, or a list of them"),
-    "time_format": (_is_text, 'a format such as "%d/%m/%Y %H:%M"'),
-    "group": (_is_text, "a column's name"),
-    "window": (_is_count, "a number of rows"),
-    "stride": (_is_count, "a number of rows"),
-    "max_gap": (_is_number, "a positive number"),
-    "missing": (lambda value: value in ("error", "drop", "fill"), '"error", "drop" or "fill"'),
-    "encoding": (_is_encoding, 'a text encoding such as "utf-8", "utf-16" or "cp1252"'),
-    "delimiter": (lambda value: _is_text(value) and len(value) <= 1 and value not in list('"\r\n'), "one character"),
-    "decimal": (lambda value: value in ("", ".", ","), '"." or ","'),
-    "shape": (lambda value: isinstance(value, tuple) and all(_is_count(n, 1) for n in value), "a list of sizes"),
-    "max_megabytes": (lambda value: _is_count(value, 1), "a whole number from 1"),
-    "validation": (lambda value: _is_number(value, below=1), "a share from 0 to below 1"),
-    "seed": (lambda value: type(value) is int, "a whole number"),
-    "objective": (lambda value: value in ("classification", "regression", "forecast", "anomaly"), "an objective"),
-    "hold_out": (lambda value: value in ("position", "sample"), '"position" or "sample"'),
-    "target": (_is_names, "a list of column names"),
-    "horizon": (lambda value: _is_count(value) and value <= 10_000, "a number of rows up to 10,000"),
-    "time_left": (lambda value: isinstance(value, bool), "true or false"),
-    "max_time_left": (_is_number, "a positive number"),
-    "normal": (_is_names, "a list of labels"),
-    "header": (_is_names, "a list of column names"),
-    "missing_values": (_is_codes, "a list of numbers or words"),
-    "window_label": (lambda value: value in ("", "last", "majority", "any"), '"last", "majority" or "any"'),
-    "channel": (_is_text, "a column's name"),
-    "value": (_is_text, "a column's name"),
-    "files": (_is_text, 'a pattern such as "*.txt"'),
-    "test_files": (_is_text, 'a pattern such as "*_[0-4].wav"'),
-    "file_names": (_is_name_pattern, 'a pattern such as "{label}_{group}_*"'),
-    "labels": (_is_text, "a file's name"),
-    "other_label": (_is_text, "a label"),
-    "train_rows": (_is_count, "a number of rows"),
-    "test_from": (lambda value: _is_number(value) and (value < 1 or value % 1 == 0), "a share or a number of rows"),
-    "sample_rate": (lambda value: _is_count(value) and value <= 1_000_000, "a number of samples a second"),
-    "keep": (_is_count, "a number of rows"),
-    "min_samples": (_is_count, "a number of samples"),
-}
+    if key == "test_from" and value >= 1 and value % 1 != 0:
+        raise ValueError
+    return value

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.notes import Code
 from edgefl_device.data.faults import NoSamplesError, note
 from edgefl_device.data.settings import ReaderSettings
 
@@ -63,7 +64,11 @@ def window_starts(edges: NDArray[np.intp], length: int, settings: ReaderSettings
     stride = min(settings.stride or settings.window, int(lengths.max()))
     counts = np.maximum((lengths - length) // stride + 1, 0)
     if (unused := int(lengths[counts == 0].sum())) > 0.1 * edges[-1]:
-        note(f"{path}: {unused} of {edges[-1]} rows are in stretches too short for a window. {cure}")
+        note(
+            Code.ROWS_LEFT_OUT,
+            f"{path}: {unused} of {edges[-1]} rows are in stretches too short for a window. {cure}",
+            unused,
+        )
     # A running sum of the steps from each window to the next builds the result in one array.
     firsts, counts = edges[:-1][counts > 0], counts[counts > 0]
     starts = np.full(counts.sum(), stride, dtype=np.intp)

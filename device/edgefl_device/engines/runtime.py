@@ -4,6 +4,8 @@ import logging
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +13,7 @@ from numpy.typing import NDArray
 from edgefl_broker.protocol.wire import digest_of
 from edgefl_device.data import Samples
 from edgefl_device.engines import Choice, Engine, choose_engine, native_wanted
-from edgefl_device.engines.onnx.session import find_provider
+from edgefl_device.engines.onnx.session import CPU, find_provider, open_session
 from edgefl_device.objectives.base import Outputs
 from edgefl_device.program import Program, Values
 from edgefl_device.support.payloads import Floats
@@ -122,6 +124,9 @@ class Runtime:
             scores = features @ weight.view(values.weights).T
             yield samples.targets(positions), scores + bias.view(values.weights) if bias else scores, features
 
+    def metrics(self, program: Program, inputs: dict[str, Floats]) -> NDArray[Any]:
+        return np.asarray(_metrics_session(program.graphs["metrics"]).run(None, inputs)[0])
+
     def _make_room(self, size: int) -> None:
         limit = _FEATURE_CACHE_BYTES if self._feature_limit is None else self._feature_limit
         size += sum(rows.nbytes for rows in self._features.values())
@@ -142,6 +147,11 @@ class Runtime:
         for start in range(0, len(samples), step):
             batch = slice(start, start + step)
             yield samples.targets(batch), *self.engine(program).forward(values, samples.batch(batch))
+
+
+@lru_cache(maxsize=4)
+def _metrics_session(graph: bytes) -> Any:
+    return open_session(graph, 1, CPU)
 
 
 def _fingerprint(constants: Floats) -> bytes:

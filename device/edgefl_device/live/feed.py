@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 
+from edgefl_broker.protocol.notes import Note
 from edgefl_device.data import ReaderSettings, Samples
 from edgefl_device.data.faults import NoSamplesError
 from edgefl_device.live.pool import Pool
@@ -37,7 +38,7 @@ class Feed(ABC):
         least = settings.min_samples or self._least
         raise NoSamplesError(f"{self._name} has {count:,} of the {least:,} samples to start with (data.min_samples).")
 
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         """What the operator should hear of this data."""
         return []
 

@@ -4,6 +4,7 @@ import time
 from pathlib import Path
 
 from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.notes import Note
 from edgefl_device.data import ReaderSettings
 from edgefl_device.data.faults import NoSamplesError
 from edgefl_device.live.feed import Feed
@@ -20,10 +21,10 @@ class FileFeed(Feed):
         self._watch: Watch | None = None
         self._fault: str | None = None  # of the files as the watch last saw them
 
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         files = self._watch.tables.values() if self._watch else ()
         return [
-            f"left out {file.dropped_since:,} bad rows that were added to {file.tail.path}"
+            Note(f"left out {file.dropped_since:,} bad rows that were added to {file.tail.path}")
             for file in files
             if file.dropped_since
         ]

@@ -8,6 +8,7 @@ from urllib.parse import quote
 from typing_extensions import Self
 
 from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.notes import Note
 from edgefl_broker.protocol.wire import digest_of
 from edgefl_device.data import ReaderSettings
 from edgefl_device.data.names import quoted
@@ -38,14 +39,14 @@ class StoredTopic(Feed):
         self._cursor = Cursor()
         self._labels_seen = 0
 
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         notes = []
         if self._reading and (skipped := self._reading[0].skipped())[0]:
             notes.append(f"skipped {skipped[0]:,} bad messages of {self._name}, such as {skipped[1]}")
         if self._reading and (intervals := self._reading[0].intervals) and intervals.bad:
             example = quoted(intervals.bad[0])
             notes.append(f"skipped {len(intervals.bad):,} labels that are not start, end and label, such as {example}")
-        return notes
+        return list(map(Note, notes))
 
     def _take_in(self, settings: ReaderSettings, *, afresh: bool) -> None:
         if unfit := [key for key in ("time_left", "train_rows", "test_from", "labels") if getattr(settings, key)]:
@@ -105,8 +106,8 @@ class TopicFeed(StoredTopic):
         for recorder in self._recorders:
             recorder.close()
 
-    def notes(self) -> list[str]:
-        return [*(recorder.problem for recorder in self._recorders if recorder.problem), *super().notes()]
+    def notes(self) -> list[Note]:
+        return [*(Note(recorder.problem) for recorder in self._recorders if recorder.problem), *super().notes()]
 
 
 def _store(state: Path, topic: Topic, keep: int) -> MessageStore:

@@ -1,6 +1,6 @@
 """What a device needs to know of an objective: how to measure a model, in sums that merge across devices."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from edgefl_device.program import Program, Values
 from edgefl_device.support.payloads import Floats
 
 Outputs = Iterator[tuple[Floats, Floats, Floats]]  # targets, outputs and features, a batch at a time
+Run = Callable[[Program, dict[str, Floats]], NDArray[Any]]  # a program's metrics graph, on those inputs
 Sums = dict[str, NDArray[Any]]
 
 
@@ -21,7 +22,7 @@ class Metrics(Protocol):
     """
 
     def sums(
-        self, outputs: Outputs, program: Program, prototypes: Floats | None, values: Values, samples: Samples
+        self, outputs: Outputs, program: Program, prototypes: Floats | None, values: Values, samples: Samples, run: Run
     ) -> tuple[Sums, float]:
         """All that may be sent of those samples' outputs, and the mean loss."""
 

@@ -1,4 +1,4 @@
-"""Counting right answers. Programs of format 1 carry no graph for it."""
+"""Counting right answers. A classifier's program has no graph for it."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from edgefl_broker.errors import ProtocolError
 from edgefl_broker.protocol.replies import Reply, Section
 from edgefl_device.data import Samples
-from edgefl_device.objectives.base import Metrics, Outputs, Sums
+from edgefl_device.objectives.base import Metrics, Outputs, Run, Sums
 from edgefl_device.program import Program, Values
 from edgefl_device.support.payloads import Floats, section_array, to_bytes
 
@@ -19,7 +19,7 @@ class Accuracy(Metrics):
     """
 
     def sums(
-        self, outputs: Outputs, program: Program, prototypes: Floats | None, values: Values, samples: Samples
+        self, outputs: Outputs, program: Program, prototypes: Floats | None, values: Values, samples: Samples, run: Run
     ) -> tuple[Sums, float]:
         seen, correct = np.zeros((2, program.outputs), dtype=np.intp)
         sums, loss = {"seen": seen, "correct": correct}, 0.0

@@ -1,14 +1,11 @@
 """Measuring a model by its program's own metrics graph, whatever the objective."""
 
-from functools import lru_cache
-from typing import Any
-
 import numpy as np
 
 from edgefl_broker.errors import ProtocolError
 from edgefl_broker.protocol.replies import Reply, Section
 from edgefl_device.data import Samples
-from edgefl_device.objectives.base import Metrics, Outputs, Sums
+from edgefl_device.objectives.base import Metrics, Outputs, Run, Sums
 from edgefl_device.program import ANOMALY, Program, Values
 from edgefl_device.support.payloads import Floats, section, section_array, to_array, to_bytes
 
@@ -22,15 +19,13 @@ class GraphMetrics(Metrics):
     """
 
     def sums(
-        self, outputs: Outputs, program: Program, prototypes: Floats | None, values: Values, samples: Samples
+        self, outputs: Outputs, program: Program, prototypes: Floats | None, values: Values, samples: Samples, run: Run
     ) -> tuple[Sums, float]:
         given = {f"constant{index}": slot.view(values.constants) for index, slot in enumerate(program.given_constants)}
         totals, done, picked = np.zeros(program.metrics), 0, _Rows(program, len(samples))
         for targets, scores, _ in outputs:
             x = samples.batch(slice(done, done + len(scores)))
-            totals += _session(program.graphs["metrics"]).run(
-                None, {"x": x, "targets": targets, "scores": scores, **given}
-            )[0]
+            totals += run(program, {"x": x, "targets": targets, "scores": scores, **given})
             picked.offer(done, targets, scores)
             done += len(scores)
         sums = {"totals": totals, "samples": np.array(done), "rows": picked.rows}
@@ -76,10 +71,3 @@ class _Rows:
             row = self.rows[stretches[first]]
             if np.isnan(row[0]) or (self._highest and scores[best, 0] > row[-1]):
                 row[:] = [positions[best], *targets[best], *scores[best]]
-
-
-@lru_cache(maxsize=4)
-def _session(graph: bytes) -> Any:
-    from edgefl_device.engines.onnx.session import CPU, open_session
-
-    return open_session(graph, 1, CPU)

@@ -8,22 +8,13 @@ from numpy.typing import NDArray
 
 from edgefl_broker.errors import EdgeflError, ProtocolError
 from edgefl_broker.protocol.replies import Reply, Section
-from edgefl_broker.protocol.tasks import Kind, Option, Task
 from edgefl_device.program import Program
 from edgefl_device.support.payloads import section_array
 
 _MOST_EXPONENT = 120
 _AT_ONCE = 1 << 16
 _OF_UPDATES = (Section.UPDATE, Section.BUFFERS, Section.CONTROL_CHANGE)
-_OF_CLASSES = (Section.HELD_CLASSES, Section.CLASS_MEANS, Section.LABEL_COUNTS, Section.FEATURE_SCATTER)
-HIDDEN = _OF_UPDATES + _OF_CLASSES
-
-
-def is_summed(task: Task) -> bool:
-    """Whether the task's result is one that secure aggregation hides."""
-    if task.kind is Kind.TRAIN:
-        return Option.PERSONAL not in task.options or Option.CLASS_MEANS in task.options
-    return task.kind is Kind.CLASS_STATISTICS
+OPEN = (Section.NOTE, Section.CLASSES)  # all else of a summed task's reply is kept back
 
 
 def vectors_of(reply: Reply, program: Program) -> list[NDArray[Any]]:

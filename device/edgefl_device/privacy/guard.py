@@ -14,10 +14,10 @@ from edgefl_broker.protocol.replies import Reply, Section
 from edgefl_broker.protocol.tasks import CodecId, Kind, Role
 from edgefl_device.codecs import codec_with
 from edgefl_device.privacy import disclosure, noise, steps
-from edgefl_device.privacy.contribution import is_summed
 from edgefl_device.privacy.demands import Demands, RefusalError
 from edgefl_device.privacy.noise import Terms
-from edgefl_device.tasks.work import Done, Work, failure
+from edgefl_device.tasks.assignment import Done
+from edgefl_device.tasks.work import Work, failure
 
 if TYPE_CHECKING:
     from edgefl_device.privacy.summand import Summand
@@ -60,7 +60,7 @@ class Guard:
                 done = Done(Reply(sections={Section.MASKING: self._summand().answer(step, task.config.seed)}))
             elif terms and task.kind is Kind.TRAIN:
                 done = self._private_step(work, terms, masked=step is not None)
-            elif step and is_summed(task):
+            elif step and task.summed:
                 done = self._summand().hide(replace(work, task=replace(task, codec=CodecId.FLOAT32)))
             else:
                 done = work.perform()

@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 from edgefl_broker.errors import ProtocolError
 from edgefl_broker.protocol.replies import Section
 from edgefl_device.privacy import masking, ring
-from edgefl_device.privacy.contribution import HIDDEN, exponent_of, rounded, vectors_of
+from edgefl_device.privacy.contribution import OPEN, exponent_of, rounded, vectors_of
 from edgefl_device.privacy.masking import Secrets
 from edgefl_device.privacy.noise import Terms, noisy_integers
 from edgefl_device.privacy.steps import Share, Step, Unmask, Upload
 from edgefl_device.support.files import write_atomically
 from edgefl_device.support.payloads import to_bytes
-from edgefl_device.tasks.work import Done, Work
+from edgefl_device.tasks.assignment import Done
+from edgefl_device.tasks.work import Work
 
 
 class Summand:
@@ -32,7 +33,7 @@ class Summand:
         done = work.perform()
         if Section.ERROR in done.reply.sections:
             return done
-        sections = {tag: data for tag, data in done.reply.sections.items() if tag not in HIDDEN}
+        sections = {tag: data for tag, data in done.reply.sections.items() if tag in OPEN}
         sections[Section.MASKING] = self.keep(vectors_of(done.reply, work.program))
         return replace(done, reply=replace(done.reply, sections=sections))
 

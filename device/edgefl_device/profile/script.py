@@ -23,7 +23,7 @@ from edgefl_device.data.targets import Answer
 from edgefl_device.profile.figures import CodecBytes
 from edgefl_device.support.files import write_atomically
 
-FORMAT = 1
+FORMAT = 2  # its tasks are in the protocol's version of that number
 ROUNDS = 3  # of each phase: the first, which brings what travels once; a usual one; and the last
 USUAL_ROUND, USUAL_HEAD_ROUND = 2, ROUNDS + 2
 
@@ -79,11 +79,11 @@ class Script:
     def read(cls, path: Path) -> Self:
         with _explained(path):
             manifest = json.loads(read_member(path, _MANIFEST))
-            if manifest["format"] != FORMAT:
+            if manifest["format"] > FORMAT:
                 raise EdgeflError(f"{path} has format {manifest['format']}, from a later edgefl. Upgrade edgefl here.")
             outline = _known_keys(Outline, manifest["outline"])
             outline |= {key: tuple(outline[key]) for key in ("shape", "classes", "columns")}
-            tasks = [Task.read(Cursor.after_version(bytes.fromhex(task))) for task in manifest["tasks"]]
+            tasks = [_task(bytes.fromhex(task), manifest["format"]) for task in manifest["tasks"]]
             manifest |= {"outline": Outline(**outline), "tasks": tasks}
             return cls(**_known_keys(cls, manifest))
 
@@ -101,6 +101,14 @@ def read_member(path: Path, name: str) -> bytes:
         while block := member.read(1 << 18):  # all at once, it would be held three times over
             data.write(block)
         return data.getvalue()
+
+
+def _task(data: bytes, version: int) -> Task:
+    if version == 1:  # the clip and the label offset followed the blobs, and only if one was set
+        blobs = 89
+        end = blobs + 1 + 21 * data[blobs]
+        data = data[:blobs] + data[end:].ljust(8, b"\0") + data[blobs:end]
+    return Task.read(Cursor(data[1:]))
 
 
 def _member(role: Role, name: BlobName) -> str:

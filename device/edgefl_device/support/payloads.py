@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from edgefl_broker.errors import ProtocolError
+from edgefl_broker.errors import DivergedError, ProtocolError
 from edgefl_broker.protocol.replies import Reply, Section
 
 Floats = NDArray[np.float32]
@@ -38,7 +38,7 @@ def bounded(values: NDArray[Any]) -> NDArray[Any]:
             if np.dot(values, values) < largest**2 / 4:  # one pass settles all but the absurd
                 return values
     if values.size and not -largest < values.min() <= values.max() < largest:
-        raise ProtocolError("it holds NaN, infinity or a number too large to be real")
+        raise DivergedError("it holds NaN, infinity or a number too large to be real")
     return values
 
 
@@ -51,7 +51,8 @@ def section(reply: Reply, tag: Section) -> Iterator[bytes | memoryview]:
     try:
         yield reply.sections[tag]
     except ProtocolError as error:
-        raise ProtocolError(f"its {name} does not fit: {error}") from error
+        error.args = (f"its {name} does not fit: {error}",)
+        raise
 
 
 def section_array(reply: Reply, tag: Section, shape: tuple[int, ...] | None, dtype: DTypeLike = "<f4") -> NDArray[Any]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from edgefl_broker.errors import EdgeflError, ProtocolError
+from edgefl_broker.protocol.replies import Reply
 from edgefl_broker.protocol.tasks import Option, Role, Task
 from edgefl_broker.protocol.wire import unpack_names
 from edgefl_device.data import Samples
@@ -15,6 +16,14 @@ from edgefl_device.support.payloads import Floats, to_array
 from edgefl_device.tasks.local import LocalData, Parts, WithShared
 from edgefl_device.tasks.memory import Budget, MemoryPlan, Needs
 from edgefl_device.tasks.thresholds import with_own_scaling
+
+
+@dataclass(frozen=True)
+class Done:
+    reply: Reply
+    state: State | None = None  # after a task that contributes
+    model_file: bytes | None = None  # to keep
+    fitted: tuple[Needs, MemoryPlan] | None = None  # after running a program
 
 
 @dataclass(frozen=True)
@@ -77,6 +86,12 @@ class Assignment:
     @cached_property
     def plan(self) -> MemoryPlan:
         return self.budget.plan(self.needs) if self.budget else MemoryPlan(window=self.needs.window)
+
+    def confined(self) -> tuple[Needs, MemoryPlan]:
+        """Call before running the program, to hold it to the device's memory."""
+        if self.budget:
+            self.runtime.confine(self.plan.at_once, self.plan.feature_bytes)
+        return self.needs, self.plan
 
     def array(self, role: Role, *shape: int) -> Floats:
         return to_array(self.blob(role), shape)

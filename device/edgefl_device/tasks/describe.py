@@ -1,14 +1,14 @@
 """The describe task: what a device says about its data."""
 
-from collections.abc import Mapping, Sequence
-from itertools import accumulate
+from collections.abc import Mapping
 
 import numpy as np
 
+from edgefl_broker.protocol.notes import pack_notes
 from edgefl_broker.protocol.replies import Remark, Reply, Section
 from edgefl_broker.protocol.tasks import Option, Role, Task
 from edgefl_broker.protocol.wire import pack_names
-from edgefl_device.data import Samples
+from edgefl_device.data import Samples, reorder_columns
 from edgefl_device.objectives.statistics import (
     channel_sums,
     label_counts,
@@ -17,8 +17,14 @@ from edgefl_device.objectives.statistics import (
     value_histograms,
 )
 from edgefl_device.support.payloads import to_array, to_bytes
+from edgefl_device.tasks.assignment import Assignment, Done
 
-_NOTE_BYTES = 1000
+
+def perform(work: Assignment) -> Done:
+    held, recent = work.data.samples, None
+    if work.recent:
+        recent = reorder_columns(held.subset(np.arange(len(held))[-work.recent :]), work.columns)
+    return Done(describe(work.task, work.blobs, work.parts.train if Role.CLASSES in work.blobs else held, recent))
 
 
 def describe(task: Task, blobs: Mapping[Role, bytes], samples: Samples, recent: Samples | None = None) -> Reply:
@@ -43,11 +49,3 @@ def describe(task: Task, blobs: Mapping[Role, bytes], samples: Samples, recent: 
         sections[Section.HISTOGRAMS] = to_bytes(value_histograms(recent or samples, mean, deviation), "<u4")
     remarks = Remark.PIXELS if samples.values.dtype == np.uint8 else Remark(0)
     return Reply(remarks=remarks, samples=len(samples), sections=sections)
-
-
-def pack_notes(notes: Sequence[str]) -> bytes:
-    """As many whole notes as fit."""
-    packed = [note.rstrip(".").encode()[: _NOTE_BYTES - 100] for note in dict.fromkeys(notes)]
-    shown = sum(size <= _NOTE_BYTES - 50 for size in accumulate(len(note) + 2 for note in packed))
-    more = [f"and {len(packed) - shown} more, in the device's log".encode()] * (shown < len(packed))
-    return b"; ".join(packed[:shown] + more)

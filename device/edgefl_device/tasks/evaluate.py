@@ -8,8 +8,15 @@ from edgefl_device.engines.runtime import Runtime
 from edgefl_device.objectives import metrics_of
 from edgefl_device.program import Program, Values
 from edgefl_device.support.payloads import Floats
+from edgefl_device.tasks.assignment import Assignment, Done
 from edgefl_device.tasks.local import Parts
 from edgefl_device.tasks.thresholds import with_own_threshold
+
+
+def perform(work: Assignment) -> Done:
+    fitted, key, options = work.confined(), work.data.key, work.task.options
+    reply = evaluate(work.runtime, work.program, work.values, work.parts, key, options, work.prototypes)
+    return Done(reply, fitted=fitted)
 
 
 def evaluate(
@@ -26,7 +33,7 @@ def evaluate(
     samples, metrics = getattr(parts, part), metrics_of(program)
     values = with_own_threshold(runtime, program, values, parts.train)
     outputs = runtime.outputs(program, values, samples, (key, part))
-    sums, loss = metrics.sums(outputs, program, prototypes, values, samples)
+    sums, loss = metrics.sums(outputs, program, prototypes, values, samples, runtime.metrics)
     sections = metrics.sections(
         sums, detailed=Option.LABEL_COUNTS in options, predictions=Option.PREDICTIONS in options
     )

@@ -9,6 +9,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from edgefl_broker.errors import EdgeflError, ProtocolError
+from edgefl_broker.protocol.notes import Code, Note
 from edgefl_device.data import ReaderSettings, Samples, TrainedSet, hold_out, relabel, reorder_columns
 from edgefl_device.data.plausibility import find_glitches
 from edgefl_device.data.targets import one_hot
@@ -21,11 +22,11 @@ class Parts:
     validation: Samples
     unknown_classes: dict[str, int]  # samples left out because the fleet does not know their class
 
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         """What the operator should hear of these parts."""
         listed = ", ".join(f'"{name}" ({count})' for name, count in list(self.unknown_classes.items())[:10])
         note = f"left out samples of classes that are new since the start: {listed}. Start a new run to learn them"
-        return [note] if self.unknown_classes else []
+        return [Note(note, Code.UNKNOWN_CLASSES, sum(self.unknown_classes.values()))] if self.unknown_classes else []
 
 
 class LocalData:
@@ -66,13 +67,14 @@ def sound_parts(
         return train, validation
     cure = 'If that is a code for no reading, name it in data.missing_values, and set data.missing to "drop" or "fill"'
     if settings.hold_out == "position":  # a run of version 1 goes on as it began
-        return replace(train, notes=(*glitches.notes, cure, *train.notes)), validation
+        return replace(train, notes=(*glitches.notes, Note(cure), *train.notes)), validation
     count = len(train) + len(validation)
     train = train.subset(np.flatnonzero(glitches.spare(train)))
     validation = validation if anomalies else validation.subset(np.flatnonzero(glitches.spare(validation)))
     if not len(train):
         raise EdgeflError(f"every sample holds an impossible value. {glitches.notes[0]}. {cure}")
-    lost = f"left out {count - len(train) - len(validation):,} of {count:,} samples for that. {cure}"
+    gone = count - len(train) - len(validation)
+    lost = Note(f"left out {gone:,} of {count:,} samples for that. {cure}", Code.SAMPLES_LEFT_OUT, gone)
     return replace(train, notes=(*glitches.notes, lost, *train.notes)), validation
 
 

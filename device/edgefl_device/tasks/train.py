@@ -4,26 +4,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgefl_broker.errors import EdgeflError
+from edgefl_broker.errors import DivergedError
+from edgefl_broker.protocol.notes import Code, Note, pack_notes
 from edgefl_broker.protocol.replies import Remark, Reply, Section
 from edgefl_broker.protocol.tasks import Option, Role, Selector
 from edgefl_device.codecs import codec_with
 from edgefl_device.engines import Data, TrainingResult
-from edgefl_device.objectives.prototypes import class_statistics
-from edgefl_device.program import Values
 from edgefl_device.storage.state import State
 from edgefl_device.support.payloads import Floats, to_bytes
-from edgefl_device.tasks.assignment import Assignment
-from edgefl_device.tasks.describe import pack_notes
+from edgefl_device.tasks.assignment import Assignment, Done
+from edgefl_device.tasks.class_statistics import statistics
 from edgefl_device.tasks.selection import selection
 
 
-class DivergedError(EdgeflError):
-    """A fault of the job's settings, not of the device."""
-
-
-def train(work: Assignment) -> tuple[Reply, State]:
-    task, state, sections = work.task, work.state, _note(work)
+def perform(work: Assignment) -> Done:
+    task, state, fitted, sections = work.task, work.state, work.confined(), _note(work)
     trained, selected = _take_steps(work)
     end = trained.values
     if not (np.isfinite(end.weights).all() and np.isfinite(end.buffers).all()):
@@ -50,13 +45,7 @@ def train(work: Assignment) -> tuple[Reply, State]:
         loss=trained.loss,
         sections=sections,
     )
-    return reply, state
-
-
-def statistics(work: Assignment, values: Values) -> dict[Section, bytes]:
-    """What the model with these values makes of each class of the training part."""
-    outputs = work.runtime.outputs(work.program, values, work.parts.train, (work.data.key, "train"))
-    return class_statistics(outputs, work.program, work.task.options)
+    return Done(reply, state, fitted=fitted)
 
 
 def effective_steps(steps: int, momentum: float) -> float:
@@ -128,5 +117,6 @@ def _own_control(work: Assignment) -> Floats:
 def _note(work: Assignment) -> dict[Section, bytes]:
     notes = work.parts.notes()
     if work.plan.window < work.needs.window:
-        notes.append(f"chose among {work.plan.window} steps at a time, to stay within its --memory")
+        words = f"chose among {work.plan.window} steps at a time, to stay within its --memory"
+        notes.append(Note(words, Code.LITTLE_MEMORY))
     return {Section.NOTE: pack_notes(notes)} if notes else {}

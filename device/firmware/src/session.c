@@ -1,4 +1,4 @@
-/* The board's standing with a coordinator: hellos, welcomes, and where each other message goes. */
+/* The board's session with a coordinator: hellos, welcomes, and where each other message goes. */
 #include <string.h>
 
 #include "blob_store.h"
@@ -9,6 +9,7 @@
 
 #define LOYALTY 2500 /* thousandths of a heartbeat for which a silent coordinator keeps the board from another run */
 #define FIRST_HEARTBEAT 2
+#define OTHER_VERSION "the coordinator speaks another protocol version. Build the firmware again with its edgefl"
 
 static struct {
     edgefl_config config;
@@ -74,13 +75,16 @@ static void on_welcome(const efl_welcome *welcome, uint32_t now) {
         session.hello_due = now + heartbeat_wait();
 }
 
+static void oust(const char *reason) {
+    session.ousted = true;
+    strcpy(session.reason, reason);
+    efl_open_task_clear();
+}
+
 static void on_claim(const efl_claim *claim, uint32_t now) {
     const bool ours = claim->boot == session.config.boot;
     if (ours && !claim->settled) session.hello_due = now;
-    if (ours || !claim->settled) return;
-    session.ousted = true;
-    strcpy(session.reason, "another device has this id. Give each its own");
-    efl_open_task_clear();
+    if (!ours && claim->settled) oust("another device has this id. Give each its own");
 }
 
 static bool is_silent(void) { return !session.started || session.away || session.ousted; }
@@ -101,6 +105,8 @@ void edgefl_receive(const char *topic, size_t topic_length, const uint8_t *paylo
 
     if (efl_link_is(topic, topic_length, "welcome") && efl_read_welcome(bytes, &message.welcome)) {
         on_welcome(&message.welcome, now);
+    } else if (efl_link_is(topic, topic_length, "welcome") && efl_is_of_other_version(bytes)) {
+        if (!session.welcome.session) oust(OTHER_VERSION);
     } else if (efl_link_is(topic, topic_length, "task") && efl_read_task(bytes, &message.task)) {
         heard = session.ready && message.task.id >> 32 == session.welcome.session;
         if (heard) efl_open_task_on_task(&message.task, now);
@@ -117,11 +123,12 @@ void edgefl_receive(const char *topic, size_t topic_length, const uint8_t *paylo
 }
 
 static void say_hello(uint32_t now) {
+    static const uint8_t capabilities[] = {EFL_CAPABILITIES};
     session.ready = is_running() && !session.away && session.config.sample_count(session.config.context);
-    const int standing = session.away ? EFL_LEAVING : session.ready ? EFL_READY : 0; /* with no samples, it sits out */
+    const int presence = session.away ? EFL_LEAVING : session.ready ? EFL_READY : 0; /* with no samples, it sits out */
     const efl_hello hello = {
-        .presence = (uint8_t)(standing | (session.reconnected ? EFL_RECONNECTED : 0)),
-        .capabilities = EFL_CAPABILITIES,
+        .presence = (uint8_t)(presence | (session.reconnected ? EFL_RECONNECTED : 0)),
+        .capabilities = {capabilities, sizeof capabilities},
         .boot = session.config.boot,
         .session = session.welcome.session,
         .task = efl_open_task_id(),

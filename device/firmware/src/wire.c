@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#define VERSION 1
+#define VERSION 2
 #define MIN_CHUNK 256
 #define MAX_CHUNK UINT32_C(65536)
 #define COMPACT 1 /* a codec that the library lacks */
@@ -26,6 +26,8 @@ static bool take_version(efl_span *message) {
     uint8_t version;
     return take(message, &version, 1) && version == VERSION;
 }
+
+bool efl_is_of_other_version(efl_span message) { return message.length && message.bytes[0] != VERSION; }
 
 bool efl_read_welcome(efl_span message, efl_welcome *welcome) {
     uint16_t length;
@@ -55,9 +57,10 @@ bool efl_read_task(efl_span message, efl_task *task) {
     if (!(take_version(&message) && TAKE(task->kind) && TAKE(task->options) && TAKE(task->round) && TAKE(task->id) &&
           TAKE(task->after) && TAKE(task->saved) && TAKE(task->lineage) && TAKE(task->seconds) && TAKE(task->bits) &&
           TAKE(task->selector) && TAKE(task->keep) && TAKE(task->herding_kib) && TAKE(training->seed) &&
-          TAKE(training->epochs) && TAKE(training->batch_size) && TAKE(training->max_steps) && TAKE(training->optimizer) &&
-          TAKE(training->learning_rate) && TAKE(training->momentum) && TAKE(training->weight_decay) &&
-          TAKE(training->proximal) && TAKE(training->prototype_weight) && TAKE(training->crop) && TAKE(training->flip) &&
+          TAKE(training->epochs) && TAKE(training->batch_size) && TAKE(training->max_steps) &&
+          TAKE(training->optimizer) && TAKE(training->learning_rate) && TAKE(training->momentum) &&
+          TAKE(training->weight_decay) && TAKE(training->proximal) && TAKE(training->prototype_weight) &&
+          TAKE(training->crop) && TAKE(training->flip) && TAKE(training->clip) && TAKE(training->label_offset) &&
           TAKE(count)))
         return false;
     for (; count; count--) {
@@ -68,7 +71,6 @@ bool efl_read_task(efl_span message, efl_task *task) {
         task->blobs[role] = blob;
         task->roles |= (uint16_t)(1u << role);
     }
-    if (message.length >= 8) TAKE(training->clip), TAKE(training->label_offset);
     if (task->bits == COMPACT) task->bits = 4;
     return is_sound(task);
 }
@@ -107,9 +109,11 @@ void efl_write_text(efl_writer *out, const char *text) {
 static void put_byte(efl_writer *out, uint8_t byte) { PUT(byte); }
 
 void efl_write_hello(efl_writer *out, const efl_hello *hello) {
-    put_byte(out, VERSION), PUT(hello->presence), PUT(hello->capabilities), PUT(hello->boot), PUT(hello->session);
+    put_byte(out, VERSION), PUT(hello->presence), PUT(hello->boot), PUT(hello->session);
     PUT(hello->task), PUT(hello->max_chunk), PUT(hello->memory);
     efl_write(out, hello->program, EFL_DIGEST);
+    put_byte(out, (uint8_t)hello->capabilities.length);
+    efl_write(out, hello->capabilities.bytes, hello->capabilities.length);
     efl_write_text(out, hello->model);
 }
 

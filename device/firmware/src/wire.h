@@ -1,4 +1,4 @@
-/* The protocol's messages, version 1, as docs/internals/protocol.md lays them out. */
+/* The protocol's messages, as docs/internals/protocol.md lays them out. */
 #ifndef EFL_WIRE_H
 #define EFL_WIRE_H
 
@@ -40,7 +40,7 @@ typedef enum {
     EFL_MODEL_FILE,
     EFL_ROLES
 } efl_role;
-enum { EFL_PIXELS = 1, EFL_STATE_LOST = 2, EFL_CUT_SHORT = 4, EFL_OWN_FAULT = 32 };
+enum { EFL_PIXELS = 1, EFL_STATE_LOST = 2, EFL_CUT_SHORT = 4, EFL_OWN_FAULT = 32, EFL_DIVERGED = 64 };
 typedef enum {
     EFL_TAG_ERROR = 1,
     EFL_TAG_SHAPE = 3,
@@ -71,7 +71,8 @@ typedef struct {
 
 typedef struct {
     uint64_t task, memory;
-    uint32_t capabilities, boot, session, max_chunk;
+    uint32_t boot, session, max_chunk;
+    efl_span capabilities;
     const uint8_t *program;
     const char *model;
     uint8_t presence;
@@ -130,6 +131,8 @@ typedef struct {
 } efl_reply;
 
 static inline bool efl_names(const efl_task *task, efl_role role) { return task->roles >> role & 1; }
+
+bool efl_is_of_other_version(efl_span message);
 
 /* Each is false for a malformed message. Spans point into the message. */
 bool efl_read_welcome(efl_span message, efl_welcome *welcome);

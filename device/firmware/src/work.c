@@ -91,6 +91,7 @@ static void end_training(void) {
     for (size_t i = 0; i < EDGEFL_WEIGHTS; i++) {
         if (!(fabsf(values[i]) < 1e18f)) {
             work.problem = DIVERGED;
+            work.reply.remarks |= EFL_DIVERGED;
             return;
         }
     }

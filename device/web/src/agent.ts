@@ -1,6 +1,6 @@
 /** The device's main loop: it joins the link, the protocol and the worker. */
 
-import { ProtocolError } from "./errors.ts";
+import { ProtocolError, VersionError } from "./errors.ts";
 import { Link, type Login } from "./link.ts";
 import type { Helper, Report, Source } from "./orders.ts";
 import type { Contact, Phase } from "./page/standing.ts";
@@ -14,9 +14,9 @@ const TICK = 100; // milliseconds
 const SUSPENDED = 5; // seconds without a tick
 const GONE = 5; // seconds for which the link is down
 const LACKING = [Capability.Herding, Capability.Augmentation];
-const CAPABILITIES = Object.values(Capability)
-  .filter((bit): bit is Capability => typeof bit === "number" && !LACKING.includes(bit))
-  .reduce((bits, bit) => bits | (1 << bit), 0);
+const CAPABILITIES = Object.values(Capability).filter(
+  (id): id is Capability => typeof id === "number" && !LACKING.includes(id),
+);
 
 export interface Progress {
   bytesSent: number;
@@ -70,8 +70,8 @@ export class Agent {
       ousted: () => this.end(`Another device or tab is in the job as "${login.device}". Choose another name.`),
     };
     const [boot] = crypto.getRandomValues(new Uint32Array(1));
-    const hello = { capabilities: CAPABILITIES, boot, maxChunk: CHUNK, memory: 0n, program: "00".repeat(16), model: "" };
-    this.session = new Session(hello, host, now());
+    const fixed = { maxChunk: CHUNK, memory: 0n, program: "00".repeat(16), model: "", extras: [] };
+    this.session = new Session({ ...fixed, capabilities: CAPABILITIES, boot }, host, now());
     this.link = new Link(login, {
       connected: () => this.session.connected(now()),
       received: (kind, payload) => this.onMessage(kind, payload),
@@ -132,6 +132,8 @@ export class Agent {
       this.session.receive(decode(kind, payload), now());
     } catch (error) {
       if (!(error instanceof ProtocolError)) throw error;
+      if (error instanceof VersionError && !this.welcome)
+        return this.end(`Cannot join the coordinator: ${error.message}. Load the page that it serves.`);
       this.view.warn(`Ignored a message from the coordinator: ${error.message}.`);
     }
     this.tick();

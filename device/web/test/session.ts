@@ -12,7 +12,7 @@ import { bytesOf, digestOf } from "../src/protocol/wire.ts";
 import { shuffled } from "../src/random.ts";
 
 const WELCOME = { status: Status.Running, session: 7, run: 1n, heartbeat: 5, text: "{}" };
-const HELLO = { capabilities: 0, boot: 1, maxChunk: 3900, memory: 0n, program: "", model: "" };
+const HELLO = { capabilities: [], extras: [], boot: 1, maxChunk: 3900, memory: 0n, program: "", model: "" };
 
 class Coordinator {
   now = 0;

@@ -26,7 +26,10 @@ function native(value: any, name = ""): any {
 }
 
 for (const { kind, fields, hex } of vectors.messages) {
-  const [message, bytes] = [{ kind, body: native(fields) } as Message, hexToBytes(hex)];
+  const [message, bytes] = [
+    { kind, body: { ...native(fields), ...(kind === "hello" && { extras: [] }) } } as Message,
+    hexToBytes(hex),
+  ];
 
   test(`${kind} is written and read as in the vectors`, () => {
     assert.equal(bytesToHex(encode(message)), hex);
@@ -36,8 +39,9 @@ for (const { kind, fields, hex } of vectors.messages) {
   test(`${kind} is refused when cut short or of another version, but may grow`, () => {
     const least = bytes.length - (message.kind === "chunk" ? message.body.data.length - 1 : 0);
     for (let size = 0; size < least; size++) assert.throws(() => decode(kind, bytes.subarray(0, size)), ProtocolError);
-    assert.throws(() => decode(kind, Uint8Array.of(2, ...bytes.subarray(1))), ProtocolError);
-    if (kind !== "chunk") assert.deepEqual(decode(kind, concatBytes(bytes, Uint8Array.of(9, 9))), message);
+    assert.throws(() => decode(kind, Uint8Array.of(1, ...bytes.subarray(1))), ProtocolError);
+    if (kind !== "chunk" && kind !== "hello")
+      assert.deepEqual(decode(kind, concatBytes(bytes, Uint8Array.of(9, 9))), message);
   });
 }
 

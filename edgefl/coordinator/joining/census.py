@@ -28,6 +28,7 @@ class Census:
         self.record = {
             **plan.objective.describe(schema.classes),
             "channels": schema.columns or [f"channel {number}" for number in range(schema.shape[0])],
+            "columns": schema.columns,
             "mean": mean.tolist(),
             "deviation": deviation.tolist(),
             "region_centres": layout.get("region_centres", []),

@@ -23,7 +23,7 @@ from edgefl.fleet.transport import Transport
 from edgefl.privacy import privacy_capabilities
 from edgefl.strategies.registry import capabilities_needed
 from edgefl.support.plaintext import counted, listed
-from edgefl_broker.protocol.capabilities import Capability
+from edgefl_broker.protocol.capabilities import Capabilities, Capability, in_words
 from edgefl_device.data import class_key
 
 log = logging.getLogger("edgefl")
@@ -42,9 +42,7 @@ class Enrolment:
         self.health = Health()
         self._introduced: set[str] = set()
         self._plan, self._transport, self._dispatcher, self._waiting = plan, transport, dispatcher, waiting
-        self._needed = (
-            capabilities_needed(plan.job, plan.strategy, validation=plan.validation > 0) | plan.objective.needs
-        )
+        self._needed = capabilities_needed(plan.job, plan.strategy, validation=plan.validation > 0)
         self._needed |= privacy_capabilities(plan.job)
         self._to_read = plan.reader.needs
 
@@ -98,9 +96,8 @@ class Enrolment:
         present = self._transport.present()
         for device, hello in list(present.items()):
             needed = self._needed | self._to_read if Capability.READER_SETTINGS in hello.capabilities else self._needed
-            if needed not in hello.capabilities:
-                lacking = needed & ~hello.capabilities
-                self._transport.refuse(device, f"this job needs what it cannot do: {lacking.in_words()}")
+            if lacking := needed - hello.capabilities:
+                self._transport.refuse(device, f"this job needs what it cannot do: {in_words(lacking)}")
                 del present[device]
         return sorted(present)
 
@@ -123,7 +120,7 @@ class Enrolment:
             except UnfitError as error:
                 self._transport.refuse(one.device, str(error))
                 continue
-            fleet.members[one.device] = Member(int(hello.capabilities), architecture)
+            fleet.members[one.device] = Member(tuple(sorted(hello.capabilities)), architecture)
             admitted[one.device] = one.record()
             self._dispatcher.state.claims[one.device] = SampleCount(one.samples + len(fleet.shared or ()))
         if admitted:
@@ -131,14 +128,14 @@ class Enrolment:
         self.census |= admitted
         self._survey(fleet.schema, {device: present[device].capabilities for device in admitted})
 
-    def _survey(self, schema: Schema, devices: dict[str, Capability]) -> None:
+    def _survey(self, schema: Schema, devices: dict[str, Capabilities]) -> None:
         """Label counts and value histograms. A simulation always has them, but counts their bytes only if shared."""
         if self._plan.job.fleet.share_histograms:
             self._take_census(schema, devices)
         elif self._plan.job.privacy.epsilon is None:
             self._transport.unshared(lambda: self._take_census(schema, devices))
 
-    def _take_census(self, schema: Schema, devices: dict[str, Capability]) -> None:
+    def _take_census(self, schema: Schema, devices: dict[str, Capabilities]) -> None:
         plain = detailed = Describe(schema, label_counts=self._plan.objective.labelled)
         if schema.shape[0] <= _MOST_HISTOGRAMS:
             detailed = replace(plain, histogram_scale=schema.measured)

@@ -17,7 +17,6 @@ from edgefl_device.data import agree_classes, class_key
 
 log = logging.getLogger("edgefl")
 
-LEFT_OUT = "left out samples of classes"  # how a device's note on them begins
 _MOST_AT_ONCE = 10  # from one device; more look like a wrong label column
 _LONGEST_NAME = 200
 
@@ -26,7 +25,7 @@ def can_grow(plan: Plan, fleet: Fleet) -> bool:
     """Firmware runs one program only, and the rest would tie the model to its first list of classes."""
     job, strategy = plan.job, plan.strategy
     fixed = any((job.data.classes, job.objective.balance, job.privacy.wanted, strategy.personal, strategy.needs_labels))
-    firmware = any(not member.capabilities & Capability.MODEL_FILE for member in fleet.members.values())
+    firmware = any(Capability.MODEL_FILE not in member.capabilities for member in fleet.members.values())
     return bool(job.publish_every) and plan.objective.labelled and not fixed and not firmware
 
 

@@ -54,14 +54,14 @@ class ModelFiles:
         forms = [self._forms(model, file, interim) for model, file in zip(self.snapshot.models, self.onnx, strict=True)]
         users, present = self.snapshot.within(Outcome(())).users(list(devices)), fleet.present
         tasks = {
-            device: next(task for needs, task in forms[k] if needs in present[device].capabilities)
+            device: next(task for needs, task in forms[k] if needs <= present[device].capabilities)
             for device, k in users.items()
             if device in present
         }
         with fleet.tasks.exact_models():
             return list(fleet.ask(tasks))
 
-    def _forms(self, model: Model, file: bytes, interim: bool) -> list[tuple[Capability, KeepModel]]:
+    def _forms(self, model: Model, file: bytes, interim: bool) -> list[tuple[set[Capability], KeepModel]]:
         """The ways to send it, the best first, and what each needs of a device."""
         from edgefl.compiler import standalone_layout
 
@@ -69,12 +69,12 @@ class ModelFiles:
         layout = standalone_layout(model.program, file) if personal or model.program.own_constants else None
         whole = KeepModel(model, file=file, layout=layout, personal=personal, interim=interim)
         forms = [
-            (Capability.MODEL_FILE, whole),
-            (Capability(0), replace(whole, file=None, prototypes=self.snapshot.prototypes)),
+            ({Capability.MODEL_FILE}, whole),
+            (set(), replace(whole, file=None, prototypes=self.snapshot.prototypes)),
         ]
         if model.program.constant_count >= _WORTH_LEAVING_OUT:
             parts = without_constants(file, model.program, to_bytes(model.values.constants))
-            forms.insert(0, (Capability.MODEL_FILE_PARTS, replace(whole, parts=parts)))
+            forms.insert(0, ({Capability.MODEL_FILE_PARTS}, replace(whole, parts=parts)))
         return forms
 
 

@@ -16,7 +16,7 @@ _TOTALS = ("bytes_up", "bytes_down", "bytes_sent", "bytes_resent", "bytes_heartb
 
 def metrics_line(round_: Round, outcome: Outcome, figures: Record, traffic: Traffic, seconds: float) -> Record:
     replies = {
-        one.device: one.reply for one in round_.receipts if one.trained and one.reply and not one.rejected
+        one.device: one.reply for one in round_.receipts if one.contributes and one.reply and not one.rejected
     }.values()
     samples = sum(reply.samples for reply in replies)
     return {
@@ -38,7 +38,7 @@ def device_lines(round_: Round) -> list[Record]:
     """One line for each device that trained, or whose reply of any kind was rejected."""
     lines: dict[str, Record] = {}
     for one in round_.receipts:
-        if one.trained or (one.rejected and one.device not in lines):
+        if one.contributes or (one.rejected and one.device not in lines):
             work = dict.fromkeys(("samples", "steps", "loss"))
             if one.reply and not one.rejected:
                 work = {"samples": one.reply.samples, "steps": one.reply.steps, "loss": finite(one.reply.loss)}

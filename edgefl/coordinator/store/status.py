@@ -66,7 +66,7 @@ class StatusWriter:
         self._state, self._message = "waiting" if message else "running", message
 
     def note(self, receipts: Iterable[Receipt]) -> None:
-        news = {one.device: readings(one) for one in receipts if one.rejected or (one.trained and one.reply)}
+        news = {one.device: readings(one) for one in receipts if one.rejected or (one.contributes and one.reply)}
         self._devices = self._devices | news
 
     def _keep_fresh(self) -> None:

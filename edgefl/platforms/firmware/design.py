@@ -10,29 +10,20 @@ from edgefl.coordinator.plan import Plan
 from edgefl.fleet.model import Model
 from edgefl.fleet.schema import Schema
 from edgefl.job import Job
-from edgefl.objectives import objective_of
 from edgefl.platforms.firmware.graphs_c import GraphCode, graph_code
 from edgefl.simulation.offline import job_models, job_schema
 from edgefl.strategies.registry import build_strategy, capabilities_needed
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.protocol.capabilities import Capability
+from edgefl_broker.protocol.capabilities import Capabilities, Capability, in_words
 from edgefl_broker.protocol.wire import pack_names
 from edgefl_device.program import ANOMALY, CLASSIFIER, Program, Slot
 
 DEFAULT_RAM, DEFAULT_FLASH = 256 * 1024, 1024 * 1024
 
-_ALWAYS = (
-    Capability.DESCRIBE
-    | Capability.TRAIN
-    | Capability.EVALUATE
-    | Capability.CLASS_STATISTICS
-    | Capability.MOMENTUM
-    | Capability.PROXIMAL_TERM
-    | Capability.OBJECTIVES
-    | Capability.TABLE_OPTIONS  # the board's own code makes its samples, so the keys for reading files do not concern it
-    | Capability.OTHER_FORMATS
+_ALWAYS = frozenset(
+    Capability[name] for name in ("DESCRIBE", "TRAIN", "EVALUATE", "CLASS_STATISTICS", "MOMENTUM", "PROXIMAL_TERM")
 )
-_IF_NEEDED = Capability.PERSONAL_MODEL | Capability.PROTOTYPES | Capability.GRADIENT_CLIPPING | Capability.LABEL_OFFSET
+_IF_NEEDED = {Capability.PERSONAL_MODEL, Capability.PROTOTYPES, Capability.GRADIENT_CLIPPING, Capability.LABEL_OFFSET}
 _MOST_CONFUSED = 20  # classes for which it keeps a confusion matrix
 _SCORED_FOR_THRESHOLD = 1024
 _REPLY_SLACK = 1024  # for the fixed fields, the sections' heads, or an error
@@ -77,14 +68,14 @@ class Design:
         return 2 + self.states + self.keeps + self.clips
 
     @property
-    def capabilities(self) -> Capability:
+    def capabilities(self) -> Capabilities:
         had = {
             Capability.PERSONAL_MODEL: self.states > 1,
             Capability.PROTOTYPES: self.program.prototypes,
             Capability.GRADIENT_CLIPPING: self.clips,
             Capability.LABEL_OFFSET: self.head_bias,
         }
-        return _ALWAYS | Capability(sum(capability for capability, has in had.items() if has))
+        return _ALWAYS | {capability for capability, has in had.items() if has}
 
     @property
     def scratch_values(self) -> int:
@@ -118,10 +109,10 @@ def design_firmware(job: Job, model: str | None = None, ram: int = DEFAULT_RAM) 
     if job.privacy.wanted:
         raise EdgeflError("A microcontroller cannot mask its updates or add noise, so a job with [privacy] refuses it.")
     strategy = build_strategy(job)
-    needed = capabilities_needed(job, strategy, validation=True) | objective_of(job).needs
-    if lacking := needed & ~(_ALWAYS | _IF_NEEDED):
+    needed = capabilities_needed(job, strategy, validation=True)
+    if lacking := needed - _ALWAYS - _IF_NEEDED:
         raise EdgeflError(
-            f"This job needs what a microcontroller cannot do: {lacking.in_words()}. "
+            f"This job needs what a microcontroller cannot do: {in_words(lacking)}. "
             "docs/reference/microcontrollers.md lists what it can."
         )
     if job.reader().train_rows:

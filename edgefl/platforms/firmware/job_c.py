@@ -30,7 +30,7 @@ def model_header(design: Design) -> str:
         "PROTOTYPE_VALUES": program.outputs * program.feature_width * program.prototypes,
     }
     private = {
-        "CAPABILITIES": f"{design.capabilities:#x}u",
+        "CAPABILITIES": ", ".join(str(int(one)) for one in sorted(design.capabilities)),
         "AXES": len(program.shape),
         "FROZEN_VALUES": program.constant_count - design.given_values,
         "GIVEN_VALUES": design.given_values,

@@ -19,7 +19,6 @@ from edgefl_device.support.sizes import parse_size
 log = logging.getLogger("edgefl")
 
 _HEADER = "include/edgefl_model.h"
-_FORMER_MODULES = ("errand", "objection", "shelf")  # left in a folder, they would break a build of src/*.c
 
 
 def write_firmware(
@@ -65,9 +64,6 @@ def write_firmware(
 def write_library(design: Design, folder: Path) -> None:
     written = {_HEADER: model_header(design), "src/job.c": job_source(design), "src/graphs.c": design.code.source}
     shutil.copytree(asset_folder("firmware"), folder, copy_function=shutil.copyfile, dirs_exist_ok=True)
-    for name in _FORMER_MODULES:
-        for path in folder.glob(f"src/{name}.[ch]"):
-            path.unlink()
     for name, text in written.items():
         (folder / name).write_text(text, encoding="utf-8")
 

@@ -35,10 +35,9 @@ def job_news(job: Job, run: Path, page: Page) -> Callable[[], Record]:
         status, fleet = _record(run / "status.json"), _record(run / "fleet.json")
         if status.get("pid") != os.getpid():  # an earlier coordinator's
             status = {}
-        named = [name for name in fleet.get("channels", []) if not name.startswith("channel ")]
         awaiting = sorted(status.get("awaiting", []))
         return fixed | {
-            "columns": data.features or named,
+            "columns": data.features or fleet.get("columns", []),
             "classes": (fleet.get("classes") or data.classes or [])[: _MOST_CLASSES * labelled],
             "state": status.get("state", "starting"),
             "round": status.get("round", 0),

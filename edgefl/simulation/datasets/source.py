@@ -13,6 +13,7 @@ from edgefl.job.data import DataTable
 from edgefl.simulation.datasets.named import NAMES, load_named
 from edgefl.simulation.datasets.official import read_official
 from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.notes import Code
 from edgefl_device.data import (
     ReaderSettings,
     Samples,
@@ -54,9 +55,12 @@ def load_source(
         if test.files and not data.test_from:
             report_shared(train, test)
             for glitch in find_glitches(test).notes if objective != "anomaly" else ():
-                note(f"{glitch}. It is test data, and is scored as it is.")
+                note(Code.IMPOSSIBLE_VALUES, f"{glitch}. It is test data, and is scored as it is.")
         if data.time_left and data.test:
-            note(f"{data.test}: the score holds only if each log ends in a failure, as data.time_left assumes.")
+            note(
+                Code.SUSPECT_TIME,
+                f"{data.test}: the score holds only if each log ends in a failure, as data.time_left assumes.",
+            )
     return train, replace(test, notes=(*test.notes, *notes))
 
 

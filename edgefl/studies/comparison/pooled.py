@@ -41,5 +41,6 @@ def device_metrics(entry: Entry, run: Path, parts: list[Parts]) -> list[dict[str
         if len(own.validation):
             values = with_own_threshold(runtime, program, model.values, own.train)
             outputs = runtime.outputs(program, values, own.validation, "validation")
-            found.append(objective.metrics(metrics_of(program).sums(outputs, program, None, values, own.validation)[0]))
+            sums = metrics_of(program).sums(outputs, program, None, values, own.validation, runtime.metrics)[0]
+            found.append(objective.metrics(sums))
     return found

@@ -66,7 +66,7 @@ def _of_split(job: Job) -> Skew:
         for device, *own_counts in zip(held, *histograms, strict=True):
             devices[device]["histograms"] = np.concatenate(own_counts)
     skew = Skew.of({"classes": dealt.train.classes, "channels": channels, "devices": devices})
-    notes = {device: list(own.notes) for device, own in held.items() if own.notes}
+    notes = {device: list[str](own.notes) for device, own in held.items() if own.notes}
     for device, remark in _verdicts(job, dealt.train, held).items():
         notes.setdefault(device, []).append(remark)
     return replace(skew, notes=notes)

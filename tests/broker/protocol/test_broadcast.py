@@ -9,7 +9,7 @@ from edgefl_broker.protocol.topics import EVERYONE
 from tests.support.network import Network, noise
 
 MODEL = noise(2**20)
-DEAF = EVERYTHING & ~Capability.BROADCAST
+DEAF = EVERYTHING - {Capability.BROADCAST}
 HUB = ("down", "")
 
 
@@ -136,15 +136,10 @@ def test_at_15_publishes_a_second_a_hundred_devices_get_a_mebibyte_within_a_minu
     assert (seconds < 30, models < 1.1, network.longest_queue[HUB] < 1.5) == (True, True, True)
 
 
-@pytest.mark.parametrize("knows_the_limit", [True, False])
-def test_under_a_limit_devices_that_are_served_one_by_one_get_whole_chunks(knows_the_limit):
+def test_under_a_limit_devices_that_are_served_one_by_one_get_whole_chunks():
     network = Network(12, limit=15, rules=False)
-    if not knows_the_limit:  # as a device of version 1
-        for session in network.sessions.values():
-            session._pace.limit()
-            session._pace.limit = lambda *_: None
     least = 12 * 32 / 15
-    assert delivered(network)[0] < least * (1.5 if knows_the_limit else 2.2)
+    assert delivered(network)[0] < least * 1.5
     assert network.longest_queue[HUB] < 1.5
 
 

@@ -29,6 +29,8 @@ def native(fields):
     def value(key, given):
         if key in ("digest", "program", "data"):
             return bytes.fromhex(given)
+        if key == "capabilities":
+            return frozenset(given)
         if key == "config":
             return TrainingConfig(**given)
         if key == "blobs":
@@ -103,8 +105,8 @@ def test_names_survive_the_wire(names):
 
 
 def test_another_version_is_named():
-    with pytest.raises(ProtocolError, match="version 2"):
-        decode("ack", b"\x02" + bytes(8))
+    with pytest.raises(ProtocolError, match="version 1"):
+        decode("ack", b"\x01" + bytes(8))
 
 
 def test_a_blob_over_the_limit_is_refused_before_it_is_pulled():

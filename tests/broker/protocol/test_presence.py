@@ -2,8 +2,8 @@
 
 import pytest
 
-from edgefl_broker.protocol.capabilities import EVERYTHING, Capability
-from edgefl_broker.protocol.messages import Hello, IdClaim, Offer, Presence, Status, Welcome
+from edgefl_broker.protocol.messages import Hello, IdClaim, Offer, Presence, Status, Welcome, decode
+from edgefl_broker.protocol.wire import VERSION
 from tests.support.network import SESSION, Network, noise
 
 
@@ -110,16 +110,6 @@ def test_a_device_that_was_paused_gets_its_id_back():
     assert not [news for news in network.told["d0"] if isinstance(news, IdClaim)]
 
 
-@pytest.mark.parametrize("holder_is_new", [True, False])
-def test_a_rival_of_version_1_is_refused_only_where_the_holder_will_not_take_that_for_itself(holder_is_new):
-    old = EVERYTHING & ~Capability.BROADCAST
-    network = Network(boot=1, capabilities=EVERYTHING if holder_is_new else old)
-    network.start("d0+", boot=2, capabilities=old)
-    network.wait(5)
-    refusals = [news for news in network.told["d0+"] if isinstance(news, Welcome)]
-    assert ["already using this id" in one.text for one in refusals] == [True] * holder_is_new
-
-
 @pytest.mark.parametrize(
     "message", [Hello(presence=Presence.READY, session=SESSION), Offer(1, 1, bytes(16))], ids=["hello", "offer"]
 )
@@ -134,3 +124,17 @@ def test_a_device_in_a_loop_is_named_and_ignored_until_it_stops(message, caplog)
     assert (caplog.text.count("in a loop"), "d1" in caplog.text) == (1, False)
     network.wait(40)
     assert sorted(network.hub.present()) == ["d0", "d1"]
+
+
+@pytest.mark.parametrize("version", [VERSION - 1, VERSION + 1])
+def test_a_device_of_another_version_is_refused_in_its_own_and_named_once(version, caplog):
+    hub = Network().hub
+    for now in range(3):
+        hub.receive("old", "hello", bytes([version, 1, 2, 3]), now)
+    device, kind, payload = hub.outbox.ready[-1]
+    welcome = decode(kind, bytes([VERSION]) + payload[1:])
+    assert (device, payload[0], welcome.status) == ("old", version, Status.REFUSED)
+    assert f"device speaks protocol version {version}, and the coordinator {VERSION}" in welcome.text
+    assert (caplog.text.count(welcome.text), hub.other_versions) == (1, {"old": welcome.text})
+    hub.receive("old", "hello", Hello().encode(), 3)
+    assert not hub.other_versions

@@ -164,7 +164,7 @@ def test_every_device_learns_the_end_over_a_lossy_link():
 def test_garbage_from_a_device_is_ignored_and_reported_once(caplog):
     network = Network()
     for kind in ("hello", "offer", "chunk", "nonsense"):
-        network.hub.receive("d0", kind, b"\x01\x02", network.now)
+        network.hub.receive("d0", kind, b"\x02\x02", network.now)
     assert caplog.text.count("d0: ignoring a message") == 1
     assert len(network.exchange(noise(100))) == 1
 

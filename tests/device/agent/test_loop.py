@@ -76,3 +76,10 @@ def test_after_any_nonsense_it_still_does_a_task(seed, tmp_path):
     harness.say(Welcome(status=Status.RUNNING, session=999, run=2, heartbeat=1, text=SETTINGS))
     harness.say(Task(kind=Kind.DESCRIBE, id=999 << 32 | 1))
     assert 999 << 32 | 1 in {message.task for message in harness.sent if isinstance(message, Offer)}
+
+
+def test_a_coordinator_of_another_version_is_named_once(tmp_path, caplog):
+    harness = Harness(tmp_path)
+    for _ in range(3):
+        harness.say(Welcome(status=Status.RUNNING, session=1, run=1, heartbeat=1, text=SETTINGS, version=1))
+    assert caplog.text.count("the device speaks protocol version 2, and the coordinator 1") == len(caplog.records) == 1

@@ -120,7 +120,7 @@ def test_sleeping_sensor_reads_as_absent(tmp_path, monkeypatch):
 def test_peak_memory_remembers_freed_memory_and_not_the_parents():
     ballast = b"x" * 150_000_000
     code = (
-        "from edgefl_device.agent.sensors import peak_memory\n"
+        "from edgefl_device.support.process import peak_memory\n"
         "print(peak_memory()); size = 50_000_000; b'x' * size; print(peak_memory())"
     )
     before, after = map(int, subprocess.check_output([sys.executable, "-c", code]).split())

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from edgefl_device.data import ReaderSettings, from_arrays, read_samples
-from edgefl_device.tasks.describe import pack_notes
 from edgefl_device.tasks.local import sound_parts
 
 NEW = ReaderSettings(hold_out="sample")
@@ -86,8 +85,3 @@ def test_sound_column_is_left_alone(name):
 def test_rare_class_may_lie_far_from_the_rest():
     y = np.arange(1000) < 6
     assert kept(noise(1000) + 500 * y, y).notes == ()
-
-
-def test_notes_that_do_not_fit_a_reply_are_counted():
-    packed = pack_notes([f"{number} " + "é" * 100 for number in range(30)]).decode()
-    assert len(packed.encode()) <= 1000 and packed.endswith("and 26 more, in the device's log")

@@ -7,9 +7,11 @@ from edgefl_broker.protocol.capabilities import Capability
 from edgefl_device.data import ReaderSettings
 
 
-def test_settings_survive_json_with_keys_from_a_later_release():
-    settings = ReaderSettings(features=("a", "é"), shape=(2, 8), window=8, validation=0.25, seed=3)
-    assert ReaderSettings.from_json(json.dumps(json.loads(settings.to_json()) | {"new": 1})) == settings
+def test_settings_survive_json_and_an_unknown_key_is_refused_only_if_it_is_set():
+    settings = ReaderSettings(features=("a", "é"), shape=(2, 8), validation=0.25, missing_values=(-9999, 0.5, "ERR"))
+    assert ReaderSettings.from_json(json.dumps(json.loads(settings.to_json()) | {"new": 0})) == settings
+    with pytest.raises(EdgeflError, match=r"data\.new, which is unknown here"):
+        ReaderSettings.from_json('{"new": 1}')
 
 
 @pytest.mark.parametrize(
@@ -39,6 +41,11 @@ def test_override_is_read_with_or_without_quotes(override, key, value):
         ("data.window=-1", "data.window must be"),
         ("data.window=1.5", "data.window must be"),
         ("data.validation=nan", "data.validation must be"),
+        ("data.missing=skip", 'must be "error" or "drop" or "fill", not "skip"'),
+        ("data.test_from=2.5", "data.test_from must be"),
+        ("data.max_gap=inf", "data.max_gap must be"),
+        ("data.delimiter=ab", "one character"),
+        ("data.file_names=x", "data.file_names must be"),
         ("data.encoding=klingon", "data.encoding must be"),
         ("data.features=x,Label", "data.label and again in data.features"),
     ],
@@ -48,22 +55,6 @@ def test_bad_override_is_explained(override, message):
         ReaderSettings().overridden([override])
 
 
-@pytest.mark.parametrize(
-    ("keys", "needs"),
-    [
-        ({"window": 8, "missing": "drop", "hold_out": "sample", "keep": 9}, Capability(0)),
-        ({"objective": "anomaly"}, Capability.OBJECTIVES),
-        ({"missing": "fill"}, Capability.TABLE_OPTIONS),
-        ({"time": ("date", "clock")}, Capability.TABLE_OPTIONS),
-        ({"missing_values": (-9999, "ERR")}, Capability.TABLE_OPTIONS),
-        ({"test_from": 0.8}, Capability.OTHER_FORMATS),
-    ],
-)
-def test_key_that_version_1_would_pass_over_needs_an_ability(keys, needs):
-    settings = ReaderSettings(**keys)
-    assert settings.needs == needs
-    assert ReaderSettings.from_json(settings.to_json()) == settings
-
-
-def test_job_of_version_1_sends_the_keys_that_it_did():
-    assert list(json.loads(ReaderSettings().to_json()))[-3:] == ["max_megabytes", "validation", "seed"]
+def test_only_the_keys_for_other_formats_need_a_capability():
+    assert not ReaderSettings(objective="anomaly", missing="fill", time=("date", "clock")).needs
+    assert ReaderSettings(test_from=0.8).needs == {Capability.OTHER_FORMATS}

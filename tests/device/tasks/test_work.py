@@ -8,7 +8,7 @@ from torch.nn.utils import parameters_to_vector
 from edgefl_broker.protocol.replies import Remark, Section
 from edgefl_broker.protocol.tasks import Kind, Option, Selector
 from edgefl_device.storage.state import State
-from edgefl_device.tasks.work import effective_steps
+from edgefl_device.tasks.train import effective_steps
 from tests.support.training import random_samples, torch_training
 from tests.support.work import RECIPE, SHAPE, WIDTH, error, model
 

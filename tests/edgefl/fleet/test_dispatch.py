@@ -118,7 +118,7 @@ def test_a_task_names_the_last_counted_one_and_a_repeated_round_goes_back(model)
 
 
 def test_a_task_that_a_device_cannot_do_is_named_and_not_sent(model):
-    transport = Scripted({"a": honest(model)}, EVERYTHING & ~Capability.PROXIMAL_TERM)
+    transport = Scripted({"a": honest(model)}, EVERYTHING - {Capability.PROXIMAL_TERM})
     dispatcher = Dispatcher(load_job({}), transport, DispatchState())
     assert not list(dispatcher.run({"a": Train(model, proximal=0.1)}))
     assert not transport.tasks

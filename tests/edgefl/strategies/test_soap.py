@@ -146,4 +146,4 @@ def test_a_job_without_end_keeps_a_tenth_of_the_rate():
 
 def test_devices_need_only_plain_training_whatever_the_training_table_says():
     job = load_job({"strategy": {"name": "soap"}, "training": {"optimizer": "adam", "clip_norm": 1}})
-    assert capabilities_needed(job, build_strategy(job), validation=False) == Capability.DESCRIBE | Capability.TRAIN
+    assert capabilities_needed(job, build_strategy(job), validation=False) == {Capability.DESCRIBE, Capability.TRAIN}

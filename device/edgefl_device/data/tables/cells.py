@@ -38,6 +38,10 @@ class CellError(Exception):
         self.cure = cure
 
 
+class MissingCodeError(CellError):
+    """The cell is one of `data.missing_values`."""
+
+
 class Numbers:
     """Reads one file's numbers, whose decimal mark is given, or shown by the first cell that leaves no doubt."""
 
@@ -83,7 +87,7 @@ class Numbers:
             given = f' with data.decimal = "{mark}"' if self._given and _OTHER_MARK[mark] in marks else ""
             raise CellError(f"is {quoted(cell)}, not a number{given}") from None
         if number in self._codes:
-            raise CellError(f"is {quoted(cell)}, one of data.missing_values")
+            raise MissingCodeError(f"is {quoted(cell)}, one of data.missing_values")
         if not abs(number) <= LARGEST:
             raise CellError(f"is {quoted(cell)}, not a finite float32")
         if marks and not self._given:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from edgefl_broker.protocol.notes import Code
 from edgefl_device.data.faults import note
 from edgefl_device.data.names import name_key, quoted, tidy
 from edgefl_device.data.tables.text import DAMAGED, Row, Text
@@ -69,4 +70,8 @@ class JsonLines(Text):
         keys = list(map(name_key, self.header))
         self._column[name] = keys.index(name_key(name)) if name_key(name) in keys else None
         if self._column[name] is None and not self._all_named and len(self._column) < len(keys) + 10:
-            note(f"{self.path}, row {number}: the key {quoted(name)} is not in the first lines, so it is left out.")
+            note(
+                Code.COLUMNS_LEFT_OUT,
+                f"{self.path}, row {number}: the key {quoted(name)} is not in the first lines, so it is left out.",
+                1,
+            )

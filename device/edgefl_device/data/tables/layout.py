@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing_extensions import Self
 
 from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.notes import Code
 from edgefl_device.data.faults import note
 from edgefl_device.data.names import listed, name_key, quoted, suggestion
 from edgefl_device.data.settings import ReaderSettings
@@ -87,7 +88,10 @@ def find_layout(text: Text, settings: ReaderSettings, *, labelled: bool, label_g
     if label is None and headless and not settings.time and not settings.targets:
         raise EdgeflError(f"{place}: {_absent(settings.label, 'label', header)}")
     if label is None and named and labelled and not label_given and (hint := suggestion(settings.label, header)):
-        note(f"{place}: no column is named {quoted(settings.label)} (data.label), so nothing scores the alarms.{hint}")
+        note(
+            Code.SUSPECT_LABELS,
+            f"{place}: no column is named {quoted(settings.label)} (data.label), so nothing scores the alarms.{hint}",
+        )
     time = find_all(settings.time_columns, "time", required=labelled or bool(settings.channel))
     group = find(settings.group, "group", required=labelled)
     channel = find(settings.channel, "channel", required=True)
@@ -110,8 +114,9 @@ def find_layout(text: Text, settings: ReaderSettings, *, labelled: bool, label_g
         time = [clocks.pop()]
         free.remove(time[0])
         note(
+            Code.SUSPECT_TIME,
             f"{place}: {quoted(header[time[0]])} is taken as the time column. Name it in data.time to confirm that, "
-            "or in data.features."
+            "or in data.features.",
         )
     if clocks and not chosen:
         raise EdgeflError(
@@ -119,7 +124,10 @@ def find_layout(text: Text, settings: ReaderSettings, *, labelled: bool, label_g
             "Name the time columns in data.time and the rest in data.ignore, or name the features in data.features."
         )
     if not time and settings.time and settings.window:
-        note(f"{place}: there is no column {listed(settings.time_columns)}, so windows may cross gaps in time.")
+        note(
+            Code.SUSPECT_TIME,
+            f"{place}: there is no column {listed(settings.time_columns)}, so windows may cross gaps in time.",
+        )
 
     features = chosen or _numeric(text, free, settings, place)
     if label_given or settings.objective in ("regression", "forecast"):
@@ -137,14 +145,19 @@ def _numeric(text: Text, free: list[int], settings: ReaderSettings, place: str) 
     """The features of a job that names none."""
     if words := [index for index in free if holds_words(text.first_rows, index, settings)]:
         names = listed([text.header[index] for index in words])
-        note(f"{place}: left out {names} for holding text, not numbers. Confirm that in data.ignore.")
+        note(
+            Code.COLUMNS_LEFT_OUT,
+            f"{place}: left out {names} for holding text, not numbers. Confirm that in data.ignore.",
+            len(words),
+        )
     if not (features := [index for index in free if index not in words]):
         raise EdgeflError(f"{place}: the header, {listed(text.header)}, leaves no feature column.")
     answers = [text.header[index] for index in features if _LABEL_NAME.fullmatch(name_key(text.header[index]))]
     if answers and settings.objective == "anomaly":
         note(
+            Code.SUSPECT_COLUMN,
             f"{place}: the feature {listed(answers)} looks like a label, which would give the anomalies away. "
-            "Name it in data.label or data.ignore, or in data.features to confirm it."
+            "Name it in data.label or data.ignore, or in data.features to confirm it.",
         )
     return features
 

@@ -10,13 +10,22 @@ from typing import TypeVar
 import numpy as np
 
 from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.notes import Code
 from edgefl_device.data.classes import UNLABELLED
 from edgefl_device.data.faults import Drops, note
 from edgefl_device.data.logs import Log
 from edgefl_device.data.names import name_key, quoted
 from edgefl_device.data.settings import ReaderSettings
 from edgefl_device.data.tables import asides
-from edgefl_device.data.tables.cells import ENCODING_CURE, MOST_NAMES, NO_READING, CellError, Names, Numbers
+from edgefl_device.data.tables.cells import (
+    ENCODING_CURE,
+    MOST_NAMES,
+    NO_READING,
+    CellError,
+    MissingCodeError,
+    Names,
+    Numbers,
+)
 from edgefl_device.data.tables.layout import Layout
 from edgefl_device.data.tables.text import DAMAGED, Row, Text
 from edgefl_device.data.tables.times import Times
@@ -146,7 +155,7 @@ class Rows:
         self._lines.append(number)
         self._values.fromlist(values)
         if self._unnamed and (filled := [index for index in self._unnamed if cells[index].strip()]):
-            note(f"{self._text.path}: column {filled[0] + 1} has no name, so it is left out.")
+            note(Code.COLUMNS_LEFT_OUT, f"{self._text.path}: column {filled[0] + 1} has no name, so it is left out.", 1)
             self._unnamed.remove(filled[0])
 
     def _add_time(self, number: int, time: str) -> None:
@@ -181,7 +190,7 @@ class Rows:
             if optional or (column in self.layout.targets and (not self._answered or self._settings.missing == "drop")):
                 continue
             cure = fault.cure
-            absent = name_key(cells[column]) in NO_READING or "missing_values" in str(fault)
+            absent = name_key(cells[column]) in NO_READING or isinstance(fault, MissingCodeError)
             if not (absent or self.kept or self._lines or self._settings.features):
                 cure = "If this column is no feature, name it in data.ignore or data.time. Otherwise fix the cell"
             elif column in self.layout.features:

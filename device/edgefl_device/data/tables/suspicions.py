@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from edgefl_broker.protocol.notes import Code
 from edgefl_device.data.classes import class_key, is_number
 from edgefl_device.data.faults import note
 from edgefl_device.data.logs import Log
@@ -28,8 +29,9 @@ def report_counters(log: Log) -> None:
         rises, falls = np.mean(column[1:] > column[:-1]), np.mean(column[1:] < column[:-1])
         if falls < 0.02 and (rises > 0.9 or column.min() > 1e9):  # float32 flattens the steps of a Unix time
             note(
+                Code.SUSPECT_COLUMN,
                 f"{log.path}: the feature {quoted(name)} looks like a clock or a counter. Name it in data.time or "
-                "data.ignore, or in data.features to confirm it."
+                "data.ignore, or in data.features to confirm it.",
             )
 
 
@@ -38,14 +40,21 @@ def report_labels(log: Log) -> None:
     keys = set(map(class_key, names))
     for name in names:
         if (bare := class_key(name).rstrip(".,;:!?")) != class_key(name) and bare in keys:
-            note(f"{log.path}: the labels {listed([bare, name])} count as two classes. Is one a slip?")
+            note(
+                Code.SUSPECT_LABELS,
+                f"{log.path}: the labels {listed([bare, name])} count as two classes. Is one a slip?",
+            )
         if re.fullmatch(r"(sub|grand)[ -]?total.*", class_key(name)):
-            note(f"{log.path}: the label {quoted(name)} counts as a class. If such rows hold totals, remove them.")
+            note(
+                Code.SUSPECT_LABELS,
+                f"{log.path}: the label {quoted(name)} counts as a class. If such rows hold totals, remove them.",
+            )
     numbers = len(names) > _MANY_CLASSES and all(map(is_number, names))
     if numbers and np.median(np.bincount(log.labels + 1)[1:]) < _FEW_ROWS:
         note(
+            Code.SUSPECT_LABELS,
             f"{log.path}: the labels are {len(names):,} different numbers, each taken as a class. This looks like "
-            'regression: set objective.kind = "regression".'
+            'regression: set objective.kind = "regression".',
         )
 
 
@@ -66,8 +75,9 @@ def report_giveaways(log: Log, settings: ReaderSettings) -> None:
                 same = any(abs(np.corrcoef(column, target)[0, 1]) > 0.999999 for target in log.answers[some].T)
         if same:
             note(
+                Code.SUSPECT_COLUMN,
                 f"{log.path}: the feature {quoted(name)} only repeats what is to be predicted. Name it in "
-                "data.ignore, or in data.features to confirm it."
+                "data.ignore, or in data.features to confirm it.",
             )
 
 
@@ -97,8 +107,9 @@ def report_long_format(rows: Rows, first_rows: list[list[str]], log: Log, settin
             name = quoted(layout.header[column])
             sign = f"time starts again whenever {name} changes" if restarts else f"the values depend on {name}"
             note(
+                Code.SUSPECT_COLUMN,
                 f"{log.path}: {sign}, as in long format, so different things are read as one. If it names sensors, "
-                f"set data.channel = {name} and data.value; if it names machines, set data.group."
+                f"set data.channel = {name} and data.value; if it names machines, set data.group.",
             )
             return
 

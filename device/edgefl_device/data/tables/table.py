@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from edgefl_broker.protocol.notes import Code
 from edgefl_device.data.changes import report_changes
 from edgefl_device.data.faults import NoSamplesError, note
 from edgefl_device.data.gaps import Gaps
@@ -92,15 +93,19 @@ class Table:
         rows, settings, path = self.rows, self._settings, self.text.path
         rows.numbers.check_doubts(even_usual=rows.numbers.in_doubt and suspicions.may_be_thousands(log))
         if self._leading_nuls:
-            note(f"{path}, row 1: passed over NUL bytes at the start of the file.")
+            note(Code.OTHER, f"{path}, row 1: passed over NUL bytes at the start of the file.")
         for kind, count in (+rows.asides).items():
             words = _ASIDES[kind].format(count)
             if count == 1:
                 words = words.replace("1 rows that hold", "a row that holds").replace("1 rows", "a row")
                 words = words.replace("1 lines", "a line").replace("1 times", "once")
-            note(f"{path}, row {rows.first_aside[kind]}: {words}")
+            note(Code.ROWS_LEFT_OUT, f"{path}, row {rows.first_aside[kind]}: {words}", count)
         if self._overwritten:
-            note(f"{path}: left out {self._overwritten:,} rows, since a later one has the same time and channel.")
+            note(
+                Code.ROWS_LEFT_OUT,
+                f"{path}: left out {self._overwritten:,} rows, since a later one has the same time and channel.",
+                self._overwritten,
+            )
         self.drops.report(kept=len(log))
         self._gaps.report(log)
         if not len(log):

@@ -2,6 +2,7 @@
 
 import { EdgeflError } from "../errors.ts";
 import { range, tally } from "../numbers.ts";
+import { Code, type Note } from "../protocol/tasks.ts";
 import { touches } from "./fingerprints.ts";
 import { classKey, listed, nameKey } from "./names.ts";
 import { findGlitches } from "./plausibility.ts";
@@ -12,8 +13,8 @@ import { holdOut, type Trained } from "./validation.ts";
 export interface Parts {
   train: Samples;
   validation: Samples;
-  strays: [name: string, count: number][]; // samples left out because the fleet does not know their class
-  notes: string[]; // what the operator should hear of the data
+  unknownClasses: [name: string, count: number][]; // samples left out because the fleet does not know their class
+  notes: Note[]; // what the operator should hear of the data
 }
 
 export function partsOf(
@@ -27,38 +28,40 @@ export function partsOf(
   const table = withColumns(own.table, columns, warn);
   if (table.objective !== "classification") {
     const fitted = new Samples(withAnswers(table, own.classes, classes), own.rows, own.labels, classes);
-    return { ...soundParts(fitted, settings, trained), strays: [] };
+    return { ...soundParts(fitted, settings, trained), unknownClasses: [] };
   }
   const fleetLabels = new Map(classes.map((name, label) => [classKey(name), label]));
   const recoded = own.classes.map((name) => fleetLabels.get(classKey(name)) ?? -1);
   const labels = own.labels.map((label) => recoded[label]);
   const known = range(labels.length).filter((position) => labels[position] >= 0);
   if (!known.length) throw new EdgeflError(`none of its classes (${listed(own.classes)}) is one of the fleet's`);
-  const strays = straysOf(own, classes);
+  const unknownClasses = unknownClassesOf(own, classes);
   const fitted = new Samples(table, own.rows, labels, classes).subset(known);
-  return { ...soundParts(fitted, settings, trained), strays };
+  return { ...soundParts(fitted, settings, trained), unknownClasses };
 }
 
-export function straysOf(own: Samples, classes: string[]): Parts["strays"] {
+export function unknownClassesOf(own: Samples, classes: string[]): Parts["unknownClasses"] {
   const [known, counts] = [new Set(classes.map(classKey)), tally(own.labels, own.classes.length)];
   if (own.table.objective !== "classification") return [];
   return own.classes.flatMap((name, label) => (known.has(classKey(name)) ? [] : [[name, counts[label]]]));
 }
 
 /** The two parts, without the samples that hold an impossible value. */
-function soundParts(samples: Samples, settings: Settings, trained: Trained): Omit<Parts, "strays"> {
+function soundParts(samples: Samples, settings: Settings, trained: Trained): Omit<Parts, "unknownClasses"> {
   const [train, validation] = holdOut(samples, settings, trained);
   const anomalies = settings.objective === "anomaly"; // where such a value is what an alarm is for
   const { rows, notes } = findGlitches(anomalies ? train : samples);
   const cure =
     'If that is a code for no reading, name it in data.missing_values, and set data.missing to "drop" or "fill"';
   if (!notes.length) return { train, validation, notes };
-  if (settings.hold_out === "position") return { train, validation, notes: [...notes.slice(0, 3), cure] };
+  if (settings.hold_out === "position")
+    return { train, validation, notes: [...notes.slice(0, 3), { code: Code.Other, amount: 0, text: cure }] };
   const spared = (part: Samples) => part.subset(range(part.count).filter((at) => !touches(part, at, rows)));
   const sound = { train: spared(train), validation: anomalies ? validation : spared(validation) };
-  if (!sound.train.count) throw new EdgeflError(`every sample holds an impossible value. ${notes[0]}. ${cure}`);
+  if (!sound.train.count) throw new EdgeflError(`every sample holds an impossible value. ${notes[0].text}. ${cure}`);
   const count = train.count + validation.count;
-  const lost = `left out ${count - sound.train.count - sound.validation.count} of ${count} samples for that. ${cure}`;
+  const amount = count - sound.train.count - sound.validation.count;
+  const lost = { code: Code.SamplesLeftOut, amount, text: `left out ${amount} of ${count} samples for that. ${cure}` };
   return { ...sound, notes: [...notes.slice(0, 3), lost] };
 }
 

@@ -1,6 +1,7 @@
 /** Values that lie so far outside their column that no sensor measured them, by the rules of docs/reference/data.md. */
 
 import { range } from "../numbers.ts";
+import { Code, type Note } from "../protocol/tasks.ts";
 import { covered, touches } from "./fingerprints.ts";
 import { quoted } from "./names.ts";
 import type { Samples } from "./samples.ts";
@@ -13,10 +14,10 @@ const CODES = [-127, -128, -32767, -32768, 32767, 65535, 2 ** 24, 2 ** 31, -(2 *
 const NINES = /^(-?999+(\.9+)?|-99(\.9+)?)$/;
 
 /** The rows that hold one, and a note for each such column. An empty gap, far wider than the rest, gives it away. */
-export function findGlitches(samples: Samples): { rows: boolean[]; notes: string[] } {
+export function findGlitches(samples: Samples): { rows: boolean[]; notes: Note[] } {
   const { values, width, channels, columns, answers, horizon, lines } = samples.table;
   const own = covered(samples, range(samples.count));
-  const found = { rows: own.map(() => false), notes: [] as string[] };
+  const found = { rows: own.map(() => false), notes: [] as Note[] };
   const names = [...columns, ...samples.classes];
   [...channels, ...(horizon ? [] : answers)].forEach((column, index) => {
     const cells = own.map((used, row) => (used ? values[row * width + column] : NaN));
@@ -27,7 +28,8 @@ export function findGlitches(samples: Samples): { rows: boolean[]; notes: string
     far.forEach((is, row) => (found.rows[row] ||= is));
     const [value, least, most] = [cells[first], low, high].map((number) => Number(number.toPrecision(7)));
     const place = `row ${lines[first]}: ${quoted(names[index])}`;
-    found.notes.push(`${place} is ${value}, far outside its other values (${least} to ${most})`);
+    const text = `${place} is ${value}, far outside its other values (${least} to ${most})`;
+    found.notes.push({ code: Code.ImpossibleValues, amount: 1, text });
   });
   return found;
 }

@@ -2,7 +2,7 @@
 
 import { ProtocolError } from "../errors.ts";
 import { task } from "./tasks.ts";
-import { Cursor, digest, grown, remainder, struct, text, u16, u32, u64, u8, versioned } from "./wire.ts";
+import { counted, Cursor, digest, remainder, repeated, struct, text, u16, u32, u64, u8, versioned } from "./wire.ts";
 import type { Layout, Value } from "./wire.ts";
 
 export const WINDOW = 8; // chunks outstanding in one transfer
@@ -23,7 +23,6 @@ export enum Status {
   Stopped,
 }
 
-/** Bit numbers in a hello. */
 export enum Capability {
   Describe,
   Train,
@@ -43,29 +42,24 @@ export enum Capability {
   FeatureScatter,
   ValueHistograms,
   CachedFeatures,
-  Objectives,
-  TableOptions,
   GradientClipping = 24,
   LabelOffset,
 }
 
 const layouts = {
   hello: versioned(
-    grown(
-      struct({
-        presence: u8,
-        capabilities: u32,
-        boot: u32,
-        session: u32,
-        task: u64,
-        maxChunk: u32,
-        memory: u64,
-        program: digest,
-        model: text,
-      }),
-      3,
-      struct({ tag: u8, reason: text }),
-    ),
+    struct({
+      presence: u8,
+      boot: u32,
+      session: u32,
+      task: u64,
+      maxChunk: u32,
+      memory: u64,
+      program: digest,
+      capabilities: counted(u8),
+      model: text,
+      extras: repeated(struct({ tag: u8, text })),
+    }),
   ),
   welcome: versioned(
     struct({ status: u8, session: u32, run: u64, heartbeat: u16, text }),

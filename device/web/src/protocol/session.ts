@@ -71,7 +71,7 @@ export class Session {
   leave(reason: string): void {
     this.dropTask();
     const state = { presence: Presence.Leaving, session: this.welcome?.session ?? 0, task: 0n };
-    this.host.send({ kind: "hello", body: { ...this.hello, ...state, later: { tag: REASON, reason } } });
+    this.host.send({ kind: "hello", body: { ...this.hello, ...state, extras: [{ tag: REASON, text: reason }] } });
   }
 
   finish(task: bigint, data: Uint8Array): void {

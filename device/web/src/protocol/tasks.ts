@@ -1,21 +1,7 @@
 /** A task and its reply, as they travel. */
 
-import {
-  counted,
-  digest,
-  f32,
-  grown,
-  i32,
-  repeated,
-  sized,
-  struct,
-  u16,
-  u32,
-  u64,
-  u8,
-  versioned,
-  type Value,
-} from "./wire.ts";
+import { counted, digest, f32, i32, repeated, sized, struct, text, u16, u32, u64, u8, versioned } from "./wire.ts";
+import type { Value } from "./wire.ts";
 
 const MAX_BLOB = 256 * 1024 * 1024;
 export const COMPACT = 1; // a codec that the page lacks
@@ -88,6 +74,15 @@ export enum Remark {
   StateLost = 2,
   CutShort = 4,
   OwnFault = 32,
+  Diverged = 64,
+}
+
+/** Of a note. */
+export enum Code {
+  Other,
+  SamplesLeftOut = 2,
+  ImpossibleValues = 6,
+  UnknownClasses = 11,
 }
 
 const config = struct({
@@ -103,37 +98,35 @@ const config = struct({
   prototypeWeight: f32,
   crop: u8,
   flip: u8,
+  clip: f32,
+  labelOffset: f32,
 });
 
 const blobName = struct({ role: u8, length: u32, digest });
 
 export const task = versioned(
-  grown(
-    struct({
-      kind: u8,
-      options: u16,
-      round: u32,
-      id: u64,
-      after: u64,
-      saved: u64,
-      lineage: u32,
-      seconds: f32,
-      bits: u8,
-      selector: u8,
-      keep: f32,
-      herdingKib: u32,
-      config,
-      blobs: counted(blobName),
-    }),
-    8,
-    struct({ clip: f32, labelOffset: f32 }),
-  ),
-  ({ kind, bits, seconds, config, blobs, later }) =>
+  struct({
+    kind: u8,
+    options: u16,
+    round: u32,
+    id: u64,
+    after: u64,
+    saved: u64,
+    lineage: u32,
+    seconds: f32,
+    bits: u8,
+    selector: u8,
+    keep: f32,
+    herdingKib: u32,
+    config,
+    blobs: counted(blobName),
+  }),
+  ({ kind, bits, seconds, config, blobs }) =>
     kind in Kind &&
     config.optimizer in Optimizer &&
     [COMPACT, 4, 8, 32].includes(bits) &&
     Math.min(config.epochs, config.batchSize) > 0 &&
-    [seconds, ...Object.values({ ...config, ...later })].every((number) => number >= 0 && number < Infinity) &&
+    [seconds, ...Object.values(config)].every((number) => number >= 0 && number < Infinity) &&
     blobs.every(({ length }) => length <= MAX_BLOB),
 );
 
@@ -153,6 +146,9 @@ export const reply = versioned(
   }),
 );
 
+export const notes = repeated(struct({ code: u8, amount: u32, text }));
+
+export type Note = Value<typeof notes>[number];
 export type TrainingConfig = Value<typeof config>;
 export type BlobName = Value<typeof blobName>;
 export type Task = Value<typeof task>;

@@ -2,9 +2,9 @@
 
 import { sha256 } from "@noble/hashes/sha2.js";
 import { bytesToHex, concatBytes, hexToBytes } from "@noble/hashes/utils.js";
-import { ProtocolError } from "../errors.ts";
+import { ProtocolError, VersionError } from "../errors.ts";
 
-export const VERSION = 1;
+export const VERSION = 2;
 const DIGEST_SIZE = 16;
 
 /** The name and checksum of a blob, in hexadecimal. crypto.subtle would do, but an insecure origin lacks it. */
@@ -105,25 +105,14 @@ export function counted<T>(item: Layout<T>): Layout<T[]> {
   };
 }
 
-/** `body`, then the fields that were added to it later, where the message has them. */
-export function grown<T extends object, Later extends object>(
-  body: Layout<T>,
-  size: number,
-  later: Layout<Later>,
-): Layout<T & { later?: Later }> {
-  return {
-    write: (value) => concatBytes(body.write(value), value.later ? later.write(value.later) : new Uint8Array()),
-    read: (cursor) => ({ ...body.read(cursor), ...(cursor.remaining >= size && { later: later.read(cursor) }) }),
-  };
-}
-
 /** The protocol's version, then a body that is refused unless `sound`. */
 export function versioned<T>(body: Layout<T>, sound: (value: T) => boolean = () => true): Layout<T> {
   return {
     write: (value) => concatBytes(u8.write(VERSION), body.write(value)),
     read(cursor) {
       const version = u8.read(cursor);
-      if (version !== VERSION) throw new ProtocolError(`it has protocol version ${version}, and this page ${VERSION}`);
+      if (version !== VERSION)
+        throw new VersionError(`it speaks protocol version ${version}, and this page ${VERSION}`);
       const value = body.read(cursor);
       if (!sound(value)) throw new ProtocolError("one of its fields is out of range");
       return value;

@@ -4,7 +4,7 @@ import type { Parts } from "../data/parts.ts";
 import type { Dataset, Samples } from "../data/samples.ts";
 import { ProtocolError } from "../errors.ts";
 import { tally } from "../numbers.ts";
-import { Option, Role, Section, type Blobs, type Reply, type Task } from "../protocol/tasks.ts";
+import { notes, Option, Role, Section, type Blobs, type Reply, type Task, type Note } from "../protocol/tasks.ts";
 import { bytesOf, floatsOf } from "../protocol/wire.ts";
 import { setOwnScaling } from "./own.ts";
 import type { ModelFile, Predictor } from "./predictor.ts";
@@ -85,6 +85,10 @@ export function blobOf(blobs: Blobs, role: Role): Uint8Array {
   const blob = blobs.get(role);
   if (!blob) throw new ProtocolError(`the task names no ${Role[role]} blob`);
   return blob;
+}
+
+export function noteSection(all: Note[]): Reply["sections"][number] {
+  return { tag: Section.Note, data: notes.write(all.map((note) => ({ ...note, text: note.text.slice(0, 400) }))) };
 }
 
 export function textSection(tag: Section, text: string): Reply["sections"][number] {

@@ -1,12 +1,12 @@
 /** The slow side of the device: its data, its state between rounds, and one task at a time. */
 
 import { listed } from "../data/names.ts";
-import { partsOf, straysOf, type Parts } from "../data/parts.ts";
+import { partsOf, unknownClassesOf, type Parts } from "../data/parts.ts";
 import { readSamples } from "../data/reader.ts";
 import type { Dataset, Samples, Warn } from "../data/samples.ts";
 import type { Settings } from "../data/settings.ts";
-import { EdgeflError, JobError, messageOf, ProtocolError } from "../errors.ts";
-import { blobNamed, Kind, Remark, Role, Section, type Blobs, type Reply, type Task } from "../protocol/tasks.ts";
+import { DivergedError, EdgeflError, messageOf, ProtocolError } from "../errors.ts";
+import { blobNamed, Kind, notes, Remark, Role, Section, type Blobs, type Reply, type Task } from "../protocol/tasks.ts";
 import { Cursor, names } from "../protocol/wire.ts";
 import { blobOf, textSection, type Done, type Workshop } from "./assignment.ts";
 import { Program } from "./program.ts";
@@ -50,17 +50,19 @@ export class Device {
     for (const { tag, data } of reply.sections) {
       if (tag === Section.Error) this.warn(`This device cannot do its task: ${new TextDecoder().decode(data)}`);
       if (tag === Section.Note && task.kind === Kind.Describe)
-        this.warn(`The coordinator was told: ${new TextDecoder().decode(data)}.`);
+        notes.read(new Cursor(data)).forEach(({ text }) => this.warn(`The coordinator was told: ${text}.`));
     }
     return { ...done, reply };
   }
 
   /** The classes that this device has and the fleet lacks, the most frequent first. */
   private newClasses(blobs: Blobs): Reply["sections"] {
-    const strays = straysOf(this.samples, namesIn(blobs.get(Role.Classes))).sort(([, one], [, other]) => other - one);
-    const found = strays.slice(0, 100).flatMap(([name, count]) => (count >= SAMPLES_OF_A_CLASS ? [name] : []));
-    const lacked = listed(strays.map(([name]) => name));
-    if (strays.length) this.warn(`Samples of ${lacked} are left out for as long as the job has no such class.`);
+    const unknown = unknownClassesOf(this.samples, namesIn(blobs.get(Role.Classes))).sort(
+      ([, one], [, other]) => other - one,
+    );
+    const found = unknown.slice(0, 100).flatMap(([name, count]) => (count >= SAMPLES_OF_A_CLASS ? [name] : []));
+    const lacked = listed(unknown.map(([name]) => name));
+    if (unknown.length) this.warn(`Samples of ${lacked} are left out for as long as the job has no such class.`);
     while (names.write(found).length > NEW_CLASS_BYTES) found.pop();
     return found.length ? [{ tag: Section.Classes, data: names.write(found) }] : [];
   }
@@ -93,6 +95,7 @@ function namesIn(blob: Uint8Array = new Uint8Array()): string[] {
 }
 
 function failure(error: unknown): Done {
-  const remarks = error instanceof ProtocolError || error instanceof JobError ? 0 : Remark.OwnFault;
+  const own = error instanceof ProtocolError ? 0 : Remark.OwnFault;
+  const remarks = error instanceof DivergedError ? Remark.Diverged : own;
   return { reply: { remarks, sections: [textSection(Section.Error, messageOf(error))] } };
 }

@@ -4,7 +4,7 @@ import type { Samples } from "../data/samples.ts";
 import { tally } from "../numbers.ts";
 import { Option, Role, Section } from "../protocol/tasks.ts";
 import { names } from "../protocol/wire.ts";
-import { textSection, type Assignment, type Done } from "./assignment.ts";
+import { noteSection, type Assignment, type Done } from "./assignment.ts";
 import { channelSums, targetSums, valueHistograms } from "./describe.ts";
 
 export function describe(work: Assignment): Done {
@@ -19,7 +19,7 @@ export function describe(work: Assignment): Done {
   work.addLabelCounts(samples);
   if (work.wants(Option.ChannelSums)) work.add(Section.ChannelSums, channelSums(samples));
   const notes = agreed ? work.shop.parts().notes : [];
-  if (notes.length) work.sections.push(textSection(Section.Note, notes.join("; ")));
+  if (notes.length) work.sections.push(noteSection(notes));
   if (work.wants(Option.TargetSums)) work.add(Section.TargetSums, targetSums(samples));
   if (work.blobs.has(Role.HistogramScale)) {
     work.add(Section.Histograms, valueHistograms(samples, work.floats(Role.HistogramScale, 2 * samples.shape[0])));

@@ -2,7 +2,7 @@
 
 import { Tensor } from "onnxruntime-web/wasm";
 import type { Dataset } from "../data/samples.ts";
-import { JobError } from "../errors.ts";
+import { DivergedError } from "../errors.ts";
 import { tally } from "../numbers.ts";
 import type { TrainingConfig } from "../protocol/tasks.ts";
 import { dropoutRow, sampleKey, shuffled } from "../random.ts";
@@ -19,8 +19,6 @@ export interface Training {
   start: Values;
   data: Dataset;
   config: TrainingConfig;
-  clip?: number; // the longest that a batch's gradient may be
-  labelOffset?: number;
   correction?: Float32Array; // added to every gradient, after clipping
   prototypes?: Prototypes;
   /** Asked after each step whether to end early. */
@@ -35,7 +33,8 @@ export interface Trained {
 }
 
 export async function train(training: Training): Promise<Trained> {
-  const { program, start, data, config, clip, correction } = training;
+  const { program, start, data, config, correction } = training;
+  const { clip } = config;
   const values = { ...start, weights: start.weights.slice(), buffers: start.buffers.slice() };
   const { weights } = values;
   const slots = program.feeds(values);
@@ -70,11 +69,13 @@ export async function train(training: Training): Promise<Trained> {
 }
 
 /** Logit adjustment (Menon et al., 2021): gives the head's present bias plus τ · log(each class's share). */
-function biasWithOffsets({ program, data, labelOffset }: Training, slots: Feeds): () => Feeds {
+function biasWithOffsets({ program, data, config: { labelOffset } }: Training, slots: Feeds): () => Feeds {
   if (!labelOffset) return () => ({});
   const name = `weight${program.header.head?.[1]}`;
   if (!slots[name]) {
-    throw new JobError("training.label_offset needs scores that come from a last, trainable nn.Linear with a bias.");
+    throw new DivergedError(
+      "training.label_offset needs scores that come from a last, trainable nn.Linear with a bias.",
+    );
   }
   const counts = [...tally(data.labels, program.header.classes)];
   const offsets = counts.map((count) => labelOffset * Math.log(Math.max(count / data.labels.length, LEAST_SHARE)));

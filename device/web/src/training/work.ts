@@ -2,12 +2,12 @@
 
 import type { Dataset, Samples } from "../data/samples.ts";
 import { withShared } from "../data/shared.ts";
-import { JobError } from "../errors.ts";
+import { DivergedError } from "../errors.ts";
 import { sum } from "../numbers.ts";
 import { pack, unpack } from "../protocol/codecs.ts";
-import { COMPACT, Kind, Option, Remark, Role, Section } from "../protocol/tasks.ts";
+import { Code, COMPACT, Kind, Option, Remark, Role, Section } from "../protocol/tasks.ts";
 import { Cursor } from "../protocol/wire.ts";
-import { Assignment, joined, textSection, type Done } from "./assignment.ts";
+import { Assignment, joined, noteSection, type Done } from "./assignment.ts";
 import { classStatistics, featuresOf, metricSums, outputsOf, score, scoresOf } from "./inference.ts";
 import { describe } from "./introduction.ts";
 import { keepModel } from "./keeping.ts";
@@ -43,18 +43,18 @@ export class Work extends Assignment {
   }
 
   private async train(): Promise<Done> {
-    const [{ config, later }, { bits }] = [this.task, this];
+    const [{ config }, { bits }] = [this.task, this];
     const [program, start] = [this.shop.program(), this.values()];
     const data = await this.trainingData(start);
     const control = this.blobs.has(Role.Control) ? this.floats(Role.Control, start.weights.length) : undefined;
     const correction = control?.map((value, i) => value - (this.state.control?.[i] ?? 0));
     const [prototypes, stop] = [this.prototypes(), this.shop.stop];
-    const trained = await train({ program, start, data, config, ...later, correction, prototypes, stop });
+    const trained = await train({ program, start, data, config, correction, prototypes, stop });
     const { values: end, steps, loss, cutShort } = trained;
     if (!end.weights.every(Number.isFinite) || !end.buffers.every(Number.isFinite)) {
-      throw new JobError("training diverged: the weights are no longer finite. Lower training.learning_rate");
+      throw new DivergedError("training diverged: the weights are no longer finite. Lower training.learning_rate");
     }
-    this.addStrays();
+    this.noteUnknownClasses();
     const state = {
       ...this.state,
       ...(this.wants(Option.Personal) ? { personal: joined(end) } : this.addUpdate(start, end)),
@@ -143,13 +143,12 @@ export class Work extends Assignment {
     return { card, predict };
   }
 
-  private addStrays(): void {
-    const strays = this.shop
-      .parts()
-      .strays.slice(0, 10)
-      .map(([name, count]) => `"${name}" (${count})`);
-    const note = `left out samples of classes that are new since the start: ${strays.join(", ")}. Start a new run to learn them`;
-    if (strays.length) this.sections.push(textSection(Section.Note, note));
+  private noteUnknownClasses(): void {
+    const unknown = this.shop.parts().unknownClasses;
+    const listed = unknown.slice(0, 10).map(([name, count]) => `"${name}" (${count})`);
+    const text = `left out samples of classes that are new since the start: ${listed.join(", ")}. Start a new run to learn them`;
+    const amount = sum(unknown.map(([, count]) => count));
+    if (amount) this.sections.push(noteSection([{ code: Code.UnknownClasses, amount, text }]));
   }
 
   /** Add the values in the task's codec, and return what the coordinator will make of them. */
