@@ -14,12 +14,12 @@ if TYPE_CHECKING:
     from edgefl.commands.init import init
     from edgefl.commands.join import join
     from edgefl.commands.predict import predict
+    from edgefl.commands.rollback import roll_back
     from edgefl.commands.serve import serve
     from edgefl.commands.simulate import simulate
     from edgefl.commands.split import write_split
     from edgefl.platforms.firmware import measure_firmware, write_firmware
     from edgefl.platforms.web import Page, fetch_page
-    from edgefl.runs.published import roll_back
     from edgefl.runs.report import write_report
     from edgefl.runs.result import Result
     from edgefl.runs.status import read_status
@@ -64,7 +64,7 @@ _HOMES = {
     "edgefl.commands.join": ("join",),
     "edgefl.commands.predict": ("predict",),
     "edgefl.studies.profiling": ("compile_job", "profile"),
-    "edgefl.runs.published": ("roll_back",),
+    "edgefl.commands.rollback": ("roll_back",),
     "edgefl.runs.report": ("write_report",),
     "edgefl.runs.result": ("Result",),
     "edgefl.commands.serve": ("serve",),

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from edgefl.platforms.web.build import Web
 from edgefl_broker.protocol import limits, replies, wire
 from edgefl_broker.protocol.capabilities import Capability
 from edgefl_broker.protocol.messages import Presence, Status
@@ -90,3 +91,7 @@ def test_each_enum_in_typescript_is_part_of_pythons(enum):
 def test_limits_and_sizes_agree(path):
     defined = dict(re.findall(r"^(?:#define|(?:export )?const) (\w+) (?:= )?([^;\n]+)", code(path), re.MULTILINE))
     assert {name: number(defined[name]) for name in CONSTANTS[path]} == CONSTANTS[path]
+
+
+def test_the_page_announces_what_its_platform_says_it_can_do():
+    assert set(dict(enums(WEB / "protocol/messages.ts"))["Capability"].values()) == Web.capabilities

@@ -38,7 +38,7 @@ def rollback(
     release: Annotated[bool, typer.Option("--release", help="Let newer models be handed over again.")] = False,
 ) -> None:
     """Have the devices go back to an earlier model, and keep it until released."""
-    from edgefl.runs.published import roll_back
+    from edgefl.commands.rollback import roll_back
 
     if round_ := roll_back(run, to, release=release):
         typer.echo(f"The coordinator gives the devices the model of round {round_}, and no newer one until --release.")

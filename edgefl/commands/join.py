@@ -23,6 +23,7 @@ from edgefl_device.live.feed import Feed
 from edgefl_device.live.topics import Topic, is_topic
 from edgefl_device.privacy import Demands, Guard
 from edgefl_device.storage.blobs import DiskBlobStore
+from edgefl_device.support.places import state_folder
 from edgefl_device.support.process import installed_memory
 from edgefl_device.support.sizes import parse_size
 
@@ -139,7 +140,7 @@ def _data_opener(
 def state_home(*names: str) -> Path | None:
     """The folder for state when none is given, if this account can write there."""
     try:
-        folder = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state").joinpath("edgefl", *names)
+        folder = state_folder().expanduser().joinpath(*names)
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except (OSError, RuntimeError):

@@ -9,10 +9,10 @@ from pathlib import Path
 import torch
 
 from edgefl.compiler.tape import Tape
-from edgefl.support.cache import cache_folder
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.program import Program
 from edgefl_device.program.compiled import FORMAT
+from edgefl_device.support.places import cache_folder
 
 
 def cache_path(tapes: Iterable[Tape], description: object) -> Path:

@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from edgefl.fleet.factory import Factory
+from edgefl.fleet.fleet import Fleet
 from edgefl.job import Job
 from edgefl.objectives import Objective, objective_of
 from edgefl.privacy import check_privacy
 from edgefl.strategies import Strategy
 from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.capabilities import Capability
 from edgefl_device.data import ReaderSettings, Samples
 
 
@@ -43,9 +45,25 @@ class Plan:
                 raise EdgeflError(f"fleet.{key} judges models on validation parts, and this run holds none out.")
 
     @property
+    def ranks(self) -> bool:
+        """Whether the run ends with its best model rather than its last."""
+        return bool(self.job.fleet.keep_best or self.job.fleet.early_stopping)
+
+    def publishes(self, round_: int) -> bool:
+        return self.job.publish_every is not None and round_ % self.job.publish_every == 0
+
+    @property
     def chooses(self) -> bool:
         """Whether models are chosen among, which a test set must never do."""
-        return bool(self.job.fleet.keep_best or self.job.fleet.early_stopping or self.job.publish_every)
+        return self.ranks or bool(self.job.publish_every)
+
+    def can_grow(self, fleet: Fleet) -> bool:
+        """Firmware runs one program only, and the rest would tie the model to its first list of classes."""
+        job, strategy = self.job, self.strategy
+        fixed = job.data.classes or job.objective.balance or job.privacy.wanted
+        fixed = fixed or strategy.personal or strategy.needs_labels
+        firmware = any(Capability.MODEL_FILE not in member.capabilities for member in fleet.members.values())
+        return bool(job.publish_every) and self.objective.labelled and not fixed and not firmware
 
     @property
     def objective(self) -> Objective:

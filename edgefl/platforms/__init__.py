@@ -1,1 +1,1 @@
-"""Devices that do not run Python: firmware, and the phone page."""
+"""The kinds of device: Python, firmware, and the phone page."""

@@ -100,6 +100,20 @@ def test_models_are_handed_over_held_back_and_rolled_back(endless, monkeypatch):
         edgefl.roll_back(job.run, 2)
 
 
+def test_a_rollback_does_not_wait_for_a_quorum(endless):
+    job = endless()
+    job.advance(3)
+    sound, job.data["b"] = job.data["b"], "no-such-file.csv"
+    advancing = in_thread(job.advance)
+    until(lambda: job.status()["state"] == "waiting")
+    edgefl.roll_back(job.run, 2)
+    wanted = (job.run / "published/round-2/model.onnx").read_bytes()
+    until(lambda: next(job.folder.rglob("a/model.onnx")).read_bytes() == wanted)
+    assert len(metrics(job.run)) == 4
+    job.data["b"] = sound
+    advancing.result(60)
+
+
 def test_a_release_lets_newer_models_through_again(endless):
     job = endless()
     job.advance(3)

@@ -14,6 +14,7 @@ from edgefl_broker.protocol.wire import digest_of
 from edgefl_device.data import Samples
 from edgefl_device.engines import Choice, Engine, choose_engine, native_wanted
 from edgefl_device.engines.onnx.session import CPU, find_provider, open_session
+from edgefl_device.engines.predictor import EnginePredictor
 from edgefl_device.objectives.base import Outputs
 from edgefl_device.program import Program, Values
 from edgefl_device.support.payloads import Floats
@@ -144,9 +145,10 @@ class Runtime:
         # The native engine's activations do not grow with a call, but each call lays the weights out afresh.
         most = _VALUES_AT_ONCE if self.choice(program).reason else max(4 * _VALUES_AT_ONCE, program.weight_count)
         step = min(self._batch or 1024, 1024, max(1, most // int(np.prod(program.shape))))
+        predictor = EnginePredictor(self.engine(program), values)
         for start in range(0, len(samples), step):
             batch = slice(start, start + step)
-            yield samples.targets(batch), *self.engine(program).forward(values, samples.batch(batch))
+            yield samples.targets(batch), *predictor.forward(samples.batch(batch))
 
 
 @lru_cache(maxsize=4)

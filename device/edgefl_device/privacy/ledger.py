@@ -1,6 +1,5 @@
 """What a device has spent of its own privacy budget, over all jobs. It is an SQLite file, so processes can share it."""
 
-import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -9,14 +8,14 @@ from pathlib import Path
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.privacy.demands import RefusalError
 from edgefl_device.privacy.renyi import epsilon_of
+from edgefl_device.support.places import state_folder
 
 FORMAT = 1
 
 
 def default_path(device: str) -> Path:
     """Apart from the state folder, which may differ from job to job."""
-    home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")  # noqa: PTH111
-    return Path(home, "edgefl", f"{device}@ledger.sqlite")
+    return state_folder() / f"{device}@ledger.sqlite"
 
 
 class PrivacyLedger:

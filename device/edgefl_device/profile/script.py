@@ -6,11 +6,11 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from msgspec import ValidationError, convert
 from typing_extensions import Self
 
 from edgefl_broker.errors import EdgeflError, ProtocolError
@@ -81,11 +81,8 @@ class Script:
             manifest = json.loads(read_member(path, _MANIFEST))
             if manifest["format"] > FORMAT:
                 raise EdgeflError(f"{path} has format {manifest['format']}, from a later edgefl. Upgrade edgefl here.")
-            outline = _known_keys(Outline, manifest["outline"])
-            outline |= {key: tuple(outline[key]) for key in ("shape", "classes", "columns")}
             tasks = [_task(bytes.fromhex(task), manifest["format"]) for task in manifest["tasks"]]
-            manifest |= {"outline": Outline(**outline), "tasks": tasks}
-            return cls(**_known_keys(cls, manifest))
+            return replace(convert(manifest | {"tasks": []}, cls), tasks=tasks)
 
 
 def blob_members(task: Task) -> dict[Role, str]:
@@ -115,10 +112,6 @@ def _member(role: Role, name: BlobName) -> str:
     return f"{role.name.lower()}-{name.digest.hex() if role in (Role.PROGRAM, Role.LAYERS) else name.length}"
 
 
-def _known_keys(kind: type, table: dict[str, Any]) -> dict[str, Any]:
-    return {field.name: table[field.name] for field in fields(kind) if field.name in table}
-
-
 @contextmanager
 def _explained(path: Path) -> Iterator[None]:
     try:
@@ -133,6 +126,7 @@ def _explained(path: Path) -> Iterator[None]:
         LookupError,
         TypeError,
         ValueError,
+        ValidationError,
         ProtocolError,
     ) as error:
         raise EdgeflError(

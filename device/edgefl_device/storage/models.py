@@ -1,23 +1,23 @@
 """The model that a device keeps, the one before it, and a record of where it came from."""
 
-import json
 import logging
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Literal
+
+from msgspec import DecodeError, Struct, json
+from msgspec.structs import replace
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.wire import digest_of
-from edgefl_device.engines.predictor import check_model
+from edgefl_device.engines.model_file import check_model
 from edgefl_device.support.files import write_atomically
 
 log = logging.getLogger("edgefl")
 
-FORMAT = 1
 
-
-@dataclass(frozen=True)
-class Origin:
+class Origin(Struct, frozen=True, kw_only=True):
+    format: Literal[1] = 1
     digest: str
     run: int
     round: int
@@ -37,7 +37,7 @@ class ModelStore:
             if held and self._is_whole(held):
                 self._set_aside(held)
             write_atomically(self.path, model)
-        self._write(Origin(digest_of(model).hex(), run, round_, final))
+        self._write(Origin(digest=digest_of(model).hex(), run=run, round=round_, final=final))
         log.info("%s is in %s", "The final model" if final else f"The model of round {round_}", self.path)
 
     def outdate(self) -> None:
@@ -90,10 +90,9 @@ class ModelStore:
 
     def _origin(self) -> Origin | None:
         try:
-            record = json.loads(self._record.read_bytes())
-            return Origin(**record) if record.pop("format") == FORMAT else None
-        except (OSError, ValueError, TypeError, KeyError, AttributeError):
+            return json.decode(self._record.read_bytes(), type=Origin)
+        except (OSError, DecodeError):
             return None
 
     def _write(self, origin: Origin) -> None:
-        write_atomically(self._record, json.dumps({"format": FORMAT} | asdict(origin)).encode())
+        write_atomically(self._record, json.encode(origin))

@@ -3,7 +3,7 @@
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.replies import Reply
 from edgefl_broker.protocol.tasks import Option, Role
-from edgefl_device.engines.predictor import holds_trained_weights
+from edgefl_device.engines.model_file import holds_trained_weights
 from edgefl_device.program import Values
 from edgefl_device.program.model_parts import assemble
 from edgefl_device.tasks.assignment import Assignment, Done

@@ -13,10 +13,7 @@ import type { KeptModel } from "./training/predictor.ts";
 const TICK = 100; // milliseconds
 const SUSPENDED = 5; // seconds without a tick
 const GONE = 5; // seconds for which the link is down
-const LACKING = [Capability.Herding, Capability.Augmentation];
-const CAPABILITIES = Object.values(Capability).filter(
-  (id): id is Capability => typeof id === "number" && !LACKING.includes(id),
-);
+const CAPABILITIES = Object.values(Capability).filter((id) => typeof id === "number");
 
 export interface Progress {
   bytesSent: number;

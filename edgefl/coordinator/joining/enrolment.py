@@ -10,7 +10,6 @@ from edgefl.coordinator.joining.agreement import first_description
 from edgefl.coordinator.joining.assignment import assign_model
 from edgefl.coordinator.joining.vetting import vet_newcomers
 from edgefl.coordinator.plan import Plan
-from edgefl.coordinator.stages.add_classes import can_grow
 from edgefl.fleet.claims import SampleCount
 from edgefl.fleet.descriptions import Describe, Description, Introduce
 from edgefl.fleet.dispatch import Dispatcher
@@ -63,7 +62,7 @@ class Enrolment:
         new = [device for device in new if device not in backing_off]
         if not new:
             return
-        if can_grow(self._plan, fleet) and (strangers := sorted(set(new) - self._introduced)):
+        if self._plan.can_grow(fleet) and (strangers := sorted(set(new) - self._introduced)):
             self._introduced.update(strangers)
             for one in self.ask(strangers, Introduce()):
                 if not set(map(class_key, one.classes)) & set(map(class_key, fleet.classes)):

@@ -1,1 +1,1 @@
-"""Stages."""
+"""The parts of a round, a file each. `loop.py` has their order."""

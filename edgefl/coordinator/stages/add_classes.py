@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from edgefl.coordinator.plan import Plan
+from edgefl.coordinator.stages.base import Attempt, Stage
 from edgefl.coordinator.store.models import weights_file
 from edgefl.fleet.factory import ModelFactory
 from edgefl.strategies import Fleet
 from edgefl.support.plaintext import listed
-from edgefl_broker.protocol.capabilities import Capability
 from edgefl_broker.protocol.limits import MAX_CLASSES
+from edgefl_broker.protocol.notes import Code
 from edgefl_device.data import agree_classes, class_key
 
 log = logging.getLogger("edgefl")
@@ -21,15 +22,25 @@ _MOST_AT_ONCE = 10  # from one device; more look like a wrong label column
 _LONGEST_NAME = 200
 
 
-def can_grow(plan: Plan, fleet: Fleet) -> bool:
-    """Firmware runs one program only, and the rest would tie the model to its first list of classes."""
-    job, strategy = plan.job, plan.strategy
-    fixed = any((job.data.classes, job.objective.balance, job.privacy.wanted, strategy.personal, strategy.needs_labels))
-    firmware = any(Capability.MODEL_FILE not in member.capabilities for member in fleet.members.values())
-    return bool(job.publish_every) and plan.objective.labelled and not fixed and not firmware
+class AddClasses(Stage):
+    _state: Any = None  # of the larger model, until a round of it has counted
+
+    def run(self, attempt: Attempt) -> Attempt:
+        run, state = self._run, attempt.state if self._state is None else self._state
+        growing = run.plan.can_grow(run.fleet)
+        run.tasks.quiet = (Code.UNKNOWN_CLASSES,) if growing else ()
+        if growing and (larger := _grown(run.plan, run.fleet, state)):
+            fleet, state = larger
+            self._state = state
+            run.use(fleet)
+            run.census.note(fleet.schema, {})
+        return replace(attempt, state=state)
+
+    def commit(self, attempt: Attempt) -> None:
+        self._state = None
 
 
-def grown(plan: Plan, fleet: Fleet, state: Any) -> tuple[Fleet, Any] | None:
+def _grown(plan: Plan, fleet: Fleet, state: Any) -> tuple[Fleet, Any] | None:
     """The fleet and state with the classes that devices have reported since the last call, if there are any."""
     names = _new_names(fleet)
     outcome = plan.strategy.outcome(state, fleet) if names else None

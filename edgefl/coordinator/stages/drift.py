@@ -3,6 +3,7 @@
 import numpy as np
 
 import edgefl_kernels
+from edgefl.coordinator.stages.base import Attempt, Stage
 from edgefl.fleet.descriptions import Describe
 from edgefl.runs.records import Record
 from edgefl.strategies import Fleet
@@ -11,7 +12,16 @@ from edgefl_broker.protocol.replies import HISTOGRAM_BINS, HISTOGRAM_REACH
 _WORTH_A_NOTE = 1.0  # standard deviations; a machine's ordinary changes of state stay below
 
 
-def measure_drift(fleet: Fleet, census: Record) -> dict[str, list[float]]:
+class MeasureDrift(Stage):
+    def run(self, attempt: Attempt) -> Attempt:
+        fleet, census = self._run.fleet, self._run.census
+        due = fleet.job.fleet.share_histograms and not attempt.last and self._run.plan.publishes(fleet.round)
+        if due and (drift := _drift(fleet, census.record)):
+            census.note(fleet.schema, {device: {"drift": own} for device, own in drift.items()})
+        return attempt
+
+
+def _drift(fleet: Fleet, census: Record) -> dict[str, list[float]]:
     """By device, each channel's EMD in the fleet's standard deviations. Only devices that share histograms have one."""
     said = census.get("devices", {})
     watched = [device for device in fleet.devices if said.get(device, {}).get("histograms")]

@@ -8,14 +8,13 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from edgefl.coordinator.evaluator import Evaluator
-from edgefl.coordinator.joining.census import Census
+from edgefl.coordinator.run import Run
+from edgefl.coordinator.stages.base import Attempt, Stage
 from edgefl.coordinator.stages.select import best_after
 from edgefl.coordinator.store.checkpoint import Checkpoint
-from edgefl.coordinator.store.folder import RunFolder
 from edgefl.coordinator.store.models import ModelFiles
-from edgefl.coordinator.store.snapshot import Best, Snapshot
-from edgefl.objectives import Measure
+from edgefl.coordinator.store.snapshot import Snapshot
+from edgefl.runs.records import Record
 from edgefl.strategies import Fleet, Model, Outcome
 from edgefl.strategies.personalize import personalized
 from edgefl.support.plaintext import counted, listed
@@ -25,24 +24,25 @@ from edgefl_device.program.onnx_bytes import initializer_spans
 log = logging.getLogger("edgefl")
 
 
-def end_run(
-    outcome: Outcome, best: Best | None, fleet: Fleet, evaluator: Evaluator, census: Census, folder: RunFolder
-) -> tuple[Measure, Snapshot, Best | None]:
-    with fleet.tasks.exact_models():
-        measure = evaluator.measure(outcome, census.devices, last=True)
-    final = Snapshot.of(fleet.round, outcome, measure.threshold)
-    files = ModelFiles.of(final, outcome, fleet)
-    files.write(folder.path)
-    if measure.predictions:
-        folder.write("predictions.json", measure.predictions)
-    if not fleet.job.fleet.keep_best and not fleet.job.fleet.early_stopping:
-        best = best_after(best, outcome, measure, fleet)
-    if best:
-        ModelFiles.of(best.snapshot, outcome, fleet).write(folder.path / "best")
-    served = files.hand_over(fleet, fleet.present)
-    if missed := sorted(set(outcome.users(list(fleet.members))).difference(served)):
-        log.warning("The final model did not reach %s. The same command sends it again.", listed(missed))
-    return measure, final, best
+class Finish(Stage):
+    def run(self, attempt: Attempt) -> Attempt:
+        if not attempt.last:
+            return attempt
+        run, fleet, outcome = self._run, self._run.fleet, attempt.outcome
+        with fleet.tasks.exact_models():
+            measure = run.evaluator.measure(outcome, run.census.devices, last=True)
+        final = Snapshot.of(fleet.round, outcome, measure.threshold)
+        files = ModelFiles.of(final, outcome, fleet)
+        files.write(run.folder.path)
+        if measure.predictions:
+            run.folder.write("predictions.json", measure.predictions)
+        best = attempt.best if run.plan.ranks else best_after(attempt.best, outcome, measure, fleet)
+        if best:
+            ModelFiles.of(best.snapshot, outcome, fleet).write(run.folder.path / "best")
+        served = files.hand_over(fleet, fleet.present)
+        if missed := sorted(set(outcome.users(list(fleet.members))).difference(served)):
+            log.warning("The final model did not reach %s. The same command sends it again.", listed(missed))
+        return replace(attempt, measure=measure, final=final, best=best)
 
 
 def end_run_again(saved: Checkpoint, outcome: Outcome, fleet: Fleet, folder: Path) -> None:
@@ -56,20 +56,29 @@ def end_run_again(saved: Checkpoint, outcome: Outcome, fleet: Fleet, folder: Pat
         log.info("Sent the final model to %s", listed(files.hand_over(fleet, fleet.present)) or "no device")
 
 
-def personalize(final: Snapshot, outcome: Outcome, fleet: Fleet, evaluator: Evaluator) -> Measure:
+def personalized_summary(run: Run, saved: Checkpoint) -> Record:
     """After the last checkpoint, which knows nothing of it: a run that is taken further personalizes afresh."""
+    fleet, outcome = run.fleet, run.plan.strategy.outcome(saved.state, run.fleet)
+    if not fleet.present:  # served again, with nobody there
+        return saved.summary | run.folder.read("summary.json")
+    final = saved.final or Snapshot.of(saved.round, outcome)
     if (model := final.within(outcome).single) is None:
         raise EdgeflError(f"strategy.personalize needs one final model, and {fleet.job.strategy.name} ends in several.")
+    run.transport.take_traffic()
     with fleet.tasks.exact_models():
         own = replace(personalized(model, fleet), module=outcome.module)
-        measure = evaluator.measure(own, {}, last=True)
+        measure = run.evaluator.measure(own, {}, last=True)
     ModelFiles.of(Snapshot.of(final.round, own, final.threshold), own, fleet).hand_over(fleet, fleet.present)
     fleet.tasks.roll_back()
-    score = fleet.objective.in_words(measure)
+    score, moved = fleet.objective.in_words(measure), run.transport.take_traffic()
     log.info(
         "%s went on alone from the final model%s", counted(len(own.assigned or ()), "device"), score and f": {score}"
     )
-    return measure
+    return saved.summary | {
+        "personalized": fleet.objective.summary(measure) | {"score": score},
+        "bytes_up": saved.summary["bytes_up"] + moved.up,
+        "bytes_down": saved.summary["bytes_down"] + moved.down,
+    }
 
 
 def _with_stored_weights(model: Model, folder: Path) -> Model:

@@ -2,31 +2,36 @@
 
 import logging
 import shutil
-from collections.abc import Callable
-from pathlib import Path
+from dataclasses import replace
 
+from edgefl.coordinator.run import Run
+from edgefl.coordinator.stages.base import Attempt, Stage
 from edgefl.coordinator.store.checkpoint import read_model_files, store_model_files
 from edgefl.coordinator.store.models import ModelFiles
 from edgefl.coordinator.store.snapshot import Snapshot
-from edgefl.runs.published import pinned_round, published_folder, published_rounds
+from edgefl.objectives import Measure, clearly_worse
+from edgefl.runs.published import published_folder, published_rounds
 from edgefl.runs.records import Record
-from edgefl.strategies import Fleet, Outcome
+from edgefl.strategies import Outcome
 from edgefl_broker.errors import EdgeflError
 
 log = logging.getLogger("edgefl")
 
 
-class Publisher:
-    def __init__(self, folder: Path, current: int, done: int) -> None:
-        self._folder = folder
+class Publish(Stage):
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._folder, saved = run.folder.path, run.folder.checkpoint
         self._files: ModelFiles | None = None
         self._written: ModelFiles | None = None
         self._delivered: dict[str, tuple[int, int]] = {}  # the model's round and the device's boot
         self._pinned = self._held_back = 0
-        for uncounted in [number for number in published_rounds(folder) if number > done]:
-            shutil.rmtree(published_folder(folder, uncounted))
-        if current:
-            self._load(current)
+        for uncounted in [
+            number for number in published_rounds(self._folder) if number > (saved.round if saved else 0)
+        ]:
+            shutil.rmtree(published_folder(self._folder, uncounted))
+        if saved and saved.published:
+            self._load(saved.published)
 
     @property
     def current(self) -> int:
@@ -37,26 +42,36 @@ class Publisher:
         """For the status and the summary."""
         return {"round": self.current or None, "pinned": bool(self._pinned), "held_back": self._held_back or None}
 
-    def offer(self, snapshot: Snapshot, outcome: Outcome, fleet: Fleet, is_worse: Callable[[Snapshot], bool]) -> None:
-        """Publish it, unless the operator has gone back, or it `is_worse` than the one that devices hold."""
-        if self._pinned or (len(snapshot.models) > 1 and snapshot.assigned is None):
-            return
-        if self._files and is_worse(self._files.snapshot):
+    def run(self, attempt: Attempt) -> Attempt:
+        """Store the model, unless the operator has gone back, or it is worse than the one that devices hold."""
+        fleet, outcome = self._run.fleet, attempt.outcome
+        if attempt.last or not self._run.plan.publishes(fleet.round):
+            return attempt
+        if not attempt.measure.validation_scores:
+            attempt = replace(attempt, measure=self._ranked(outcome))
+        if self._pinned or (len(outcome.models) > 1 and outcome.assigned is None):
+            return attempt
+        if self._files and self._is_worse(attempt, self._files.snapshot):
             if not self._held_back:
-                log.warning(
-                    "The model of round %d validates clearly worse than that of round %d, which the devices keep.",
-                    snapshot.round,
-                    self.current,
-                )
-            self._held_back = snapshot.round
-            return
-        self._files, self._held_back = ModelFiles.of(snapshot, outcome, fleet), 0
-        self._files.write(place := published_folder(self._folder, snapshot.round))
-        store_model_files(place, self._files)
+                words = "The model of round %d validates clearly worse than that of round %d, which the devices keep."
+                log.warning(words, fleet.round, self.current)
+            self._held_back = fleet.round
+            return attempt
+        files = ModelFiles.of(Snapshot.of(fleet.round, outcome, attempt.measure.threshold), outcome, fleet)
+        files.write(place := published_folder(self._folder, fleet.round))
+        store_model_files(place, files)
+        return replace(attempt, published=fleet.round)
 
-    def deliver(self, fleet: Fleet) -> None:
-        """Between rounds, so that devices get only models of rounds that have counted."""
-        if (pinned := pinned_round(self._folder)) != self._pinned:
+    def commit(self, attempt: Attempt) -> None:
+        """So devices get only models of rounds that have counted."""
+        if attempt.published and self._load(attempt.published):
+            self._held_back = 0
+
+    def attend(self) -> None:
+        fleet = self._run.fleet
+        if not fleet.job.publish_every:
+            return
+        if (pinned := self._run.actions.directives().pinned) != self._pinned:
             self._pinned = pinned
             if pinned and self._load(pinned):
                 log.info("The devices go back to the model of round %d", pinned)
@@ -72,6 +87,19 @@ class Publisher:
         wanted = {device: (self.current, present[device].boot) for device in fleet.devices if device in present}
         if behind := [device for device, own in wanted.items() if self._delivered.get(device) != own]:
             self._delivered |= {device: wanted[device] for device in files.hand_over(fleet, behind, interim=True)}
+        self._run.note_failures()
+
+    def _is_worse(self, attempt: Attempt, held: Snapshot) -> bool:
+        """Clearly, and on the data that the devices have now."""
+        model, scores = attempt.outcome.single, attempt.measure.validation_scores
+        if not model or held.models[0].program.digest != model.program.digest or not scores:
+            return False
+        earlier = self._ranked(replace(attempt.outcome, models=held.models)).validation_scores
+        return bool(earlier) and clearly_worse(scores, earlier)
+
+    def _ranked(self, outcome: Outcome) -> Measure:
+        with self._run.tasks.exact_models():
+            return self._run.evaluator.measure(outcome, {}, last=False, rank=True)
 
     def _load(self, round_: int) -> bool:
         try:

@@ -1,12 +1,30 @@
 """Choosing among a run's models, on validation parts alone."""
 
+import logging
 from dataclasses import replace
 
-from edgefl.coordinator.evaluator import Evaluator
+from edgefl.coordinator.stages.base import Attempt, Stage
 from edgefl.coordinator.store.snapshot import Best, Snapshot
 from edgefl.job import Job
-from edgefl.objectives import Measure, clearly_worse, improves
+from edgefl.objectives import Measure, improves
 from edgefl.strategies import Fleet, Outcome
+
+log = logging.getLogger("edgefl")
+
+
+class Select(Stage):
+    def run(self, attempt: Attempt) -> Attempt:
+        run, fleet, table = self._run, self._run.fleet, self._run.plan.job.fleet
+        best, last = best_after(attempt.best, attempt.outcome, attempt.measure, fleet), attempt.last
+        if not last and (last := has_stalled(fleet.job, best, fleet.round)):
+            log.info(
+                "Stopping early: no model has done better on the validation parts for %d rounds", table.early_stopping
+            )
+        if last:
+            run.tasks.cancel(run.tasks.open)
+            run.enrolment.wait_for(table.min_updates, lambda: list(fleet.present))
+        outcome = best.snapshot.within(attempt.outcome) if last and best and run.plan.ranks else attempt.outcome
+        return replace(attempt, outcome=outcome, best=best, last=last)
 
 
 def best_after(best: Best | None, outcome: Outcome, measure: Measure, fleet: Fleet) -> Best | None:
@@ -25,13 +43,3 @@ def best_after(best: Best | None, outcome: Outcome, measure: Measure, fleet: Fle
 def has_stalled(job: Job, best: Best | None, round_: int) -> bool:
     patience = job.fleet.early_stopping
     return bool(patience and best and round_ - best.snapshot.round >= patience)
-
-
-def is_worse(measure: Measure, outcome: Outcome, held: Snapshot, fleet: Fleet, evaluator: Evaluator) -> bool:
-    """Whether the outcome is clearly worse than the model that devices hold, on the data that they have now."""
-    comparable = outcome.single and held.models[0].program.digest == outcome.single.program.digest
-    if not comparable or not measure.validation_scores:
-        return False
-    with fleet.tasks.exact_models():
-        earlier = evaluator.measure(replace(outcome, models=held.models), {}, last=False, rank=True)
-    return bool(earlier.validation_scores) and clearly_worse(measure.validation_scores, earlier.validation_scores)

@@ -16,7 +16,7 @@ from edgefl.strategies import Fleet, Model, Outcome
 from edgefl.support.tags import stored
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.capabilities import Capability
-from edgefl_device.engines.onnx.session import CPU, open_session, runtime_errors
+from edgefl_device.engines.model_file import ModelFile
 from edgefl_device.program.model_parts import without_constants
 from edgefl_device.support.files import write_atomically
 from edgefl_device.support.payloads import to_bytes
@@ -102,10 +102,9 @@ def _model_file(model: Model, snapshot: Snapshot, fleet: Fleet) -> bytes:
 
 def _checked(file: bytes, model: Model, fleet: Fleet) -> bytes:
     """The file, if it gives numbers for the fleet's average sample."""
-    shape, session = model.program.shape, open_session(file, 1, CPU)
+    shape = model.program.shape
     average = np.broadcast_to(fleet.schema.mean.reshape(-1, *[1] * (len(shape) - 1)), (1, *shape))
-    with runtime_errors():
-        outputs = session.run(None, {"x": average + np.float32(1e-3) * fleet.schema.deviation.min()})[0]
+    outputs = ModelFile(file).forward(average + np.float32(1e-3) * fleet.schema.deviation.min())[0]
     if not (np.isfinite(outputs).all() and np.isfinite(model.weights).all()):
         raise EdgeflError(
             f"After round {fleet.round} the model gives NaN or infinity, so it was not saved or handed over. "

@@ -1,4 +1,4 @@
-"""What a job's firmware is made of, and the reasons why a job can have none."""
+"""What a job's firmware is made of."""
 
 from dataclasses import dataclass, replace
 from math import prod
@@ -14,7 +14,7 @@ from edgefl.platforms.firmware.graphs_c import GraphCode, graph_code
 from edgefl.simulation.offline import job_models, job_schema
 from edgefl.strategies.registry import build_strategy, capabilities_needed
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.protocol.capabilities import Capabilities, Capability, in_words
+from edgefl_broker.protocol.capabilities import Capabilities, Capability
 from edgefl_broker.protocol.wire import pack_names
 from edgefl_device.program import ANOMALY, CLASSIFIER, Program, Slot
 
@@ -23,7 +23,12 @@ DEFAULT_RAM, DEFAULT_FLASH = 256 * 1024, 1024 * 1024
 _ALWAYS = frozenset(
     Capability[name] for name in ("DESCRIBE", "TRAIN", "EVALUATE", "CLASS_STATISTICS", "MOMENTUM", "PROXIMAL_TERM")
 )
-_IF_NEEDED = {Capability.PERSONAL_MODEL, Capability.PROTOTYPES, Capability.GRADIENT_CLIPPING, Capability.LABEL_OFFSET}
+CAPABILITIES = _ALWAYS | {
+    Capability.PERSONAL_MODEL,
+    Capability.PROTOTYPES,
+    Capability.GRADIENT_CLIPPING,
+    Capability.LABEL_OFFSET,
+}
 _MOST_CONFUSED = 20  # classes for which it keeps a confusion matrix
 _SCORED_FOR_THRESHOLD = 1024
 _REPLY_SLACK = 1024  # for the fixed fields, the sections' heads, or an error
@@ -106,17 +111,8 @@ class Design:
 
 def design_firmware(job: Job, model: str | None = None, ram: int = DEFAULT_RAM) -> Design:
     """Gives up the kept model's copy, and then error feedback, if that makes the firmware fit `ram`."""
-    if job.privacy.wanted:
-        raise EdgeflError("A microcontroller cannot mask its updates or add noise, so a job with [privacy] refuses it.")
     strategy = build_strategy(job)
     needed = capabilities_needed(job, strategy, validation=True)
-    if lacking := needed - _ALWAYS - _IF_NEEDED:
-        raise EdgeflError(
-            f"This job needs what a microcontroller cannot do: {in_words(lacking)}. "
-            "docs/reference/microcontrollers.md lists what it can."
-        )
-    if job.reader().train_rows:
-        raise EdgeflError("A microcontroller holds samples, not files, so it cannot follow data.train_rows.")
     if model is None and len(job.architectures) > 1:
         raise EdgeflError(f"The job has the models {', '.join(job.architectures)}. Choose one with --model.")
     schema = job_schema(job)

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from edgefl.job import Job, JobSource, load_job
 from edgefl.platforms.assets import asset_folder
-from edgefl.platforms.firmware.design import DEFAULT_RAM, Design, design_firmware
+from edgefl.platforms.base import Platform
+from edgefl.platforms.firmware.design import CAPABILITIES, DEFAULT_RAM, Design, design_firmware
 from edgefl.platforms.firmware.image import sample_image
 from edgefl.platforms.firmware.job_c import job_source, model_header
 from edgefl.support.plaintext import listed
@@ -19,6 +20,25 @@ from edgefl_device.support.sizes import parse_size
 log = logging.getLogger("edgefl")
 
 _HEADER = "include/edgefl_model.h"
+
+
+class Firmware(Platform):
+    """One of a job's models, for a board with that much RAM to spare."""
+
+    device, capabilities = "a microcontroller", CAPABILITIES
+    cure = "docs/reference/microcontrollers.md lists what it can do."
+
+    def __init__(self, job: Job, model: str | None = None, ram: int = DEFAULT_RAM) -> None:
+        self.require(job)
+        self.design = design_firmware(job, model, ram)
+
+    @classmethod
+    def refusals(cls, job: Job) -> list[str]:
+        rows = ["A microcontroller holds samples, not files, so it cannot follow data.train_rows."]
+        return super().refusals(job) + rows * bool(job.reader().train_rows)
+
+    def build(self, out: Path) -> None:
+        write_library(self.design, out)
 
 
 def write_firmware(
@@ -40,12 +60,12 @@ def write_firmware(
         raise EdgeflError("--data and --id go together: they are one board's samples and name. Give both, or neither.")
     if out.is_dir() and any(out.iterdir()) and not (out / _HEADER).exists():
         raise EdgeflError(f"{out} holds other files. Give --out a new folder, or one that `edgefl firmware` wrote.")
-    design = design_firmware(job, model, limit)
+    design = (firmware := Firmware(job, model, limit)).design
     if design.buffer_bytes > limit:
         raise too_large(design, "RAM", f"over {design.buffer_bytes:,}", limit)
     image = sample_image(design, id, read_samples(Path(data), job.reader())) if data and id else None
 
-    write_library(design, out)
+    firmware.build(out)
     if image:
         (out / f"{id}.samples").write_bytes(image)
     log.info("Wrote the firmware to %s. Its buffers take %s bytes of RAM.", out, f"{design.buffer_bytes:,}")

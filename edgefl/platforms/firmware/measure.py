@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from edgefl.job import Job, JobSource, load_job
-from edgefl.platforms.firmware.design import DEFAULT_FLASH, DEFAULT_RAM, Design, design_firmware
+from edgefl.platforms.firmware.design import DEFAULT_FLASH, DEFAULT_RAM, Design
 from edgefl.platforms.firmware.emulator import BOARD_MEMORY, count_instructions
 from edgefl.platforms.firmware.image import sample_image
-from edgefl.platforms.firmware.library import too_large, write_library
+from edgefl.platforms.firmware.library import Firmware, too_large, write_library
 from edgefl.platforms.firmware.toolchain import CrossBuild
 from edgefl.strategies.registry import build_strategy
 from edgefl_broker.protocol.capabilities import Capability
@@ -55,7 +55,7 @@ def measure_firmware(
     job = load_job(job)
     most_ram = min(DEFAULT_RAM if ram is None else parse_size(ram), BOARD_MEMORY)
     most_flash = min(DEFAULT_FLASH if flash is None else parse_size(flash), BOARD_MEMORY)
-    design = design_firmware(job, model, most_ram)
+    design = Firmware(job, model, most_ram).design
     for memory, least, limit in (
         ("RAM", design.buffer_bytes, most_ram),
         ("flash", design.model.values.constants.nbytes, most_flash),

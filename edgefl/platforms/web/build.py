@@ -9,13 +9,44 @@ import tempfile
 from pathlib import Path
 
 from edgefl.platforms.assets import asset_folder
-from edgefl.support.cache import cache_folder
+from edgefl.platforms.base import Platform
 from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.capabilities import Capability
+from edgefl_device.support.places import cache_folder
 
 log = logging.getLogger("edgefl")
 
 _SOURCES = ("package.json", "package-lock.json", "tsconfig.json", "src/**/*.ts")
 _RUNTIME = "node_modules/onnxruntime-web/dist/ort-wasm-simd-threaded.wasm"
+
+
+_CAPABILITIES = """DESCRIBE TRAIN EVALUATE CLASS_STATISTICS READER_SETTINGS MODEL_FILE MOMENTUM ADAM PROXIMAL_TERM
+    CONTROL_VARIATE PROTOTYPES PERSONAL_MODEL SHARED_SAMPLES FEATURE_SCATTER VALUE_HISTOGRAMS CACHED_FEATURES
+    GRADIENT_CLIPPING LABEL_OFFSET"""  # as in protocol/messages.ts
+
+
+class Web(Platform):
+    """One page serves every job."""
+
+    device, cure = "a phone", "Drop --page."
+    capabilities = frozenset(Capability[name] for name in _CAPABILITIES.split())
+
+    def build(self, out: Path) -> None:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=out.parent, prefix="building-") as scratch:
+            work = Path(scratch)
+            log.info("Fetching the page's libraries with npm")
+            install(work, "--omit=dev")
+            npm(work, "run", "build")
+            (work / _RUNTIME).rename(work / "dist/runtime.wasm")
+            (work / "page").mkdir()
+            for file in (work / "dist").iterdir():
+                (work / "page" / f"{file.name}.gz").write_bytes(gzip.compress(file.read_bytes(), 6, mtime=0))
+            try:
+                (work / "page").rename(out)  # whole or not at all
+            except OSError:
+                if not out.is_dir():  # otherwise another process was quicker
+                    raise
 
 
 def fetch_page() -> Path:
@@ -24,23 +55,8 @@ def fetch_page() -> Path:
     It returns the page's folder, and does nothing more if that is there already.
     """
     folder = page_folder()
-    if folder.is_dir():
-        return folder
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix="building-") as scratch:
-        work = Path(scratch)
-        log.info("Fetching the page's libraries with npm")
-        install(work, "--omit=dev")
-        npm(work, "run", "build")
-        (work / _RUNTIME).rename(work / "dist/runtime.wasm")
-        (work / "page").mkdir()
-        for file in (work / "dist").iterdir():
-            (work / "page" / f"{file.name}.gz").write_bytes(gzip.compress(file.read_bytes(), 6, mtime=0))
-        try:
-            (work / "page").rename(folder)  # whole or not at all
-        except OSError:
-            if not folder.is_dir():  # otherwise another process was quicker
-                raise
+    if not folder.is_dir():
+        Web().build(folder)
     return folder
 
 

@@ -7,9 +7,9 @@ from functools import lru_cache
 from pathlib import Path
 
 from edgefl.job import Job
+from edgefl.platforms.web.build import Web
 from edgefl.platforms.web.page import Page
 from edgefl.runs.records import Record, read_record
-from edgefl_broker.errors import EdgeflError
 
 _MOST_AWAITED = 3
 _MOST_CLASSES = 200
@@ -17,10 +17,7 @@ _MOST_CLASSES = 200
 
 def job_news(job: Job, run: Path, page: Page) -> Callable[[], Record]:
     """A function that gives job.json, as device/web/src/page/news.ts reads it."""
-    if job.privacy.wanted:
-        raise EdgeflError(
-            "A phone cannot mask its updates or add noise, so a job with [privacy] refuses it. Drop --page."
-        )
+    Web.require(job)
     data, labelled = job.data, job.objective.kind == "classification"
     fixed = {
         "served": secrets.token_hex(8),

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from edgefl.simulation.datasets.official import CIFAR_10, CIFAR_100, Idx, Layout, find_files
-from edgefl.support.cache import cache_folder
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data.samples import Samples
+from edgefl_device.support.places import cache_folder
 
 log = logging.getLogger("edgefl")
 

@@ -36,14 +36,14 @@ def compile_job(
     """Write the one file that a board without torch needs to profile the job. It holds none of the job's data."""
     with explained_imports():
         from edgefl.job import load_job
-        from edgefl.studies.profiling.recording import write_script
+        from edgefl.platforms.python import Python
 
         path = Path(out)
         if is_job(path) or path.is_dir():
             raise EdgeflError(f"--out {path} names a job file or a folder. Give a file name such as job.edgefl.")
         loaded = load_job(job, overrides)
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_script(loaded, model, path)
+        Python(loaded, model).build(path)
     return path
 
 

@@ -7,6 +7,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from filelock import FileLock
+
 from edgefl_broker.admin.systems import require_unix
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.mqtt.access import Address
@@ -45,10 +47,7 @@ class BrokerFolder:
     def changing(self) -> Iterator[None]:
         """Take turns with other processes, so that an `add` cannot write back a login that was just revoked."""
         require_own_system()
-        import fcntl
-
-        with file_errors(), (self.path / "broker.json").open() as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with file_errors(), FileLock(self.path / ".lock"):
             yield
 
     @property

@@ -1,9 +1,7 @@
 """A program's machine code: from the cache, or else from a child process. Losing the cache only costs time."""
 
-import fcntl
 import hashlib
 import logging
-import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -11,9 +9,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import astuple
 from pathlib import Path
 
+from filelock import FileLock
+
 from edgefl_device.engines.native import source
 from edgefl_device.engines.native.layer_list import UncoveredError
 from edgefl_device.program import Program
+from edgefl_device.support.places import cache_folder
 from edgefl_kernels.training.cpu import Cpu
 from edgefl_kernels.training.machine import Image, read_sealed, write_sealed
 
@@ -32,7 +33,7 @@ main({length}, Cpu(*{target!r}))
 def image_of(program: Program, target: Cpu) -> Image:
     """Of several processes that want the same one, the first compiles it and the others wait."""
     key = hashlib.sha256(b"".join([program.digest, program.layers, repr(_described(target)).encode()])).hexdigest()
-    path = _cache_folder() / source.LOADED / key[:32]
+    path = cache_folder() / "native" / source.LOADED / key[:32]
     if (answer := read_sealed(path)) is None:
         with _alone(path.with_suffix(".lock")):
             if (answer := read_sealed(path)) is None:
@@ -45,7 +46,7 @@ def image_of(program: Program, target: Cpu) -> Image:
 
 
 def library_folder() -> Path:
-    return _cache_folder() / f"kernels-{source.digest(source.KERNELS)}-{_version('numba')}"
+    return cache_folder() / "native" / f"kernels-{source.digest(source.KERNELS)}-{_version('numba')}"
 
 
 def _compile(program: Program, target: Cpu) -> bytes:
@@ -76,15 +77,10 @@ def _described(target: Cpu) -> tuple[object, ...]:
     return astuple(target)[:-1]
 
 
-def _cache_folder() -> Path:
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "edgefl")
-    return Path(os.path.expanduser(os.environ.get("EDGEFL_CACHE") or usual), "native")  # noqa: PTH111  # never raises
-
-
 @contextmanager
 def _alone(path: Path) -> Iterator[None]:
     with ExitStack() as held:
         with suppress(OSError):
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            fcntl.flock(held.enter_context(path.open("w")), fcntl.LOCK_EX)
+            held.enter_context(FileLock(path))
         yield

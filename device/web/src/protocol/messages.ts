@@ -23,6 +23,7 @@ export enum Status {
   Stopped,
 }
 
+/** Those that the page has. */
 export enum Capability {
   Describe,
   Train,
@@ -36,10 +37,8 @@ export enum Capability {
   ControlVariate,
   Prototypes,
   PersonalModel,
-  Herding,
-  SharedSamples,
-  Augmentation,
-  FeatureScatter,
+  SharedSamples = 13,
+  FeatureScatter = 15,
   ValueHistograms,
   CachedFeatures,
   GradientClipping = 24,

@@ -1,6 +1,7 @@
-"""Compiling a job for a board: the real coordinator runs a few rounds on made-up devices, and one's tasks are kept.
+"""A device that runs Python. It needs nothing built to join, and a compiled job to profile itself.
 
-So any strategy can be profiled, a user's own too, and its bytes are counted by the code that counts a run's.
+For that, the real coordinator runs a few rounds on made-up devices, and one's tasks are kept. So any strategy can be
+profiled, a user's own too, and its bytes are counted by the code that counts a run's.
 """
 
 import json
@@ -23,6 +24,7 @@ from edgefl.fleet.transport import T
 from edgefl.job import Job
 from edgefl.job.loading import nearest
 from edgefl.job.privacy import PrivacyTable
+from edgefl.platforms.base import Platform
 from edgefl.simulation.offline import job_schema
 from edgefl.simulation.partition import partition
 from edgefl.simulation.pools import WorkerPool, local_pool
@@ -31,6 +33,7 @@ from edgefl.strategies import Strategy
 from edgefl.strategies.fedconcat import FedConcat
 from edgefl.strategies.registry import build_strategy
 from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.capabilities import EVERYTHING
 from edgefl_broker.protocol.orders import Order
 from edgefl_broker.protocol.tasks import Task
 from edgefl_device.codecs import CODECS
@@ -54,7 +57,18 @@ class _Take:
     traffic: NDArray[np.float64]  # [rounds, up and down], for each device
 
 
-def write_script(job: Job, model: str | None, path: Path) -> None:
+@dataclass(frozen=True)
+class Python(Platform):
+    device, capabilities = "a Python device", EVERYTHING
+
+    job: Job
+    model: str | None = None
+
+    def build(self, out: Path) -> None:
+        _write_script(self.job, self.model, out)
+
+
+def _write_script(job: Job, model: str | None, path: Path) -> None:
     if job.privacy != PrivacyTable():
         log.warning("The profile leaves out what [privacy] costs")
         job = job.model_copy(update={"privacy": PrivacyTable()})
