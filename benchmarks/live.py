@@ -21,10 +21,10 @@ from benchmarks.fleets import Bench, Process, bench
 from benchmarks.timing import print_table
 from edgefl.job import Job, load_job
 from edgefl_broker.mqtt.link import Received
-from edgefl_device.data import ReaderSettings, Trained
-from edgefl_device.live.file_feed import FileFeed
-from edgefl_device.live.store import Cursor, MessageStore
-from edgefl_device.live.topics import Topic
+from edgefl_device.data import ReaderSettings, TrainedSet
+from edgefl_device.data.live.file_watch import file_feed
+from edgefl_device.data.sources.store import MessageStore, Position
+from edgefl_device.data.sources.topics import Topic
 from edgefl_device.tasks.local import LocalData
 from tests.support.fleets import command, until
 
@@ -42,7 +42,7 @@ def growth_row(rows: int, window: int) -> list[str]:
     settings = ReaderSettings(time="t", window=window, validation=0.2, hold_out="sample")
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder) / "log.csv").write_text("t,a,b,c,label\n" + log_rows(0, rows))
-        feed, trained, taking, splitting = FileFeed(path), Trained(), [], []
+        feed, trained, taking, splitting = file_feed(path), TrainedSet(), [], []
         feed.refresh(settings)
         for turn in range(21):
             with path.open("a") as file:
@@ -130,7 +130,9 @@ def stream(seconds: float = 20) -> None:
         device.kill()
         device.wait()
         sensor.stopped.set()
-        messages = [message.text for block in MessageStore(*state.glob("topics/*")).read(Cursor()) for message in block]
+        messages = [
+            message.text for block in MessageStore(*state.glob("topics/*")).read(Position()) for message in block
+        ]
         readings = [json.loads(text) for text in messages if text.endswith(b"}")]
         missing = readings[-1]["n"] + 1 - len({reading["n"] for reading in readings})
         rounds, trained = (

@@ -8,8 +8,8 @@ import pytest
 
 import edgefl
 from edgefl.coordinator.store.checkpoint import read_model_files
-from edgefl_device.data.trained import TrainedSet
-from edgefl_device.live.store import Cursor, MessageStore
+from edgefl_device.data.sources.store import MessageStore, Position
+from edgefl_device.data.steps.trained import TrainedSet
 from edgefl_device.privacy.ledger import PrivacyLedger
 from edgefl_device.storage.models import ModelStore
 from tests.support.fleets import metrics
@@ -62,8 +62,8 @@ def test_what_a_device_kept_opens(stored):
         False,
         True,
     ]
-    messages = [message for some in MessageStore(device / "messages").read(Cursor()) for message in some]
-    assert [(message.time, message.text) for message in messages] == [(1.5, b'{"a": 1}'), (1.5, b"2,3")]
+    messages = [message for some in MessageStore(device / "messages").read(Position()) for message in some]
+    assert [(message.time, message.data) for message in messages] == [(1.5, b'{"a": 1}'), (1.5, b"2,3")]
     fresh = PrivacyLedger(device / "fresh", 8, 1e-5)
     for _ in range(2):
         fresh.spend(0.1, 2.0)

@@ -14,8 +14,8 @@ import pytest
 
 import edgefl
 from edgefl.job import load_job
-from edgefl_device.live.store import MessageStore
-from edgefl_device.live.topic_feed import StoredTopic
+from edgefl_device.data.live.topic_watch import stored_feed
+from edgefl_device.data.sources.store import MessageStore
 from edgefl_device.privacy.ledger import PrivacyLedger, default_path
 from tests.support.brokers import Mosquitto, MosquittoProcess, free_ports
 from tests.support.fleets import in_thread, metrics
@@ -105,7 +105,7 @@ def test_privacy_ledgers_are_found_and_added_to(site):
 def test_a_topic_store_gives_the_samples_that_it_gave_then(site):
     """Its CSV header has left the store, and its labels came on another topic."""
     labels, readings = map(MessageStore, sorted((site.folder / "home/edgefl/endless/a/topics").iterdir()))
-    samples = StoredTopic("pump/readings", readings, labels).refresh(load_job(site.folder / "endless.toml").reader())
+    samples = stored_feed("pump/readings", readings, labels).refresh(load_job(site.folder / "endless.toml").reader())
     then = np.load(site.folder / "topic.npz")
     np.testing.assert_array_equal(samples.batch(slice(None)), then["x"])
     assert [samples.classes[label] for label in samples.labels] == then["y"].tolist()

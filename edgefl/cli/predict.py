@@ -29,7 +29,7 @@ def predict(
     """Print a prediction for each sample. With labels or targets in the data, a score goes to standard error."""
     from edgefl.commands.predict import following, results_of
     from edgefl.commands.predict.outputs import Printer, TopicOutput
-    from edgefl_device.live.topics import Topic, is_topic
+    from edgefl_device.data.sources.topics import Topic, is_topic
 
     topic = None if publish is None else Topic.parse(publish)
     if topic and is_topic(data) and str(topic) == str(Topic.parse(data)):

@@ -18,9 +18,9 @@ from edgefl_broker.protocol.topics import checked_name, topic
 from edgefl_device.agent.loop import Agent
 from edgefl_device.agent.worker import Worker
 from edgefl_device.data import ReaderSettings, Samples, from_arrays, read_samples
+from edgefl_device.data.live.feed import Feed
+from edgefl_device.data.sources.topics import Topic, is_topic
 from edgefl_device.engines.runtime import Runtime
-from edgefl_device.live.feed import Feed
-from edgefl_device.live.topics import Topic, is_topic
 from edgefl_device.privacy import Demands, Guard
 from edgefl_device.storage.blobs import DiskBlobStore
 from edgefl_device.support.places import state_folder
@@ -113,20 +113,20 @@ def _data_opener(
 ) -> Callable[[Path], AbstractContextManager[Feed | Callable[[ReaderSettings], Samples]]]:
     """Check what was given. The result takes the state folder."""
     if is_topic(data):
-        from edgefl_device.live.topic_feed import TopicFeed
+        from edgefl_device.data.live.topic_watch import recorded_feed
 
         readings, intervals = Topic.parse(str(data)), None if labels is None else Topic.parse(labels)
         if intervals and intervals.name == readings.name:
             raise EdgeflError("--labels names the topic of the readings. Give the labels a topic of their own.")
-        return lambda folder: TopicFeed(readings, intervals, folder, keep)
+        return lambda folder: recorded_feed(readings, intervals, folder, keep)
     if labels is not None:
         raise EdgeflError("--labels is for data from a topic. For a file, name a file of intervals in data.labels.")
     if isinstance(data, str | os.PathLike):
-        from edgefl_device.live.file_feed import FileFeed
+        from edgefl_device.data.live.file_watch import file_feed
 
         if not (path := Path(data)).exists():
             raise EdgeflError(f"{data} does not exist. Give --data a file or folder on this device, or a topic.")
-        return lambda _: nullcontext(FileFeed(path))
+        return lambda _: nullcontext(file_feed(path))
 
     def read(settings: ReaderSettings) -> Samples:
         source = data() if callable(data) else data

@@ -8,7 +8,7 @@ from edgefl.simulation.splits.split import Split, split_samples
 from edgefl.simulation.splits.vetted import vetted
 from edgefl.strategies import Strategy
 from edgefl_device.data import Samples, relabel
-from edgefl_device.data.validation import as_one_log
+from edgefl_device.data.steps.validation import as_one_log
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -80,7 +81,7 @@ def test_a_device_trains_on_a_topic_labelled_later_and_publishes_nothing_there(t
         device.result(60)
         assert sum(isinstance(event, Received) for event in sensor.poll(0)) == 102
     assert samples_by_round(tmp_path / "run") == [80]
-    assert 'skipped 1 bad messages of the topic "pump"' in caplog.text
+    assert re.search("Left out 1 of .* rows. The first: pump, row", caplog.text)
 
 
 def test_a_device_that_missed_the_end_does_not_pass_an_old_model_off_as_the_new(tmp_path):

@@ -15,9 +15,9 @@ from edgefl_broker.protocol.replies import Remark, Reply, Section
 from edgefl_broker.protocol.tasks import Kind, Option, Role, Task
 from edgefl_device.agent.sensors import read_sensors
 from edgefl_device.data import ReaderSettings, Samples, TrainedSet
+from edgefl_device.data.live.feed import Feed
 from edgefl_device.data.settings import PRIVATE
 from edgefl_device.engines.runtime import Runtime
-from edgefl_device.live.feed import Feed
 from edgefl_device.privacy import Guard
 from edgefl_device.storage.models import ModelStore
 from edgefl_device.storage.state import State, StateFolder
@@ -132,7 +132,7 @@ class Worker:
             self._models.outdate()
         if done.model_file is not None:
             self._models.keep(done.model_file, self._run, task.round, final=Option.INTERIM not in task.options)
-        if task.kind.contributes and isinstance(self._read, Feed) and (notes := self._read.notes()):
+        if task.kind.contributes and isinstance(self._read, Feed) and (notes := self._read.news()):
             notes += unpack_notes(done.reply.sections.get(Section.NOTE, b""))
             return replace(done.reply, sections={**done.reply.sections, Section.NOTE: pack_notes(notes)})
         return done.reply

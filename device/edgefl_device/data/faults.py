@@ -43,14 +43,19 @@ def quiet_about(known: Collection[str]) -> Iterator[None]:
 
 
 @contextmanager
-def noting(*, aloud: bool = True) -> Iterator[list[Note]]:
-    """Gather the notes that are made meanwhile."""
-    notes: list[Note] = []
-    token = _notes.set((notes, aloud))
+def noting(*, aloud: bool = True, passed_on: bool = False) -> Iterator[list[Note]]:
+    """Gather the notes that are made meanwhile. If `passed_on`, whoever was gathering before gets them too."""
+    notes, (outer, was_aloud) = list[Note](), _notes.get() or ([], True)
+    token = _notes.set((notes, aloud and was_aloud))
     try:
         yield notes
     finally:
         _notes.reset(token)
+        outer += notes * passed_on
+
+
+class RewrittenError(Exception):
+    """What was read before no longer holds, so everything must be read again."""
 
 
 class DamagedError(EdgeflError):

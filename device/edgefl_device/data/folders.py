@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Literal
 
 from edgefl_broker.protocol.notes import Code
-from edgefl_device.data.cutting import Part
 from edgefl_device.data.faults import note
 from edgefl_device.data.names import listed, natural_order
 from edgefl_device.data.settings import ReaderSettings
+from edgefl_device.data.steps.cutting import Part
 
 Format = Literal["table", "arrays", "image", "recording", "foreign", "unknown"]
 
@@ -39,9 +39,9 @@ def format_of(path: Path) -> Format:
 
 
 def _has_json_lines(path: Path) -> bool:
-    with path.open("rb") as file:
-        lines = [line.strip(b"\xef\xbb\xbf \t\r\n") for line in file.read(1 << 16).splitlines() if line.strip()][:2]
-    return all(line[:1] + line[-1:] == b"{}" for line in lines) and b'"sensors"' not in b"".join(lines[:1])
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        lines = [line.strip() for line in file.read(1 << 16).splitlines() if line.strip()][:2]
+    return all(line[:1] + line[-1:] == "{}" for line in lines) and '"sensors"' not in "".join(lines[:1])
 
 
 def data_files(folder: Path, settings: ReaderSettings, *, part: Part = "train", labelled: bool = True) -> list[Path]:
@@ -83,7 +83,7 @@ def _may_be_data(path: Path) -> bool:
 def _fits(path: Path, settings: ReaderSettings, labelled: bool) -> bool:
     if format_of(path) == "arrays":
         return True
-    from edgefl_device.data.tables import holds_table  # a device imports only what its own format needs
+    from edgefl_device.data.stream import holds_table  # a device imports only what its own format needs
 
     return holds_table(path, settings, labelled=labelled)
 

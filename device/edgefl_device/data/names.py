@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 def tidy(name: str) -> str:
     """The name without stray spaces, and with accents composed one way."""
-    return " ".join(unicodedata.normalize("NFC", name).replace("\ufeff", "").replace("\u200b", "").split())
+    return " ".join(unicodedata.normalize("NFC", name).replace("\u200b", "").split())
 
 
 def name_key(name: str) -> str:

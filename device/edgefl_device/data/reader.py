@@ -6,16 +6,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.notes import Code
-from edgefl_device.data.combine import combine, never_kept
-from edgefl_device.data.cutting import Part, cut
+from edgefl_device.data.checks.repeats import report_repeats
 from edgefl_device.data.faults import DamagedError, Drops, NoSamplesError, note, noting
-from edgefl_device.data.file_names import label_of, named_log
 from edgefl_device.data.folders import (
     all_files,
     chosen_part,
@@ -28,15 +26,18 @@ from edgefl_device.data.folders import (
     tables_among,
     train_and_test,
 )
+from edgefl_device.data.formats.npz import has_test_arrays, read_npz
 from edgefl_device.data.logs import Log
 from edgefl_device.data.names import listed, quoted
-from edgefl_device.data.npz import has_test_arrays, read_npz
-from edgefl_device.data.repeats import report_repeats
 from edgefl_device.data.samples import Samples
 from edgefl_device.data.settings import ReaderSettings
+from edgefl_device.data.steps.combine import combine, never_kept
+from edgefl_device.data.steps.cutting import Part, cut
+from edgefl_device.data.steps.file_names import label_of, named_log
 
 if TYPE_CHECKING:  # a device imports only what its own format needs
-    from edgefl_device.data.intervals import Interval
+    from edgefl_device.data.stream import Stream
+    from edgefl_device.data.tables.intervals import Interval
 
 _FORMATS = (
     "edgefl reads tables (CSV, TSV or JSON Lines, plain or gzipped), .npz, WAV, Edge Impulse's JSON, a folder of them, "
@@ -44,23 +45,9 @@ _FORMATS = (
 )
 
 
-class ReadLog(Protocol):
-    def __call__(self, path: Path, settings: ReaderSettings, *, labelled: bool) -> Log: ...
-
-
-def read_samples(
-    path: Path | str,
-    settings: ReaderSettings,
-    *,
-    part: Part = "train",
-    labelled: bool = True,
-    read_log: ReadLog | None = None,
-) -> Samples:
-    """Read a file or folder. Unless `labelled`, labels and targets are taken where there are any.
-
-    `read_log` stands in for the reader of tables that are not packed.
-    """
-    reading = Reading(Path(path), settings, part, labelled, read_log)
+def read_samples(path: Path | str, settings: ReaderSettings, *, part: Part = "train", labelled: bool = True) -> Samples:
+    """Read a file or folder. Unless `labelled`, labels and targets are taken where there are any."""
+    reading = Reading(Path(path), settings, part, labelled)
     return reading.explained(lambda: reading.source(chosen_part(Path(path), part)))
 
 
@@ -98,7 +85,7 @@ class Reading:
     settings: ReaderSettings
     part: Part = "train"
     labelled: bool = True
-    read_log: ReadLog | None = None
+    follow: "Callable[[Path], Stream[Any]] | None" = None  # opens a table that is to be followed as it grows
 
     def explained(self, read: Callable[[], Samples]) -> Samples:
         """With the notes that were made on the way, and clear errors."""
@@ -124,11 +111,11 @@ class Reading:
             raise NoSamplesError(self._nothing_in(folder))
         kind = format_of(files[0])
         if kind == "image" and not (alone and labelled):
-            from edgefl_device.data.images import read_images
+            from edgefl_device.data.formats.images import read_images
 
             samples = read_images(folder, files, settings, labelled=labelled)
         elif kind == "recording" and not settings.window:
-            from edgefl_device.data.recordings import read_clips
+            from edgefl_device.data.formats.recordings import read_clips
 
             samples = read_clips(folder, files, settings, labelled=labelled)
         elif alone:
@@ -176,25 +163,25 @@ class Reading:
             return read_npz(path, settings, part=self.part, labelled=labelled)
         if kind in ("image", "foreign"):
             raise EdgeflError(f"{path} is a {''.join(path.suffixes[-1 - (path.suffix == '.gz') :])} file. {_FORMATS}")
-        label = None
         if kind == "recording":
-            from edgefl_device.data.recordings import read_recording
+            from edgefl_device.data.formats.recordings import read_recording
 
             log = read_recording(path, settings)
             label = None if settings.labels else label_of(path, folder, settings, labelled=labelled)
-        else:
-            from edgefl_device.data.tables import read_log
+            return cut(self.annotated(log, label), settings, labelled=labelled, part=self.part)
+        from edgefl_device.data.sources.files import FileSource
+        from edgefl_device.data.stream import Stream
 
-            read = self.read_log if self.read_log and path.suffix.lower() != ".gz" else read_log
-            log = read(path, settings, labelled=labelled)
-        return cut(self.annotated(log, label), settings, labelled=labelled, part=self.part)
+        if self.follow and path.suffix.lower() != ".gz":
+            return self.follow(path).read_all(self.annotated, self.part)
+        return Stream(FileSource(path, settings), settings, labelled=labelled).read_all(self.annotated, self.part)
 
     def annotated(self, log: Log, label: str | None = None) -> Log:
         """With the labels and the group that stand in its name, or in the file of intervals."""
         log = named_log(log, label, self.settings, labelled=self.labelled)
         if self._intervals is None:
             return log
-        from edgefl_device.data.intervals import labelled_by
+        from edgefl_device.data.tables.intervals import labelled_by
 
         return labelled_by(log, self._intervals, self.settings)
 
@@ -202,7 +189,7 @@ class Reading:
     def _intervals(self) -> "list[Interval] | None":
         if not self.settings.labels:
             return None
-        from edgefl_device.data.intervals import find_labels, read_intervals
+        from edgefl_device.data.tables.intervals import find_labels, read_intervals
 
         try:
             path = find_labels(self.root, self.settings)

@@ -14,6 +14,8 @@ from typing_extensions import Self
 from edgefl_broker.protocol.notes import Note
 from edgefl_device.data.targets import Label, Target
 
+LARGEST = float(np.finfo(np.float32).max)
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Samples:

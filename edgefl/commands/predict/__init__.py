@@ -9,7 +9,7 @@ from edgefl.commands.predict.results import Results, fitted, scored
 from edgefl.runs.model import StoredModel
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import has_test_part, read_samples
-from edgefl_device.live.topics import is_topic
+from edgefl_device.data.sources.topics import is_topic
 from edgefl_device.tasks.thresholds import rescaled
 
 log = logging.getLogger("edgefl")

@@ -3,20 +3,22 @@
 import logging
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 from edgefl.commands.predict.models import NewestModel, settings_for
 from edgefl.commands.predict.results import Row, fitted, scored
 from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.notes import gist
 from edgefl_device.data import ReaderSettings
-from edgefl_device.live.arrivals import Arrivals, FileArrivals, TopicArrivals
-from edgefl_device.live.topics import Topic, is_topic
+from edgefl_device.data.live.file_watch import file_feed
+from edgefl_device.data.live.topic_watch import listening_feed
+from edgefl_device.data.sources.topics import Topic, is_topic
 
 log = logging.getLogger("edgefl")
 
-_REPORT_SECONDS = 60.0
+_LOOK_SECONDS, _REPORT_SECONDS = 2.0, 60.0
 
 
 def follow(run: Path, data: str, overrides: Sequence[str] = ()) -> Iterator[Iterable[Row]]:
@@ -32,22 +34,24 @@ def follow(run: Path, data: str, overrides: Sequence[str] = ()) -> Iterator[Iter
         yield ()
         model = newest.current()
 
-    arrivals: Arrivals = TopicArrivals(Topic.parse(data), run) if is_topic(data) else FileArrivals(Path(data))
-    with closing(arrivals):
-        settled, reported, due = None, "", 0.0
+    opened = (
+        listening_feed(Topic.parse(data), run) if is_topic(data) else nullcontext(file_feed(Path(data), labelled=False))
+    )
+    with opened as feed:
+        settled, reported, due = None, gist(()), 0.0
         while True:
-            arrivals.wait()
             if (model := newest.current() or model) is not settled:
                 settled, settings = model, _forgiving(settings_for(model, data, overrides))
-            for samples in arrivals.take(settings):
+            for samples in feed.take(settings):
                 yield scored(model, fitted(model, samples, settings, data)).rows()
             yield ()
-            if time.monotonic() >= due and (failure := arrivals.failure()) not in ("", reported):
-                log.warning("%s.", failure)
-                reported, due = failure, time.monotonic() + _REPORT_SECONDS
+            if time.monotonic() >= due:
+                said, due = gist(news := feed.news()), time.monotonic() + _LOOK_SECONDS
+                if news and said != reported:
+                    log.warning("%s.", "; ".join(note.rstrip(".") for note in news))
+                    reported, due = said, time.monotonic() + _REPORT_SECONDS
 
 
 def _forgiving(settings: ReaderSettings) -> ReaderSettings:
-    """One bad row must not end the watch. Labels play no part, so neither does a change of label."""
-    missing = "drop" if settings.missing == "error" else settings.missing
-    return replace(settings, missing=missing, labels="", window_label="last" if settings.window else "")
+    """One bad row must not end the watch."""
+    return replace(settings, missing="drop" if settings.missing == "error" else settings.missing, labels="")

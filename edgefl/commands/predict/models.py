@@ -12,7 +12,7 @@ from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import ReaderSettings
 from edgefl_device.data.folders import all_files, format_of
 from edgefl_device.data.names import natural_order
-from edgefl_device.live.tail import Stamp
+from edgefl_device.data.sources.files import Stamp
 
 log = logging.getLogger("edgefl")
 

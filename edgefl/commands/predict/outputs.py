@@ -15,7 +15,7 @@ from typing_extensions import Self
 from edgefl.commands.predict.results import Row
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data.classes import is_number
-from edgefl_device.live.topics import Topic
+from edgefl_device.data.sources.topics import Topic
 
 log = logging.getLogger("edgefl")
 

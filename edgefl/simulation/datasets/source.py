@@ -24,10 +24,10 @@ from edgefl_device.data import (
     relabel,
     reorder_columns,
 )
+from edgefl_device.data.checks.plausibility import find_glitches
+from edgefl_device.data.checks.repeats import report_shared
 from edgefl_device.data.faults import note, noting, quiet_about
 from edgefl_device.data.folders import matches
-from edgefl_device.data.plausibility import find_glitches
-from edgefl_device.data.repeats import report_shared
 
 log = logging.getLogger("edgefl")
 

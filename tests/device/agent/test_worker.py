@@ -11,8 +11,8 @@ from edgefl_broker.protocol.tasks import Kind, Role
 from edgefl_broker.protocol.wire import pack_names, unpack_names
 from edgefl_device.agent import worker as worker_module
 from edgefl_device.agent.worker import Worker
+from edgefl_device.data.live.file_watch import file_feed
 from edgefl_device.engines.runtime import Runtime
-from edgefl_device.live.file_feed import FileFeed
 from edgefl_device.support.payloads import to_bytes
 from tests.support.training import random_samples
 from tests.support.work import RECIPE, SHAPE, error, model
@@ -77,7 +77,7 @@ def following(folder, rows):
 
     (folder / "log.csv").write_text(",".join([*"ABCDEFGHIJKL", "label\n"]))
     add(rows, 0)
-    worker = Worker(FileFeed(folder / "log.csv"), fresh=False, overrides=(), folder=folder, runtime=Runtime())
+    worker = Worker(file_feed(folder / "log.csv"), fresh=False, overrides=(), folder=folder, runtime=Runtime())
     worker.prepare(1, "{}")
     return worker, add
 

@@ -1,13 +1,13 @@
 import gzip
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import ReaderSettings, read_parts, read_samples
-from edgefl_device.data.tables import Table
+from edgefl_device.data.sources.files import FileSource
+from edgefl_device.data.stream import Stream
 
 ALL = slice(None)
 ROWS = [(row, round(np.sin(row), 3), round(9 + np.cos(row), 3), "ab"[row // 10]) for row in range(20)]
@@ -236,11 +236,15 @@ def test_labels_from_intervals(read, tmp_path, caplog):
 
 @pytest.mark.parametrize("form", ["no header", "JSON Lines", "R"])
 @pytest.mark.parametrize("step", [1, 7])
-def test_table_read_in_pieces_is_the_table_read_whole(form, step):
+def test_table_read_in_pieces_is_the_table_read_whole(form, step, tmp_path):
     text, _, keys = QUIET[form]
     lines = text.replace(str(ROWS[7][1]), '""').splitlines(keepends=True)
-    table = Table(Path("log"), lines[:3], ReaderSettings(time="t", missing="fill", **keys), labelled=True, live=True)
-    pieces = [table.read(lines[first : first + step], first + 1) for first in range(0, len(lines), step)]
+    (path := tmp_path / "log").touch()
+    stream = Stream(FileSource(path, None), ReaderSettings(time="t", missing="fill", **keys), labelled=True, live=True)
+    pieces = []
+    for end in [*range(3, len(lines), step), len(lines)]:
+        path.write_text("".join(lines[:end]), newline="")
+        pieces += filter(None, [stream.read_on()])
     expected = np.float32([row[1:3] for row in ROWS])
     expected[7, 0] = expected[6, 0]
     np.testing.assert_array_equal(np.concatenate([piece.values for piece in pieces]), expected)

@@ -137,6 +137,6 @@ def test_other_formats_libraries_are_not_imported(path):
     np.savez(path, x=X, y=[0] * 4)
     code = (
         "import sys; from edgefl_device.data import *; read_samples(sys.argv[1], ReaderSettings());"
-        "print({'edgefl_device.data.tables', 'PIL'} & set(sys.modules))"
+        "print({'edgefl_device.data.stream', 'PIL'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code, path], text=True) == "set()\n"

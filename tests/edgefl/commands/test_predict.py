@@ -19,7 +19,7 @@ from edgefl.commands.predict.following import follow
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.mqtt.link import Received
 from edgefl_device.data import ReaderSettings
-from edgefl_device.live.topics import Topic
+from edgefl_device.data.sources.topics import Topic
 from tests.support.brokers import Mosquitto
 from tests.support.fleets import until
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from edgefl_device.data.cells import NO_READING, starts_as_number
 from edgefl_device.data.names import name_key, tidy
-from edgefl_device.data.tables.cells import NO_READING, starts_as_number
 from edgefl_device.data.tables.layout import Layout
 
 _SUMMARY = re.compile(
@@ -15,7 +15,7 @@ _SUMMARY = re.compile(
 
 def header_in(cells: Sequence[str], layout: Layout) -> list[str] | None:
     """The names, if the row is a header: it has at least half of the columns in use, and no reading."""
-    names = [tidy(cell.lstrip("\ufeff").removeprefix("# ").strip('"')) for cell in cells]
+    names = [tidy(cell.removeprefix("# ").strip('"')) for cell in cells]
     known, keys = set(map(name_key, layout.header)), set(map(name_key, names))
     used = set(map(name_key, layout.names(layout.used)))
     return names if 2 * len(used & keys) >= len(used) and not any(map(starts_as_number, keys - known)) else None

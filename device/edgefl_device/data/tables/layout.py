@@ -8,11 +8,12 @@ from typing_extensions import Self
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.notes import Code
+from edgefl_device.data.cells import ENCODING_CURE, NO_READING, UNDECODED, starts_as_number
 from edgefl_device.data.faults import note
+from edgefl_device.data.formats.base import Text
+from edgefl_device.data.formats.delimited import ROW_NAMES
 from edgefl_device.data.names import listed, name_key, quoted, suggestion
 from edgefl_device.data.settings import ReaderSettings
-from edgefl_device.data.tables.cells import ENCODING_CURE, NO_READING, UNDECODED, starts_as_number
-from edgefl_device.data.tables.text import ROW_NAMES, Text
 
 _NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 _UNIT = r"([ _]?[(\[]?(s|secs?|seconds|ms|millis|us|μs|ns|utc|iso)[)\]]?)"

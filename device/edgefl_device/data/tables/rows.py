@@ -11,13 +11,7 @@ import numpy as np
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.notes import Code
-from edgefl_device.data.classes import UNLABELLED
-from edgefl_device.data.faults import Drops, note
-from edgefl_device.data.logs import Log
-from edgefl_device.data.names import name_key, quoted
-from edgefl_device.data.settings import ReaderSettings
-from edgefl_device.data.tables import asides
-from edgefl_device.data.tables.cells import (
+from edgefl_device.data.cells import (
     ENCODING_CURE,
     MOST_NAMES,
     NO_READING,
@@ -26,8 +20,15 @@ from edgefl_device.data.tables.cells import (
     Names,
     Numbers,
 )
+from edgefl_device.data.classes import UNLABELLED
+from edgefl_device.data.faults import Drops, note
+from edgefl_device.data.formats.base import NoCells, Row, Text
+from edgefl_device.data.formats.lines import DAMAGED, Lines
+from edgefl_device.data.logs import Log
+from edgefl_device.data.names import name_key, quoted
+from edgefl_device.data.settings import ReaderSettings
+from edgefl_device.data.tables import asides
 from edgefl_device.data.tables.layout import Layout
-from edgefl_device.data.tables.text import DAMAGED, Row, Text
 from edgefl_device.data.tables.times import Times
 
 T = TypeVar("T")
@@ -46,9 +47,7 @@ class _RowError(Exception):
 class Rows:
     """Parses a table's rows, in one batch or in many. With `live`, a row may still await its label."""
 
-    def __init__(
-        self, text: Text, layout: Layout, settings: ReaderSettings, *, labelled: bool, live: bool, clock: bool
-    ) -> None:
+    def __init__(self, text: Text, layout: Layout, settings: ReaderSettings, *, labelled: bool, live: bool) -> None:
         self.drops = Drops(text.path, settings, "row")
         self.asides: Counter[str] = Counter()  # what was left out for holding no reading, and how often
         self.first_aside: dict[str, int] = {}
@@ -62,6 +61,7 @@ class Rows:
         self._answered = labelled and not live and settings.objective != "anomaly"
         self._label_names = Names(required=self._answered and not settings.channel, codes=settings.missing_values)
         self._group_names = Names(required=True)
+        clock = bool(settings.window or settings.labels or settings.time_left or settings.channel)
         self._clock, self._stamped = clock and bool(layout.time), not labelled and bool(layout.time)
         self._chosen_channels = {name_key(name) for name in (*settings.features, *settings.targets)}
         self._ignored = set(map(name_key, settings.ignore))
@@ -82,13 +82,16 @@ class Rows:
             self.time_of = lambda cells: " ".join(cells[index].strip() for index in time)
         self._unnamed = [i for i in range(self._width) if not layout.header[i] and not self._settings.features]
 
-    def read(self, rows: Iterable[Row], *, footer: bool) -> tuple[Log, "array[int]"]:
-        """Those rows, with NaN for a value that is missing, and in a long table each one's channel."""
+    def read(self, rows: Iterable[Row], end: Lines | None) -> tuple[Log, "array[int]"]:
+        """Those rows, with NaN for a value that is missing, and in a long table each one's channel.
+
+        With `end`, the lines that they come from, the last of them may be a footer.
+        """
         self._values, self._moments = array("f"), array("d")
         self._labels, self._groups, self._channels = array("h"), array("h"), array("h")
         self._lines, self._stamps, self._breaks = array("I"), list[str](), [0] * self._broken
         held: deque[Row] = deque()
-        waiting, add, remember = _FOOTER_ROWS if footer else 0, self._add, self._recent.append
+        waiting, add, remember = _FOOTER_ROWS if end else 0, self._add, self._recent.append
         for row in rows:
             held.append(row)
             if waiting:
@@ -100,7 +103,7 @@ class Rows:
             except _RowError as error:
                 self._pass_over(number, cells, error)
             remember(cells)
-        self._add_footer(list(held))
+        self._add_footer(list(held), unfinished=bool(end and end.unfinished))
         return self._log(), self._channels
 
     def _log(self) -> Log:
@@ -128,7 +131,9 @@ class Rows:
     def _add(self, number: int, cells: list[str]) -> None:
         layout, width = self.layout, self._width
         if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
-            fault = f"it has {len(cells)} cells, but the header names {width}" if cells else self._text.unreadable
+            fault = (
+                cells.why if isinstance(cells, NoCells) else f"it has {len(cells)} cells, but the header names {width}"
+            )
             raise _RowError(f"{self._place(number)}: {fault}", "Fix the row")
         if layout.channel is not None and not self._is_chosen(cells[layout.channel]):
             return
@@ -227,6 +232,8 @@ class Rows:
 
     def _pass_over(self, number: int, cells: list[str], error: _RowError) -> None:
         self._breaks.append(len(self._lines))
+        if isinstance(cells, NoCells) and not cells.why:
+            return
         if not (kind := self._aside(cells)):
             self.drops.add(str(error), error.cure)
             return
@@ -243,7 +250,7 @@ class Rows:
         self.asides[kind] += 1
         self.first_aside.setdefault(kind, number)
 
-    def _add_footer(self, rows: list[Row]) -> None:
+    def _add_footer(self, rows: list[Row], *, unfinished: bool) -> None:
         """Add the last rows, but for a spreadsheet's totals and a line that a power failure cut short."""
         ordinary, whole = len(rows), True
         above = [*self._text.first_rows[:-_FOOTER_ROWS], *self._recent, *(cells for _, cells in rows)]
@@ -253,13 +260,13 @@ class Rows:
             last = whole and index == len(rows) - 1
             if index >= ordinary or (last and self._is_sum(cells)):
                 self._set_aside("summary", number)
-            elif last and self._is_cut(cells):
+            elif last and self._is_cut(cells, unfinished):
                 self._set_aside("cut", number)
             else:
                 try:
                     self._add(number, cells)
                 except _RowError as error:
-                    if last and self._text.unfinished and error.column == len(cells) - 1:
+                    if last and unfinished and error.column == len(cells) - 1:
                         self._set_aside("cut", number)
                     else:
                         self._pass_over(number, cells, error)
@@ -275,9 +282,9 @@ class Rows:
         sums = above.sum(axis=0, dtype=np.float64)
         return bool(np.allclose(row, sums, rtol=1e-4, atol=0) and (sums > 2 * above.max(axis=0)).any())
 
-    def _is_cut(self, cells: list[str]) -> bool:
+    def _is_cut(self, cells: list[str], unfinished: bool) -> bool:
         """Whether the last row lacks cells, or its last cell can be read but is only the start of what was meant."""
-        layout, column, unfinished = self.layout, self._width - 1, self._text.unfinished
+        layout, column = self.layout, self._width - 1
         if len(cells) != self._width:
             return len(cells) < self._width and (bool(self._lines) or unfinished)
         if not unfinished or not self._text.cuts_cells:

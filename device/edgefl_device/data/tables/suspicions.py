@@ -8,12 +8,12 @@ from itertools import pairwise
 import numpy as np
 
 from edgefl_broker.protocol.notes import Code
+from edgefl_device.data.cells import CellError
 from edgefl_device.data.classes import class_key, is_number
 from edgefl_device.data.faults import note
 from edgefl_device.data.logs import Log
 from edgefl_device.data.names import listed, quoted
 from edgefl_device.data.settings import ReaderSettings
-from edgefl_device.data.tables.cells import CellError
 from edgefl_device.data.tables.rows import Rows
 
 _TREND_ROWS = (50, 10_000)  # the fewest and the most rows that are looked at for a column that only rises

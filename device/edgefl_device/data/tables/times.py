@@ -5,8 +5,8 @@ import sys
 from collections.abc import Callable, Sequence
 from datetime import date, datetime, time, timezone
 
+from edgefl_device.data.cells import CellError, Numbers
 from edgefl_device.data.names import name_key, quoted
-from edgefl_device.data.tables.cells import CellError, Numbers
 
 if sys.version_info < (3, 11):  # whose fromisoformat reads only what isoformat writes
     from backports.datetime_fromisoformat import MonkeyPatch

@@ -1,0 +1,1 @@
+"""Data that reads without a fault, and still may not mean what it seems to."""

@@ -1,0 +1,1 @@
+"""Data that goes on arriving. docs/reference/live.md describes it."""

@@ -1,0 +1,1 @@
+"""Where bytes come from: a file, a topic, or a topic's store."""

@@ -1,0 +1,84 @@
+"""Samples from a log that comes in batches: each once, and the same as if it had come whole."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgefl_device.data.faults import NoSamplesError, noting
+from edgefl_device.data.logs import Log
+from edgefl_device.data.samples import Samples
+from edgefl_device.data.settings import ReaderSettings
+from edgefl_device.data.steps.cutting import cut
+from edgefl_device.data.steps.windows import GAP_IN_STEPS
+
+_STEPS_REMEMBERED = 1000
+
+
+class Cutter:
+    """Between batches it holds the rows that a later window may still need."""
+
+    def __init__(self, settings: ReaderSettings, *, labelled: bool) -> None:
+        self.why_none = ""  # of the last batch that gave no sample
+        self._settings, self._labelled = settings, labelled
+        self._ahead = settings.steps_ahead * labelled
+        self._held: Log | None = None
+        self._steps = np.zeros(0)
+
+    def add(self, batch: Log) -> Samples | None:
+        """The samples that these rows complete."""
+        if not len(batch):
+            return None
+        held, idle = self._held_for(batch)
+        log = held.then(batch) if held else batch
+        try:
+            with noting(aloud=False):
+                samples = cut(log, self._with_usual_gap(log, len(batch)), labelled=self._labelled)
+        except NoSamplesError as error:
+            samples, self.why_none = None, str(error)
+        self._hold(log, samples, idle)
+        if samples is not None and held:
+            assert samples.lines is not None and batch.lines is not None
+            ends = samples.lines[samples.last_rows() + self._ahead]
+            samples = samples.subset(np.flatnonzero(np.isin(ends, batch.lines)))
+        return samples or None
+
+    def _held_for(self, batch: Log) -> tuple[Log | None, Log | None]:
+        """The held rows of the groups that go on in this batch, and those of the others."""
+        held = self._held
+        if held is None or held.groups is None or batch.groups is None or held.times is None:
+            return held, None
+        active = np.isin(held.groups, batch.groups)
+        return held.take(np.flatnonzero(active)), held.take(np.flatnonzero(~active))
+
+    def _hold(self, log: Log, samples: Samples | None, idle: Log | None) -> None:
+        """From each group's last window on, which keeps the stride in step; or else all that could begin one."""
+        if not (window := self._settings.window) or not len(log):
+            return
+        assert log.lines is not None
+        length, kept = window + self._ahead, []
+        starts = np.zeros(0) if samples is None or samples.lines is None else samples.lines[samples.rows]
+        begins = np.isin(log.lines, starts)
+        for rows in _series(log):
+            rows = rows[max(0, len(rows) + 1 - length - (self._settings.stride or window)) :]
+            anchors = np.flatnonzero(begins[rows])
+            kept.append(rows[anchors[-1] if len(anchors) else max(0, len(rows) + 1 - length) :])
+        held = log.take(np.sort(np.concatenate(kept)))
+        self._held = idle.then(held) if idle else held
+
+    def _with_usual_gap(self, log: Log, new: int) -> ReaderSettings:
+        """A batch alone may be too short to show what a usual step in time is."""
+        if self._settings.max_gap or log.times is None or not self._settings.window:
+            return self._settings
+        for rows in _series(log):
+            rows = rows[-_STEPS_REMEMBERED:]
+            steps = np.diff(log.times[rows])[rows[1:] >= len(log) - new]
+            self._steps = np.concatenate([self._steps, steps[steps > 0]])[-_STEPS_REMEMBERED:]
+        if not len(self._steps):
+            return self._settings
+        return replace(self._settings, max_gap=GAP_IN_STEPS * float(np.median(self._steps)))
+
+
+def _series(log: Log) -> list[NDArray[np.intp]]:
+    """Groups may take turns only in a log with times."""
+    return [np.arange(len(log))] if log.times is None else log.members()

@@ -1,0 +1,186 @@
+"""From a log to samples: windows, and what each should give."""
+
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgefl_broker.protocol.notes import Code
+from edgefl_device.data.classes import UNLABELLED, class_key, resolve
+from edgefl_device.data.faults import NoSamplesError, note
+from edgefl_device.data.logs import Log
+from edgefl_device.data.names import listed
+from edgefl_device.data.samples import Samples
+from edgefl_device.data.settings import ReaderSettings
+from edgefl_device.data.steps.normality import anomaly_flags, background_labels
+from edgefl_device.data.steps.windows import stretch_edges, time_breaks, window_labels, window_starts
+from edgefl_device.data.targets import ANOMALY, Answer, Future, channel_names, forecast_names, positions_of
+
+Part = Literal["train", "test"]
+
+
+def cut(log: Log, settings: ReaderSettings, *, labelled: bool, part: Part = "train") -> Samples:
+    """With `labelled`, only those samples that can be trained on."""
+    order = _group_order(log) if settings.window else None
+    if order is not None:
+        log = log.take(order)
+    if settings.objective == "anomaly":
+        log = replace(log, labels=anomaly_flags(log.labels, log.label_names, settings, log.path))
+    if settings.window:
+        by_label = settings.classifies and not settings.window_label
+        edges = stretch_edges(_breaks(log, settings), [log.labels if by_label and labelled else None, log.groups])
+        try:
+            starts = window_starts(edges, settings, log.path, labelled=labelled)
+        except NoSamplesError as error:
+            error.classes = log.label_names if settings.classifies else ()
+            raise
+        if order is not None:
+            starts = starts[np.argsort(order[starts])]
+        background = background_labels(log, settings) if settings.window_label == "any" else ()
+        codes = window_labels(log.labels, starts, settings.window, settings.window_label, background)
+        if by_label and not labelled:  # labels never decide which windows are predicted, but a mixed one has none
+            changes = np.cumsum(np.diff(log.labels, prepend=log.labels[0]) != 0)
+            codes = np.where(changes[starts] == changes[starts + settings.window - 1], codes, UNLABELLED)
+    else:
+        edges, starts, codes = np.array([0, len(log)]), np.arange(len(log)), log.labels
+
+    labels, classes = resolve(codes, log.label_names) if settings.classifies else (np.full(len(codes), UNLABELLED), ())
+    groups, group_names = (None, ()) if log.groups is None else resolve(log.groups[starts], log.group_names)
+    samples = Samples(
+        values=log.values,
+        rows=starts,
+        labels=labels,
+        classes=classes,
+        window=settings.window,
+        columns=log.columns,
+        groups=groups,
+        group_names=group_names,
+        timed=bool(settings.window) or log.timed,
+        late=_rows_from(log, settings.train_rows) if settings.train_rows else None,
+        lines=log.lines,
+        times=log.stamps,
+        rate=log.rate,
+        files=((0, str(log.path)),),
+        lost_classes=_lost_classes(log, classes, settings)
+        if settings.window and settings.classifies and labelled
+        else (),
+    )
+    if settings.objective == "anomaly":
+        answers = np.full((len(log), 1), np.nan, dtype=np.float32)
+        answers[samples.last_rows(), 0] = np.where(codes == UNLABELLED, np.nan, codes)
+        samples = replace(samples, classes=ANOMALY, answers=answers, target=Answer())
+    elif settings.objective == "regression":
+        samples = replace(samples, classes=settings.targets, answers=_answers(log, settings, labelled), target=Answer())
+    elif settings.objective == "forecast":
+        samples = _forecast(samples, log, edges, settings)
+    if settings.test_from and (labelled or part == "test"):
+        samples = _in_part(samples, log, settings, part)
+    return _answered(samples, log, settings) if labelled else samples
+
+
+def _group_order(log: Log) -> NDArray[np.intp] | None:
+    """For a log in which groups take turns, the order that brings the rows of each together."""
+    if log.groups is None or log.times is None or not np.any(log.groups[1:] < log.groups[:-1]):
+        return None  # codes rise in order of first appearance
+    return np.argsort(log.groups, kind="stable")
+
+
+def _breaks(log: Log, settings: ReaderSettings) -> NDArray[np.bool_]:
+    if log.times is None:
+        return log.breaks[1:]
+    steps = np.subtract(log.times[1:], log.times[:-1], out=np.empty(len(log) - 1, dtype=np.float32))
+    steps[log.breaks[1:]] = np.nan
+    if log.groups is not None:
+        steps[log.groups[1:] != log.groups[:-1]] = np.nan
+    return time_breaks(steps, settings, log.path)
+
+
+def _lost_classes(log: Log, kept: tuple[str, ...], settings: ReaderSettings) -> tuple[str, ...]:
+    keys = set(map(class_key, kept))
+    there = np.zeros(len(log.label_names) + 1, dtype=bool)
+    there[log.labels] = True
+    logged = [name for name, used in zip(log.label_names, there, strict=False) if used]
+    if lost := sorted(name for name in logged if class_key(name) not in keys):
+        note(
+            Code.SUSPECT_LABELS,
+            f"{log.path}: {listed(lost)} never lasts for a window of {settings.window} rows (data.window). "
+            'data.window_label = "any" keeps such windows.',
+            len(lost),
+        )
+    return tuple(lost)
+
+
+def _answers(log: Log, settings: ReaderSettings, labelled: bool) -> NDArray[np.float32]:
+    if log.answers is not None:
+        return log.answers
+    answers = np.full((len(log), len(settings.targets)), np.nan, dtype=np.float32)
+    if settings.time_left and labelled:  # a log that is only being scored has not reached its end
+        for rows in log.members():
+            times = np.arange(len(rows)) if log.times is None else log.times[rows]
+            answers[rows, 0] = np.minimum(times.max() - times, settings.max_time_left or np.inf)
+    return answers
+
+
+def _forecast(samples: Samples, log: Log, edges: NDArray[np.intp], settings: ReaderSettings) -> Samples:
+    columns, horizon = channel_names(log.columns, log.values.shape[1]), settings.steps_ahead
+    channels = positions_of(settings.targets or columns, columns)
+    answers = log.values[:, channels].astype(np.float32, copy=False) if log.answers is None else log.answers
+    ahead = np.minimum(np.repeat(edges[1:], np.diff(edges)) - np.arange(1, len(log) + 1), horizon).astype(np.int16)
+    names = forecast_names(settings.targets or columns, horizon)
+    return replace(samples, classes=names, answers=answers, ahead=ahead, target=Future(horizon))
+
+
+def _rows_from(log: Log, first: float) -> NDArray[np.bool_]:
+    """The rows of each group that follow that many, or that share of them."""
+    later = np.zeros(len(log), dtype=bool)
+    for rows in log.members():
+        later[rows[round(first * len(rows) if first < 1 else first) :]] = True
+    return later
+
+
+def divide(samples: Samples, later: NDArray[np.bool_], *, looks_back: bool) -> tuple[Samples, Samples]:
+    """The samples before and among the `later` entries. With `looks_back`, only what is predicted must be later."""
+    last = samples.last_rows()
+    reach = 0 if samples.ahead is None else samples.ahead[last]
+    first = last + np.minimum(reach, 1) if looks_back else samples.rows
+    return samples.subset(np.flatnonzero(~later[last + reach])), samples.subset(np.flatnonzero(later[first]))
+
+
+def looks_back(samples: Samples) -> bool:
+    """Whether rows that were trained on give nothing away: a forecast's past, or an anomaly detector's."""
+    return bool(samples.target.horizon) or (samples.answers is not None and samples.classes == ANOMALY)
+
+
+def _in_part(samples: Samples, log: Log, settings: ReaderSettings, part: Part) -> Samples:
+    kept = divide(samples, _rows_from(log, settings.test_from), looks_back=looks_back(samples))[part == "test"]
+    if not len(kept):
+        raise NoSamplesError(f"{log.path} has no sample {'before' if part == 'train' else 'after'} data.test_from.")
+    return kept
+
+
+def _answered(samples: Samples, log: Log, settings: ReaderSettings) -> Samples:
+    if settings.objective == "anomaly":
+        return samples
+    known = _known(samples)
+    if known.all():
+        return samples
+    what = "label" if settings.classifies else "target"
+    if not known.any():
+        raise NoSamplesError(f"{log.path} has no sample with a {what}.")
+    words = f"{log.path}: left out {np.count_nonzero(~known)} of {len(known)} samples, which have no {what}."
+    if not settings.labels:  # the intervals have counted their rows
+        note(
+            Code.SAMPLES_LEFT_OUT, words, int((~known).sum()), minor=bool(samples.target.horizon) and known.mean() > 0.9
+        )
+    return samples.subset(np.flatnonzero(known))
+
+
+def _known(samples: Samples) -> NDArray[Any]:
+    if samples.answers is None:
+        return np.asarray(samples.labels != UNLABELLED)
+    there, last = np.asarray(~np.isnan(samples.answers).all(axis=1)), samples.last_rows()
+    if not samples.target.horizon:
+        return np.asarray(there[last])
+    running = np.cumsum(there)
+    return np.asarray(running[last + samples.target.horizon] > running[last])

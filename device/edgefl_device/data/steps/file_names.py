@@ -1,0 +1,111 @@
+"""Labels and groups that stand in a file's name or folder."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgefl_broker.errors import EdgeflError
+from edgefl_device.data.classes import UNLABELLED, agree_classes, is_number, recode
+from edgefl_device.data.logs import Log
+from edgefl_device.data.names import quoted
+from edgefl_device.data.samples import Samples
+from edgefl_device.data.settings import ReaderSettings
+from edgefl_device.data.steps.arrays import with_answers
+from edgefl_device.data.steps.normality import anomaly_flags, is_plain_verdict
+from edgefl_device.data.targets import ANOMALY
+
+
+@cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    parts, seen = [], set()
+    for piece in re.split(r"(\{\w*\}|\*)", pattern):
+        if piece in ("{label}", "{group}") and piece not in seen:
+            parts.append(f"(?P<{piece[1:-1]}>[^/]+?)")
+        else:
+            parts.append("[^/]*?" if piece == "*" or re.fullmatch(r"\{\w*\}", piece) else re.escape(piece))
+        seen.add(piece)
+    return re.compile("".join(parts), re.IGNORECASE)
+
+
+def fields_of(path: Path, settings: ReaderSettings, *, required: bool) -> dict[str, str]:
+    """What `data.file_names` finds in the end of the path, whose suffix it need not mention."""
+    if not (pattern := settings.file_names):
+        return {}
+    tail = "/".join(path.absolute().parts[-1 - pattern.count("/") :])
+    stem = re.sub(r"\.[A-Za-z]\w*(\.gz)?$", "", tail)
+    if found := _compiled(pattern).fullmatch(stem) or _compiled(pattern).fullmatch(tail):
+        return found.groupdict()
+    if required:
+        raise EdgeflError(
+            f"{path} does not fit data.file_names = {quoted(pattern)}. Rename it, or choose the files in data.files."
+        )
+    return {}
+
+
+def label_of(path: Path, folder: Path, settings: ReaderSettings, *, labelled: bool) -> str:
+    """For a file that holds no label: what its name says, or else the subfolder that it is in. It may be empty."""
+    if "{label}" in settings.file_names:
+        return fields_of(path, settings, required=labelled).get("label", "")
+    if path.suffix.lower() == ".json":  # Edge Impulse's
+        return path.name.partition(".")[0] if path.name.count(".") > 1 or settings.classifies else ""
+    unasked = settings.objective == "anomaly" and not settings.normal
+    subfolder = "" if path.parent == folder else path.relative_to(folder).parts[0]
+    return "" if unasked and not is_plain_verdict(subfolder) else subfolder
+
+
+def named_log(log: Log, label: str | None, settings: ReaderSettings, *, labelled: bool) -> Log:
+    """With one label for all its rows, and any group that its name gives."""
+    fields, zeros = fields_of(log.path, settings, required=labelled), np.zeros(len(log), dtype=np.int16)
+    if "group" in fields:
+        log = replace(log, groups=zeros, group_names=(fields["group"],))
+    if not (label := fields.get("label", label)):
+        return log
+    if settings.objective == "regression" and log.answers is None and not settings.time_left:
+        return replace(log, answers=np.full((len(log), 1), _number(label, log.path), dtype=np.float32))
+    return replace(log, labels=zeros, label_names=(label,))
+
+
+def named_samples(
+    values: NDArray[Any], files: Sequence[Path], names: Sequence[str], settings: ReaderSettings, *, labelled: bool
+) -> Samples:
+    """A sample for each file, with those `names` as labels."""
+    classes = agree_classes(filter(None, names))
+    every = np.arange(len(names))
+    samples = Samples(
+        values=values,
+        rows=every,
+        labels=recode(every, names, classes),
+        classes=classes,
+        files=tuple(enumerate(map(str, files))),
+    )
+    if "{group}" in settings.file_names and labelled:
+        groups = [fields_of(path, settings, required=True)["group"] for path in files]
+        group_names = agree_classes(groups)
+        samples = replace(samples, groups=recode(every, groups, group_names), group_names=group_names)
+    if settings.objective == "anomaly":
+        flags = anomaly_flags(samples.labels, classes, settings, files[0].parent)
+        return with_answers(samples, np.where(flags == UNLABELLED, np.nan, flags)[:, None], ANOMALY)
+    if settings.objective == "forecast":
+        raise EdgeflError(f"{files[0]} is one sample, but a forecast needs a log to cut into windows.")
+    if labelled and "" in names:
+        raise EdgeflError(
+            f"{files[names.index('')]} has no label. Put it in a subfolder named for its class, or say where its "
+            'name has the label, such as data.file_names = "{label}_*".'
+        )
+    if settings.objective == "regression":
+        given = [labelled or is_number(name) for name in names]
+        numbers = [_number(name, path) if ok else np.nan for name, path, ok in zip(names, files, given, strict=True)]
+        return with_answers(samples, np.array(numbers)[:, None], settings.targets[:1])
+    return samples
+
+
+def _number(label: str, path: Path) -> float:
+    if not is_number(label):
+        raise EdgeflError(f"{path} has the label {quoted(label)}, but a regression needs a number.")
+    return float(label.replace(",", "."))

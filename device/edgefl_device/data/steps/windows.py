@@ -1,0 +1,96 @@
+"""Sliding windows over a log, as row numbers: no values are copied."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.notes import Code
+from edgefl_device.data.faults import NoSamplesError, note
+from edgefl_device.data.settings import ReaderSettings
+
+GAP_IN_STEPS = 2.5  # jitter and one lost row pass; two lost rows do not
+_STEPS_FOR_MEDIAN = 100_000
+
+
+def time_breaks(steps: NDArray[np.float32], settings: ReaderSettings, path: Path) -> NDArray[np.bool_]:
+    """Where a step in time is a gap, goes back, or is unknown (NaN)."""
+    forward = steps > 0
+    if np.count_nonzero(steps < 0) > np.count_nonzero(forward) + 1:
+        raise EdgeflError(f"{path}: time mostly runs backwards, and so would windows. Sort the rows oldest first.")
+    longest = settings.max_gap
+    if not longest and forward.any():
+        # Steps of zero are left out, so that a clock coarser than the sensor makes no gaps.
+        every, pieces, passed = 1 + np.count_nonzero(forward) // _STEPS_FOR_MEDIAN, [], 0
+        for start in range(0, len(steps), _STEPS_FOR_MEDIAN):
+            some = slice(start, start + _STEPS_FOR_MEDIAN)
+            rising = steps[some][forward[some]]
+            pieces.append(rising[-passed % every :: every].copy())
+            passed += len(rising)
+        longest = GAP_IN_STEPS * float(np.median(np.concatenate(pieces)))
+    unbroken = np.less_equal(steps, longest, out=forward)
+    unbroken &= steps >= 0
+    return np.logical_not(unbroken, out=unbroken)
+
+
+def stretch_edges(breaks: NDArray[np.bool_], constant: Iterable[NDArray[Any] | None]) -> NDArray[np.intp]:
+    """The first row of each stretch, and then the number of rows.
+
+    None holds both row i and row i + 1 where `breaks[i]`, or where one of the `constant` columns changes.
+    """
+    for column in constant:
+        if column is not None:
+            breaks = breaks | (column[1:] != column[:-1])
+    return np.concatenate([[0], np.flatnonzero(breaks) + 1, [len(breaks) + 1]])
+
+
+def window_starts(edges: NDArray[np.intp], settings: ReaderSettings, path: Path, *, labelled: bool) -> NDArray[np.intp]:
+    """The first row of each window that lies within one stretch, with the rows that it is to forecast if `labelled`."""
+    lengths, length = np.diff(edges), settings.window + settings.steps_ahead * labelled
+    by_label = labelled and settings.classifies and not settings.window_label
+    cure = "Lower data.window, or raise data.max_gap."
+    if by_label:
+        cure += ' data.window_label = "last", "majority" or "any" keeps windows in which the label changes.'
+    elif settings.missing == "drop":
+        cure += ' data.missing = "fill" keeps windows that lack a value.'
+    if lengths.max() < length:
+        raise NoSamplesError(
+            f"{path} gives no window of {length:,} rows: its longest stretch with {'one label and ' * by_label}no gap "
+            f"in time has {lengths.max():,}. {cure}"
+        )
+    stride = min(settings.stride or settings.window, int(lengths.max()))
+    counts = np.maximum((lengths - length) // stride + 1, 0)
+    if (unused := int(lengths[counts == 0].sum())) > 0.1 * edges[-1]:
+        note(
+            Code.ROWS_LEFT_OUT,
+            f"{path}: {unused} of {edges[-1]} rows are in stretches too short for a window. {cure}",
+            unused,
+        )
+    # A running sum of the steps from each window to the next builds the result in one array.
+    firsts, counts = edges[:-1][counts > 0], counts[counts > 0]
+    starts = np.full(counts.sum(), stride, dtype=np.intp)
+    lasts = firsts + (counts - 1) * stride
+    starts[np.cumsum(counts) - counts] = firsts - np.concatenate([[0], lasts[:-1]])
+    return np.cumsum(starts, out=starts)
+
+
+def window_labels(
+    labels: NDArray[Any], starts: NDArray[np.intp], window: int, rule: str, background: Iterable[int]
+) -> NDArray[Any]:
+    """By `data.window_label`. For "any", each label outranks the `background` ones. Ties go to the last row's."""
+    last = labels[starts + window - 1]
+    if rule not in ("majority", "any"):
+        return last
+    best, most = last.copy(), np.zeros(len(starts), dtype=np.intp)
+    background = {*background, -1}
+    for label in np.unique(labels):
+        running = np.concatenate([[0], np.cumsum(labels == label)])
+        votes = 2 * (running[starts + window] - running[starts]) + (last == label)
+        if rule == "any" and label not in background:
+            votes[votes > 0] += 4 * window
+        best[votes > most] = label
+        np.maximum(most, votes, out=most)
+    return best

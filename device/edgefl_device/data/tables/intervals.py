@@ -1,0 +1,129 @@
+"""Labels that are kept apart from a log, as intervals of time."""
+
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.notes import Code
+from edgefl_device.data.cells import CellError, Numbers
+from edgefl_device.data.classes import UNLABELLED, class_key, class_name
+from edgefl_device.data.faults import note, noting
+from edgefl_device.data.formats.head import fill_head, open_text
+from edgefl_device.data.formats.lines import Lines
+from edgefl_device.data.logs import Log
+from edgefl_device.data.names import listed, name_key, quoted
+from edgefl_device.data.settings import ReaderSettings
+from edgefl_device.data.sources.files import FileSource
+from edgefl_device.data.tables.times import Times
+
+_STARTS, _ENDS = ("start", "start_time", "begin", "from"), ("end", "end_time", "stop", "to")
+
+
+@dataclass(frozen=True)
+class Interval:
+    start: float
+    end: float
+    label: str
+    file: str = ""  # the name of the log that it is for, or any
+    group: str = ""
+    place: str = ""
+
+
+def find_labels(source: Path, settings: ReaderSettings) -> Path:
+    """`data.labels`, in or beside the data."""
+    folders = [source, source.parent] if source.is_dir() else [source.parent]
+    for folder in [*folders, folders[-1].absolute().parent]:
+        if (folder / settings.labels).is_file():
+            return folder / settings.labels
+    raise EdgeflError(f"There is no {settings.labels} (data.labels) in or beside {folders[0]}.")
+
+
+def read_intervals(path: Path, settings: ReaderSettings) -> list[Interval]:
+    plain = ReaderSettings(encoding=settings.encoding, max_megabytes=settings.max_megabytes)
+    decoder, head = Lines(path, settings.encoding), list[str]()
+    fill_head(head, lines := decoder.of(FileSource(path, plain).poll()))
+    text = open_text(decoder, head, plain, (*_STARTS, *_ENDS, settings.label, "label", "file", settings.group))
+    with noting(aloud=False):  # any other key is of no concern
+        rows = list(text.rows(chain(head, lines), 1))
+    keys = list(map(name_key, text.header))
+
+    def column(*names: str) -> int | None:
+        return next((keys.index(name_key(name)) for name in names if name and name_key(name) in keys), None)
+
+    columns = [
+        column(*_STARTS),
+        column(*_ENDS),
+        column(settings.label, "label"),
+        column("file"),
+        column(settings.group),
+    ]
+    if None in columns[: 2 if settings.objective == "anomaly" else 3]:
+        raise EdgeflError(f'{path} needs the columns "start", "end" and "label", but has {listed(text.header)}.')
+    times, intervals = Times(settings.time_format, Numbers(settings.decimal, text.delimiter)), []
+    for number, cells in rows:
+        place = f"{path}, row {number}"
+        start, end, label, file_name, group = (
+            "".join(cells[i : i + 1]).strip() if i is not None else "" for i in columns
+        )
+        try:
+            interval = Interval(times.parse(start), times.parse(end), class_name(label), file_name, group, place)
+        except CellError as error:
+            raise EdgeflError(f"{place}: a time {error}. {error.cure}.") from None
+        if columns[2] is None:
+            interval = replace(interval, label="anomaly")
+        if interval.end < interval.start or not interval.label:
+            raise EdgeflError(f"{place}: an interval needs a label, and an end that is not before its start.")
+        intervals.append(interval)
+    times.numbers.check_doubts()
+    return intervals
+
+
+def labelled_by(log: Log, intervals: list[Interval], settings: ReaderSettings) -> Log:
+    """Both ends count. A row at which one interval ends and the next starts belongs to the next."""
+    times = np.arange(len(log)) / log.rate if log.rate else log.times
+    if times is None:
+        raise EdgeflError(f"{log.path} has no time column, by which data.labels could label it. Set data.time.")
+    other = settings.other_label or ("normal" if settings.objective == "anomaly" else "")
+    names = {class_key(other): other} if other else {}
+    labels = np.full(len(log), 0 if other else UNLABELLED, dtype=np.int16)
+    order = np.argsort(times, kind="stable")
+    ordered, groups = times[order], list(map(class_key, log.group_names))
+    before: dict[str, Interval] = {}
+    for interval in sorted(intervals, key=lambda interval: interval.start):
+        if interval.file and name_key(Path(interval.file).name) not in map(name_key, (log.path.name, log.path.stem)):
+            continue
+        earlier = before.get(key := class_key(interval.group))
+        if earlier and earlier.end > interval.start and class_key(earlier.label) != class_key(interval.label):
+            raise EdgeflError(
+                f"{interval.place}: {quoted(interval.label)} starts before {quoted(earlier.label)} has ended "
+                f'({earlier.place}). Mend one, or say in a column "file" which log each is for.'
+            )
+        before[key] = interval if earlier is None or interval.end > earlier.end else earlier
+        rows = order[np.searchsorted(ordered, interval.start) : np.searchsorted(ordered, interval.end, side="right")]
+        if interval.group and log.groups is not None:
+            rows = rows[log.groups[rows] == (groups.index(key) if key in groups else -1)]
+        names.setdefault(class_key(interval.label), interval.label)
+        labels[rows] = list(names).index(class_key(interval.label))
+    if before and not (labels != (0 if other else UNLABELLED)).any() and not _could_meet(ordered, intervals):
+        note(
+            Code.SUSPECT_TIME,
+            f"{log.path}: none of the intervals of data.labels is near its times. Are they in another unit?",
+        )
+    elif unlabelled := int(np.count_nonzero(labels == UNLABELLED)):
+        words = f"{log.path}: left out {unlabelled:,} of {len(log):,} rows, which lie in no interval of data.labels."
+        note(
+            Code.ROWS_LEFT_OUT,
+            f"{words} data.other_label gives them a label.",
+            unlabelled,
+            minor=2 * unlabelled <= len(log),
+        )
+    return replace(log, labels=labels, label_names=tuple(names.values()))
+
+
+def _could_meet(times: NDArray[np.float64], intervals: list[Interval]) -> bool:
+    """Whether the two are of one size, as the dates of different days are."""
+    return any(0.1 * abs(times[-1]) <= abs(interval.end) <= 10 * abs(times[-1]) for interval in intervals)
