@@ -5,7 +5,6 @@ import tempfile
 import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-os.environ.setdefault("EDGEFL_ENGINE", "onnx")  # or each small model would be compiled; the native tests ask for it
 for threads in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(threads, "1")  # tests run side by side
 

@@ -15,7 +15,7 @@ from edgefl.platforms.firmware.image import sample_image
 from edgefl.platforms.firmware.library import write_library
 from edgefl_broker.mqtt.access import resolve_access
 from edgefl_broker.mqtt.link import Connected, Link, Received
-from edgefl_broker.protocol.messages import Status, Welcome
+from edgefl_broker.protocol.messages import Ack, Status, Welcome
 from edgefl_device.data import read_samples
 from tests.firmware.bench import SANITIZERS, STRICT, mangled
 from tests.firmware.jobs import job_of
@@ -23,7 +23,7 @@ from tests.firmware.test_vectors import VECTORS
 from tests.support.brokers import Mosquitto
 from tests.support.firmware import cross_built, started_board
 from tests.support.fleets import deployed, in_thread, join_all, metrics, serve_with_threads, weights
-from tests.support.programs import require
+from tests.support.programs import require, require_header
 
 
 @pytest.fixture
@@ -41,6 +41,7 @@ def binary_of(design_of, tmp_path_factory):
 def host_program(design_of, tmp_path_factory):
     """Built by the library's own CMake file, with the sanitizers."""
     folder, cmake = tmp_path_factory.mktemp("host"), require("cmake")
+    require_header("gcc", "mosquitto.h", "libmosquitto-dev")
     write_library(design_of("digits"), folder)
     flags = f"-DCMAKE_C_FLAGS={' '.join(STRICT + SANITIZERS)}"
     subprocess.run(
@@ -96,7 +97,7 @@ def send_malformed_messages(url, job, device):
             link.publish(down + kind, mangled(payload, dice))
         stopped = Welcome(status=Status.STOPPED, session=0xF00DCAFE, run=1, heartbeat=1).encode()
         link.publish(down + "welcome", stopped)
-        wait_until(lambda: any(getattr(event, "payload", None) == b"\1" + bytes(8) for event in link.poll(0.1)))
+        wait_until(lambda: any(getattr(event, "payload", None) == Ack(0).encode() for event in link.poll(0.1)))
 
 
 @pytest.mark.parametrize("strategy", ["fedavg", "fedprox"])

@@ -80,7 +80,7 @@ def test_folder_with_other_files_is_left_alone(tmp_path):
     [
         ("windows", ["training.optimizer=adam"], {}, "cannot do: adam"),
         ("digits", ["strategy.name=scaffold"], {}, "cannot do: control variate"),
-        ("digits", ["privacy.secure_aggregation=true"], {}, r"a job with \[privacy\] refuses it"),
+        ("digits", ["privacy.secure_aggregation=true"], {}, r"cannot mask its updates"),
         ("clipped", [f"model.source={MODELS}:Lookup"], {}, '"table" looks rows up by number'),
         ("anomaly", ["data.train_rows=400"], {}, r"cannot follow data\.train_rows"),
         ("assorted", ["data.flip=true"], {}, "cannot do: augmentation"),

@@ -139,7 +139,7 @@ def test_more_bytes_than_any_vector_takes_are_rejected_unread(read):
 def test_a_device_that_lacks_it_keeps_int8():
     assert codec_for("compact", {Capability.TRAIN}) is CODECS["int8"]
     assert codec_for("compact", {Capability.COMPACT_CODEC}) is CODEC
-    assert codec_for("int4", 0) is CODECS["int4"]
+    assert codec_for("int4", set()) is CODECS["int4"]
 
 
 def test_a_device_writes_and_reads_it_without_numba():

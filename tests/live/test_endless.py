@@ -105,10 +105,9 @@ def test_a_rollback_does_not_wait_for_a_quorum(endless):
     job.advance(3)
     sound, job.data["b"] = job.data["b"], "no-such-file.csv"
     advancing = in_thread(job.advance)
-    until(lambda: job.status()["state"] == "waiting")
+    until(lambda: edgefl.read_status(job.run)["state"] == "waiting")
     edgefl.roll_back(job.run, 2)
-    wanted = (job.run / "published/round-2/model.onnx").read_bytes()
-    until(lambda: next(job.folder.rglob("a/model.onnx")).read_bytes() == wanted)
+    until(lambda: job.holds(2))
     assert len(metrics(job.run)) == 4
     job.data["b"] = sound
     advancing.result(60)

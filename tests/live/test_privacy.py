@@ -13,7 +13,7 @@ from scipy import stats
 
 import edgefl
 from edgefl import EdgeflError
-from edgefl_broker.protocol.capabilities import Capability
+from edgefl_broker.protocol.capabilities import known
 from edgefl_broker.protocol.messages import Hello, decode
 from edgefl_broker.protocol.replies import Reply, Section
 from edgefl_device.privacy import masking
@@ -113,7 +113,7 @@ def test_a_private_fleet_refuses_by_name_whoever_cannot_or_will_not_take_part(br
     with monkeypatch.context() as patched:
         patched.setattr(
             "edgefl.commands.join.Hello",
-            partial(Hello, capabilities=frozenset({Capability.DESCRIBE, Capability.TRAIN})),
+            partial(Hello, capabilities=known(range(18))),
         )
         with pytest.raises(EdgeflError, match="secure aggregation, differential privacy"):
             join_all(job, broker.url, {"plain": data}, state)["plain"].result(200)

@@ -48,5 +48,5 @@ def _compile(name: str, lanes: int) -> bytes:
         if not each.is_declaration:
             each.add_function_attribute("alwaysinline")
     module.get_function(compiled.fndesc.mangled_name).name = name
-    optimise(module, llvm.Cpu.from_default_triple().create_target_machine(), specialised=False)
+    optimise(module, llvm.Target.from_default_triple().create_target_machine(), specialised=False)
     return bytes(module.as_bitcode())

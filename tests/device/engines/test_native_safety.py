@@ -195,8 +195,8 @@ def test_products_use_each_processors_fused_multiply_add(small, tmp_path, name, 
 import sys
 from pathlib import Path
 from edgefl_device.engines.native.child import *
-from edgefl_kernels.training.cpu import TARGETS
-program, target = Program.from_bytes(Path(sys.argv[1]).read_bytes(), {small[0].layers!r}), TARGETS[{name!r}]
+from edgefl_kernels.training.cpu import CPUS
+program, target = Program.from_bytes(Path(sys.argv[1]).read_bytes(), {small[0].layers!r}), CPUS[{name!r}]
 module, machine = specialise(passes_of(program, read_layers(program), target), target, library_folder())
 print(machine.emit_assembly(module))
 """

@@ -9,7 +9,7 @@ import pytest
 
 from edgefl.fleet.packing import Packer, loaders
 from edgefl_broker.protocol.blob_index import BlobIndex
-from edgefl_broker.protocol.capabilities import EVERYTHING, Capability
+from edgefl_broker.protocol.capabilities import EVERYTHING, known
 from edgefl_broker.protocol.tasks import CodecId, Kind, Role, Task
 from edgefl_device.codecs import CODECS
 from edgefl_device.codecs.differences import model_difference
@@ -72,8 +72,8 @@ def test_a_device_whose_old_model_is_damaged_pulls_the_new_one_whole(tmp_path):
 
 
 def test_a_device_without_compact_follows_int8_differences_in_the_same_rounds(tmp_path):
-    released, store = Capability(2**18 - 1), DiskBlobStore(tmp_path)
-    for pair in rounds("compact", 4, EVERYTHING, released):
+    plain, store = known(range(18)), DiskBlobStore(tmp_path)
+    for pair in rounds("compact", 4, EVERYTHING, plain):
         (new, _), (old, blobs) = pair
         pulled = fetch(store, old, blobs)
     assert [role for role, _ in pulled] == [Role.MODEL_DIFFERENCE]

@@ -65,7 +65,7 @@ def test_init_prints_the_apparmor_rule_only_where_mosquitto_has_a_profile(tmp_pa
 
 def test_windows_gets_a_message_and_no_folder(tmp_path):
     code = (
-        "import sys, edgefl.cli; sys.modules.update(fcntl=None, pwd=None)\n"
+        "import sys, edgefl.cli; sys.modules.update(pwd=None)\n"
         "import edgefl_broker.admin.mosquitto, types\n"
         "sys.modules['edgefl_broker.admin.systems'].sys = types.SimpleNamespace(platform='win32')\n"
         "edgefl.cli.main()"

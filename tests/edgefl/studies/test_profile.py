@@ -173,8 +173,8 @@ def test_damaged_foreign_and_later_files_are_refused(program, tmp_path):
         with pytest.raises(EdgeflError, match="damaged, or was not written by `edgefl compile`"):
             Script.read(path)
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("script.json", '{"format": 2}')
-    with pytest.raises(EdgeflError, match=r"format 2.*Upgrade edgefl"):
+        archive.writestr("script.json", '{"format": 3}')
+    with pytest.raises(EdgeflError, match=r"format 3.*Upgrade edgefl"):
         Script.read(path)
 
 

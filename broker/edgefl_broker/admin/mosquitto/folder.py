@@ -47,7 +47,7 @@ class BrokerFolder:
     def changing(self) -> Iterator[None]:
         """Take turns with other processes, so that an `add` cannot write back a login that was just revoked."""
         require_own_system()
-        with file_errors(), FileLock(self.path / ".lock"):
+        with file_errors(), FileLock(self.path / ".lock", mode=0o600):
             yield
 
     @property
