@@ -17,9 +17,9 @@ def digest_of(data: bytes | bytearray | memoryview) -> bytes:
     return hashlib.sha256(data).digest()[:DIGEST_SIZE]
 
 
-def pack(layout: str, *fields: Any) -> bytes:
-    """The start of a message: the protocol version, then these fields."""
-    return struct.pack("<B" + layout, VERSION, *fields)
+def pack(layout: str, *fields: Any, version: int = VERSION) -> bytes:
+    """The start of a message: its version, then these fields."""
+    return struct.pack("<B" + layout, version, *fields)
 
 
 def pack_text(text: str) -> bytes:
@@ -63,11 +63,11 @@ class Cursor:
         self._rest = memoryview(data)
 
     @classmethod
-    def after_version(cls, data: bytes | memoryview) -> "Cursor":
+    def after_version(cls, data: bytes | memoryview, own: int = VERSION) -> "Cursor":
         cursor = cls(data)
         (version,) = cursor.fields("B")
-        if version != VERSION:
-            raise VersionError(version, VERSION)
+        if version != own:
+            raise VersionError(version, own)
         return cursor
 
     @property

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from edgefl_broker.errors import ProtocolError
 from edgefl_broker.protocol.tasks import Option, Role, Selector
 from edgefl_broker.protocol.wire import Cursor, pack
+from edgefl_device.privacy.steps import FORMAT
 from edgefl_device.support.payloads import Floats, to_floats
 from edgefl_device.tasks.assignment import Assignment
 
@@ -36,11 +37,11 @@ class Terms:
     validation: bool = False
 
     def encode(self) -> bytes:
-        return pack(_LAYOUT, *astuple(self))
+        return pack(_LAYOUT, *astuple(self), version=FORMAT)
 
     @classmethod
     def decode(cls, data: bytes) -> "Terms":
-        terms = cls(*Cursor.after_version(data).fields(_LAYOUT))
+        terms = cls(*Cursor.after_version(data, FORMAT).fields(_LAYOUT))
         if not (1e-6 <= terms.clip <= 1e6 and 0 < terms.rate <= 1 and 0.01 <= terms.noise <= 1e9):
             raise ProtocolError("the terms of differential privacy are out of range")
         return terms

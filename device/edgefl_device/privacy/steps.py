@@ -9,6 +9,7 @@ import numpy as np
 from edgefl_broker.errors import ProtocolError
 from edgefl_broker.protocol.wire import Cursor, pack
 
+FORMAT = 1  # apart from the protocol's version: devices store these bytes, and derive keys from them
 KEY = 32
 SEALED = 80  # two shares, and the cipher's tag
 SMALLEST_GROUP = 3  # of two devices, each could read the other's update from the sum
@@ -43,7 +44,7 @@ class Group:
 
     def context(self, purpose: bytes, terms: bytes) -> bytes:
         """Goes into every agreed key, so that devices which were told different things cannot work together."""
-        return b"edgefl " + purpose + pack(_GROUP, *astuple(self)) + terms
+        return b"edgefl " + purpose + pack(_GROUP, *astuple(self), version=FORMAT) + terms
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Start:
     sharers: int = 1  # at most
 
     def encode(self) -> bytes:
-        return pack("BI", 0, self.sharers)
+        return pack("BI", 0, self.sharers, version=FORMAT)
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Share:
     keys: list[bytes]  # each holder's two
 
     def encode(self) -> bytes:
-        return pack(f"B{_GROUP}I", 1, *astuple(self.group), self.position) + b"".join(self.keys)
+        return pack(f"B{_GROUP}I", 1, *astuple(self.group), self.position, version=FORMAT) + b"".join(self.keys)
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class Upload:
     def encode(self) -> bytes:
         scales = b"".join(struct.pack("<Bd", *scale) for scale in self.scales)
         sealed = b"".join(struct.pack("<I", sender) + shares for sender, shares in self.sealed.items())
-        return pack("B16sB", 2, self.session, len(self.scales)) + scales + sealed
+        return pack("B16sB", 2, self.session, len(self.scales), version=FORMAT) + scales + sealed
 
 
 @dataclass(frozen=True)
@@ -92,14 +93,14 @@ class Unmask:
     def encode(self) -> bytes:
         flags = np.zeros(max(self.survivors, default=0) + 1, bool)
         flags[list(self.survivors)] = True
-        return pack("B16s", 3, self.session) + np.packbits(flags, bitorder="little").tobytes()
+        return pack("B16s", 3, self.session, version=FORMAT) + np.packbits(flags, bitorder="little").tobytes()
 
 
 Step = Start | Share | Upload | Unmask
 
 
 def decode(data: bytes) -> Step:
-    cursor = Cursor.after_version(data)
+    cursor = Cursor.after_version(data, FORMAT)
     match cursor.fields("B"):
         case (0,):
             return Start(max(1, *cursor.fields("I")))
