@@ -7,12 +7,14 @@ from edgefl.fleet.requests import Blobs, Request, TrainPersonal
 from edgefl.strategies import Fleet, Model, Outcome
 from edgefl_broker.protocol.capabilities import Capability
 from edgefl_broker.protocol.replies import Reply
-from edgefl_broker.protocol.tasks import Task
+from edgefl_broker.protocol.tasks import Kind, Task
 from edgefl_broker.protocol.training import TrainingConfig
 
 
 @dataclass(frozen=True, eq=False)
 class Personalize(Request[str]):
+    KIND, summed = Kind.TRAIN, False  # nothing of it leaves the device
+
     model: Model
     config: TrainingConfig
 

@@ -57,9 +57,9 @@ class Endless:
         with pytest.raises(StoppedError):
             self._serving.result(100)
 
-    def holds(self, round_):
+    def holds(self, round_, holders=("a", "b", "run")):
         published = (self.run / f"published/round-{round_}/model.onnx").read_bytes()
-        return all((self.folder / name / "model.onnx").read_bytes() == published for name in ("a", "b", "run"))
+        return all((self.folder / name / "model.onnx").read_bytes() == published for name in holders)
 
     def status(self):
         until(lambda: edgefl.read_status(self.run)["round"] == self.line["round"])
@@ -107,10 +107,12 @@ def test_a_rollback_does_not_wait_for_a_quorum(endless):
     advancing = in_thread(job.advance)
     until(lambda: edgefl.read_status(job.run)["state"] == "waiting")
     edgefl.roll_back(job.run, 2)
-    until(lambda: job.holds(2))
+    until(lambda: job.holds(2, ("a", "run")))
     assert len(metrics(job.run)) == 4
     job.data["b"] = sound
     advancing.result(60)
+    job.advance(2)
+    assert job.holds(2)
 
 
 def test_a_release_lets_newer_models_through_again(endless):

@@ -1,20 +1,64 @@
-"""Samples, held as they were stored and turned into float32 a batch at a time."""
+"""Samples, held as they were stored and turned into float32 a batch at a time, and what each should give."""
 
 from bisect import bisect_right
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import itemgetter
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from typing_extensions import Self
 
+from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.notes import Note
-from edgefl_device.data.targets import Label, Target
 
 LARGEST = float(np.finfo(np.float32).max)
+
+
+class Target(Protocol):
+    @property
+    def horizon(self) -> int:
+        """How many rows past a sample's own it draws on."""
+
+    def of(self, samples: "Samples", positions: NDArray[np.intp] | slice) -> NDArray[np.float32]:
+        """A row for each of those samples, as a program's `targets` input takes it."""
+
+
+@dataclass(frozen=True)
+class Label:
+    """Its class, one-hot."""
+
+    horizon: int = 0
+
+    def of(self, samples: "Samples", positions: NDArray[np.intp] | slice) -> NDArray[np.float32]:
+        return one_hot(samples.labels[positions], len(samples.classes))
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The numbers that stand at its last row."""
+
+    horizon: int = 0
+
+    def of(self, samples: "Samples", positions: NDArray[np.intp] | slice) -> NDArray[np.float32]:
+        assert samples.answers is not None
+        return samples.answers[samples.last_rows(positions)]
+
+
+@dataclass(frozen=True)
+class Future:
+    """The numbers of the rows that follow it in its log, step by step."""
+
+    horizon: int
+
+    def of(self, samples: "Samples", positions: NDArray[np.intp] | slice) -> NDArray[np.float32]:
+        assert samples.answers is not None and samples.ahead is not None
+        last, steps = samples.last_rows(positions)[:, None], np.arange(1, self.horizon + 1)
+        future = samples.answers.take(last + steps, axis=0, mode="clip")
+        future[steps > samples.ahead[last]] = np.nan
+        return future.reshape(len(last), self.horizon * samples.answers.shape[1])
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -92,3 +136,11 @@ class Samples:
         """Those samples, without copying their values."""
         groups = None if self.groups is None else self.groups[positions]
         return replace(self, rows=self.rows[positions], labels=self.labels[positions], groups=groups)
+
+
+def one_hot(labels: NDArray[np.intp], classes: int) -> NDArray[np.float32]:
+    if labels.size and not 0 <= labels.min() <= labels.max() < classes:
+        raise EdgeflError(f"A sample's label is not one of the model's {classes} classes.")
+    rows = np.zeros((len(labels), classes), np.float32)
+    rows[np.arange(len(labels)), labels] = 1
+    return rows

@@ -2,7 +2,7 @@
 
 from edgefl_broker.protocol.replies import Remark, Reply, Section
 from edgefl_broker.protocol.tasks import Kind, Option, Role
-from edgefl_device.data.targets import Label
+from edgefl_device.data.samples import Label
 from edgefl_device.privacy.demands import RefusalError
 from edgefl_device.privacy.noise import Terms
 from edgefl_device.tasks.assignment import Assignment

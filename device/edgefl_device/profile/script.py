@@ -19,7 +19,7 @@ from edgefl_broker.protocol.limits import MAX_BLOB
 from edgefl_broker.protocol.tasks import BlobName, Role, Task
 from edgefl_broker.protocol.wire import Cursor
 from edgefl_device.data import Samples
-from edgefl_device.data.targets import Answer
+from edgefl_device.data.samples import Answer
 from edgefl_device.profile.figures import CodecBytes
 from edgefl_device.support.files import write_atomically
 

@@ -12,7 +12,7 @@ from edgefl_broker.errors import EdgeflError, ProtocolError
 from edgefl_broker.protocol.notes import Code, Note
 from edgefl_device.data import ReaderSettings, Samples, TrainedSet, hold_out, relabel, reorder_columns
 from edgefl_device.data.checks.plausibility import find_glitches
-from edgefl_device.data.targets import one_hot
+from edgefl_device.data.samples import one_hot
 from edgefl_device.support.payloads import Floats
 
 

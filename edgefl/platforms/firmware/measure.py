@@ -17,7 +17,7 @@ from edgefl.strategies.registry import build_strategy
 from edgefl_broker.protocol.capabilities import Capability
 from edgefl_broker.protocol.training import TrainingConfig
 from edgefl_device.data import Samples
-from edgefl_device.data.targets import Answer
+from edgefl_device.data.samples import Answer
 from edgefl_device.program import CLASSIFIER
 from edgefl_device.support.payloads import to_bytes
 from edgefl_device.support.sizes import parse_size

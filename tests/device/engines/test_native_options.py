@@ -13,7 +13,7 @@ from edgefl.objectives.anomaly import Anomaly
 from edgefl.objectives.forecast import Forecast
 from edgefl.objectives.regression import Regression
 from edgefl_broker.protocol.training import Optimizer, TrainingConfig
-from edgefl_device.data.targets import Answer
+from edgefl_device.data.samples import Answer
 from edgefl_device.engines import OnnxEngine
 from edgefl_device.engines.native import engine as native_engine
 from tests.support.native import native

@@ -144,7 +144,7 @@ def test_a_damaged_or_misplaced_cache_entry_is_built_again(small, monkeypatch, t
     def entries():
         return {path for path in tmp_path.rglob("*") if path.is_file() and not path.suffix}
 
-    store.image_of(small[0], replace(target, name="other", cpu="another"))
+    store.image_of(small[0], replace(target, name="other", model="another"))
     (foreign,) = entries()
     assert store.image_of(small[0], target) == store.image_of(small[0], target) == image and len(built) == 2
     (own,) = entries() - {foreign}

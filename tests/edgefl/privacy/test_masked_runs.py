@@ -235,3 +235,8 @@ def test_the_statement_claims_no_differential_privacy_and_lists_what_is_not_mask
     assert "epsilon" not in found
     for words in ("no differential privacy", "held 6 devices", "training loss", "mean and deviation", "histograms"):
         assert words in text
+
+
+def test_devices_personalize_the_model_of_a_masked_run(toy):
+    found = summary(toy.run(MASKED, "rounds=1", "strategy.personalize=2", "data.validation=0.3"))
+    assert found["personalized"]["accuracy_kind"] == "personal"

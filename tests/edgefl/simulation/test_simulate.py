@@ -108,4 +108,6 @@ def test_frozen_weights_travel_once_and_stay_as_they_were(tmp_path):
 
 def test_a_diverging_run_fails_with_the_cure(tmp_path):
     with pytest.raises(EdgeflError, match=r"Round \d failed.*(learning_rate|too large)"):
-        edgefl.simulate(small_job("training.learning_rate=1e6", "training.epochs=3"), out=tmp_path, workers=1)
+        edgefl.simulate(
+            small_job("training.learning_rate=1e6", "training.epochs=3", "fleet.min_updates=4"), out=tmp_path, workers=1
+        )

@@ -91,7 +91,8 @@ def test_a_wide_layer_takes_the_steps_of_its_blocks():
     assert_close(directions(slots, gradients)[:, first.ravel()], alone, 1e-6)
 
 
-def test_a_skewed_fleet_takes_the_steps_of_the_pooled_data(toy):
+def test_a_skewed_fleet_takes_the_steps_of_the_pooled_data(toy, monkeypatch):
+    monkeypatch.setenv("EDGEFL_ENGINE", "onnx")  # it rounds as torch does; whitening magnifies the last bits
     x, y = (torch.cat(part) for part in zip(*toy.devices.values(), strict=True))
     slots = lay_out((name, value.shape) for name, value in toy.module().named_parameters())
     weights, known = toy.start(), no_curvature(slots)

@@ -66,11 +66,11 @@ def program(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def figures(program, tmp_path_factory):
-    """From the command, on the base install."""
+    """From the command, on the base install. A device with little memory trains on ONNX Runtime."""
     site = tmp_path_factory.mktemp("site")
     (site / "sitecustomize.py").write_text(BASE_INSTALL)
     command = [sys.executable, "-m", "edgefl", "profile", program, "--samples", "128", "--memory", "1GB", "--json"]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(site), *sys.path])}
+    environment = os.environ | {"EDGEFL_ENGINE": "onnx", "PYTHONPATH": os.pathsep.join([str(site), *sys.path])}
     done = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)

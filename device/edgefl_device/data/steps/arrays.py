@@ -9,8 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data.classes import UNLABELLED, agree_classes, class_key, class_name, recode
 from edgefl_device.data.names import listed
-from edgefl_device.data.samples import LARGEST, Samples
-from edgefl_device.data.targets import Answer
+from edgefl_device.data.samples import LARGEST, Answer, Samples
 
 
 def classified(x: ArrayLike, y: ArrayLike | None, classes: ArrayLike | None = None) -> Samples:

@@ -11,11 +11,11 @@ from edgefl_device.data.classes import UNLABELLED, class_key, resolve
 from edgefl_device.data.faults import NoSamplesError, note
 from edgefl_device.data.logs import Log
 from edgefl_device.data.names import listed
-from edgefl_device.data.samples import Samples
+from edgefl_device.data.samples import Answer, Future, Samples
 from edgefl_device.data.settings import ReaderSettings
 from edgefl_device.data.steps.normality import anomaly_flags, background_labels
 from edgefl_device.data.steps.windows import stretch_edges, time_breaks, window_labels, window_starts
-from edgefl_device.data.targets import ANOMALY, Answer, Future, channel_names, forecast_names, positions_of
+from edgefl_device.data.targets import ANOMALY, channel_names, forecast_names, positions_of
 
 Part = Literal["train", "test"]
 
