@@ -1,12 +1,14 @@
-"""`edgefl join`."""
+"""`edgefl join` and `edgefl predict`."""
 
+import sys
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import edgefl
-from edgefl.cli.options import BrokerOption, CredentialsOption, MaxRateOption
+from edgefl.cli import options
 from edgefl_broker.errors import EdgeflError
 
 app = typer.Typer()
@@ -14,6 +16,7 @@ app = typer.Typer()
 
 @app.command()
 def join(
+    context: typer.Context,
     job: Annotated[str, typer.Option(metavar="NAME", help="The name in the job file.", show_default=False)],
     data: Annotated[
         str, typer.Option(metavar="PATH", help="This device's file, folder or mqtt://HOST/TOPIC.", show_default=False)
@@ -21,22 +24,20 @@ def join(
     labels: Annotated[
         str | None, typer.Option(metavar="mqtt://HOST/TOPIC", help="Where labels for a topic's readings arrive.")
     ] = None,
-    broker: BrokerOption = None,
-    credentials: CredentialsOption = None,
-    device: Annotated[str | None, typer.Option("--id", metavar="ID", help="By default the login's name.")] = None,
+    broker: options.Broker = None,
+    credentials: options.Credentials = None,
+    id: Annotated[str | None, typer.Option(metavar="ID", help="By default the login's name.")] = None,
     state: Annotated[Path | None, typer.Option(metavar="DIR", help="Holds its state and the final model.")] = None,
     stay: Annotated[bool, typer.Option("--stay", help="Wait for the next job, and never give up.")] = False,
     patience: Annotated[float, typer.Option(metavar="SECONDS", min=0, help="Give up after this silence.")] = 600,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="Which of the job's models to train.")] = None,
     memory: Annotated[str | None, typer.Option(metavar="SIZE", help="Stay within this, such as 256MB.")] = None,
-    threads: Annotated[int, typer.Option(min=1, help="Threads to train with.")] = 1,
-    provider: Annotated[str | None, typer.Option(metavar="NAME", help="An ONNX Runtime provider: cuda.")] = None,
-    engine: Annotated[str | None, typer.Option(metavar="auto|native|onnx", help="What trains the model.")] = None,
+    threads: options.Threads = 1,
+    provider: options.Provider = None,
+    engine: options.Engine = None,
     max_chunk: Annotated[int | None, typer.Option(metavar="BYTES", help="The largest chunk to move.")] = None,
-    max_rate: MaxRateOption = None,
-    client_id: Annotated[
-        str | None, typer.Option(metavar="ID", help="The MQTT client id, for a broker that dictates it.")
-    ] = None,
+    max_rate: options.MaxRate = None,
+    client_id: options.ClientId = None,
     secure_aggregation: Annotated[
         bool, typer.Option("--secure-aggregation", help="Refuse to send an update unmasked.")
     ] = False,
@@ -47,38 +48,41 @@ def join(
         bool, typer.Option("--trust-peers", help="Count the noise that other devices add to a masked sum.")
     ] = False,
     ledger: Annotated[Path | None, typer.Option(metavar="FILE", help="Where the spent budget is kept.")] = None,
-    overrides: Annotated[
-        list[str] | None, typer.Option("--set", metavar="data.KEY=VALUE", help="Read this device's data otherwise.")
-    ] = None,
+    overrides: options.DataOverrides = None,
 ) -> None:
     """Train as one device of a job."""
     from edgefl.commands.join import state_home
 
-    kept = edgefl.join(
-        job=job,
-        data=data,
-        labels=labels,
-        id=device,
-        broker=broker,
-        credentials=credentials,
-        state=state,
-        overrides=overrides or (),
-        model=model,
-        memory=memory,
-        threads=threads,
-        provider=provider,
-        engine=engine,
-        stay=stay,
-        patience=patience,
-        max_chunk=max_chunk,
-        max_rate=max_rate,
-        client_id=client_id,
-        secure_aggregation=secure_aggregation,
-        min_group=min_group,
-        epsilon=epsilon,
-        delta=delta,
-        trust_peers=trust_peers,
-        ledger=ledger,
-    )
-    if kept is None and (state or state_home(job)):
+    if edgefl.join(**context.params) is None and (state or state_home(job)):
         raise EdgeflError("The job is finished, but this device has no model from it.")
+
+
+@app.command()
+def predict(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, a device's state folder or an .onnx file.")],
+    data: Annotated[str, typer.Argument(metavar="DATA", help="A file, a folder, or mqtt://HOST/TOPIC.")],
+    table: Annotated[bool, typer.Option("--table", help="Print CSV: row, time, prediction and score.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", help="Go on as data arrives, with the newest model.")] = False,
+    publish: Annotated[
+        str | None, typer.Option(metavar="mqtt://HOST/TOPIC", help="Also send each result there, as JSON.")
+    ] = None,
+    overrides: options.DataOverrides = None,
+) -> None:
+    """Print a prediction for each sample. With labels or targets in the data, a score goes to standard error."""
+    from edgefl.commands.predict import following, results_of
+    from edgefl.commands.predict.outputs import Printer, TopicOutput
+    from edgefl_device.data.sources.topics import Topic, is_topic
+
+    topic = None if publish is None else Topic.parse(publish)
+    if topic and is_topic(data) and str(topic) == str(Topic.parse(data)):
+        raise EdgeflError("--publish names the topic of the readings, where each result would pass for one.")
+    results = None if follow else results_of(run, data, overrides or ())
+    with ExitStack() as stack:
+        publisher = topic and stack.enter_context(TopicOutput(topic, live=follow))
+        printer = Printer(sys.stdout, table=table, files=Path(data).is_dir())
+        for batch in [results.rows()] if results else following.follow(run, data, overrides or ()):
+            if publisher:
+                publisher.send(batch := list(batch))
+            printer.send(batch)
+    if results and (verdict := results.verdict()):
+        typer.echo(verdict, err=True)

@@ -2,13 +2,13 @@
 
 import importlib
 import json
-import logging
 import signal
 import sys
 
 import typer
 
 from edgefl.cli import app
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.profile.measure import Measurement, Probe
 from edgefl_device.profile.replay import RefusedError
@@ -33,6 +33,6 @@ def answer(request: Probe) -> dict[str, object]:
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C is the parent's to report
-    logging.getLogger("edgefl").addFilter(lambda record: record.module != "worker")  # the profile says it once
+    log.addFilter(lambda record: record.module != "worker")  # the profile says it once
     load_what_join_loads()
     json.dump(answer(Probe(**json.load(sys.stdin))), sys.stdout)

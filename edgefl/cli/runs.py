@@ -1,4 +1,4 @@
-"""`edgefl demo`, `init`, `serve` and `simulate`."""
+"""The commands that start a run, and those that look at one or steer it."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,16 +6,7 @@ from typing import Annotated
 import typer
 
 import edgefl
-from edgefl.cli.options import (
-    BrokerOption,
-    ClusterOption,
-    CredentialsOption,
-    JobArgument,
-    MaxRateOption,
-    OutOption,
-    SetOption,
-    WorkersOption,
-)
+from edgefl.cli import options
 
 app = typer.Typer()
 
@@ -23,7 +14,7 @@ app = typer.Typer()
 @app.command()
 def demo(
     out: Annotated[Path | None, typer.Option(metavar="RUN", help="By default a new folder under ./runs.")] = None,
-    broker: BrokerOption = None,
+    broker: options.Broker = None,
 ) -> None:
     """Train with a broker, a coordinator and four device processes on this machine."""
     typer.echo(edgefl.demo(out=out, broker=broker))
@@ -43,15 +34,14 @@ def init(
 
 @app.command()
 def serve(
-    job: JobArgument,
-    out: OutOption,
-    broker: BrokerOption = None,
-    credentials: CredentialsOption = None,
+    context: typer.Context,
+    job: options.Job,
+    out: options.Out,
+    broker: options.Broker = None,
+    credentials: options.Credentials = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="Of the loopback broker, if no other is named.")] = 1883,
-    max_rate: MaxRateOption = None,
-    client_id: Annotated[
-        str | None, typer.Option(metavar="ID", help="The MQTT client id, if the broker wants one.")
-    ] = None,
+    max_rate: options.MaxRate = None,
+    client_id: options.ClientId = None,
     page: Annotated[
         int | None, typer.Option(metavar="PORT", min=0, max=65534, help="Serve the page that makes a phone a device.")
     ] = None,
@@ -69,44 +59,61 @@ def serve(
         int | None, typer.Option(metavar="PORT", min=0, max=65535, help="Serve metrics for Prometheus.")
     ] = None,
     metrics_bind: Annotated[str, typer.Option(metavar="ADDRESS", help="Where the metrics listen.")] = "127.0.0.1",
-    overrides: SetOption = None,
+    overrides: options.Overrides = None,
 ) -> None:
     """Coordinate a fleet. The same command again resumes."""
     from edgefl.platforms.web import Page
 
     if page is None and (page_bind or page_broker or page_tls):
         raise edgefl.EdgeflError("--page-bind, --page-broker and --page-tls need --page PORT.")
-    phones = (
-        None
-        if page is None
-        else Page(page, bind=page_bind or Page.bind, broker=page_broker, tls=page_tls, rate=page_rate)
-    )
-    result = edgefl.serve(
-        job,
-        out=out,
-        broker=broker,
-        credentials=credentials,
-        overrides=overrides or (),
-        port=port,
-        max_rate=max_rate,
-        page=phones,
-        client_id=client_id,
-        metrics=metrics,
-        metrics_bind=metrics_bind,
-    )
-    typer.echo(result)
+    given = {key: value for key, value in context.params.items() if not key.startswith("page")}
+    if page is not None:
+        given["page"] = Page(page, bind=page_bind or Page.bind, broker=page_broker, tls=page_tls, rate=page_rate)
+    typer.echo(edgefl.serve(**given))
 
 
 @app.command()
 def simulate(
-    job: JobArgument,
-    out: OutOption,
-    workers: WorkersOption = None,
-    cluster: ClusterOption = None,
-    engine: Annotated[str | None, typer.Option(metavar="auto|native|onnx", help="What trains the model.")] = None,
-    overrides: SetOption = None,
+    context: typer.Context,
+    job: options.Job,
+    out: options.Out,
+    workers: options.Workers = None,
+    cluster: options.Cluster = None,
+    engine: options.Engine = None,
+    overrides: options.Overrides = None,
 ) -> None:
     """Run a job on simulated devices. The same command again resumes."""
-    typer.echo(
-        edgefl.simulate(job, out=out, workers=workers, cluster=cluster, engine=engine, overrides=overrides or ())
-    )
+    typer.echo(edgefl.simulate(**context.params))
+
+
+@app.command()
+def report(run: options.Run) -> None:
+    """Draw report.html from a run folder, finished or not."""
+    typer.echo(edgefl.write_report(run))
+
+
+@app.command()
+def status(
+    run: options.Run,
+    once: Annotated[bool, typer.Option("--once", help="Take one look instead of refreshing.")] = False,
+    everyone: Annotated[bool, typer.Option("--all", help="Take one look at every device.")] = False,
+) -> None:
+    """Show a run's round, whom it awaits, and how each device is doing."""
+    from edgefl.runs.status import show_status
+
+    show_status(run, once=once, everyone=everyone)
+
+
+@app.command()
+def rollback(
+    run: options.Run,
+    to: Annotated[
+        int | None, typer.Option(metavar="ROUND", help="By default the model before the devices' own.")
+    ] = None,
+    release: Annotated[bool, typer.Option("--release", help="Let newer models be handed over again.")] = False,
+) -> None:
+    """Have the devices go back to an earlier model, and keep it until released."""
+    if round_ := edgefl.roll_back(run, to, release=release):
+        typer.echo(f"The coordinator gives the devices the model of round {round_}, and no newer one until --release.")
+    else:
+        typer.echo("Newer models are handed over again.")

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from edgefl_broker import log
+
 
 class _Plain(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
@@ -47,7 +49,6 @@ class _Bar(logging.Handler):
 def progress_shown() -> Iterator[None]:
     handler = _Bar() if sys.stderr.isatty() else logging.StreamHandler()
     handler.setFormatter(_Plain())
-    log = logging.getLogger("edgefl")
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False

@@ -1,7 +1,6 @@
 """`edgefl demo`: a broker, a coordinator and four device processes on this machine."""
 
 import _thread
-import logging
 import os
 import secrets
 import subprocess
@@ -17,10 +16,9 @@ from edgefl.commands.split import write_split
 from edgefl.job import load_job
 from edgefl.runs.records import read_record
 from edgefl.runs.result import Result
+from edgefl_broker import log
 from edgefl_broker.admin.embedded import SAFE_PATH, embedded_broker
 from edgefl_broker.errors import EdgeflError
-
-log = logging.getLogger("edgefl")
 
 _JOB = {
     "rounds": 20,

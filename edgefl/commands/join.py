@@ -1,6 +1,5 @@
 """`edgefl join`: a device. It needs only the base install."""
 
-import logging
 import os
 import secrets
 import tempfile
@@ -9,6 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.mqtt.access import resolve_access
 from edgefl_broker.mqtt.link import Link
@@ -26,8 +26,6 @@ from edgefl_device.storage.blobs import DiskBlobStore
 from edgefl_device.support.places import state_folder
 from edgefl_device.support.process import installed_memory
 from edgefl_device.support.sizes import parse_size
-
-log = logging.getLogger("edgefl")
 
 PathLike = str | os.PathLike[str]
 Data = PathLike | Sequence[Any]  # a path, or (x, y), or (x, y, classes)

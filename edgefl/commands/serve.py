@@ -1,6 +1,5 @@
 """`edgefl serve`: the coordinator of a real fleet."""
 
-import logging
 import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -19,11 +18,10 @@ from edgefl.platforms.web.news import job_news
 from edgefl.platforms.web.page import Page, embedded_websocket_port, page_served, phones_broker
 from edgefl.runs.result import Result
 from edgefl.strategies.registry import build_strategy
+from edgefl_broker import log
 from edgefl_broker.admin.embedded import embedded_broker
 from edgefl_broker.mqtt.access import resolve_access
 from edgefl_device.data import read_samples
-
-log = logging.getLogger("edgefl")
 
 
 def serve(

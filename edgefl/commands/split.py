@@ -1,6 +1,5 @@
 """`edgefl split`: a split as files, one for each device."""
 
-import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,10 +9,9 @@ from edgefl.simulation.partition import partition
 from edgefl.simulation.splits.ids import SHARED_NAME, TEST_NAME
 from edgefl.strategies.registry import build_strategy
 from edgefl.support.plaintext import counted, listed
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import write_npz
-
-log = logging.getLogger("edgefl")
 
 
 def write_split(job: JobSource | Job, out: str | os.PathLike[str], overrides: Sequence[str] = ()) -> dict[str, Path]:

@@ -4,5 +4,3 @@ from edgefl.compiler.compile import compile_model
 from edgefl.compiler.probed import raw_channels
 from edgefl.compiler.standalone import standalone, standalone_layout
 from edgefl.compiler.values import read_values, state_dict
-
-__all__ = ["compile_model", "raw_channels", "read_values", "standalone", "standalone_layout", "state_dict"]

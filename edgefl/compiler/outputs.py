@@ -1,6 +1,5 @@
 """Finds the outputs in whatever a module returns."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any
@@ -9,9 +8,8 @@ import torch
 
 from edgefl.compiler.graph import Shape
 from edgefl.objectives import Objective
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
-
-log = logging.getLogger("edgefl")
 
 _USUAL_NAMES = ("logits", "scores", "out", "output", "outputs", "prediction", "reconstruction")
 _RESHAPES = ("View", "Squeeze", "Unsqueeze", "Select", "Reshape", "UnsafeView")

@@ -1,7 +1,6 @@
 """A private copy of the user's module, and what running it a few times reveals."""
 
 import copy
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
@@ -21,9 +20,8 @@ from edgefl.compiler.outputs import Chooser
 from edgefl.compiler.side_effects import check_batch_independence, check_loss, check_side_effects
 from edgefl.objectives import Known, Objective
 from edgefl.support.plaintext import listed
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
-
-log = logging.getLogger("edgefl")
 
 _PROBE_BATCH = 3
 

@@ -1,6 +1,5 @@
 """Checks on what a module does beyond computing each sample's outputs, which a program would not do with it."""
 
-import logging
 import random
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -14,9 +13,8 @@ from edgefl.compiler.layers import Layer, owner
 from edgefl.compiler.recorder import EagerMode
 from edgefl.compiler.tape import leaves
 from edgefl.objectives import Batch, Objective
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
-
-log = logging.getLogger("edgefl")
 
 Run = Callable[[torch.Tensor], torch.Tensor]
 

@@ -1,6 +1,5 @@
 """The round loop. A round counts once its checkpoint is written, and until then can be repeated from the last one."""
 
-import logging
 import time
 from typing import Any
 
@@ -26,10 +25,9 @@ from edgefl.fleet.transport import Transport
 from edgefl.runs.records import Record
 from edgefl.strategies.closed_form import solvable_head
 from edgefl.support.plaintext import counted
+from edgefl_broker import log
 from edgefl_broker.protocol.orders import Traffic
 from edgefl_device.engines.label_offset import offset_bias
-
-log = logging.getLogger("edgefl")
 
 
 class Coordinator(Run):

@@ -1,14 +1,12 @@
 """What to do when an attempt at a round has too few answers. Only a fault of the job fails a run."""
 
-import logging
 from collections.abc import Callable
 
 from edgefl.fleet.fleet import Fleet
 from edgefl.fleet.round import Receipt
 from edgefl.fleet.transport import Transport
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
-
-log = logging.getLogger("edgefl")
 
 _ATTEMPTS = 3  # at a round that the job itself seems to spoil
 _FIRST_WAIT, _LONGEST_WAIT = 0.05, 30.0

@@ -1,7 +1,6 @@
 """Weights mean something only with the columns, scaling and outputs that they were trained with. These carry them."""
 
 import json
-import logging
 from dataclasses import replace
 from typing import Any
 
@@ -12,11 +11,10 @@ from edgefl.fleet.schema import Schema
 from edgefl.job import Job
 from edgefl.support.plaintext import listed
 from edgefl.support.weights import CONTEXT, read_context
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import class_key
 from edgefl_device.data.names import name_key
-
-log = logging.getLogger("edgefl")
 
 _SCALES = ("mean", "deviation", "target_scale")
 

@@ -1,7 +1,6 @@
 """Giving out tasks and judging the replies, one by one."""
 
 import itertools
-import logging
 import math
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,6 +17,7 @@ from edgefl.fleet.transport import Transport
 from edgefl.job import Job
 from edgefl.support.plaintext import listed
 from edgefl.support.tags import stored
+from edgefl_broker import log
 from edgefl_broker.errors import DivergedError, ProtocolError
 from edgefl_broker.protocol.capabilities import NOTHING, in_words
 from edgefl_broker.protocol.limits import MAX_BLOB
@@ -28,8 +28,6 @@ from edgefl_broker.protocol.tasks import Kind, Role, Task
 from edgefl_broker.protocol.wire import printable, unpack_names
 from edgefl_device.codecs import CODECS, codec_for
 from edgefl_device.support.shuffle import mix
-
-log = logging.getLogger("edgefl")
 
 _REPLY_SLACK = 4096  # for the header, and an error or a note
 _MOST_PARTS = 20  # times its training part, that another part of a device's data may hold

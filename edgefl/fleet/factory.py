@@ -1,6 +1,5 @@
 """The job's architectures: built and compiled."""
 
-import logging
 from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -12,6 +11,7 @@ from edgefl.fleet.schema import Schema
 from edgefl.job import Job
 from edgefl.job.loading import nearest
 from edgefl.objectives import Known, Objective, objective_of
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.limits import MAX_BLOB
 from edgefl_device.data.targets import channel_names
@@ -21,7 +21,6 @@ from edgefl_device.support.shuffle import mix
 if TYPE_CHECKING:
     from torch import nn
 
-log = logging.getLogger("edgefl")
 
 Factory = Callable[..., Any]
 

@@ -1,20 +1,18 @@
 """The transport for real devices. A thread runs the protocol, and answers them while the coordinator computes."""
 
-import logging
 import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from edgefl.fleet.transport import Arrival, Glance, Transport
+from edgefl_broker import log
 from edgefl_broker.mqtt.link import Connected, Event, Link, Received
 from edgefl_broker.protocol.hub import Hub
 from edgefl_broker.protocol.messages import Hello, Status
 from edgefl_broker.protocol.orders import Order, Traffic
 from edgefl_broker.protocol.spool import Region
 from edgefl_broker.protocol.topics import device_and_kind, topic
-
-log = logging.getLogger("edgefl")
 
 _POLL = 0.02
 _REPEAT_SECONDS = 0.5

@@ -2,5 +2,3 @@
 
 from edgefl.job.job import Job
 from edgefl.job.loading import JobSource, load_job
-
-__all__ = ["Job", "JobSource", "load_job"]

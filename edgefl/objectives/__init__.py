@@ -9,25 +9,6 @@ from edgefl.objectives.measure import Coverage, Measure, higher_is_better, shown
 from edgefl.objectives.ranking import ValidationScores, clearly_worse, improves
 from edgefl.objectives.regression import Regression
 
-__all__ = [
-    "OBJECTIVES",
-    "Anomaly",
-    "Batch",
-    "Classification",
-    "Coverage",
-    "Forecast",
-    "Known",
-    "Measure",
-    "Objective",
-    "Regression",
-    "ValidationScores",
-    "clearly_worse",
-    "higher_is_better",
-    "improves",
-    "objective_of",
-    "shown",
-]
-
 OBJECTIVES: dict[str, type[Objective]] = {kind.kind: kind for kind in (Classification, Regression, Forecast, Anomaly)}
 
 

@@ -32,6 +32,7 @@ from edgefl.simulation.transport import SimulatedTransport
 from edgefl.strategies import Strategy
 from edgefl.strategies.fedconcat import FedConcat
 from edgefl.strategies.registry import build_strategy
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.capabilities import EVERYTHING
 from edgefl_broker.protocol.orders import Order
@@ -40,8 +41,6 @@ from edgefl_device.codecs import CODECS
 from edgefl_device.data import Samples, read_samples
 from edgefl_device.profile.figures import Bytes, CodecBytes
 from edgefl_device.profile.script import ROUNDS, USUAL_HEAD_ROUND, USUAL_ROUND, Outline, Script, blob_members
-
-log = logging.getLogger("edgefl")
 
 _USUAL_SAMPLES = 1000  # on a device, where the job has no data to tell by
 _WATCHED = "device-0"

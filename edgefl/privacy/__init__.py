@@ -3,5 +3,3 @@
 from edgefl.privacy.compatibility import check_privacy, privacy_capabilities
 from edgefl.privacy.run import Privacy
 from edgefl.privacy.scale import public_scale
-
-__all__ = ["Privacy", "check_privacy", "privacy_capabilities", "public_scale"]

@@ -1,6 +1,5 @@
 """A masked sum as part of a round: taken once, whatever happens to the round."""
 
-import logging
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from secrets import SystemRandom
@@ -19,13 +18,12 @@ from edgefl.privacy.journal import Journal, Sum
 from edgefl.privacy.requests import Entry, HeldBack, MaskingStep
 from edgefl.privacy.sums import Summed
 from edgefl.support.plaintext import listed
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.replies import Reply
 from edgefl_broker.protocol.tasks import Kind
 from edgefl_device.privacy import ring
 from edgefl_device.privacy.steps import Start, Step
-
-log = logging.getLogger("edgefl")
 
 UPDATES = "updates"
 _SUMS_KEPT = 3

@@ -1,6 +1,5 @@
 """One run's privacy: its dispatcher, its budget and its statement."""
 
-import logging
 import sys
 from pathlib import Path
 from typing import Any
@@ -14,10 +13,9 @@ from edgefl.privacy.journal import Book, Journal
 from edgefl.privacy.masked import UPDATES
 from edgefl.privacy.statement import statement
 from edgefl.strategies import Strategy
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.privacy.noise import Terms
-
-log = logging.getLogger("edgefl")
 
 _OF_LOCAL_STEPS = {"epochs", "batch_size", "optimizer", "momentum", "clip_norm", "label_offset"}
 

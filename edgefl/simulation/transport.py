@@ -1,6 +1,5 @@
 """The transport for simulated devices. It counts the bytes that a good link would carry."""
 
-import logging
 import math
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -14,6 +13,7 @@ from edgefl.job.clock import ClockTable
 from edgefl.simulation.clock import Clock
 from edgefl.simulation.pools import WorkerPool
 from edgefl.simulation.site import TaskBatch, TaskResult
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.blob_index import PUBLIC_ROLES, BlobIndex
 from edgefl_broker.protocol.messages import Ack, Hello, Offer
@@ -23,8 +23,6 @@ from edgefl_broker.protocol.transfer import framing
 from edgefl_broker.protocol.wire import DIGEST_SIZE
 from edgefl_device.storage.state import State, StateFolder
 from edgefl_device.support.files import write_atomically
-
-log = logging.getLogger("edgefl")
 
 _ACK_SIZE, _OFFER_SIZE = len(Ack(0).encode()), len(Offer(0, 0, bytes(DIGEST_SIZE)).encode())
 _BATCH_DEVICES, _BATCH_BYTES = 32, 32 * 1024 * 1024

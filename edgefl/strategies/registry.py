@@ -1,7 +1,6 @@
 """From a job's [strategy] table to a strategy."""
 
 import dataclasses
-import logging
 import typing
 from typing import Any
 
@@ -28,11 +27,10 @@ from edgefl.strategies.scaffold import Scaffold
 from edgefl.strategies.sharing import Sharing
 from edgefl.strategies.soap import Soap
 from edgefl.support.usercode import load_object
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.capabilities import Capabilities, Capability
 from edgefl_broker.protocol.tasks import Kind, Task
-
-log = logging.getLogger("edgefl")
 
 BUILT_IN: dict[str, type[Strategy]] = {
     kind.__name__.lower(): kind

@@ -1,6 +1,5 @@
 """Zhao et al., 2018: "Federated Learning with Non-IID Data"."""
 
-import logging
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated
@@ -12,11 +11,10 @@ from typing_extensions import Self
 from edgefl.job.table import JobPath
 from edgefl.strategies import Fleet, Model, Strategy, Train
 from edgefl.strategies.shared_set import SharedSet
+from edgefl_broker import log
 from edgefl_broker.protocol.capabilities import Capability
 from edgefl_device.data import Samples
 from edgefl_device.engines import open_engine
-
-log = logging.getLogger("edgefl")
 
 Share = Annotated[float, Field(gt=0, le=1)]
 

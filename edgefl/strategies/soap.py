@@ -1,6 +1,5 @@
 """One gradient a round, which skew cannot bias, and SOAP on the coordinator to make each one count."""
 
-import logging
 import math
 from dataclasses import dataclass, replace
 from typing import Annotated
@@ -14,11 +13,10 @@ from edgefl.job.table import Count
 from edgefl.strategies import Fleet, Model, Strategy, Train
 from edgefl.strategies.preconditioning import Curvature, Side, no_curvature, preconditioned  # noqa: F401 (checkpoints)
 from edgefl.support.tags import stored
+from edgefl_broker import log
 from edgefl_broker.protocol.tasks import Task
 from edgefl_broker.protocol.training import TrainingConfig
 from edgefl_device.support.payloads import to_floats
-
-log = logging.getLogger("edgefl")
 
 _SAMPLES_A_ROUND, _LEAST_BATCH, _MOST_WITH_BATCH_NORM = 4096, 64, 128
 _FALLING = 0.7  # the share of the rounds over which the rate falls to nothing

@@ -1,7 +1,6 @@
 """Where a broker is and how to log in to it. Secrets come from the environment or a folder, and are never shown."""
 
 import json
-import logging
 import os
 import re
 import ssl
@@ -10,9 +9,8 @@ from pathlib import Path
 from typing import NoReturn
 from urllib.parse import urlsplit
 
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
-
-log = logging.getLogger("edgefl")
 
 CREDENTIALS_FORMAT = 1
 DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}

@@ -1,6 +1,5 @@
 """A connection to the broker that keeps itself up, and that a program drives without callbacks."""
 
-import logging
 import random
 import selectors
 import socket
@@ -13,13 +12,10 @@ from dataclasses import dataclass
 
 from typing_extensions import Self
 
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.mqtt.access import Access
 from edgefl_broker.mqtt.connection import MAX_MESSAGE, Connection
-
-__all__ = ["MAX_MESSAGE", "Access", "Connected", "Disconnected", "Event", "Link", "Received"]
-
-log = logging.getLogger("edgefl")
 
 MAX_BACKLOG = 16 * 2**20
 """Bytes that may wait, each way: twice the coordinator's full window of 32 KiB chunks."""

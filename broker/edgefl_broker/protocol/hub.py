@@ -1,10 +1,10 @@
 """The coordinator's side of the protocol, free of I/O: who is there, and what they are told."""
 
-import logging
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+from edgefl_broker import log
 from edgefl_broker.errors import ProtocolError, VersionError
 from edgefl_broker.protocol.capabilities import Capabilities, Capability
 from edgefl_broker.protocol.messages import Ack, Beacon, Hello, IdClaim, Offer, Presence, Status, Welcome, decode
@@ -16,8 +16,6 @@ from edgefl_broker.protocol.spool import Spool
 from edgefl_broker.protocol.topics import EVERYONE, is_name
 from edgefl_broker.protocol.transfer import Pace
 from edgefl_broker.protocol.wire import VERSION, mismatch, printable
-
-log = logging.getLogger("edgefl")
 
 _MISSED_HEARTBEATS = 4
 _HELLOS_PER_SECOND = 100  # the heartbeat slows down to hold a large fleet to this

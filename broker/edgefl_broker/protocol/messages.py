@@ -138,60 +138,53 @@ class Welcome:
         )
 
 
+class _Fixed:
+    """A message that is its fields in order, packed by LAYOUT."""
+
+    KIND: ClassVar[str]
+    LAYOUT: ClassVar[str]
+
+    def encode(self) -> bytes:
+        return pack(self.LAYOUT, *vars(self).values())
+
+    @classmethod
+    def read(cls, cursor: Cursor) -> Self:
+        return cls(*cursor.fields(cls.LAYOUT))
+
+
 @dataclass(frozen=True)
-class IdClaim:
+class IdClaim(_Fixed):
     """Two boots say hello under one id. Unsettled, it asks the holder to speak; settled, it sends any other away."""
 
-    KIND: ClassVar[str] = "claim"
+    KIND, LAYOUT = "claim", "I?"
 
     holder: int
     settled: bool
 
-    def encode(self) -> bytes:
-        return pack("I?", self.holder, self.settled)
-
-    @classmethod
-    def read(cls, cursor: Cursor) -> Self:
-        return cls(*cursor.fields("I?"))
-
 
 @dataclass(frozen=True)
-class Beacon:
+class Beacon(_Fixed):
     """Sent to the whole job. A device that hears it knows that the broker's rules let broadcasts through."""
 
-    KIND: ClassVar[str] = "beacon"
-
-    def encode(self) -> bytes:
-        return pack("")
-
-    @classmethod
-    def read(cls, cursor: Cursor) -> Self:
-        return cls()
+    KIND, LAYOUT = "beacon", ""
 
 
 @dataclass(frozen=True)
-class Offer:
+class Offer(_Fixed):
     """A device has a reply ready to be pulled."""
 
-    KIND: ClassVar[str] = "offer"
+    KIND, LAYOUT = "offer", "QI16s"
 
     task: int
     length: int
     digest: bytes
 
-    def encode(self) -> bytes:
-        return pack("QI16s", self.task, self.length, self.digest)
-
-    @classmethod
-    def read(cls, cursor: Cursor) -> Self:
-        return cls(*cursor.fields("QI16s"))
-
 
 @dataclass(frozen=True)
-class Pull:
+class Pull(_Fixed):
     """A request for a range of a blob, in chunks of a given size."""
 
-    KIND: ClassVar[str] = "pull"
+    KIND, LAYOUT = "pull", "16sIII"
 
     digest: bytes
     offset: int
@@ -202,12 +195,9 @@ class Pull:
     def count(self) -> int:
         return -(-self.length // self.chunk)
 
-    def encode(self) -> bytes:
-        return pack("16sIII", self.digest, self.offset, self.length, self.chunk)
-
     @classmethod
     def read(cls, cursor: Cursor) -> Self:
-        pull = cls(*cursor.fields("16sIII"))
+        pull = super().read(cursor)
         if not MIN_CHUNK <= pull.chunk <= MAX_CHUNK or not 1 <= pull.count <= WINDOW:
             raise ProtocolError(f"a pull asks for 1 to {WINDOW} chunks of {MIN_CHUNK} to {MAX_CHUNK} bytes")
         return pull
@@ -245,19 +235,12 @@ class Chunk:
 
 
 @dataclass(frozen=True)
-class Ack:
+class Ack(_Fixed):
     """Up: the device has all that the task needs, or (task 0) knows the run is over. Down: drop that task."""
 
-    KIND: ClassVar[str] = "ack"
+    KIND, LAYOUT = "ack", "Q"
 
     task: int
-
-    def encode(self) -> bytes:
-        return pack("Q", self.task)
-
-    @classmethod
-    def read(cls, cursor: Cursor) -> Self:
-        return cls(*cursor.fields("Q"))
 
 
 Message = Hello | Welcome | IdClaim | Beacon | Task | Offer | Pull | SharedPull | Chunk | Ack

@@ -50,7 +50,7 @@ class Remark(IntFlag):
     DIVERGED = 1 << 6  # the error is that training gave numbers that are not finite
 
 
-_HEAD = "BBQiIffIff"
+_HEAD = "BBQiIffIff"  # the fields of a Reply, in order
 _SECTIONS = {int(section) for section in Section}
 
 
@@ -69,18 +69,16 @@ class Reply:
     sections: Mapping[Section, bytes | memoryview] = field(default_factory=dict)
 
     def encode(self) -> bytes:
-        work = (self.remarks, self.codec, self.task, self.samples, self.steps, self.loss)
-        parts: list[bytes | memoryview] = [
-            pack(_HEAD, *work, self.seconds, self.memory_kib, self.temperature, self.power)
-        ]
-        for section, data in self.sections.items():
+        *head, sections = vars(self).values()
+        parts = [pack(_HEAD, *head)]
+        for section, data in sections.items():
             parts += [struct.pack("<BI", section, len(data)), data]
         return b"".join(parts)
 
     @classmethod
     def decode(cls, data: bytes) -> Self:
         cursor = Cursor.after_version(data)
-        remarks, codec, task, samples, steps, loss, seconds, memory_kib, temperature, power = cursor.fields(_HEAD)
+        head = cursor.named(cls, _HEAD)
         sections: dict[Section, bytes | memoryview] = {}
         seen = set()
         while cursor.remaining:
@@ -91,16 +89,4 @@ class Reply:
             seen.add(tag)
             if tag in _SECTIONS:  # a later device may add sections
                 sections[Section(tag)] = body
-        return cls(
-            remarks=Remark(remarks),
-            codec=codec,
-            task=task,
-            samples=samples,
-            steps=steps,
-            loss=loss,
-            seconds=seconds,
-            memory_kib=memory_kib,
-            temperature=temperature,
-            power=power,
-            sections=sections,
-        )
+        return cls(**head | {"remarks": Remark(head["remarks"])}, sections=sections)

@@ -99,11 +99,9 @@ class BlobName(NamedTuple):
         return cls(len(data), digest_of(data))
 
 
-_HEAD = "BHIQQQIfBBfI"
-_CONFIG = "IIIIBfffffB?ff"
+_HEAD, _CONFIG = "BHIQQQIfBBfI", "IIIIBfffffB?ff"  # the fields of a Task and of a TrainingConfig, in order
 _BLOB = "BI16s"
-_KINDS = {int(kind): kind for kind in Kind}
-_CODECS = {int(codec) for codec in CodecId}
+_ENUMS: dict[str, type] = {"kind": Kind, "options": Option, "codec": CodecId, "selector": Selector}
 _ROLES = {int(role) for role in Role}
 
 
@@ -159,40 +157,23 @@ class Task:
         return Capabilities(capability for capability, used in uses if used and capability is not None)
 
     def encode(self) -> bytes:
-        identity = (self.kind, self.options, self.round, self.id, self.after, self.saved, self.lineage, self.seconds)
-        head = pack(_HEAD, *identity, self.codec, self.selector, self.keep, self.herding_kib)
-        blobs = b"".join(struct.pack("<" + _BLOB, role, *name) for role, name in self.blobs.items())
-        return head + struct.pack(f"<{_CONFIG}B", *astuple(self.config), len(self.blobs)) + blobs
+        *head, config, blobs = vars(self).values()
+        names = b"".join(struct.pack("<" + _BLOB, role, *name) for role, name in blobs.items())
+        return pack(f"{_HEAD}{_CONFIG}B", *head, *astuple(config), len(blobs)) + names
 
     @classmethod
     def read(cls, cursor: Cursor) -> Self:
-        kind, options, round_, id_, after, saved, lineage, seconds, codec, selector, keep, kib = cursor.fields(_HEAD)
-        config = dict(zip(TrainingConfig.__dataclass_fields__, cursor.fields(_CONFIG), strict=True))
-        blobs = _read_blobs(cursor)
-        if codec not in _CODECS or not 0 < keep <= 1 or not config["batch_size"] or not config["epochs"]:
-            raise ProtocolError("the task's codec, kept share, batch size or epochs are out of range")
-        if not all(0 <= number < math.inf for number in (seconds, *config.values())):
+        head, config, blobs = cursor.named(cls, _HEAD), cursor.named(TrainingConfig, _CONFIG), _read_blobs(cursor)
+        if not 0 < head["keep"] <= 1 or not config["batch_size"] or not config["epochs"]:
+            raise ProtocolError("the task's kept share, batch size or epochs are out of range")
+        if not all(0 <= number < math.inf for number in (head["seconds"], *config.values())):
             raise ProtocolError("the task holds a negative or infinite number")
         try:
-            kind, selector, config["optimizer"] = _KINDS[kind], Selector(selector), Optimizer(config["optimizer"])
-        except (KeyError, ValueError) as error:
+            head |= {name: kind(head[name]) for name, kind in _ENUMS.items()}
+            config["optimizer"] = Optimizer(config["optimizer"])
+        except ValueError as error:
             raise ProtocolError(f"the task is of a kind that this version does not know: {error}") from error
-        return cls(
-            kind=kind,
-            options=Option(options),
-            round=round_,
-            id=id_,
-            after=after,
-            saved=saved,
-            lineage=lineage,
-            seconds=seconds,
-            codec=CodecId(codec),
-            selector=selector,
-            keep=keep,
-            herding_kib=kib,
-            config=TrainingConfig(**config),
-            blobs=blobs,
-        )
+        return cls(**head, config=TrainingConfig(**config), blobs=blobs)
 
 
 def _read_blobs(cursor: Cursor) -> dict[Role, BlobName]:

@@ -4,6 +4,7 @@ import hashlib
 import struct
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import fields
 from typing import Any
 
 from edgefl_broker.errors import ProtocolError, VersionError
@@ -82,6 +83,10 @@ class Cursor:
 
     def fields(self, layout: str) -> tuple[Any, ...]:
         return struct.unpack("<" + layout, self.take(struct.calcsize("<" + layout)))
+
+    def named(self, kind: Any, layout: str) -> dict[str, Any]:
+        """As the first fields of that dataclass."""
+        return {field.name: value for field, value in zip(fields(kind), self.fields(layout), strict=False)}
 
     def text(self) -> str:
         (size,) = self.fields("H")

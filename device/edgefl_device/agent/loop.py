@@ -1,6 +1,5 @@
 """A real device's main loop: it joins the link, the protocol and the worker."""
 
-import logging
 import math
 import time
 from collections import deque
@@ -9,6 +8,7 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError, ProtocolError, VersionError
 from edgefl_broker.mqtt.link import Connected, Link, Received
 from edgefl_broker.protocol.messages import Hello, IdClaim, Status, Welcome, decode
@@ -20,8 +20,6 @@ from edgefl_device.agent.worker import Worker
 from edgefl_device.data.faults import NoSamplesError
 from edgefl_device.storage.blobs import DiskBlobStore
 from edgefl_device.tasks.work import failure
-
-log = logging.getLogger("edgefl")
 
 _POLL = 0.1
 _REMINDER_SECONDS = 15.0
@@ -145,8 +143,7 @@ class Agent:
         elif welcome.status is Status.STOPPED:
             log.info("The coordinator was stopped; waiting for it to resume")
         elif welcome.status is Status.FINISHED:
-            last_round = str(welcome.round or "")
-            self._in_background(lambda: self._worker.finish(welcome.run, last_round), self._on_finished)
+            self._in_background(lambda: self._worker.finish(welcome.run, welcome.round or None), self._on_finished)
         elif welcome.status is Status.FAILED:
             self._give_up(f"The job failed: {printable(welcome.text, 2000)}", "Waiting for the next job")
         else:

@@ -1,7 +1,6 @@
 """The slow side of a real device: reading data and doing tasks, away from the network thread."""
 
 import json
-import logging
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -9,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.notes import gist, pack_notes, unpack_notes
 from edgefl_broker.protocol.replies import Remark, Reply, Section
@@ -26,8 +26,6 @@ from edgefl_device.tasks.assignment import Done, program_of
 from edgefl_device.tasks.local import LocalData
 from edgefl_device.tasks.memory import Budget, MemoryPlan, Needs, data_bytes, megabytes
 from edgefl_device.tasks.work import Work, failure
-
-log = logging.getLogger("edgefl")
 
 _TRAINING_SHARE = 0.7  # of the time left; the rest is for the upload
 _NO_NEW_DATA = (Kind.KEEP_MODEL, Kind.MASKING)
@@ -82,9 +80,9 @@ class Worker:
         """Make the next `prepare` read the data again."""
         self._data = None
 
-    def finish(self, run: int, last_round: str) -> None:
+    def finish(self, run: int, last_round: int | None) -> None:
         """The run is over. Raises if the model here could pass for its final one, and is not."""
-        self._models.require_final(run, int(last_round) if last_round.isdecimal() else None)
+        self._models.require_final(run, last_round)
 
     def perform(self, task: Task, blobs: dict[Role, bytes], wanted: Callable[[], bool]) -> bytes:
         try:

@@ -8,8 +8,6 @@ from edgefl_device.codecs.compact import Compact
 from edgefl_device.codecs.fixed import Blocks, Float32
 from edgefl_device.support.payloads import Floats
 
-__all__ = ["CODECS", "Codec", "Packed", "codec_for", "codec_of", "codec_with", "expanded"]
-
 CODECS: dict[str, Codec] = {
     "float32": Float32(),
     "int8": Blocks(CodecId.INT8),

@@ -9,19 +9,3 @@ from edgefl_device.data.settings import ReaderSettings
 from edgefl_device.data.steps.array_jobs import from_arrays
 from edgefl_device.data.steps.trained import TrainedSet
 from edgefl_device.data.steps.validation import hold_out
-
-__all__ = [
-    "ReaderSettings",
-    "Samples",
-    "TrainedSet",
-    "agree_classes",
-    "class_key",
-    "from_arrays",
-    "has_test_part",
-    "hold_out",
-    "read_parts",
-    "read_samples",
-    "relabel",
-    "reorder_columns",
-    "write_npz",
-]

@@ -7,11 +7,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.notes import Code, Note
 from edgefl_device.data.settings import ReaderSettings
-
-log = logging.getLogger("edgefl")
 
 _notes: ContextVar[tuple[list[Note], bool] | None] = ContextVar("notes", default=None)
 

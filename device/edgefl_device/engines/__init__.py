@@ -3,15 +3,3 @@
 from edgefl_device.engines.base import Data, Engine, TrainingResult
 from edgefl_device.engines.choice import ENGINES, Choice, choose_engine, native_wanted, open_engine
 from edgefl_device.engines.onnx.engine import OnnxEngine
-
-__all__ = [
-    "ENGINES",
-    "Choice",
-    "Data",
-    "Engine",
-    "OnnxEngine",
-    "TrainingResult",
-    "choose_engine",
-    "native_wanted",
-    "open_engine",
-]

@@ -1,6 +1,5 @@
 """Running a model over samples, for its outputs and features."""
 
-import logging
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from edgefl_broker import log
 from edgefl_broker.protocol.wire import digest_of
 from edgefl_device.data import Samples
 from edgefl_device.engines import Choice, Engine, choose_engine, native_wanted
@@ -18,8 +18,6 @@ from edgefl_device.engines.predictor import EnginePredictor
 from edgefl_device.objectives.base import Outputs
 from edgefl_device.program import Program, Values
 from edgefl_device.support.payloads import Floats
-
-log = logging.getLogger("edgefl")
 
 _VALUES_AT_ONCE = 50_000  # of input; keeps the activations no larger than training's
 _ENGINES = 8

@@ -5,8 +5,6 @@ from edgefl_device.objectives.classification import Accuracy
 from edgefl_device.objectives.graph import GraphMetrics
 from edgefl_device.program import CLASSIFIER, Program
 
-__all__ = ["Metrics", "Outputs", "Sums", "metrics_of"]
-
 
 def metrics_of(program: Program) -> Metrics:
     return Accuracy() if program.loss == CLASSIFIER else GraphMetrics()

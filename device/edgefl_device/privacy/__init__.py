@@ -2,5 +2,3 @@
 
 from edgefl_device.privacy.demands import Demands
 from edgefl_device.privacy.guard import Guard, perform_simulated
-
-__all__ = ["Demands", "Guard", "perform_simulated"]

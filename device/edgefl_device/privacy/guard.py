@@ -1,6 +1,5 @@
 """Stands between a device's work and the network: it refuses, masks, adds noise and withholds."""
 
-import logging
 import math
 import os
 import time
@@ -9,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError, ProtocolError
 from edgefl_broker.protocol.replies import Reply, Section
 from edgefl_broker.protocol.tasks import CodecId, Kind, Role
@@ -21,8 +21,6 @@ from edgefl_device.tasks.work import Work, failure
 
 if TYPE_CHECKING:
     from edgefl_device.privacy.summand import Summand
-
-log = logging.getLogger("edgefl")
 
 
 class Guard:

@@ -1,17 +1,15 @@
 """A device's blobs, on disk under their digests, so that each travels once. One that is damaged is pulled again."""
 
-import logging
 from contextlib import suppress
 from pathlib import Path
 
+from edgefl_broker import log
 from edgefl_broker.errors import ProtocolError
 from edgefl_broker.protocol.blob_index import ROUTES_TO_MODEL, BlobIndex
 from edgefl_broker.protocol.tasks import BlobName, Role, Task
 from edgefl_broker.protocol.wire import digest_of
 from edgefl_device.codecs.differences import apply_difference
 from edgefl_device.support.files import write_atomically
-
-log = logging.getLogger("edgefl")
 
 
 class DiskBlobStore:

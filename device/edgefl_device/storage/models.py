@@ -1,6 +1,5 @@
 """The model that a device keeps, the one before it, and a record of where it came from."""
 
-import logging
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -8,12 +7,11 @@ from typing import Literal
 from msgspec import DecodeError, Struct, json
 from msgspec.structs import replace
 
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.wire import digest_of
 from edgefl_device.engines.model_file import check_model
 from edgefl_device.support.files import write_atomically
-
-log = logging.getLogger("edgefl")
 
 
 class Origin(Struct, frozen=True, kw_only=True):

@@ -7,12 +7,11 @@ from pathlib import Path
 from edgefl.commands.predict.models import find_model, is_the_fleets, load_model, settings_for
 from edgefl.commands.predict.results import Results, fitted, scored
 from edgefl.runs.model import StoredModel
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import has_test_part, read_samples
 from edgefl_device.data.sources.topics import is_topic
 from edgefl_device.tasks.thresholds import rescaled
-
-log = logging.getLogger("edgefl")
 
 
 def predict(run_or_onnx: Path | str, data: Path | str, overrides: Sequence[str] = ()) -> list[str]:

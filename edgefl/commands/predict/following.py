@@ -1,6 +1,5 @@
 """`predict --follow`: results as the data arrives, from whichever model is the newest."""
 
-import logging
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
@@ -9,14 +8,13 @@ from pathlib import Path
 
 from edgefl.commands.predict.models import NewestModel, settings_for
 from edgefl.commands.predict.results import Row, fitted, scored
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.notes import gist
 from edgefl_device.data import ReaderSettings
 from edgefl_device.data.live.file_watch import file_feed
 from edgefl_device.data.live.topic_watch import listening_feed
 from edgefl_device.data.sources.topics import Topic, is_topic
-
-log = logging.getLogger("edgefl")
 
 _LOOK_SECONDS, _REPORT_SECONDS = 2.0, 60.0
 

@@ -1,20 +1,18 @@
 """Which model `predict` uses, and how it reads data for it."""
 
 import json
-import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from edgefl.runs.model import StoredModel
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import ReaderSettings
 from edgefl_device.data.folders import all_files, format_of
 from edgefl_device.data.names import natural_order
 from edgefl_device.data.sources.files import Stamp
-
-log = logging.getLogger("edgefl")
 
 
 def find_model(path: Path) -> Path:

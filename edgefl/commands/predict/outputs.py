@@ -2,7 +2,6 @@
 
 import csv
 import json
-import logging
 import math
 import time
 from collections import deque
@@ -13,11 +12,10 @@ from typing import TextIO
 from typing_extensions import Self
 
 from edgefl.commands.predict.results import Row
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data.classes import is_number
 from edgefl_device.data.sources.topics import Topic
-
-log = logging.getLogger("edgefl")
 
 _HELD = 10_000  # results, while the broker is away
 _BACKLOG = 1 << 20

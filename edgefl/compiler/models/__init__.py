@@ -2,5 +2,3 @@
 
 from edgefl.compiler.models.build import build_model
 from edgefl.compiler.models.built_in import BUILT_IN
-
-__all__ = ["BUILT_IN", "build_model"]

@@ -1,5 +1,3 @@
 """Derives the native engine's list of layers from any module, by watching which functions of torch it calls."""
 
 from edgefl.compiler.native.derive import with_layers
-
-__all__ = ["with_layers"]

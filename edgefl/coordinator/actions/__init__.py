@@ -2,5 +2,3 @@
 
 from edgefl.coordinator.actions.base import Directives
 from edgefl.coordinator.actions.log import ActionLog
-
-__all__ = ["ActionLog", "Directives"]

@@ -1,6 +1,5 @@
 """actions.jsonl: commands add to it at any time, and the coordinator follows it."""
 
-import logging
 from pathlib import Path
 
 from filelock import FileLock
@@ -8,9 +7,8 @@ from msgspec import DecodeError, json
 
 from edgefl.coordinator.actions.base import Directives
 from edgefl.coordinator.actions.rollback import Release, RollBack
+from edgefl_broker import log
 from edgefl_device.support.files import write_atomically
-
-log = logging.getLogger("edgefl")
 
 AnyAction = RollBack | Release
 

@@ -1,6 +1,5 @@
 """Admitting devices to a run, and waiting for them."""
 
-import logging
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -22,10 +21,9 @@ from edgefl.fleet.transport import Transport
 from edgefl.privacy import privacy_capabilities
 from edgefl.strategies.registry import capabilities_needed
 from edgefl.support.plaintext import counted, listed
+from edgefl_broker import log
 from edgefl_broker.protocol.capabilities import Capabilities, Capability, in_words
 from edgefl_device.data import class_key
-
-log = logging.getLogger("edgefl")
 
 _MOST_HISTOGRAMS = 128  # channels; beyond that they are pixels, not sensors
 _REMINDER_SECONDS, _LONGEST_PAUSE = 30.0, 86_400.0

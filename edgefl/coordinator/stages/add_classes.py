@@ -1,6 +1,5 @@
 """Adding classes that appear while a job goes on. The strategy starts again, from the model so far."""
 
-import logging
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -12,11 +11,10 @@ from edgefl.coordinator.store.models import weights_file
 from edgefl.fleet.factory import ModelFactory
 from edgefl.strategies import Fleet
 from edgefl.support.plaintext import listed
+from edgefl_broker import log
 from edgefl_broker.protocol.limits import MAX_CLASSES
 from edgefl_broker.protocol.notes import Code
 from edgefl_device.data import agree_classes, class_key
-
-log = logging.getLogger("edgefl")
 
 _MOST_AT_ONCE = 10  # from one device; more look like a wrong label column
 _LONGEST_NAME = 200

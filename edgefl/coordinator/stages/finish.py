@@ -1,6 +1,5 @@
 """The end of a run: its last measure, and its models written and handed over."""
 
-import logging
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -18,10 +17,9 @@ from edgefl.runs.records import Record
 from edgefl.strategies import Fleet, Model, Outcome
 from edgefl.strategies.personalize import personalized
 from edgefl.support.plaintext import counted, listed
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.program.onnx_bytes import initializer_spans
-
-log = logging.getLogger("edgefl")
 
 
 class Finish(Stage):

@@ -1,6 +1,5 @@
 """Handing newer models to the devices while a job goes on, and keeping the last few to go back to."""
 
-import logging
 import shutil
 from dataclasses import replace
 
@@ -13,9 +12,8 @@ from edgefl.objectives import Measure, clearly_worse
 from edgefl.runs.published import published_folder, published_rounds
 from edgefl.runs.records import Record
 from edgefl.strategies import Outcome
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
-
-log = logging.getLogger("edgefl")
 
 
 class Publish(Stage):

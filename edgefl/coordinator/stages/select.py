@@ -1,6 +1,5 @@
 """Choosing among a run's models, on validation parts alone."""
 
-import logging
 from dataclasses import replace
 
 from edgefl.coordinator.stages.base import Attempt, Stage
@@ -8,8 +7,7 @@ from edgefl.coordinator.store.snapshot import Best, Snapshot
 from edgefl.job import Job
 from edgefl.objectives import Measure, improves
 from edgefl.strategies import Fleet, Outcome
-
-log = logging.getLogger("edgefl")
+from edgefl_broker import log
 
 
 class Select(Stage):

@@ -1,14 +1,12 @@
 """The strategy's step, once enough devices are there."""
 
-import logging
 from collections.abc import Callable
 from dataclasses import replace
 
 from edgefl.coordinator.evaluator import unmeasured
 from edgefl.coordinator.run import Run
 from edgefl.coordinator.stages.base import Attempt, Stage
-
-log = logging.getLogger("edgefl")
+from edgefl_broker import log
 
 
 class Train(Stage):

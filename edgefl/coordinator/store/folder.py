@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 import os
 import secrets
 from collections.abc import Iterable, Iterator
@@ -19,10 +18,9 @@ from edgefl.coordinator.store.defaults import current_defaults, defaults_for, fl
 from edgefl.coordinator.store.logs import cut_after, cut_before
 from edgefl.runs.records import DamagedRecordError, Record, read_record
 from edgefl.support.plaintext import listed
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.support.files import write_atomically
-
-log = logging.getLogger("edgefl")
 
 FORMAT = 1
 _GO_ON = "choose another --out. There, --set model.weights={} starts from this run's model."

@@ -2,5 +2,3 @@
 
 from edgefl.platforms.firmware.library import write_firmware
 from edgefl.platforms.firmware.measure import Footprint, measure_firmware
-
-__all__ = ["Footprint", "measure_firmware", "write_firmware"]

@@ -1,6 +1,5 @@
 """`edgefl firmware`: the C library, filled in for one job."""
 
-import logging
 import os
 import shutil
 from collections.abc import Sequence
@@ -13,11 +12,10 @@ from edgefl.platforms.firmware.design import CAPABILITIES, DEFAULT_RAM, Design, 
 from edgefl.platforms.firmware.image import sample_image
 from edgefl.platforms.firmware.job_c import job_source, model_header
 from edgefl.support.plaintext import listed
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import read_samples
 from edgefl_device.support.sizes import parse_size
-
-log = logging.getLogger("edgefl")
 
 _HEADER = "include/edgefl_model.h"
 

@@ -2,5 +2,3 @@
 
 from edgefl.platforms.web.build import fetch_page
 from edgefl.platforms.web.page import Page
-
-__all__ = ["Page", "fetch_page"]

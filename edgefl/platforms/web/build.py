@@ -2,7 +2,6 @@
 
 import gzip
 import hashlib
-import logging
 import shutil
 import subprocess
 import tempfile
@@ -10,11 +9,10 @@ from pathlib import Path
 
 from edgefl.platforms.assets import asset_folder
 from edgefl.platforms.base import Platform
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.capabilities import Capability
 from edgefl_device.support.places import cache_folder
-
-log = logging.getLogger("edgefl")
 
 _SOURCES = ("package.json", "package-lock.json", "tsconfig.json", "src/**/*.ts")
 _RUNTIME = "node_modules/onnxruntime-web/dist/ort-wasm-simd-threaded.wasm"

@@ -3,7 +3,6 @@
 import gzip
 import html
 import json
-import logging
 import os
 import ssl
 import time
@@ -18,10 +17,9 @@ from edgefl.platforms.assets import asset_folder
 from edgefl.platforms.web.build import page_folder
 from edgefl.platforms.web.server import File, files_served
 from edgefl.runs.records import Record
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.mqtt.access import Address
-
-log = logging.getLogger("edgefl")
 
 _BUILT = {"page.js": "text/javascript", "worker.js": "text/javascript", "runtime.wasm": "application/wasm"}
 _FASTEST_RATE = 100  # browsers give 60 readings a second at most; beyond that, rows are mostly interpolated

@@ -3,7 +3,6 @@
 import gzip
 import hashlib
 import io
-import logging
 import shutil
 import socket
 import ssl
@@ -17,9 +16,8 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any
 
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
-
-log = logging.getLogger("edgefl")
 
 
 @dataclass(frozen=True)

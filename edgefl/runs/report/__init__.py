@@ -1,5 +1,3 @@
 """report.html: one offline page of charts about a run."""
 
 from edgefl.runs.report.page import write_report
-
-__all__ = ["write_report"]

@@ -1,6 +1,5 @@
 """Puts the sections together into report.html."""
 
-import logging
 from pathlib import Path
 
 import jinja2
@@ -17,6 +16,7 @@ from edgefl.runs.report.prototypes import prototype_section
 from edgefl.runs.report.run import Run
 from edgefl.runs.report.training import training_section
 from edgefl.support.plaintext import counted, duration, filled_columns, printable
+from edgefl_broker import log
 
 _HEADLINES = ("accuracy", "rmse", "mae", "f1", "false_alarm_rate", "miss_rate")
 _SECTIONS = (
@@ -106,4 +106,4 @@ def try_report(run: Path) -> None:
     try:
         write_report(run)
     except DamagedRecordError as error:
-        logging.getLogger("edgefl").warning("There is no report: %s", error)
+        log.warning("There is no report: %s", error)

@@ -2,5 +2,3 @@
 
 from edgefl.simulation.datasets.named import NAMES
 from edgefl.simulation.datasets.source import load_source
-
-__all__ = ["NAMES", "load_source"]

@@ -1,6 +1,5 @@
 """Data sets known by name: found on this machine, or else downloaded once. Credits: docs/reference/splits.md."""
 
-import logging
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,11 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from edgefl.simulation.datasets.official import CIFAR_10, CIFAR_100, Idx, Layout, find_files
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data.samples import Samples
 from edgefl_device.support.places import cache_folder
-
-log = logging.getLogger("edgefl")
 
 
 @dataclass(frozen=True, kw_only=True)

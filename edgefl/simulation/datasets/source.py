@@ -1,7 +1,6 @@
 """From a job's [data] table to the samples that a simulation splits and tests on."""
 
 import difflib
-import logging
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,6 +11,7 @@ import numpy as np
 from edgefl.job.data import DataTable
 from edgefl.simulation.datasets.named import NAMES, load_named
 from edgefl.simulation.datasets.official import read_official
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.notes import Code
 from edgefl_device.data import (
@@ -28,8 +28,6 @@ from edgefl_device.data.checks.plausibility import find_glitches
 from edgefl_device.data.checks.repeats import report_shared
 from edgefl_device.data.faults import note, noting, quiet_about
 from edgefl_device.data.folders import matches
-
-log = logging.getLogger("edgefl")
 
 
 def load_source(

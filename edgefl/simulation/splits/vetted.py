@@ -1,6 +1,5 @@
 """What enrolment would say of the classes of each device of a split, whose samples share one list of them."""
 
-import logging
 from dataclasses import replace
 
 import numpy as np
@@ -9,10 +8,9 @@ from edgefl.coordinator.joining.vetting import vet_classes
 from edgefl.fleet.descriptions import Introduction
 from edgefl.job import Job
 from edgefl.simulation.splits.split import Split
+from edgefl_broker import log
 from edgefl_device.data import Samples, relabel
 from edgefl_device.objectives.statistics import label_counts, single_classes
-
-log = logging.getLogger("edgefl")
 
 
 def introduce(device: str, own: Samples) -> Introduction:

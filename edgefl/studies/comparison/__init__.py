@@ -2,5 +2,3 @@
 
 from edgefl.studies.comparison.running import compare
 from edgefl.studies.comparison.table import Comparison
-
-__all__ = ["Comparison", "compare"]

@@ -1,6 +1,5 @@
 """Running every row of a comparison on the same samples."""
 
-import logging
 import math
 import os
 from collections.abc import Callable, Sequence
@@ -26,9 +25,8 @@ from edgefl.studies.comparison.entries import Entry, entries_for
 from edgefl.studies.comparison.pooled import device_metrics, device_parts, pooled
 from edgefl.studies.comparison.scores import Score, headline, score_of, with_target
 from edgefl.studies.comparison.table import Comparison, Row
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
-
-log = logging.getLogger("edgefl")
 
 Rule = Literal["position", "sample"]
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgefl.support.extras import explained_imports
+from edgefl_broker import log
 from edgefl_broker.admin.embedded import SAFE_PATH
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.engines.onnx.session import find_provider
@@ -23,9 +24,6 @@ from edgefl_device.support.sizes import parse_size
 if TYPE_CHECKING:
     from edgefl.job import Job, JobSource
 
-__all__ = ["Profile", "compile_job", "profile"]
-
-log = logging.getLogger("edgefl")
 
 PathLike = str | os.PathLike[str]
 

@@ -3,5 +3,3 @@
 from edgefl.runs.skew.distances import Skew
 from edgefl.studies.skew.display import show_skew
 from edgefl.studies.skew.measure import measure_skew, read_skew
-
-__all__ = ["Skew", "measure_skew", "read_skew", "show_skew"]

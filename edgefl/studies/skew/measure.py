@@ -1,6 +1,5 @@
 """The skew of a job's split, or of a run's fleet."""
 
-import logging
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,6 +17,7 @@ from edgefl.runs.skew.distances import Skew
 from edgefl.simulation.partition import partition
 from edgefl.simulation.splits.vetted import introduce
 from edgefl.strategies.registry import build_strategy
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import Samples, from_arrays
 from edgefl_device.data.targets import channel_names
@@ -29,8 +29,6 @@ from edgefl_device.objectives.statistics import (
     value_histograms,
 )
 from edgefl_device.tasks.local import sound_parts
-
-log = logging.getLogger("edgefl")
 
 _MOST_HISTOGRAMS = 1_000_000  # devices × channels: half a gigabyte
 

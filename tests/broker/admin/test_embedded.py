@@ -7,7 +7,9 @@ import pytest
 
 from edgefl_broker.admin.embedded import embedded_broker
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.mqtt.link import MAX_MESSAGE, Access, Disconnected, Link, Received
+from edgefl_broker.mqtt.access import Access
+from edgefl_broker.mqtt.connection import MAX_MESSAGE
+from edgefl_broker.mqtt.link import Disconnected, Link, Received
 from tests.support.links import connected, events_until, received, until
 from tests.support.proxy import Proxy
 

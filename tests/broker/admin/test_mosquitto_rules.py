@@ -16,7 +16,8 @@ from edgefl_broker.errors import EdgeflError
 from edgefl_broker.mqtt import connection
 from edgefl_broker.mqtt import link as link_module
 from edgefl_broker.mqtt.access import Access, resolve_access
-from edgefl_broker.mqtt.link import MAX_MESSAGE, Link, Received
+from edgefl_broker.mqtt.connection import MAX_MESSAGE
+from edgefl_broker.mqtt.link import Link, Received
 from tests.support.brokers import MosquittoProcess, free_ports
 from tests.support.links import connected, events_until, received, until
 

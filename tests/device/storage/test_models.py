@@ -79,20 +79,20 @@ def test_only_the_final_model_of_this_run_passes_for_it(tmp_path):
     worker = device(tmp_path)
     hand_over(worker, model_file(), round=3, options=Option.INTERIM)
     with pytest.raises(EdgeflError, match=r"did not reach this device: .* is from round 3"):
-        worker.finish(1, "")
+        worker.finish(1, None)
     hand_over(worker, model_file(2), round=5)
-    device(tmp_path).finish(1, "5")
+    device(tmp_path).finish(1, 5)
     with pytest.raises(EdgeflError, match="from an earlier run"):
-        worker.finish(2, "5")
+        worker.finish(2, 5)
     with pytest.raises(EdgeflError, match="from round 5"):  # the run was extended while it was away
-        worker.finish(1, "9")
+        worker.finish(1, 9)
     train(worker, id=1, round=6)
     with pytest.raises(EdgeflError, match="from round 5"):
-        worker.finish(1, "")
+        worker.finish(1, None)
     hand_over(worker, model_file(3), round=9)
     (tmp_path / "model.onnx").write_bytes(b"")
     with pytest.raises(EdgeflError, match="not the file that it was sent"):
-        worker.finish(1, "9")
+        worker.finish(1, 9)
 
 
 def zero_the_middle(path):
@@ -118,5 +118,5 @@ def test_a_device_goes_on_after_damage_to_its_state(tmp_path, mishap):
     assert Section.UPDATE in again.sections
     assert (again.sections, Remark.STATE_LOST in again.remarks) == (first.sections, True)
     hand_over(worker, model_file(2))
-    worker.finish(1, "")
+    worker.finish(1, None)
     assert held(folder)[0] == model_file(2)

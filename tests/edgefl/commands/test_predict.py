@@ -13,7 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 from typer.testing import CliRunner
 
-from edgefl.cli.predict import app
+from edgefl.cli import app
 from edgefl.commands.predict import predict
 from edgefl.commands.predict.following import follow
 from edgefl_broker.errors import EdgeflError
@@ -76,7 +76,7 @@ def test_images_are_resized_to_the_model(tmp_path):
 def test_command_prints_names_and_keeps_accuracy_off_standard_output(run, tmp_path):
     rows = ["2,1,First", "2,1,second", "1,2,third", "1,2,"]
     (tmp_path / "new.csv").write_text("a,b,state\n" + "".join(f"{row}\n" * 2 for row in rows))
-    result = CliRunner().invoke(app, [str(run), str(tmp_path / "new.csv")])
+    result = CliRunner().invoke(app, ["predict", str(run), str(tmp_path / "new.csv")])
     assert result.stdout == "first\nfirst\nsecond\nsecond\n"
     assert 'Accuracy 33.33% (1 of 3 labelled samples); the model has no class for "third"' in result.stderr
 
@@ -121,7 +121,7 @@ def other_model(path, kind, outputs, columns, **keys):
 
 
 def run_predict(*arguments):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    result = CliRunner().invoke(app, ["predict", *map(str, arguments)], catch_exceptions=False)
     return result.stdout, result.stderr
 
 

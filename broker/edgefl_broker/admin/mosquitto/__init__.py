@@ -3,5 +3,3 @@
 from edgefl_broker.admin.mosquitto.folder import BrokerFolder
 from edgefl_broker.admin.mosquitto.logins import add_coordinator, add_devices, revoke_login
 from edgefl_broker.admin.mosquitto.setup import init_broker, renew_certificate
-
-__all__ = ["BrokerFolder", "add_coordinator", "add_devices", "init_broker", "renew_certificate", "revoke_login"]

@@ -1,6 +1,5 @@
 """Making a broker folder, and renewing its certificate."""
 
-import logging
 import os
 import re
 import stat
@@ -10,6 +9,7 @@ from ipaddress import ip_address
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from edgefl_broker import log
 from edgefl_broker.admin.mosquitto import certificates
 from edgefl_broker.admin.mosquitto.config import DEVICE_RULES, configuration, coordinator_rules
 from edgefl_broker.admin.mosquitto.folder import (
@@ -27,7 +27,6 @@ from edgefl_broker.errors import EdgeflError
 if TYPE_CHECKING:
     from pwd import struct_passwd
 
-log = logging.getLogger("edgefl")
 
 _HOST_NAME = re.compile(r"([a-z0-9][a-z0-9_-]{0,62}\.)*(?![0-9]+$)[a-z0-9][a-z0-9_-]{0,62}")
 

@@ -1,6 +1,5 @@
 """A file or folder, read once and then watched for what is added."""
 
-import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -11,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from typing_extensions import Self
 
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.notes import Note
 from edgefl_device.data.checks.fingerprints import fingerprints
@@ -24,8 +24,6 @@ from edgefl_device.data.settings import ReaderSettings
 from edgefl_device.data.sources.files import Change, FileSource, Stamp
 from edgefl_device.data.stream import Stream
 from edgefl_device.data.tables.intervals import find_labels
-
-log = logging.getLogger("edgefl")
 
 _ROWS_COMPARED, _POLL = 100, 0.01
 _WRITING_SECONDS = 5.0  # a picture or an archive that cannot be read, and is newer than this, may be half written

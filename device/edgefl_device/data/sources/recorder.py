@@ -1,14 +1,12 @@
 """A thread that writes a topic's messages to a store, whatever the rest of the device is doing."""
 
-import logging
 import threading
 
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data.sources.base import Message
 from edgefl_device.data.sources.store import MessageStore
 from edgefl_device.data.sources.topics import Listener, Topic
-
-log = logging.getLogger("edgefl")
 
 _PAUSE = 0.05  # between writes, so that a fast topic is stored in batches
 

@@ -1,7 +1,6 @@
 """A program's machine code: from the cache, or else from a child process. Losing the cache only costs time."""
 
 import hashlib
-import logging
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -11,14 +10,13 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from edgefl_broker import log
 from edgefl_device.engines.native import source
 from edgefl_device.engines.native.layer_list import UncoveredError
 from edgefl_device.program import Program
 from edgefl_device.support.places import cache_folder
 from edgefl_kernels.training.cpu import Cpu
 from edgefl_kernels.training.machine import Image, read_sealed, write_sealed
-
-log = logging.getLogger("edgefl")
 
 REFUSED = b"!"  # begins an answer that is a reason
 _MOST_SECONDS = 1800  # only for a child that hangs

@@ -5,4 +5,4 @@ batch innermost, every window position is a run of numbers, so unfolding is a fe
 convolution, or either of its gradients, is one product.
 """
 
-from edgefl.compiler.rules.cpu import convolution, pooling  # noqa: F401
+from edgefl.compiler.rules.cpu import convolution, pooling

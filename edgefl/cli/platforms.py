@@ -1,4 +1,4 @@
-"""`edgefl compile` and `edgefl profile`."""
+"""`edgefl compile`, `profile`, `firmware` and `web`."""
 
 import json
 from dataclasses import asdict
@@ -8,53 +8,53 @@ from typing import Annotated
 
 import typer
 
-from edgefl.cli.options import JobArgument, SetOption
+import edgefl
+from edgefl.cli import options
 from edgefl_broker.errors import EdgeflError
 
 app = typer.Typer()
+web = typer.Typer(name="web", help="The page that makes a phone a device.", no_args_is_help=True)
+app.add_typer(web)
 
-ModelOption = Annotated[str | None, typer.Option(metavar="NAME", help="Which of the job's models.")]
 
-
-class Platform(str, Enum):
+class Board(str, Enum):
     LOCAL = "local"
     CORTEX_M4 = "cortex-m4"
 
 
 @app.command("compile")
 def compile_(
-    job: JobArgument,
+    job: options.Job,
     out: Annotated[Path, typer.Option(metavar="PROGRAM", help="The file to write.", show_default=False)],
-    model: ModelOption = None,
-    overrides: SetOption = None,
+    model: options.Model = None,
+    overrides: options.Overrides = None,
 ) -> None:
     """Write the file that a board without torch can profile."""
-    from edgefl.studies.profiling import compile_job
-
-    path = compile_job(job, out=out, model=model, overrides=overrides or ())
+    path = edgefl.compile_job(job, out=out, model=model, overrides=overrides or ())
     typer.echo(f"Wrote {path}. Copy it to the board, and run there: edgefl profile {path.name}")
 
 
 @app.command()
 def profile(
+    context: typer.Context,
     source: Annotated[
         Path, typer.Argument(metavar="JOB|PROGRAM", help="A job file, or one from `compile`.", show_default=False)
     ],
     samples: Annotated[int | None, typer.Option(metavar="N", min=1, help="Make up this many samples.")] = None,
     data: Annotated[Path | None, typer.Option(metavar="PATH", help="Use this device's file or folder.")] = None,
     memory: Annotated[str | None, typer.Option(metavar="SIZE", help="Say whether it fits in, say, 256MB.")] = None,
-    threads: Annotated[int, typer.Option(min=1, help="Threads to train with.")] = 1,
-    provider: Annotated[str | None, typer.Option(metavar="NAME", help="An ONNX Runtime provider: cuda.")] = None,
-    engine: Annotated[str | None, typer.Option(metavar="auto|native|onnx", help="What trains the model.")] = None,
+    threads: options.Threads = 1,
+    provider: options.Provider = None,
+    engine: options.Engine = None,
     sweep: Annotated[bool, typer.Option(help="Also try other batch sizes and threads.")] = True,
-    target: Annotated[Platform, typer.Option(help="This machine, or the job's firmware.")] = Platform.LOCAL,
+    target: Annotated[Board, typer.Option(help="This machine, or the job's firmware.")] = Board.LOCAL,
     flash: Annotated[str | None, typer.Option(metavar="SIZE", help="The microcontroller's flash.")] = None,
-    model: ModelOption = None,
+    model: options.Model = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")] = False,
-    overrides: SetOption = None,
+    overrides: options.Overrides = None,
 ) -> None:
     """Measure a device's time, memory and bytes, before deploying."""
-    if target is Platform.CORTEX_M4:
+    if target is Board.CORTEX_M4:
         if samples or data or provider or engine or threads > 1:
             raise EdgeflError(
                 "--samples, --data, --threads, --provider and --engine do not apply to --target cortex-m4."
@@ -63,20 +63,10 @@ def profile(
         return
     if flash:
         raise EdgeflError("--flash goes with --target cortex-m4.")
-    from edgefl.studies import profiling
     from edgefl.studies.profiling.display import print_profile
 
-    figures = profiling.profile(
-        source,
-        model=model,
-        samples=samples,
-        data=data,
-        memory=memory,
-        threads=threads,
-        provider=provider,
-        engine=engine,
-        sweep=sweep,
-        overrides=overrides or (),
+    figures = edgefl.profile(
+        **{key: context.params[key] for key in context.params.keys() - {"target", "flash", "as_json"}}
     )
     if as_json:
         typer.echo(json.dumps(figures, indent=2))
@@ -92,7 +82,26 @@ def _profile_firmware(
     if not is_job(source):
         raise EdgeflError("--target cortex-m4 builds the firmware, so it needs the job file rather than a program.")
     from edgefl.job import load_job
-    from edgefl.platforms.firmware import measure_firmware
 
-    figures = measure_firmware(load_job(source, overrides), model, ram=ram, flash=flash)
+    figures = edgefl.measure_firmware(load_job(source, overrides), model, ram=ram, flash=flash)
     typer.echo(json.dumps(asdict(figures), indent=2) if as_json else str(figures))
+
+
+@app.command()
+def firmware(
+    job: options.Job,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.", show_default=False)],
+    model: options.Model = None,
+    memory: Annotated[str | None, typer.Option(metavar="SIZE", help="The RAM it may use; by default 256KiB.")] = None,
+    data: Annotated[Path | None, typer.Option(metavar="PATH", help="Samples for the example ports.")] = None,
+    device: Annotated[str | None, typer.Option("--id", metavar="ID", help="The board that holds them.")] = None,
+    overrides: options.Overrides = None,
+) -> None:
+    """Write a C library with which a microcontroller trains in this job."""
+    edgefl.write_firmware(job, out=out, model=model, ram=memory, data=data, id=device, overrides=overrides or ())
+
+
+@web.command()
+def fetch() -> None:
+    """Fetch the page's libraries with npm, check them, and build it. `serve --page` needs this once."""
+    typer.echo(f"The page is in {edgefl.fetch_page()}. Serve it with: edgefl serve JOB --out RUN --page 8080")
