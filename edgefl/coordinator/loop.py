@@ -10,12 +10,12 @@ from edgefl.coordinator.run import Run
 from edgefl.coordinator.stages.add_classes import AddClasses
 from edgefl.coordinator.stages.base import Attempt
 from edgefl.coordinator.stages.drift import MeasureDrift
-from edgefl.coordinator.stages.evaluate import Evaluate
+from edgefl.coordinator.stages.evaluate import Score
 from edgefl.coordinator.stages.finish import Finish, end_run_again, personalized_summary
 from edgefl.coordinator.stages.publish import Publish
 from edgefl.coordinator.stages.select import Select, has_stalled
 from edgefl.coordinator.stages.solve_head import SolveHead
-from edgefl.coordinator.stages.train import Train
+from edgefl.coordinator.stages.train import TakeStep
 from edgefl.coordinator.store import records
 from edgefl.coordinator.store.checkpoint import Checkpoint
 from edgefl.coordinator.store.folder import RunFolder
@@ -36,8 +36,8 @@ class Coordinator(Run):
         self._publisher = Publish(self)
         self._stages = (
             AddClasses(self),
-            Train(self, meanwhile=self._attend),
-            Evaluate(self),
+            TakeStep(self, meanwhile=self._attend),
+            Score(self),
             Select(self),
             SolveHead(self),
             self._publisher,

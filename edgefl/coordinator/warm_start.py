@@ -72,7 +72,7 @@ def _differ(job: Job, theirs: list[str], ours: tuple[str, ...]) -> bool:
 def _outputs(job: Job, context: dict[str, Any], schema: Schema, where: str, warn: bool) -> tuple[str, ...]:
     theirs = tuple(context["outputs"])
     old, now = set(map(class_key, theirs)), set(map(class_key, schema.classes))
-    if job.objective.kind != "classification":
+    if not job.objective.traits.has_classes:
         if list(map(class_key, theirs)) != list(map(class_key, schema.classes)):
             raise EdgeflError(f"{where} to give {listed(theirs)}, and this job wants {listed(schema.classes)}.")
         return schema.classes

@@ -174,8 +174,7 @@ class Evaluate(Request[Evaluation]):
 
     def read(self, device: str, task: Task, reply: Reply) -> Evaluation:
         sums = metrics_of(self.model.program).read(reply, self.model.program, detailed=self.by_class)
-        by_class = (sums.get("seen"), sums.get("correct")) if self.by_class else (None, None)
-        return Evaluation(device, reply.samples, int(np.sum(sums.get("correct", 0))), reply.loss, *by_class, sums)
+        return Evaluation(device, reply.samples, int(np.sum(sums.get("correct", 0))), reply.loss, sums)
 
     @property
     def reply_bytes(self) -> int:

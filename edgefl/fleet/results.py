@@ -43,8 +43,6 @@ class Evaluation:
     samples: int
     correct: int
     loss: float
-    seen_by_class: NDArray[np.int64] | None = None
-    correct_by_class: NDArray[np.int64] | None = None
     sums: Sums = field(default_factory=dict)  # the objective's own
 
 

@@ -11,8 +11,9 @@ from edgefl.job.table import JobPath, Table, resolve
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import ReaderSettings, class_key
 from edgefl_device.data.classes import class_name
+from edgefl_device.data.settings import ReaderKeys
+from edgefl_device.support.traits import TRAITS
 
-_DEFAULT = ReaderSettings()
 _NEEDS = {  # a key, the one without which it does nothing, and why
     "stride": ("window", "is the step between windows"),
     "window_label": ("window", "says how a window gets its label"),
@@ -32,7 +33,7 @@ _ONLY_FOR = {
 }
 
 
-class DataTable(Table):
+class DataTable(Table, ReaderKeys):  # type: ignore[misc]  # pydantic freezes it
     source: str | None = None  # a data set's name, or an absolute path
     test: JobPath | Literal[False] | None = None
     normalize: bool | Literal["device"] = True
@@ -41,41 +42,6 @@ class DataTable(Table):
     validation: Annotated[float, Field(ge=0, lt=1)] | None = None
     crop: NonNegativeInt = 0
     flip: bool = False
-
-    label: str = _DEFAULT.label
-    features: tuple[str, ...] = _DEFAULT.features
-    ignore: tuple[str, ...] = _DEFAULT.ignore
-    time: str | tuple[str, ...] = _DEFAULT.time
-    time_format: str = _DEFAULT.time_format
-    group: str = _DEFAULT.group
-    window: int = _DEFAULT.window
-    stride: int = _DEFAULT.stride
-    max_gap: float = _DEFAULT.max_gap
-    missing: Literal["error", "drop", "fill"] = _DEFAULT.missing
-    encoding: str = _DEFAULT.encoding
-    delimiter: str = _DEFAULT.delimiter
-    decimal: Literal["", ".", ","] = _DEFAULT.decimal
-    max_megabytes: int = _DEFAULT.max_megabytes
-    target: tuple[str, ...] = _DEFAULT.target
-    horizon: int = _DEFAULT.horizon
-    time_left: bool = _DEFAULT.time_left
-    max_time_left: float = _DEFAULT.max_time_left
-    normal: tuple[str, ...] = _DEFAULT.normal
-    header: tuple[str, ...] = _DEFAULT.header
-    missing_values: tuple[int | float | str, ...] = _DEFAULT.missing_values
-    window_label: Literal["", "last", "majority", "any"] = _DEFAULT.window_label
-    channel: str = _DEFAULT.channel
-    value: str = _DEFAULT.value
-    files: str = _DEFAULT.files
-    test_files: str = _DEFAULT.test_files
-    file_names: str = _DEFAULT.file_names
-    labels: str = _DEFAULT.labels
-    other_label: str = _DEFAULT.other_label
-    train_rows: int = _DEFAULT.train_rows
-    test_from: float = _DEFAULT.test_from
-    sample_rate: int = _DEFAULT.sample_rate
-    keep: int = _DEFAULT.keep
-    min_samples: int = _DEFAULT.min_samples
 
     def reader(self, validation: float = 0.0, seed: int = 0, objective: str = "classification") -> ReaderSettings:
         """The keys that a device needs to read its own data."""
@@ -90,7 +56,7 @@ class DataTable(Table):
             if getattr(self, key) and kind not in kinds:
                 wanted = " or ".join(f'"{other}"' for other in kinds)
                 raise ValueError(f'data.{key} needs objective.kind = {wanted}, and this job\'s is "{kind}"')
-        if kind == "forecast" and not (self.target and self.window):
+        if TRAITS[kind].looks_ahead and not (self.target and self.window):
             raise ValueError("a forecast needs data.target, the columns to predict, and data.window, the rows it sees")
         try:
             self.reader(objective=kind)

@@ -57,9 +57,9 @@ def _against_noise(job: Job, strategy: Strategy, test: Samples | None, validatio
     ):
         if used:
             yield f"{key}, since {reason}. Remove one of the two"
-    if validation and job.objective.kind == "anomaly":
+    if validation and job.objective.traits.needs_threshold:
         yield "validating an anomaly detector, whose threshold is set without noise. Set data.validation = 0"
     if validation and table.withholds("validation"):
         yield 'data.validation, whose scores carry no noise. Remove it, or accept that: privacy.public = ["validation"]'
-    if job.objective.kind == "classification" and not job.data.classes and test is None:
+    if job.objective.traits.has_classes and not job.data.classes and test is None:
         yield "a job that names no classes, since devices keep theirs to themselves. Set data.classes, or data.test"

@@ -16,7 +16,7 @@ _OF_PIXELS = (128, 64)
 
 def public_scale(job: Job, schema: Schema, test: Samples | None) -> Schema:
     """That of the starting weights, or else of the samples that the coordinator holds, or else fixed, for pictures."""
-    has_targets = job.objective.kind in ("regression", "forecast")
+    has_targets = job.objective.traits.has_targets
     if not (job.data.normalize or has_targets) or (job.model.weights and read_context(job.model.weights)):
         return schema
     if test is not None:

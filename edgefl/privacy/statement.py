@@ -42,7 +42,7 @@ def _of_samples(job: Job) -> str:
     data, wider = job.data, "A person, machine or device with many samples is protected less than one sample is."
     if not data.window:
         return f"A sample is one row, picture or recording. {wider}"
-    rows = data.window + (data.horizon if job.objective.kind == "forecast" else 0)
+    rows = data.window + (data.horizon if job.objective.traits.looks_ahead else 0)
     sharing = math.ceil(rows / (data.stride or data.window))
     overlap = f"Samples overlap: a row is in up to {sharing} of them, so its ε can be {sharing} times this or more. "
     return f"A sample is {rows} rows of a log. {overlap if sharing > 1 else ''}{wider}"
@@ -73,13 +73,13 @@ def _of_masks(job: Job, book: Book) -> Iterator[str]:
 
 
 def _public_with_noise(job: Job) -> Iterator[str]:
-    table, kind = job.privacy, job.objective.kind
+    table, traits = job.privacy, job.objective.traits
     yield (
         "Public, and outside the guarantee: each device's id, capabilities, memory size, column names, sample shape "
         "and numbers of samples, whether it failed, and when it answered."
     )
     if not table.withholds("normalization"):
-        sums = "each channel" + (" and target" if kind in ("regression", "forecast") else "")
+        sums = "each channel" + (" and target" if traits.has_targets else "")
         yield (
             f"Each device's mean and deviation of {sums} left without noise (privacy.public), so ε does not hold "
             "against someone who uses them and knows the device's other samples."
@@ -88,24 +88,24 @@ def _public_with_noise(job: Job) -> Iterator[str]:
         yield "Scores on the validation parts left without noise (privacy.public), so those samples are not protected."
     yield (
         "Kept on the devices: losses, class names and counts, histograms, notes on their data, the text of errors"
-        f"{', alarm thresholds' if kind == 'anomaly' else ''} and resource readings. Any test set is the coordinator's "
-        "own, and is not protected."
+        f"{', alarm thresholds' if traits.needs_threshold else ''} and resource readings. Any test set is the "
+        "coordinator's own, and is not protected."
     )
 
 
 def _public_with_masks(job: Job) -> Iterator[str]:
-    kind = job.objective.kind
+    traits = job.objective.traits
     always = [
         "its id, capabilities, memory size and resource readings",
-        "its column names and sample shape" + (", its classes, and which have one sample" * (kind == "classification")),
+        "its column names and sample shape" + (", its classes, and which have one sample" * traits.has_classes),
         "its numbers of samples and steps, its training loss, and its largest value to within a factor of 2",
         "notes and errors, which can quote its data",
-        "its scores on its validation part, if it has one" + (", and its threshold" if kind == "anomaly" else ""),
+        "its scores on its validation part, if it has one" + (", and its threshold" if traits.needs_threshold else ""),
     ]
     chosen = {
         "its mean and deviation of each channel": job.data.normalize or job.fleet.share_histograms,
-        "its mean and deviation of each target": kind in ("regression", "forecast"),
-        "its count of each class": job.objective.balance or (job.fleet.share_histograms and kind == "classification"),
+        "its mean and deviation of each target": traits.has_targets,
+        "its count of each class": job.objective.balance or (job.fleet.share_histograms and traits.has_classes),
         "its histograms, and more detailed scores": job.fleet.share_histograms,
         "some of its predictions and true values": job.fleet.share_predictions,
     }

@@ -13,6 +13,7 @@ from edgefl_device.data import ReaderSettings, Samples
 from edgefl_device.engines.model_file import ModelFile
 from edgefl_device.engines.predictor import Predictor
 from edgefl_device.support.payloads import Floats
+from edgefl_device.support.traits import TRAITS
 
 _BATCH_VALUES = 1 << 16  # a layer's activations are many times its input
 
@@ -22,7 +23,6 @@ class StoredModel:
     predictor: Predictor
     classes: tuple[str, ...]  # a name for each output
     reader: ReaderSettings  # reads data into the model's own columns, window and shape
-    objective: str = "classification"
     own_scaling: bool = False  # it is meant to be normalised by the data of the device that uses it
 
     @classmethod
@@ -35,7 +35,7 @@ class StoredModel:
         metadata = file.metadata
         try:
             objective = str(json.loads(metadata.get("objective", '"classification"')))
-            classes = tuple(map(str, json.loads(metadata["classes" if objective == "classification" else "outputs"])))
+            classes = tuple(map(str, json.loads(metadata["classes" if TRAITS[objective].has_classes else "outputs"])))
             columns = tuple(json.loads(metadata.get("columns", "[]")))
             window = int(metadata.get("window", "0"))
             shape = tuple(map(int, file.shape))
@@ -43,7 +43,7 @@ class StoredModel:
             raise EdgeflError(f"{path} was not written by edgefl: it lacks class names or a sample shape.") from error
         reader = ReaderSettings.from_json(metadata.get("reader", "{}"))
         reader = replace(reader, objective=objective, features=columns, window=window or reader.window, shape=shape)
-        return cls(file, classes, reader, objective, metadata.get("own_scaling") == "true")
+        return cls(file, classes, reader, metadata.get("own_scaling") == "true")
 
     def outputs(self, samples: Samples) -> Iterator[Floats]:
         """Class scores, targets or anomaly scores, a batch at a time."""

@@ -10,6 +10,7 @@ from typing_extensions import Self
 
 from edgefl.objectives import OBJECTIVES, shown
 from edgefl.support.plaintext import counted, printable
+from edgefl_device.support.traits import TRAITS
 
 _MOST_TARGETS_LISTED = 8
 
@@ -68,7 +69,7 @@ class Result:
         phrase = "personal " * (self.accuracy_kind == "personal") + objective.phrase(metrics)
         source = summary.get("metrics_source") or self.accuracy_source
         lines = [f"{phrase[0].upper()}{phrase[1:]} on the {source} after {rounds}.", objective.sentence(metrics)]
-        targets = summary.get("by_output", {}) if self.objective == "regression" else {}
+        targets = summary.get("by_output", {}) if TRAITS[self.objective].has_answers else {}
         if 1 < len(targets) <= _MOST_TARGETS_LISTED:
             each = (f"{printable(name)} {shown('rmse', errors['rmse'])}" for name, errors in targets.items())
             lines.append(f"RMSE of each target: {', '.join(each)}.")

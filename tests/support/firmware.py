@@ -1,11 +1,13 @@
 """Emulated Cortex-M4F boards in a real fleet."""
 
+import re
+import subprocess
 import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from edgefl.platforms.firmware.design import design_firmware
-from edgefl.platforms.firmware.emulator import STORE_SIZE, running_board
+from edgefl.platforms.firmware.emulator import STORE_SIZE, board_command
 from edgefl.platforms.firmware.image import sample_image
 from edgefl.platforms.firmware.library import write_library
 from edgefl.platforms.firmware.toolchain import CrossBuild
@@ -68,3 +70,25 @@ def emulated_board(job, port, device, x, y, *, model=None):
         binary = cross_built(design, Path(scratch)).program()
         with started_board(design, binary, port, device, from_arrays(x, y)) as board:
             yield board
+
+
+@contextmanager
+def running_board(elf, image, port, log):
+    """A board whose UART leads to the broker at that port of 127.0.0.1. Leaving the block cuts its power."""
+    bridge = f"socket,id=broker,host=127.0.0.1,port={port},nodelay=on,{_reconnect()}"
+    command = [*board_command(elf, image), "-chardev", bridge, "-serial", "chardev:broker", "-serial", "stdio"]
+    with (
+        log.open("ab") as output,
+        subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output) as process,
+    ):
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def _reconnect():
+    """qemu 9.2 renamed the option."""
+    banner = subprocess.run(["qemu-system-arm", "--version"], capture_output=True, text=True, check=True).stdout
+    version = [int(number) for number in re.findall(r"\d+", banner)[:2]]
+    return "reconnect-ms=1000" if version >= [9, 2] else "reconnect=1"

@@ -134,7 +134,7 @@ def test_ordinary_file_gives_the_python_readers_parts(node_device, tmp_path, tex
     samples, found = read_samples(path, settings), node_device.open(path, settings)
     assert found["columns"] == list(samples.columns)
     for name, part in zip(("train", "validation"), sound_parts(samples, settings), strict=True):
-        if settings.classifies:
+        if settings.traits.has_classes:
             assert found[name]["y"] == [part.classes[label] for label in part.labels]
         else:
             assert found[name]["outputs"] == list(part.classes)

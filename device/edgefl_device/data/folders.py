@@ -51,7 +51,7 @@ def data_files(folder: Path, settings: ReaderSettings, *, part: Part = "train", 
         chosen = [file for file in files if matches(file, folder, settings.files)]
     else:
         formats = {file: format_of(file) for file in files}
-        loose = labelled and settings.classifies and "{label}" not in settings.file_names
+        loose = labelled and settings.traits.has_classes and "{label}" not in settings.file_names
         images = [file for file in files if formats[file] == "image" and not (loose and file.parent == folder)]
         recordings = [file for file in files if formats[file] == "recording"]
         if sounds := [file for file in recordings if file.suffix.lower() == ".wav"]:

@@ -194,7 +194,7 @@ class Reading:
         try:
             path = find_labels(self.root, self.settings)
         except EdgeflError:
-            if self.labelled and self.settings.classifies:
+            if self.labelled and self.settings.traits.has_classes:
                 raise
             return None
         return read_intervals(path, self.settings)
@@ -226,7 +226,7 @@ class Reading:
         for key in ("test_files", "files") if self.part == "test" else ("files", "test_files"):
             if pattern := getattr(settings, key):
                 return f"{folder} holds no {self.part} data with data.{key} = {quoted(pattern)}."
-        return f"{folder} holds no {'labelled ' * (self.labelled and settings.classifies)}data. {_FORMATS}"
+        return f"{folder} holds no {'labelled ' * (self.labelled and settings.traits.has_classes)}data. {_FORMATS}"
 
 
 def _shaped(samples: Samples, shape: tuple[int, ...], path: Path) -> Samples:

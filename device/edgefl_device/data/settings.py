@@ -16,6 +16,7 @@ from typing_extensions import Self
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.capabilities import NOTHING, Capabilities, Capability
 from edgefl_device.data.names import name_key, quoted, suggestion
+from edgefl_device.support.traits import TRAITS, Traits
 
 TIME_LEFT = "time_left"  # the target's name, where `time_left` makes one
 
@@ -34,8 +35,8 @@ _Parts = Annotated[str, Meta(pattern=r"^$|{(label|group)}", description='a patte
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReaderSettings:
-    """Empty text, an empty list and zero each mean "not set". Stored models rely on these defaults."""
+class ReaderKeys:
+    """The job's `[data]` table has these too. Empty or zero means "not set". Stored models rely on the defaults."""
 
     label: _Name = "label"
     features: _Names = ()
@@ -50,14 +51,7 @@ class ReaderSettings:
     encoding: Annotated[str, Meta(description='a text encoding such as "utf-8", "utf-16" or "cp1252"')] = "utf-8"
     delimiter: Annotated[str, Meta(pattern=r'^[^"\r\n]?\Z', description="one character")] = ""
     decimal: Literal["", ".", ","] = ""
-    shape: _Shape = ()
     max_megabytes: Annotated[int, Meta(ge=1, description="a whole number from 1")] = 1000
-    validation: Annotated[float, Meta(ge=0, lt=1, description="a share from 0 to below 1")] = 0.0
-    seed: Annotated[int, Meta(description="a whole number")] = 0
-    objective: Annotated[
-        str, Meta(pattern="^(classification|regression|forecast|anomaly)$", description="an objective")
-    ] = "classification"
-    hold_out: Literal["position", "sample"] = "position"
     target: _Names = ()
     horizon: Annotated[int, Meta(ge=0, le=10_000, description="a number of rows up to 10,000")] = 0
     time_left: Annotated[bool, Meta(description="true or false")] = False
@@ -79,6 +73,15 @@ class ReaderSettings:
     keep: _Rows = 0
     min_samples: Annotated[int, Meta(ge=0, description="a number of samples")] = 0
 
+
+@dataclass(frozen=True, kw_only=True)
+class ReaderSettings(ReaderKeys):
+    shape: _Shape = ()
+    validation: Annotated[float, Meta(ge=0, lt=1, description="a share from 0 to below 1")] = 0.0
+    seed: Annotated[int, Meta(description="a whole number")] = 0
+    objective: Annotated[str, Meta(pattern=f"^({'|'.join(TRAITS)})$", description="an objective")] = "classification"
+    hold_out: Literal["position", "sample"] = "position"
+
     def __post_init__(self) -> None:
         for field in fields(self):
             key, kind, value = field.name, field.type, getattr(self, field.name)
@@ -93,9 +96,9 @@ class ReaderSettings:
     def _check_roles(self) -> None:
         named = {"label": (self.label,), "time": self.time_columns, "group": (self.group,)}
         named |= {"channel": (self.channel,), "features": self.features}
-        if self.objective == "regression":
+        if self.traits.has_answers:
             named |= {"label": (), "target": self.targets}
-        elif self.objective == "forecast":
+        elif self.traits.looks_ahead:
             named |= {"label": ()}
         roles: dict[str, str] = {}
         for key, columns in named.items():
@@ -108,8 +111,8 @@ class ReaderSettings:
                 roles[name_key(column)] = key
 
     @property
-    def classifies(self) -> bool:
-        return self.objective == "classification"
+    def traits(self) -> Traits:
+        return TRAITS[self.objective]
 
     @property
     def time_columns(self) -> tuple[str, ...]:
@@ -118,13 +121,13 @@ class ReaderSettings:
     @property
     def targets(self) -> tuple[str, ...]:
         """The columns to predict. A forecast that names none predicts every feature."""
-        if self.objective == "regression":
+        if self.traits.has_answers:
             return (TIME_LEFT,) if self.time_left else self.target or (self.label,)
-        return self.target if self.objective == "forecast" else ()
+        return self.target if self.traits.looks_ahead else ()
 
     @property
     def steps_ahead(self) -> int:
-        return (self.horizon or 1) if self.objective == "forecast" else 0
+        return (self.horizon or 1) if self.traits.looks_ahead else 0
 
     @property
     def whole_files(self) -> bool:

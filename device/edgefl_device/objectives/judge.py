@@ -3,6 +3,7 @@
 import numpy as np
 
 from edgefl_device.support.payloads import Floats
+from edgefl_device.support.traits import TRAITS
 
 
 def judge(kind: str, outputs: Floats, targets: Floats) -> str:
@@ -11,7 +12,7 @@ def judge(kind: str, outputs: Floats, targets: Floats) -> str:
     if not known.any():
         return ""
     outputs, targets = outputs[known].astype(np.float64), targets[known]
-    if kind != "anomaly":
+    if not TRAITS[kind].needs_threshold:
         errors = np.abs(outputs - targets)
         rmse, count = np.sqrt(np.square(errors).mean()), known.any(axis=1).sum()
         return f"RMSE {rmse:.4g}, MAE {errors.mean():.4g} ({count:,} samples with a target)"

@@ -22,6 +22,7 @@ from edgefl_device.data import Samples
 from edgefl_device.data.samples import Answer
 from edgefl_device.profile.figures import CodecBytes
 from edgefl_device.support.files import write_atomically
+from edgefl_device.support.traits import TRAITS
 
 FORMAT = 2  # its tasks are in the protocol's version of that number
 ROUNDS = 3  # of each phase: the first, which brings what travels once; a usual one; and the last
@@ -47,10 +48,10 @@ class Outline:
         values = random.integers(0, 256, shape, np.uint8) if self.pixels else random.random(shape, np.float32)
         rows, labels = np.arange(count) % len(values), np.arange(count) % len(self.classes)
         samples = Samples(values=values, rows=rows, labels=labels, classes=self.classes, columns=self.columns)
-        if self.objective == "classification":
+        if TRAITS[self.objective].has_classes:
             return samples
         answers = random.random((len(values), len(self.classes)), np.float32)
-        answers = np.zeros_like(answers) if self.objective == "anomaly" else answers
+        answers = np.zeros_like(answers) if TRAITS[self.objective].needs_threshold else answers
         return replace(samples, labels=np.full(count, -1), target=Answer(), answers=answers)
 
 

@@ -61,7 +61,7 @@ def sound_parts(
 ) -> tuple[Samples, Samples]:
     """The training and validation parts, without the samples that hold an impossible value."""
     train, validation = hold_out(samples, settings.validation, settings.seed, settings.hold_out, trained)
-    anomalies = settings.objective == "anomaly"  # where such a value is what an alarm is for, and only spoils training
+    anomalies = settings.traits.needs_threshold  # where such a value is what an alarm is for, and only spoils training
     glitches = find_glitches(train if anomalies else samples)
     if not glitches.notes:
         return train, validation

@@ -3,7 +3,7 @@
 import { ProtocolError, VersionError } from "./errors.ts";
 import { Link, type Login } from "./link.ts";
 import type { Helper, Report, Source } from "./orders.ts";
-import type { Contact, Phase } from "./page/standing.ts";
+import type { Contact, Phase } from "./page/status.ts";
 import { Capability, decode, encode, Status, type Welcome } from "./protocol/messages.ts";
 import { Session, type Host } from "./protocol/session.ts";
 import { Kind, reply, type Task } from "./protocol/tasks.ts";

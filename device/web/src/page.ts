@@ -9,7 +9,7 @@ import { recall, remember, type Membership } from "./page/membership.ts";
 import { Models } from "./page/models.ts";
 import { fetchNews, followNews, roundInWords, type Heard } from "./page/news.ts";
 import { Recorder } from "./page/recorder.ts";
-import { jobInWords, standing } from "./page/standing.ts";
+import { jobInWords, status } from "./page/status.ts";
 import { keepAwake } from "./page/wake.ts";
 import { Storage } from "./storage.ts";
 
@@ -28,7 +28,7 @@ let agent: Agent | undefined;
 
 const view: View = {
   show(contact) {
-    write("activity", standing(contact, heard));
+    write("activity", status(contact, heard));
     keepAwake("job", contact.phase !== "missed");
     showFigures();
   },

@@ -34,7 +34,7 @@ def is_the_fleets(model: Path) -> bool:
 
 def load_model(path: Path, *, threads: int = 0) -> StoredModel:
     model = StoredModel.load(path, threads=threads)
-    if model.objective == "anomaly" and is_the_fleets(path):
+    if model.reader.traits.needs_threshold and is_the_fleets(path):
         with suppress(OSError, ValueError):
             if json.loads((path.parent / "summary.json").read_bytes()).get("threshold") is None:
                 raise EdgeflError(

@@ -47,9 +47,9 @@ class Results:
     def verdict(self) -> str:
         """How the predictions compare with the labels or targets in the data; nothing if it has none."""
         samples, model = self.samples, self.model
-        if model.objective != "classification":
+        if not model.reader.traits.has_classes:
             comparable = samples.answers is not None and len(samples.classes) == len(model.classes)
-            return judge(model.objective, self.outputs, samples.targets(slice(None))) if comparable else ""
+            return judge(model.reader.objective, self.outputs, samples.targets(slice(None))) if comparable else ""
         if not (labelled := samples.labels != UNLABELLED).any():
             return ""
         truth = recode(samples.labels, samples.classes, model.classes)
@@ -59,12 +59,12 @@ class Results:
         return f"{line}; the model has no class for {listed(unknown)}" if unknown else line
 
     def _predictions(self) -> Iterator[tuple[str | tuple[float, ...], float | None]]:
-        if self.model.objective == "classification":
+        if self.model.reader.traits.has_classes:
             best = self.outputs.argmax(axis=1)
             with np.errstate(invalid="ignore"):
                 chances = 1 / np.exp(self.outputs - self.outputs.max(axis=1, keepdims=True)).sum(axis=1)
             return zip((self.model.classes[index] for index in best), map(_short, chances), strict=True)
-        if self.model.objective == "anomaly":  # a reading so far out that its score is no number is an alarm too
+        if self.model.reader.traits.needs_threshold:  # a reading so far out that its score is no number is an alarm too
             return (("normal" if score <= 1 else "anomaly", _short(score)) for score in self.outputs[:, 0])
         return ((tuple(map(_short, row)), None) for row in self.outputs)
 

@@ -16,6 +16,7 @@ from edgefl.compiler.models.pretrained import freeze_others, load_weights
 from edgefl.job.model import FrontEndTable
 from edgefl.support.usercode import load_object
 from edgefl_broker.errors import EdgeflError
+from edgefl_device.support.traits import TRAITS
 
 
 def build_model(
@@ -39,21 +40,21 @@ def build_model(
     def fresh(more: int = 0) -> nn.Module:
         first = front_end and Spectrogram(front_end, shape)
         inner = first.shape if first else shape
-        outputs = (math.prod(inner) if kind == "anomaly" else classes) + more
+        outputs = (math.prod(inner) if TRAITS[kind].needs_threshold else classes) + more
         if isinstance(source, str) and source.lower().endswith(".onnx"):
             if args:
                 raise EdgeflError("model.args: an ONNX file takes no options. Remove them.")
-            model = read_onnx(Path(source), inner, classifies=kind == "classification")
+            model = read_onnx(Path(source), inner, classifies=TRAITS[kind].has_classes)
         else:
             model = _called(source, inner, outputs, args, seed)
-        if kind == "forecast" and isinstance(source, str) and source in BUILT_IN:
+        if TRAITS[kind].looks_ahead and isinstance(source, str) and source in BUILT_IN:
             for parameter in model.get_submodule("head").parameters():
                 nn.init.zeros_(parameter)  # so that it starts by repeating the last value
-        return behind(first, model, rebuilds=kind == "anomaly") if first else model
+        return behind(first, model, rebuilds=TRAITS[kind].needs_threshold) if first else model
 
     module = fresh()
     if weights is not None:
-        load_weights(module, weights, names, None if kind == "anomaly" else lambda: fresh(1))
+        load_weights(module, weights, names, None if TRAITS[kind].needs_threshold else lambda: fresh(1))
     if train:
         freeze_others(module, train)
     return module

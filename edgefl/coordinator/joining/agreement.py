@@ -67,7 +67,7 @@ def first_description(job: Job, schema: Schema) -> Describe:
         schema,
         sums=scales and bool(job.data.normalize or job.fleet.share_histograms),
         label_counts=job.objective.balance,
-        target_sums=scales and job.objective.kind in ("regression", "forecast"),
+        target_sums=scales and job.objective.traits.has_targets,
     )
 
 

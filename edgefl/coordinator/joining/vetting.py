@@ -35,7 +35,7 @@ def vet_classes(
 ) -> Verdicts:
     """Before the fleet agrees on its classes. With `dealt`, a split gave each device its classes on purpose."""
     verdicts = Verdicts()
-    if job.objective.kind != "classification" or job.data.classes:
+    if not job.objective.traits.has_classes or job.data.classes:
         return verdicts
     keys = {one.device: set(map(class_key, one.classes)) for one in introductions}
     holders = Counter(key for own in keys.values() for key in own)
@@ -102,7 +102,7 @@ def vet_values(
         )
         width, times = widths[index, channel], widths[index, channel] / limit[channel]
         own_class = bool(classes.get(device, set()) - rest) and times < 1e4
-        may_be_running = job.objective.kind != "classification" and times < 10
+        may_be_running = not job.objective.traits.has_classes and times < 10
         if own_class or may_be_running or width < _LARGE:
             verdicts.remarks[device] = f"{fault}, which sets the scaling for all. {_CURE}"
         else:

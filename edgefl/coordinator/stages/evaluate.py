@@ -5,7 +5,7 @@ from dataclasses import replace
 from edgefl.coordinator.stages.base import Attempt, Stage
 
 
-class Evaluate(Stage):
+class Score(Stage):
     def run(self, attempt: Attempt) -> Attempt:
         fleet, ranks = self._run.fleet, self._run.plan.ranks
         if not (ranks if attempt.last else fleet.round % fleet.job.fleet.evaluate_every == 0):

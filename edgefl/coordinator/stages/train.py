@@ -9,7 +9,7 @@ from edgefl.coordinator.stages.base import Attempt, Stage
 from edgefl_broker import log
 
 
-class Train(Stage):
+class TakeStep(Stage):
     def __init__(self, run: Run, meanwhile: Callable[[], None]) -> None:
         super().__init__(run)
         self._meanwhile = meanwhile

@@ -86,7 +86,7 @@ def _overlaps(design: Design) -> int:
 
 def _last_values(design: Design) -> list[int]:
     schema = design.schema
-    if design.job.objective.kind != "forecast":
+    if not design.job.objective.traits.looks_ahead:
         return []
     channels = forecast_channels(schema.classes, schema.columns, schema.shape[0])
     return [(channel + 1) * prod(schema.shape[1:]) - 1 for channel in channels]

@@ -72,7 +72,7 @@ def write_firmware(
         log.warning("During a run it predicts with the weights in training. A kept copy would take %s bytes.", copy)
     if design.states == 1:
         log.warning("It has no error feedback, which would take another %s bytes.", copy)
-    if job.data.classes is None and job.objective.kind == "classification":
+    if job.data.classes is None and job.objective.traits.has_classes:
         log.info(
             "It joins only a fleet with the classes %s. data.classes fixes them.", listed(design.schema.classes, 12)
         )

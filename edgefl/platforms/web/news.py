@@ -18,7 +18,7 @@ _MOST_CLASSES = 200
 def job_news(job: Job, run: Path, page: Page) -> Callable[[], Record]:
     """A function that gives job.json, as device/web/src/page/news.ts reads it."""
     Web.require(job)
-    data, labelled = job.data, job.objective.kind == "classification"
+    data, labelled = job.data, job.objective.traits.has_classes
     fixed = {
         "served": secrets.token_hex(8),
         "objective": job.objective.kind,

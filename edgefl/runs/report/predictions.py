@@ -9,6 +9,7 @@ from edgefl.runs.records import Record
 from edgefl.runs.report.drawing import BLUE, GREY, ORANGE, Chart, finish, legend_above, new_axes
 from edgefl.runs.report.run import Run
 from edgefl.support.plaintext import printable
+from edgefl_device.support.traits import TRAITS
 
 _CHARTS = 4
 _DOTS = 1500  # drawn as shapes; more become a picture
@@ -17,7 +18,7 @@ _DOTS = 1500  # drawn as shapes; more become a picture
 def prediction_charts(run: Run) -> Iterator[Chart]:
     if not (series := run.predictions.get("series")):
         return
-    if run.summary.get("objective") == "anomaly":
+    if TRAITS[run.summary.get("objective", "classification")].needs_threshold:
         worst = [name for name in run.device_scores if name in series]
         for name in list(dict.fromkeys([*worst, *series]))[:_CHARTS]:
             yield _scores_over_time(name, series[name])

@@ -28,6 +28,7 @@ from edgefl_device.data.checks.plausibility import find_glitches
 from edgefl_device.data.checks.repeats import report_shared
 from edgefl_device.data.faults import note, noting, quiet_about
 from edgefl_device.data.folders import matches
+from edgefl_device.support.traits import TRAITS
 
 
 def load_source(
@@ -52,7 +53,7 @@ def load_source(
     with noting() as notes:
         if test.files and not data.test_from:
             report_shared(train, test)
-            for glitch in find_glitches(test).notes if objective != "anomaly" else ():
+            for glitch in find_glitches(test).notes if not TRAITS[objective].needs_threshold else ():
                 note(Code.IMPOSSIBLE_VALUES, f"{glitch}. It is test data, and is scored as it is.")
         if data.time_left and data.test:
             note(
@@ -102,9 +103,9 @@ def _all_parts_but(test: Path, reader: ReaderSettings) -> Samples:
 
 def _as_asked(samples: Samples, data: DataTable, reader: ReaderSettings) -> Samples:
     """Published data may be flattened, or unflattened, but its axes are never swapped."""
-    if not reader.classifies:
+    if not reader.traits.has_classes:
         names = np.array(samples.classes)[samples.labels]
-        if reader.objective == "anomaly":
+        if reader.traits.needs_threshold:
             samples = from_arrays(samples.values, names if data.normal else None, settings=reader)
         else:
             raise EdgeflError(f"{data.source} has classes, and no numbers for a {reader.objective} to predict.")

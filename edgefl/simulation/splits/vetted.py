@@ -20,7 +20,7 @@ def introduce(device: str, own: Samples) -> Introduction:
 
 def vetted(job: Job, train: Samples, split: Split) -> tuple[Samples, Split, list[str]]:
     """Without the devices that would be refused, or their classes, and a note on each that was remarked on."""
-    if job.objective.kind != "classification":
+    if not job.objective.traits.has_classes:
         return train, split, []
     said = [introduce(device, train.subset(own)) for device, own in split.devices.items()]
     verdicts = vet_classes(job, said, dealt=job.split.kind not in ("files", "group"))

@@ -50,7 +50,7 @@ def _of_split(job: Job) -> Skew:
         for device, own in dealt.split.devices.items()
     }
     devices: dict[str, Record] = {device: {"samples": len(own)} for device, own in held.items()}
-    if job.objective.kind == "classification":
+    if job.objective.traits.has_classes:
         for device, own in held.items():
             devices[device]["label_counts"] = label_counts(own)
     channels = channel_names(dealt.train.columns, dealt.train.shape[0])
@@ -58,7 +58,7 @@ def _of_split(job: Job) -> Skew:
         log.warning("Not measuring values: devices × channels is above %s.", f"{_MOST_HISTOGRAMS:,}")
     else:
         histograms = [_histograms(list(held.values()))]
-        if job.objective.kind == "regression":  # a forecast's targets are channels already
+        if job.objective.traits.has_answers:  # a forecast's targets are channels already
             channels += tuple(f"{name} (target)" for name in dealt.train.classes)
             histograms.append(_histograms(list(map(_targets, held.values()))))
         for device, *own_counts in zip(held, *histograms, strict=True):

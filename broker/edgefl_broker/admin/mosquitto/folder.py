@@ -18,6 +18,14 @@ PRIVATE, PUBLIC = 0o600, 0o644
 
 
 @dataclass(frozen=True)
+class _File:
+    name: str
+
+    def __get__(self, folder: "BrokerFolder", owner: type) -> Path:
+        return folder.path / self.name
+
+
+@dataclass(frozen=True)
 class BrokerFolder:
     """`hosts` are the names in the broker's certificate. Clients are told the first."""
 
@@ -25,6 +33,10 @@ class BrokerFolder:
     hosts: tuple[str, ...]
     port: int
     websocket_port: int  # 0 where there is no such listener
+
+    config, passwords, acl = _File("mosquitto.conf"), _File("passwords"), _File("acl")
+    ca, ca_key = _File("ca.crt"), _File("ca.key")
+    certificate, key = _File("server.crt"), _File("server.key")  # good for HTTPS on the same hosts too
 
     @classmethod
     def open(cls, path: Path | str) -> "BrokerFolder":
@@ -57,35 +69,6 @@ class BrokerFolder:
     @property
     def websocket_url(self) -> str | None:
         return str(Address("wss", self.hosts[0], self.websocket_port)) if self.websocket_port else None
-
-    @property
-    def config(self) -> Path:
-        return self.path / "mosquitto.conf"
-
-    @property
-    def ca(self) -> Path:
-        return self.path / "ca.crt"
-
-    @property
-    def ca_key(self) -> Path:
-        return self.path / "ca.key"
-
-    @property
-    def certificate(self) -> Path:
-        """The server's certificate, good for HTTPS on the same hosts too."""
-        return self.path / "server.crt"
-
-    @property
-    def key(self) -> Path:
-        return self.path / "server.key"
-
-    @property
-    def passwords(self) -> Path:
-        return self.path / "passwords"
-
-    @property
-    def acl(self) -> Path:
-        return self.path / "acl"
 
     def credentials(self, login: str) -> Path:
         """The folder to give to `--credentials`. `login` is a device's id, "coordinator" or "coordinator@JOB"."""

@@ -39,7 +39,7 @@ def read_npz(path: Path, settings: ReaderSettings, *, part: Part, labelled: bool
         keys = {"x": f"x{suffix}", "y": f"y{suffix}", "group": group + suffix, "log_row": f"log_row{suffix}"}
         keys |= {"classes": "classes", "columns": "columns", "late": f"late{suffix}", "anomaly": f"anomaly{suffix}"}
         keys = {role: key for role, key in keys.items() if key in archive.files}
-        needs_y = labelled and settings.classifies
+        needs_y = labelled and settings.traits.has_classes
         if "x" not in keys or (needs_y and "y" not in keys):
             wanted = f"x and y, or x_{part} and y_{part}" if needs_y else f"x or x_{part}"
             raise EdgeflError(f"{path} must hold the arrays {wanted}, but holds {listed(archive.files) or 'none'}.")
@@ -50,7 +50,7 @@ def read_npz(path: Path, settings: ReaderSettings, *, part: Part, labelled: bool
     given = arrays["x"], arrays.get("y"), arrays.get("classes")
     place, details = f"{path}{f', {part} part' if suffix else ''}: ", partial(_detailed, arrays)
     samples = for_job(*given, settings, path, labelled=labelled, part=part, place=place, details=details)
-    if "anomaly" in arrays and settings.objective == "anomaly":
+    if "anomaly" in arrays and settings.traits.needs_threshold:
         flags = per_sample(arrays["anomaly"], f"{path}: anomaly", len(samples.values))
         samples = replace(samples, answers=flags.astype(np.float32)[:, None])
     return replace(samples, files=((0, str(path)),))

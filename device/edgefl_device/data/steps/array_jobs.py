@@ -32,7 +32,7 @@ def from_arrays(
 
     For a regression or a forecast `y` holds numbers, and `classes` may name its columns.
     """
-    if settings is None or (settings.classifies and settings.hold_out == "position"):
+    if settings is None or (settings.traits.has_classes and settings.hold_out == "position"):
         return classified(x, y, classes)  # under that rule, version 1 took windows from a caller in no order
 
     def named(samples: Samples) -> Samples:
@@ -41,7 +41,7 @@ def from_arrays(
         return replace(samples, columns=names) if settings.steps_ahead and len(names) == samples.shape[0] else samples
 
     with noting() as notes:
-        labelled = y is not None or not settings.classifies
+        labelled = y is not None or not settings.traits.has_classes
         samples = for_job(x, y, classes, settings, Path("x"), labelled=labelled, details=named)
     return replace(samples, files=(), notes=tuple(notes))
 
@@ -62,17 +62,17 @@ def for_job(
 
     `place` goes before a fault of the arrays themselves.
     """
-    numeric = settings.objective in ("regression", "forecast")
+    numeric = settings.traits.has_targets
     try:
         samples = details(classified(x, None if numeric else y, None if numeric else names))
         is_log = bool(settings.window) and len(samples.shape) == 1
-        if settings.objective == "regression" or (numeric and not is_log):
+        if settings.traits.has_answers or (numeric and not is_log):
             samples = _with_numbers(samples, y, names, settings, labelled=labelled)
     except EdgeflError as error:
         raise EdgeflError(f"{place}{error}") from error
     if is_log:
         return _cut(samples, settings, path, labelled, part)
-    if settings.objective == "anomaly":
+    if settings.traits.needs_threshold:
         flags = anomaly_flags(samples.labels, samples.classes, settings, f"{place}y")
         samples = with_answers(samples, np.where(flags == UNLABELLED, np.nan, flags)[:, None], ANOMALY)
     elif numeric and labelled:
@@ -102,9 +102,9 @@ def _cut(samples: Samples, settings: ReaderSettings, path: Path, labelled: bool,
         breaks=np.zeros(len(samples), dtype=bool),
     )
     windows = cut(log, settings, labelled=labelled, part=part)
-    if settings.classifies:  # the arrays' own list stays, in its own order
+    if settings.traits.has_classes:  # the arrays' own list stays, in its own order
         return replace(relabel(windows, samples.classes)[0], lost_classes=windows.lost_classes)
-    return replace(windows, classes=samples.classes) if settings.objective == "regression" else windows
+    return replace(windows, classes=samples.classes) if settings.traits.has_answers else windows
 
 
 def _with_numbers(

@@ -25,15 +25,15 @@ def cut(log: Log, settings: ReaderSettings, *, labelled: bool, part: Part = "tra
     order = _group_order(log) if settings.window else None
     if order is not None:
         log = log.take(order)
-    if settings.objective == "anomaly":
+    if settings.traits.needs_threshold:
         log = replace(log, labels=anomaly_flags(log.labels, log.label_names, settings, log.path))
     if settings.window:
-        by_label = settings.classifies and not settings.window_label
+        by_label = settings.traits.has_classes and not settings.window_label
         edges = stretch_edges(_breaks(log, settings), [log.labels if by_label and labelled else None, log.groups])
         try:
             starts = window_starts(edges, settings, log.path, labelled=labelled)
         except NoSamplesError as error:
-            error.classes = log.label_names if settings.classifies else ()
+            error.classes = log.label_names if settings.traits.has_classes else ()
             raise
         if order is not None:
             starts = starts[np.argsort(order[starts])]
@@ -45,7 +45,9 @@ def cut(log: Log, settings: ReaderSettings, *, labelled: bool, part: Part = "tra
     else:
         edges, starts, codes = np.array([0, len(log)]), np.arange(len(log)), log.labels
 
-    labels, classes = resolve(codes, log.label_names) if settings.classifies else (np.full(len(codes), UNLABELLED), ())
+    labels, classes = (
+        resolve(codes, log.label_names) if settings.traits.has_classes else (np.full(len(codes), UNLABELLED), ())
+    )
     groups, group_names = (None, ()) if log.groups is None else resolve(log.groups[starts], log.group_names)
     samples = Samples(
         values=log.values,
@@ -63,16 +65,16 @@ def cut(log: Log, settings: ReaderSettings, *, labelled: bool, part: Part = "tra
         rate=log.rate,
         files=((0, str(log.path)),),
         lost_classes=_lost_classes(log, classes, settings)
-        if settings.window and settings.classifies and labelled
+        if settings.window and settings.traits.has_classes and labelled
         else (),
     )
-    if settings.objective == "anomaly":
+    if settings.traits.needs_threshold:
         answers = np.full((len(log), 1), np.nan, dtype=np.float32)
         answers[samples.last_rows(), 0] = np.where(codes == UNLABELLED, np.nan, codes)
         samples = replace(samples, classes=ANOMALY, answers=answers, target=Answer())
-    elif settings.objective == "regression":
+    elif settings.traits.has_answers:
         samples = replace(samples, classes=settings.targets, answers=_answers(log, settings, labelled), target=Answer())
-    elif settings.objective == "forecast":
+    elif settings.traits.looks_ahead:
         samples = _forecast(samples, log, edges, settings)
     if settings.test_from and (labelled or part == "test"):
         samples = _in_part(samples, log, settings, part)
@@ -160,12 +162,12 @@ def _in_part(samples: Samples, log: Log, settings: ReaderSettings, part: Part) -
 
 
 def _answered(samples: Samples, log: Log, settings: ReaderSettings) -> Samples:
-    if settings.objective == "anomaly":
+    if settings.traits.needs_threshold:
         return samples
     known = _known(samples)
     if known.all():
         return samples
-    what = "label" if settings.classifies else "target"
+    what = "label" if settings.traits.has_classes else "target"
     if not known.any():
         raise NoSamplesError(f"{log.path} has no sample with a {what}.")
     words = f"{log.path}: left out {np.count_nonzero(~known)} of {len(known)} samples, which have no {what}."

@@ -53,8 +53,8 @@ def label_of(path: Path, folder: Path, settings: ReaderSettings, *, labelled: bo
     if "{label}" in settings.file_names:
         return fields_of(path, settings, required=labelled).get("label", "")
     if path.suffix.lower() == ".json":  # Edge Impulse's
-        return path.name.partition(".")[0] if path.name.count(".") > 1 or settings.classifies else ""
-    unasked = settings.objective == "anomaly" and not settings.normal
+        return path.name.partition(".")[0] if path.name.count(".") > 1 or settings.traits.has_classes else ""
+    unasked = settings.traits.needs_threshold and not settings.normal
     subfolder = "" if path.parent == folder else path.relative_to(folder).parts[0]
     return "" if unasked and not is_plain_verdict(subfolder) else subfolder
 
@@ -66,7 +66,7 @@ def named_log(log: Log, label: str | None, settings: ReaderSettings, *, labelled
         log = replace(log, groups=zeros, group_names=(fields["group"],))
     if not (label := fields.get("label", label)):
         return log
-    if settings.objective == "regression" and log.answers is None and not settings.time_left:
+    if settings.traits.has_answers and log.answers is None and not settings.time_left:
         return replace(log, answers=np.full((len(log), 1), _number(label, log.path), dtype=np.float32))
     return replace(log, labels=zeros, label_names=(label,))
 
@@ -88,17 +88,17 @@ def named_samples(
         groups = [fields_of(path, settings, required=True)["group"] for path in files]
         group_names = agree_classes(groups)
         samples = replace(samples, groups=recode(every, groups, group_names), group_names=group_names)
-    if settings.objective == "anomaly":
+    if settings.traits.needs_threshold:
         flags = anomaly_flags(samples.labels, classes, settings, files[0].parent)
         return with_answers(samples, np.where(flags == UNLABELLED, np.nan, flags)[:, None], ANOMALY)
-    if settings.objective == "forecast":
+    if settings.traits.looks_ahead:
         raise EdgeflError(f"{files[0]} is one sample, but a forecast needs a log to cut into windows.")
     if labelled and "" in names:
         raise EdgeflError(
             f"{files[names.index('')]} has no label. Put it in a subfolder named for its class, or say where its "
             'name has the label, such as data.file_names = "{label}_*".'
         )
-    if settings.objective == "regression":
+    if settings.traits.has_answers:
         given = [labelled or is_number(name) for name in names]
         numbers = [_number(name, path) if ok else np.nan for name, path, ok in zip(names, files, given, strict=True)]
         return with_answers(samples, np.array(numbers)[:, None], settings.targets[:1])

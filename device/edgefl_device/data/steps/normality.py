@@ -38,7 +38,7 @@ def is_plain_verdict(name: str) -> bool:
 
 def background_labels(log: Log, settings: ReaderSettings) -> list[int]:
     """The labels that give way to any other in a window: the normal ones, or else the log's commonest."""
-    if not settings.classifies:
+    if not settings.traits.has_classes:
         return [0]
     normal = [code for code, name in enumerate(log.label_names) if class_key(name) in _normal_keys(settings)]
     return normal if normal or settings.normal else [int(np.bincount(log.labels + 1, minlength=2)[1:].argmax())]

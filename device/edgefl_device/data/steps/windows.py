@@ -50,7 +50,7 @@ def stretch_edges(breaks: NDArray[np.bool_], constant: Iterable[NDArray[Any] | N
 def window_starts(edges: NDArray[np.intp], settings: ReaderSettings, path: Path, *, labelled: bool) -> NDArray[np.intp]:
     """The first row of each window that lies within one stretch, with the rows that it is to forecast if `labelled`."""
     lengths, length = np.diff(edges), settings.window + settings.steps_ahead * labelled
-    by_label = labelled and settings.classifies and not settings.window_label
+    by_label = labelled and settings.traits.has_classes and not settings.window_label
     cure = "Lower data.window, or raise data.max_gap."
     if by_label:
         cure += ' data.window_label = "last", "majority" or "any" keeps windows in which the label changes.'

@@ -61,7 +61,7 @@ def read_intervals(path: Path, settings: ReaderSettings) -> list[Interval]:
         column("file"),
         column(settings.group),
     ]
-    if None in columns[: 2 if settings.objective == "anomaly" else 3]:
+    if None in columns[: 2 if settings.traits.needs_threshold else 3]:
         raise EdgeflError(f'{path} needs the columns "start", "end" and "label", but has {listed(text.header)}.')
     times, intervals = Times(settings.time_format, Numbers(settings.decimal, text.delimiter)), []
     for number, cells in rows:
@@ -87,7 +87,7 @@ def labelled_by(log: Log, intervals: list[Interval], settings: ReaderSettings) -
     times = np.arange(len(log)) / log.rate if log.rate else log.times
     if times is None:
         raise EdgeflError(f"{log.path} has no time column, by which data.labels could label it. Set data.time.")
-    other = settings.other_label or ("normal" if settings.objective == "anomaly" else "")
+    other = settings.other_label or ("normal" if settings.traits.needs_threshold else "")
     names = {class_key(other): other} if other else {}
     labels = np.full(len(log), 0 if other else UNLABELLED, dtype=np.int16)
     order = np.argsort(times, kind="stable")

@@ -84,8 +84,8 @@ def find_layout(text: Text, settings: ReaderSettings, *, labelled: bool, label_g
 
     # With no name to look for, a first row of numbers would pass for the header.
     headless = not settings.features and not settings.header and any(map(_NUMBER.fullmatch, header))
-    named = settings.classifies or (settings.objective == "anomaly" and settings.label != ReaderSettings.label)
-    label = find(settings.label, "label", required=labelled and settings.classifies and not label_given)
+    named = settings.traits.has_classes or (settings.traits.needs_threshold and settings.label != ReaderSettings.label)
+    label = find(settings.label, "label", required=labelled and settings.traits.has_classes and not label_given)
     if label is None and headless and not settings.time and not settings.targets:
         raise EdgeflError(f"{place}: {_absent(settings.label, 'label', header)}")
     if label is None and named and labelled and not label_given and (hint := suggestion(settings.label, header)):
@@ -101,12 +101,12 @@ def find_layout(text: Text, settings: ReaderSettings, *, labelled: bool, label_g
         chosen = find_all([settings.value], "value", required=True)
     else:
         chosen = find_all(settings.features, "features", required=True)
-        if settings.objective == "regression" and not settings.time_left:
+        if settings.traits.has_answers and not settings.time_left:
             targets = find_all(settings.targets, "target", required=labelled)
-        elif settings.objective == "forecast":
+        elif settings.traits.looks_ahead:
             find_all(settings.targets, "target", required=True)
     ignored = {name_key(name) for name in (*settings.ignore, *settings.time_columns, ROW_NAMES)} | {""}
-    if settings.objective == "regression":
+    if settings.traits.has_answers:
         ignored |= set(map(name_key, settings.targets))
     free = [i for i, key in enumerate(keys) if key not in ignored and i not in {label, group, channel, *chosen}]
 
@@ -131,7 +131,7 @@ def find_layout(text: Text, settings: ReaderSettings, *, labelled: bool, label_g
         )
 
     features = chosen or _numeric(text, free, settings, place)
-    if label_given or settings.objective in ("regression", "forecast"):
+    if label_given or settings.traits.has_targets:
         label = None
     layout = Layout(header, features, targets, label, time, group, channel)
     for index in layout.used:
@@ -154,7 +154,7 @@ def _numeric(text: Text, free: list[int], settings: ReaderSettings, place: str) 
     if not (features := [index for index in free if index not in words]):
         raise EdgeflError(f"{place}: the header, {listed(text.header)}, leaves no feature column.")
     answers = [text.header[index] for index in features if _LABEL_NAME.fullmatch(name_key(text.header[index]))]
-    if answers and settings.objective == "anomaly":
+    if answers and settings.traits.needs_threshold:
         note(
             Code.SUSPECT_COLUMN,
             f"{place}: the feature {listed(answers)} looks like a label, which would give the anomalies away. "

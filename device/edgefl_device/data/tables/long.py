@@ -15,7 +15,7 @@ from edgefl_device.data.settings import ReaderSettings
 
 def channel_columns(found: Sequence[str], log: Log, settings: ReaderSettings, *, strict: bool) -> tuple[str, ...]:
     """The features, and then a regression's targets. With `strict`, each must have been `found`."""
-    targets = settings.targets if settings.objective == "regression" and not settings.time_left else ()
+    targets = settings.targets if settings.traits.has_answers and not settings.time_left else ()
     others = sorted((name for name in found if name_key(name) not in map(name_key, targets)), key=name_key)
     columns = (*(settings.features or others), *targets)
     if strict and (absent := [name for name in settings.features if name_key(name) not in map(name_key, found)]):

@@ -58,7 +58,7 @@ class Rows:
         self.times = Times(settings.time_format, Numbers(text.decimal, text.delimiter), layout.names(layout.time))
         self.channel_names = Names(required=True)
         self._text, self._settings = text, settings
-        self._answered = labelled and not live and settings.objective != "anomaly"
+        self._answered = labelled and not live and not settings.traits.needs_threshold
         self._label_names = Names(required=self._answered and not settings.channel, codes=settings.missing_values)
         self._group_names = Names(required=True)
         clock = bool(settings.window or settings.labels or settings.time_left or settings.channel)

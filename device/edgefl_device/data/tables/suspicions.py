@@ -61,7 +61,7 @@ def report_labels(log: Log) -> None:
 def report_giveaways(log: Log, settings: ReaderSettings) -> None:
     """A feature that is the label or the target over again, such as its number or another unit, makes any score."""
     fewest, most = _TREND_ROWS
-    if len(log) < fewest or len(log.columns) < 2 or settings.objective == "forecast":
+    if len(log) < fewest or len(log.columns) < 2 or settings.traits.looks_ahead:
         return
     some = slice(None, None, 1 + len(log) // most)
     labels = log.labels[some].astype(np.int64)

@@ -51,12 +51,12 @@ class Table:
         targets = len(self.rows.layout.targets)
         if self._settings.channel:
             log = self._widened(log, np.frombuffer(channels, dtype=np.int16))
-            targets = len(self._settings.targets) * (self._settings.objective == "regression")
+            targets = len(self._settings.targets) * (self._settings.traits.has_answers)
             targets *= not self._settings.time_left
         if targets:
             values, answers = (np.ascontiguousarray(part) for part in np.hsplit(log.values, [-targets]))
             log = replace(log, columns=log.columns[:-targets], values=values, answers=answers)
-        elif self._settings.objective == "forecast":  # taken before any filling
+        elif self._settings.traits.looks_ahead:  # taken before any filling
             chosen = positions_of(self._settings.targets or log.columns, log.columns)
             log = replace(log, answers=log.values.take(chosen, axis=1))
         self.kept += len(log := self._gaps.mend(log))
@@ -86,7 +86,7 @@ class Table:
         if not settings.features:
             suspicions.report_counters(log)
             suspicions.report_giveaways(log, settings)
-        if settings.classifies:
+        if settings.traits.has_classes:
             suspicions.report_labels(log)
         if not settings.channel:
             suspicions.report_long_format(rows, self.text.first_rows, log, settings)

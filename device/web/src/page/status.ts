@@ -31,7 +31,7 @@ const DOING: Partial<Record<Phase, string>> = {
   training: "Training",
 };
 
-export function standing(contact: Contact, { news, fresh }: Heard): string {
+export function status(contact: Contact, { news, fresh }: Heard): string {
   const { phase, downFor, silentFor, heartbeat } = contact;
   const goesOn = fresh && ["starting", "waiting", "running"].includes(news!.state);
   const unheard = (downFor ?? 0) >= CONNECTING || silentFor >= Math.max(PATIENCE, 2 * heartbeat);
