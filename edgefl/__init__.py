@@ -10,52 +10,30 @@ from edgefl.support.extras import explained_imports
 from edgefl_device.support.preflight import require_onnx_runtime  # its package turns ONNX Runtime's telemetry off
 
 if TYPE_CHECKING:
-    from edgefl.commands.demo import demo
-    from edgefl.commands.init import init
-    from edgefl.commands.join import join
-    from edgefl.commands.predict import predict
-    from edgefl.commands.rollback import roll_back
-    from edgefl.commands.serve import serve
-    from edgefl.commands.simulate import simulate
-    from edgefl.commands.split import write_split
-    from edgefl.platforms.firmware import measure_firmware, write_firmware
-    from edgefl.platforms.web import Page, fetch_page
-    from edgefl.runs.report import write_report
-    from edgefl.runs.result import Result
-    from edgefl.runs.status import read_status
-    from edgefl.studies.comparison import compare
-    from edgefl.studies.profiling import compile_job, profile
-    from edgefl.studies.skew import measure_skew
-    from edgefl_broker.admin.mosquitto import add_coordinator, add_devices, init_broker, renew_certificate, revoke_login
-    from edgefl_broker.errors import EdgeflError
-
-__all__ = [
-    "EdgeflError",
-    "Page",
-    "Result",
-    "add_coordinator",
-    "add_devices",
-    "compare",
-    "compile_job",
-    "demo",
-    "fetch_page",
-    "init",
-    "init_broker",
-    "join",
-    "measure_firmware",
-    "measure_skew",
-    "predict",
-    "profile",
-    "read_status",
-    "renew_certificate",
-    "revoke_login",
-    "roll_back",
-    "serve",
-    "simulate",
-    "write_firmware",
-    "write_report",
-    "write_split",
-]
+    from edgefl.commands.demo import demo as demo
+    from edgefl.commands.init import init as init
+    from edgefl.commands.join import join as join
+    from edgefl.commands.predict import predict as predict
+    from edgefl.commands.rollback import roll_back as roll_back
+    from edgefl.commands.serve import serve as serve
+    from edgefl.commands.simulate import simulate as simulate
+    from edgefl.commands.split import write_split as write_split
+    from edgefl.platforms.firmware import measure_firmware as measure_firmware, write_firmware as write_firmware
+    from edgefl.platforms.web import Page as Page, fetch_page as fetch_page
+    from edgefl.runs.report import write_report as write_report
+    from edgefl.runs.result import Result as Result
+    from edgefl.runs.status import read_status as read_status
+    from edgefl.studies.comparison import compare as compare
+    from edgefl.studies.profiling import compile_job as compile_job, profile as profile
+    from edgefl.studies.skew import measure_skew as measure_skew
+    from edgefl_broker.admin.mosquitto import (
+        add_coordinator as add_coordinator,
+        add_devices as add_devices,
+        init_broker as init_broker,
+        renew_certificate as renew_certificate,
+        revoke_login as revoke_login,
+    )
+    from edgefl_broker.errors import EdgeflError as EdgeflError
 
 _HOMES = {
     "edgefl.studies.comparison": ("compare",),
@@ -85,6 +63,7 @@ _HOMES = {
 }
 
 if not TYPE_CHECKING:  # hidden so that a misspelt name stays a type error
+    __all__ = sorted(name for names in _HOMES.values() for name in names)
 
     def __getattr__(name: str) -> object:
         if name in ("join", "predict"):
@@ -95,6 +74,5 @@ if not TYPE_CHECKING:  # hidden so that a misspelt name stays a type error
                     return getattr(import_module(module), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
-
-def __dir__() -> list[str]:
-    return __all__
+    def __dir__() -> list[str]:
+        return __all__

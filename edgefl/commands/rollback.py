@@ -4,8 +4,7 @@ from pathlib import Path
 
 from edgefl.coordinator.actions import ActionLog
 from edgefl.coordinator.actions.rollback import Release, RollBack
-from edgefl.runs.published import published_rounds
-from edgefl.runs.records import read_record
+from edgefl.runs.records import published_rounds, read_record
 from edgefl_broker.errors import EdgeflError
 
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -43,17 +44,8 @@ def simulate(
         raise EdgeflError("test= goes with data=. With the job's own data, name a test file in data.test.")
     dealt = partition(job, strategy, None if data is None else _given(job, data, test))
     folder = Path(out).absolute()
-    summary = simulate_partition(
-        job,
-        strategy,
-        dealt,
-        folder,
-        model=model,
-        workers=workers,
-        cluster=cluster,
-        engine=engine,
-        on_round=[on_round] if on_round else [],
-    )
+    run = partial(simulate_partition, workers=workers, cluster=cluster, engine=engine)
+    summary = run(job, strategy, dealt, folder, model=model, on_round=[on_round] if on_round else [])
     if report:
         from edgefl.runs.report.page import try_report
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import torch
 
 from edgefl.compiler.tape import Tape
-from edgefl_broker.errors import EdgeflError
 from edgefl_device.program import Program
 from edgefl_device.program.compiled import FORMAT
 from edgefl_device.support.places import cache_folder
+from edgefl_kernels.training.machine import read_sealed, write_sealed
 
 
 def cache_path(tapes: Iterable[Tape], description: object) -> Path:
@@ -26,19 +26,12 @@ def cache_path(tapes: Iterable[Tape], description: object) -> Path:
 
 
 def load(path: Path) -> Program | None:
-    """An entry is a program and then its digest, which exposes one that was cut short or is still being written."""
-    with suppress(OSError, EdgeflError):
-        entry = path.read_bytes()
-        program = Program.from_bytes(entry[:-16])
-        if program.digest == entry[-16:]:
-            return program
-    return None
+    return Program.from_bytes(entry) if (entry := read_sealed(path)) else None
 
 
 def store(path: Path, program: Program) -> None:
     with suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(program.data + program.digest)
+        write_sealed(path, program.data)
 
 
 @cache

@@ -6,19 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from edgefl.compiler import tracing
 from edgefl.compiler.probed import ProbedModule
 from edgefl.compiler.recorder import EagerMode
-from edgefl.compiler.tracing import (
-    Tensors,
-    batch_of,
-    forward,
-    metrics,
-    metrics_inputs,
-    new_buffers,
-    slot_inputs,
-    training_forward,
-    training_inputs,
-)
+from edgefl.compiler.tracing import Tensors
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.engines.onnx.session import CPU, open_session, runtime_errors
 from edgefl_device.program import Program
@@ -35,7 +26,9 @@ def check(program: Program, probed: ProbedModule, mask_axes: Sequence[int]) -> N
         if name.startswith("forward"):
             wrong = _mismatch(graph, lambda: _forward_case(probed))
         elif name == "metrics":
-            wrong = _mismatch(graph, lambda: ((inputs := metrics_inputs(probed, _BATCH)), metrics(probed, inputs)))
+            wrong = _mismatch(
+                graph, lambda: ((inputs := tracing.metrics_inputs(probed, _BATCH)), tracing.metrics(probed, inputs))
+            )
         else:
             wrong = _mismatch(graph, lambda: _gradient_case(probed, program.prototypes, mask_axes))
         if wrong:
@@ -74,24 +67,24 @@ def _norm(array: Any) -> float:
 
 def _forward_case(probed: ProbedModule) -> tuple[Tensors, Tensors]:
     probed.reset(training=False)
-    inputs = {"x": probed.samples(_BATCH), **slot_inputs(probed)}
-    return inputs, forward(probed, inputs)
+    inputs = {"x": probed.samples(_BATCH), **tracing.slot_inputs(probed)}
+    return inputs, tracing.forward(probed, inputs)
 
 
 def _gradient_case(probed: ProbedModule, prototypes: bool, mask_axes: Sequence[int]) -> tuple[Tensors, Tensors]:
     probed.reset(training=True)
-    inputs = training_inputs(probed, _BATCH, prototypes)
+    inputs = tracing.training_inputs(probed, _BATCH, prototypes)
     before = {name: tensor.clone() for name, tensor in inputs.items()}
     with _Draws() as draws:
-        scores, features = training_forward(probed, inputs)
+        scores, features = tracing.training_forward(probed, inputs)
     for index, (mask, axis) in enumerate(zip(draws.masks, mask_axes, strict=True)):
         before[f"mask{index}"] = mask.reshape(mask.shape[:axis].numel(), _BATCH, -1).transpose(0, 1).flatten(1)
-    loss = probed.objective.loss(scores, batch_of(probed, inputs)).sum()
+    loss = probed.objective.loss(scores, tracing.batch_of(probed, inputs)).sum()
     if prototypes:
         loss = loss + (inputs["pull"] * (features.reshape(_BATCH, -1) - inputs["prototypes"]) ** 2).sum()
     weights = [inputs[f"weight{index}"] for index in range(len(probed.weights))]
     gradients = {f"gradient{index}": each for index, each in enumerate(torch.autograd.grad(loss / _BATCH, weights))}
-    return before, {"loss": loss, **gradients, **new_buffers(probed)}
+    return before, {"loss": loss, **gradients, **tracing.new_buffers(probed)}
 
 
 class _Draws(EagerMode):

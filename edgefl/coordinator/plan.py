@@ -23,12 +23,11 @@ class Plan:
     shared: Samples | None = None
     factory: Factory | None = None  # in place of the job's model source
     layout: dict[str, Any] | None = None  # of a simulation's split, for the report's map
-    hold_out: Literal["position", "sample"] = (
-        "sample"  # a resumed run keeps its own rule and share, or it would validate on what it trained on
-    )
-    settled_validation: float | None = None
+    # A resumed run keeps its own rule and `settled_validation`, or it would validate on what it trained on.
+    hold_out: Literal["position", "sample"] = "sample"
     notes: tuple[str, ...] = ()  # on the data that the coordinator read
     on_round: Sequence[Callable[[dict[str, Any]], object]] = ()
+    settled_validation: float | None = None
 
     def __post_init__(self) -> None:
         check_privacy(self.job, self.strategy, self.test, self.validation)
@@ -78,13 +77,9 @@ class Plan:
             return self.job.data.validation
         if self.job.privacy.withholds("validation"):
             return 0.0
-        return (
-            0.25
-            if self.strategy.personal
-            else 0.2
-            if self.test is None or self.chooses or self.job.strategy.personalize
-            else 0.0
-        )
+        if self.strategy.personal:
+            return 0.25
+        return 0.2 if self.test is None or self.chooses or self.job.strategy.personalize else 0.0
 
     @property
     def reader(self) -> ReaderSettings:

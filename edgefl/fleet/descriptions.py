@@ -35,7 +35,7 @@ class Introduction:
 
 
 class Introduce(Request[Introduction]):
-    KIND = Kind.DESCRIBE
+    KIND, reply_bytes = Kind.DESCRIBE, 1 << 20
 
     def pack(self, packer: Packer, config: TrainingConfig) -> tuple[Task, Blobs]:
         return Task(kind=self.KIND), {}
@@ -52,10 +52,6 @@ class Introduce(Request[Introduction]):
         if not all(name.strip() and len(name) <= _MAX_NAME for name in classes + columns + lost):
             raise ProtocolError(f"one of its class or column names is empty, or over {_MAX_NAME} characters")
         return Introduction(device, _shape(reply), classes, columns, Remark.PIXELS in reply.remarks, lost, single)
-
-    @property
-    def reply_bytes(self) -> int:
-        return 1 << 20
 
 
 @dataclass(frozen=True, eq=False)

@@ -65,9 +65,7 @@ class Dispatcher:
         self._job, self._transport = job, transport
         self._numbers = itertools.count(1)
         self.notes: dict[str, dict[str, str]] = {}  # for the operator: by device, the latest on each subject
-        self.unknown_classes: dict[
-            str, tuple[str, ...]
-        ] = {}  # by device, the outputs that it needs and the model lacks
+        self.unknown_classes: dict[str, tuple[str, ...]] = {}  # by device, those that the model lacks
         self.quiet: tuple[Code, ...] = ()  # of notes that the coordinator acts on itself
         self._gists: dict[tuple[str, str], object] = {}
 

@@ -53,11 +53,7 @@ class Health:
     def note_recoveries(self, round_: int, receipts: Iterable[Receipt]) -> None:
         """Once the round is over: a device that trained, and failed at nothing else, starts with a clean slate."""
         for one in receipts:
-            if (
-                one.contributes
-                and one.usable
-                and one.device in self.failures
-                and self.failures[one.device].latest < round_
-            ):
+            failure = self.failures.get(one.device)
+            if one.contributes and one.usable and failure and failure.latest < round_:
                 del self.failures[one.device]
         self.woken.clear()

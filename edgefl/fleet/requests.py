@@ -50,6 +50,15 @@ class Request(ABC, Generic[Answer]):
         """The most that the arrays of an honest reply can take."""
 
 
+class Confirmed(Request[str]):
+    """Its answer is only which device has done it."""
+
+    reply_bytes = 0
+
+    def read(self, device: str, task: Task, reply: Reply) -> str:
+        return device
+
+
 def flags(**wanted: bool) -> Option:
     return Option(sum(Option[name.upper()] for name, on in wanted.items() if on))
 
@@ -205,7 +214,7 @@ class ClassStatistics(Request[Statistics]):
 
 
 @dataclass(frozen=True, eq=False)
-class KeepModel(Request[str]):
+class KeepModel(Confirmed):
     """Keep a trained model: as an ONNX file if one is given, else as weights for the firmware's own program."""
 
     KIND, NEEDS_SAMPLES = Kind.KEEP_MODEL, False
@@ -232,10 +241,3 @@ class KeepModel(Request[str]):
         if self.layout is not None:
             blobs[Role.MODEL_FILE_LAYOUT] = packer.blob(self.layout, lambda layout: layout.astype("<u4").tobytes())
         return task, blobs
-
-    def read(self, device: str, task: Task, reply: Reply) -> str:
-        return device
-
-    @property
-    def reply_bytes(self) -> int:
-        return 0

@@ -36,6 +36,15 @@ def read_lines(path: Path) -> Iterator[Record]:
                 yield _parse(line, path, number)
 
 
+def published_folder(run: Path, round_: int) -> Path:
+    return run / "published" / f"round-{round_}"
+
+
+def published_rounds(run: Path) -> list[int]:
+    names = (path.name.removeprefix("round-") for path in run.glob("published/round-*"))
+    return sorted(int(name) for name in names if name.isdecimal())
+
+
 def _parse(data: bytes, path: Path, line: int = 0) -> Record:
     try:
         record = json.loads(data)

@@ -1,6 +1,6 @@
 """What a finished run hands back."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -42,20 +42,13 @@ class Result:
         lines = [
             *self._score(),
             *self._summary.get("caveats", ()),
-            *self._remarks(),
+            *which_model(self._summary),
+            *(self._summary.get("privacy") or {}).get("statement", ()),
             f"Moved {decimal(self.bytes_up)} up and {decimal(self.bytes_down)} down.",
             f"Model:  {models[0] if models else 'on each device, in its state folder'}",
             f"Report: {self.folder / 'report.html'}",
         ]
         return "\n".join(filter(None, lines))
-
-    def _remarks(self) -> list[str]:
-        summary, lines = self._summary, []
-        if summary.get("model_round", self.rounds) != self.rounds:
-            lines.append(f"The model is that of round {summary['model_round']}, the best on the validation parts.")
-        if score := (summary.get("personalized") or {}).get("score"):
-            lines.append(f"After each device went on alone: {score}.")
-        return lines + list((summary.get("privacy") or {}).get("statement", ()))
 
     def _score(self) -> list[str]:
         objective, summary, rounds = OBJECTIVES[self.objective], self._summary, counted(self.rounds, "round")
@@ -80,3 +73,10 @@ class Result:
             samples = counted(coverage.get("samples", 0), "sample")
             lines.append(f"Measured on {self.measured_on:,} of {devices} ({samples}){kept}.")
         return lines
+
+
+def which_model(summary: Mapping[str, Any]) -> Iterator[str]:
+    if summary.get("model_round", summary.get("rounds")) != summary.get("rounds"):
+        yield f"The model is that of round {summary['model_round']}, the best on the validation parts."
+    if score := (summary.get("personalized") or {}).get("score"):
+        yield f"After each device went on alone: {score}."

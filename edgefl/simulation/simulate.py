@@ -40,17 +40,7 @@ def simulate_partition(
     if workers is not None and (workers < 1 or cluster):
         raise EdgeflError("Give --workers a number from 1, or --cluster an address, but not both.")
     Runtime(engine=engine)  # a wrong name is refused here, rather than in a worker
-    plan = Plan(
-        job,
-        strategy,
-        dealt.test,
-        dealt.shared,
-        model,
-        vars(dealt.split),
-        hold_out,
-        notes=dealt.notes,
-        on_round=on_round,
-    )
+    plan = Plan(job, strategy, dealt.test, dealt.shared, model, vars(dealt.split), hold_out, dealt.notes, on_round)
     devices = dealt.split.devices
     count = min(workers or loky.cpu_count(), len(devices))
     with open_run(out, plan, mode="simulate", data=_fingerprint(dealt)) as folder:

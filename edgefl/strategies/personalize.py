@@ -3,16 +3,15 @@
 from dataclasses import dataclass, replace
 
 from edgefl.fleet.packing import Packer
-from edgefl.fleet.requests import Blobs, Request, TrainPersonal
+from edgefl.fleet.requests import Blobs, Confirmed, TrainPersonal
 from edgefl.strategies import Fleet, Model, Outcome
 from edgefl_broker.protocol.capabilities import Capability
-from edgefl_broker.protocol.replies import Reply
 from edgefl_broker.protocol.tasks import Kind, Task
 from edgefl_broker.protocol.training import TrainingConfig
 
 
 @dataclass(frozen=True, eq=False)
-class Personalize(Request[str]):
+class Personalize(Confirmed):
     KIND, summed = Kind.TRAIN, False  # nothing of it leaves the device
 
     model: Model
@@ -20,13 +19,6 @@ class Personalize(Request[str]):
 
     def pack(self, packer: Packer, config: TrainingConfig) -> tuple[Task, Blobs]:
         return TrainPersonal(self.model).pack(packer, replace(self.config, seed=config.seed))
-
-    def read(self, device: str, task: Task, reply: Reply) -> str:
-        return device
-
-    @property
-    def reply_bytes(self) -> int:
-        return 0
 
 
 def personalized(model: Model, fleet: Fleet) -> Outcome:

@@ -32,25 +32,9 @@ from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.capabilities import Capabilities, Capability
 from edgefl_broker.protocol.tasks import Kind, Task
 
-BUILT_IN: dict[str, type[Strategy]] = {
-    kind.__name__.lower(): kind
-    for kind in (
-        FedAvg,
-        FedProx,
-        Scaffold,
-        FedNova,
-        FedAdam,
-        Soap,
-        FedBuff,
-        Ifca,
-        Sharing,
-        BHerd,
-        FedConcat,
-        FedProto,
-        ProtoNorm,
-        Alone,
-    )
-}
+_GENERAL = (FedAvg, FedProx, Scaffold, FedNova, FedAdam, Soap, FedBuff)
+_FOR_SKEW = (Ifca, Sharing, BHerd, FedConcat, FedProto, ProtoNorm)
+BUILT_IN: dict[str, type[Strategy]] = {kind.__name__.lower(): kind for kind in (*_GENERAL, *_FOR_SKEW, Alone)}
 _NOT_KEYS = {"aggregate", "selection"}
 
 

@@ -92,6 +92,5 @@ class Drops:
             raise EdgeflError(f"Every {self.unit} of {self.path} is bad. The first: {self.first}.")
         if self.count:
             code = Code.ROWS_LEFT_OUT if self.unit == "row" else Code.FILES_LEFT_OUT
-            note(
-                code, f"Left out {self.count} of {self.count + kept} {self.unit}s. The first: {self.first}.", self.count
-            )
+            words = f"Left out {self.count} of {self.count + kept} {self.unit}s. The first: {self.first}."
+            note(code, words, self.count)

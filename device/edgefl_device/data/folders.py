@@ -140,8 +140,5 @@ def chosen_part(path: Path, part: Part) -> Path:
 
 def report_strays(folder: Path, found: Iterable[Path], used: Iterable[Path]) -> None:
     if unread := sorted(path for path in set(found) - set(used) if not _PAPERS.fullmatch(path.name)):
-        note(
-            Code.FILES_LEFT_OUT,
-            f"{folder}: not read: {listed([str(path.relative_to(folder)) for path in unread], limit=5)}.",
-            len(unread),
-        )
+        words = f"{folder}: not read: {listed([str(path.relative_to(folder)) for path in unread], limit=5)}."
+        note(Code.FILES_LEFT_OUT, words, len(unread))

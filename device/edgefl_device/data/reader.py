@@ -12,20 +12,9 @@ import numpy as np
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.notes import Code
+from edgefl_device.data import folders
 from edgefl_device.data.checks.repeats import report_repeats
 from edgefl_device.data.faults import DamagedError, Drops, NoSamplesError, note, noting
-from edgefl_device.data.folders import (
-    all_files,
-    chosen_part,
-    data_files,
-    entries_of,
-    format_of,
-    matches,
-    report_strays,
-    stem_of,
-    tables_among,
-    train_and_test,
-)
 from edgefl_device.data.formats.npz import has_test_arrays, read_npz
 from edgefl_device.data.logs import Log
 from edgefl_device.data.names import listed, quoted
@@ -48,13 +37,13 @@ _FORMATS = (
 def read_samples(path: Path | str, settings: ReaderSettings, *, part: Part = "train", labelled: bool = True) -> Samples:
     """Read a file or folder. Unless `labelled`, labels and targets are taken where there are any."""
     reading = Reading(Path(path), settings, part, labelled)
-    return reading.explained(lambda: reading.source(chosen_part(Path(path), part)))
+    return reading.explained(lambda: reading.source(folders.chosen_part(Path(path), part)))
 
 
 def read_parts(path: Path | str, settings: ReaderSettings, *, part: Part = "train") -> Samples:
     """A folder's samples, with each file or subfolder as a group. With `data.files`, each file that it names is one."""
     reading = Reading(Path(path), settings, part, labelled=True)
-    return reading.explained(lambda: reading.parts(chosen_part(Path(path), part)))
+    return reading.explained(lambda: reading.parts(folders.chosen_part(Path(path), part)))
 
 
 def has_test_part(path: Path | str) -> bool:
@@ -62,7 +51,7 @@ def has_test_part(path: Path | str) -> bool:
     path = Path(path)
     with _explained(path):
         if path.is_dir():
-            return bool(train_and_test(path))
+            return bool(folders.train_and_test(path))
         return path.suffix.lower() == ".npz" and has_test_arrays(path)
 
 
@@ -98,8 +87,8 @@ class Reading:
     def source(self, path: Path) -> Samples:
         if not path.is_dir():
             return self.files(path.parent, [path], alone=True)
-        files = data_files(path, self.settings, part=self.part, labelled=self.labelled)
-        test = [file for file in files if stem_of(file).casefold() == "test"]
+        files = folders.data_files(path, self.settings, part=self.part, labelled=self.labelled)
+        test = [file for file in files if folders.stem_of(file).casefold() == "test"]
         if test and len(files) > 1 and not self.settings.test_files:
             note(Code.OTHER, f"{test[0]} is read with the rest of its folder. If it is a test set, move it out.")
         return self.files(path, files)
@@ -109,7 +98,7 @@ class Reading:
         settings, labelled = self.settings, self.labelled
         if not files:
             raise NoSamplesError(self._nothing_in(folder))
-        kind = format_of(files[0])
+        kind = folders.format_of(files[0])
         if kind == "image" and not (alone and labelled):
             from edgefl_device.data.formats.images import read_images
 
@@ -130,27 +119,29 @@ class Reading:
         if not folder.is_dir():
             raise EdgeflError(f'{folder} is one file, but split.kind = "files" needs a folder with one per device.')
         if settings.files:
-            sources = data_files(folder, settings, part=self.part)
+            sources = folders.data_files(folder, settings, part=self.part)
         else:
-            entries = [entry for entry in entries_of(folder) if entry.name != Path(settings.labels).name]
+            entries = [entry for entry in folders.entries_of(folder) if entry.name != Path(settings.labels).name]
             loose = [entry for entry in entries if not entry.is_dir()]
-            recordings = [file for file in loose if format_of(file) == "recording" and settings.window]
-            chosen = set(tables_among(loose, settings, labelled=True) or recordings)
+            recordings = [file for file in loose if folders.format_of(file) == "recording" and settings.window]
+            chosen = set(folders.tables_among(loose, settings, labelled=True) or recordings)
             sources = [entry for entry in entries if entry.is_dir() or entry in chosen]
-            report_strays(folder, entries, sources)
+            folders.report_strays(folder, entries, sources)
             if settings.test_files:
                 tested = self.part == "test"
-                sources = [s for s in sources if s.is_dir() or matches(s, folder, settings.test_files) == tested]
-        files = (file for source in sources for file in (all_files(source) if source.is_dir() else [source]))
-        settings.check_size(folder, sum(f.stat().st_size for f in files if format_of(f) in ("table", "arrays")))
+                sources = [
+                    s for s in sources if s.is_dir() or folders.matches(s, folder, settings.test_files) == tested
+                ]
+        files = (file for source in sources for file in (folders.all_files(source) if source.is_dir() else [source]))
+        settings.check_size(folder, sum(f.stat().st_size for f in files if folders.format_of(f) in ("table", "arrays")))
         sizes: dict[Path, int] = {}
 
         def read(source: Path) -> Samples:
-            sizes[source] = len(samples := self.source(chosen_part(source, self.part)))
+            sizes[source] = len(samples := self.source(folders.chosen_part(source, self.part)))
             return samples
 
         samples = self._combined(folder, sources, read)
-        names = [source.name if source.is_dir() else stem_of(source) for source in sizes]
+        names = [source.name if source.is_dir() else folders.stem_of(source) for source in sizes]
         if len({source.parent for source in sizes}) > 1:
             names = [(s.parent / name).relative_to(folder).as_posix() for s, name in zip(sizes, names, strict=True)]
         if len(set(names)) < len(names):
@@ -158,7 +149,7 @@ class Reading:
         return replace(samples, groups=np.repeat(np.arange(len(sizes)), list(sizes.values())), group_names=tuple(names))
 
     def _file(self, path: Path, folder: Path) -> Samples:
-        settings, labelled, kind = self.settings, self.labelled, format_of(path)
+        settings, labelled, kind = self.settings, self.labelled, folders.format_of(path)
         if kind == "arrays":
             return read_npz(path, settings, part=self.part, labelled=labelled)
         if kind in ("image", "foreign"):

@@ -29,6 +29,7 @@ ROUNDS = 3  # of each phase: the first, which brings what travels once; a usual 
 USUAL_ROUND, USUAL_HEAD_ROUND = 2, ROUNDS + 2
 
 _MANIFEST = "script.json"
+_BAD_ARCHIVE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,17 +120,7 @@ def _explained(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise EdgeflError(f"Cannot read {path}: {error.strerror or error}.") from error
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        RuntimeError,
-        LookupError,
-        TypeError,
-        ValueError,
-        ValidationError,
-        ProtocolError,
-    ) as error:
+    except (*_BAD_ARCHIVE, LookupError, TypeError, ValueError, ValidationError, ProtocolError) as error:
         raise EdgeflError(
             f"{path} is damaged, or was not written by `edgefl compile` ({error}). A job file's name must end in .toml."
         ) from error

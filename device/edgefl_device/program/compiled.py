@@ -8,9 +8,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import takewhile
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from msgspec import DecodeError, Meta, Struct, to_builtins
+from msgspec.json import decode
+from msgspec.structs import asdict
 from numpy.typing import NDArray
 from typing_extensions import Self
 
@@ -141,16 +144,12 @@ class Program:
     @cached_property
     def data(self) -> bytes:
         """The program as it travels and is stored."""
-        header = {
-            **{key: getattr(self, _FIELDS.get(key, key)) for key in _PLAIN_KEYS},
-            **{key: [[slot.name, slot.shape] for slot in getattr(self, key)] for key in _SLOT_KEYS},
-            "shape": self.shape,
-            "head": self.head and [slot and self.weights.index(slot) for slot in self.head],
-            "masks": [[mask.size, mask.keep] for mask in self.masks],
-            "graphs": [[name, len(graph)] for name, graph in self.graphs.items()],
-            **{key: getattr(self, key) for key in _OPTIONAL_KEYS if getattr(self, key)},
-        }
-        text = json.dumps(header, separators=(",", ":")).encode()
+        header = {key: getattr(self, key) for key in _Header.__struct_fields__}
+        header |= {key: [(slot.name, slot.shape) for slot in header[key]] for key in _SLOT_KEYS}
+        header["head"] = self.head and [slot and self.weights.index(slot) for slot in self.head]
+        header["masks"] = [(mask.size, mask.keep) for mask in self.masks]
+        header["graphs"] = [(name, len(graph)) for name, graph in self.graphs.items()]
+        text = json.dumps(to_builtins(_Header(**header)), separators=(",", ":")).encode()
         return b"".join([_PREFIX.pack(_MAGIC, FORMAT, len(text)), text, *self.graphs.values()])
 
     @cached_property
@@ -169,9 +168,9 @@ class Program:
             raise EdgeflError(f"The program has format {version}, and this edgefl reads {FORMAT}. Upgrade edgefl.")
         end = _PREFIX.size + length
         try:
-            header = json.loads(data[_PREFIX.size : end])
-            program = cls(**_read_header(header), graphs=_read_graphs(header["graphs"], data[end:]), layers=layers)
-        except (ValueError, TypeError, LookupError, RecursionError) as error:
+            header = decode(data[_PREFIX.size : end], type=_Header)
+            program = cls(**_read_header(header, data[end:]), layers=layers)
+        except (DecodeError, ValueError, LookupError, RecursionError) as error:
             raise EdgeflError(f"The program is damaged or not allowed: {error}. Compile it again.") from error
         if program.loss not in LOSSES:
             raise EdgeflError(f'The program uses the loss "{program.loss}", which is unknown here. Upgrade edgefl.')
@@ -181,47 +180,40 @@ class Program:
         return program
 
 
-_FIELDS = {"classes": "outputs"}
 _SLOT_KEYS = ("weights", "buffers", "constants")
-_PLAIN_KEYS = {
-    "loss": str,
-    "classes": int,
-    "feature_width": int,
-    "batch_statistics": bool,
-    "cached_features": bool,
-    "prototypes": bool,
-    "sample_bytes": int,
-}
-_OPTIONAL_KEYS = {"metrics": int, "own_loss": bool, "own_scaling": bool}  # left out unless set
+_Size = Annotated[int, Meta(ge=1, le=MAX_VALUES)]
+_Shape = Annotated[tuple[_Size, ...], Meta(max_length=32)]
 
 
-def _read_header(header: dict[str, Any]) -> dict[str, Any]:
-    kinds = _PLAIN_KEYS | {key: kind for key, kind in _OPTIONAL_KEYS.items() if key in header}
-    fields = {key: header[key] for key in kinds}
-    for key, kind in kinds.items():
-        if type(fields[key]) is not kind or (kind is int and fields[key] < 1):
-            raise ValueError(f'"{key}" is {fields[key]!r:.40}')
-    _sizes([fields["classes"], fields["feature_width"]])
-    _sizes([fields.get("metrics", 1)])
-    for key in _SLOT_KEYS:
-        fields[key] = lay_out((str(name), _sizes(shape)) for name, shape in header[key])
-        if sum(slot.size for slot in fields[key]) > MAX_VALUES:
-            raise ValueError(f"it has more than {MAX_VALUES:,} {key}")
-    fields["shape"] = _sizes(header["shape"])
-    fields["masks"] = tuple(Mask(_sizes([size])[0], float(keep)) for size, keep in header["masks"])
-    if not all(0 <= mask.keep <= 1 for mask in fields["masks"]):
-        raise ValueError("a dropout rate is not between 0 and 1")
-    fields["head"] = None
-    if header["head"] is not None:
-        weight, bias = header["head"]
-        fields["head"] = fields["weights"][weight], None if bias is None else fields["weights"][bias]
-    return {_FIELDS.get(key, key): value for key, value in fields.items()}
+class _Header(Struct, omit_defaults=True, rename={"outputs": "classes"}):
+    """Its order is part of a program's digest."""
+
+    loss: str
+    outputs: _Size
+    feature_width: _Size
+    batch_statistics: bool
+    cached_features: bool
+    prototypes: bool
+    sample_bytes: Annotated[int, Meta(ge=1)]
+    weights: list[tuple[str, _Shape]]
+    buffers: list[tuple[str, _Shape]]
+    constants: list[tuple[str, _Shape]]
+    shape: _Shape
+    head: tuple[int, int | None] | None
+    masks: list[tuple[_Size, Annotated[float, Meta(ge=0, le=1)]]]
+    graphs: list[tuple[str, int]]
+    metrics: _Size = 0
+    own_loss: bool = False
+    own_scaling: bool = False
 
 
-def _sizes(sizes: list[int]) -> tuple[int, ...]:
-    if len(sizes) > 32 or not all(type(size) is int and size > 0 for size in sizes) or math.prod(sizes) > MAX_VALUES:
-        raise ValueError(f"{sizes!r:.40} is not a usable shape")
-    return tuple(sizes)
+def _read_header(header: _Header, body: bytes) -> dict[str, Any]:
+    slots = {key: lay_out(getattr(header, key)) for key in _SLOT_KEYS}
+    if max(math.prod(header.shape), *(sum(slot.size for slot in each) for each in slots.values())) > MAX_VALUES:
+        raise ValueError(f"a sample or a vector has more than {MAX_VALUES:,} values")
+    head = header.head and tuple(None if index is None else slots["weights"][index] for index in header.head)
+    masks = tuple(Mask(*mask) for mask in header.masks)
+    return asdict(header) | slots | {"head": head, "masks": masks, "graphs": _read_graphs(header.graphs, body)}
 
 
 def _read_graphs(lengths: list[tuple[str, int]], data: bytes) -> dict[str, bytes]:

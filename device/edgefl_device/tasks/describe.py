@@ -9,13 +9,7 @@ from edgefl_broker.protocol.replies import Remark, Reply, Section
 from edgefl_broker.protocol.tasks import Option, Role, Task
 from edgefl_broker.protocol.wire import pack_names
 from edgefl_device.data import Samples, reorder_columns
-from edgefl_device.objectives.statistics import (
-    channel_sums,
-    label_counts,
-    single_classes,
-    target_sums,
-    value_histograms,
-)
+from edgefl_device.objectives import statistics
 from edgefl_device.support.payloads import to_array, to_bytes
 from edgefl_device.tasks.assignment import Assignment, Done
 
@@ -34,18 +28,18 @@ def describe(task: Task, blobs: Mapping[Role, bytes], samples: Samples, recent: 
         sections |= {Section.CLASSES: pack_names(samples.classes), Section.COLUMNS: pack_names(samples.columns)}
         if samples.lost_classes:
             sections[Section.LOST_CLASSES] = pack_names(samples.lost_classes[:100])
-        if single := single_classes(samples):
+        if single := statistics.single_classes(samples):
             sections[Section.SINGLE_CLASSES] = pack_names(single[:100])
     if Option.LABEL_COUNTS in task.options:
-        sections[Section.LABEL_COUNTS] = to_bytes(label_counts(samples), "<u4")
+        sections[Section.LABEL_COUNTS] = to_bytes(statistics.label_counts(samples), "<u4")
     if Option.CHANNEL_SUMS in task.options:
-        sections[Section.CHANNEL_SUMS] = to_bytes(channel_sums(samples), "<f8")
+        sections[Section.CHANNEL_SUMS] = to_bytes(statistics.channel_sums(samples), "<f8")
     if Option.TARGET_SUMS in task.options:
-        sections[Section.TARGET_SUMS] = to_bytes(target_sums(samples), "<f8")
+        sections[Section.TARGET_SUMS] = to_bytes(statistics.target_sums(samples), "<f8")
     if samples.notes and Role.CLASSES in blobs:
         sections[Section.NOTE] = pack_notes(samples.notes)
     if Role.HISTOGRAM_SCALE in blobs:
         mean, deviation = to_array(blobs[Role.HISTOGRAM_SCALE], (2, samples.shape[0]))
-        sections[Section.HISTOGRAMS] = to_bytes(value_histograms(recent or samples, mean, deviation), "<u4")
+        sections[Section.HISTOGRAMS] = to_bytes(statistics.value_histograms(recent or samples, mean, deviation), "<u4")
     remarks = Remark.PIXELS if samples.values.dtype == np.uint8 else Remark(0)
     return Reply(remarks=remarks, samples=len(samples), sections=sections)

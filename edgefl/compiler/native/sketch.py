@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from edgefl_device.engines.native.layer_list import UncoveredError
-from edgefl_device.engines.native.layers import MOST_VALUES, Arrange, Layer, Run, Shape
+from edgefl_device.engines.native.layers import MOST_VALUES, AnyLayer, Arrange, Run, Shape
 from edgefl_device.engines.native.tensors import strided
 from edgefl_device.program import Program
 
@@ -27,11 +27,11 @@ class Sketch:
     program: Program
     shapes: list[Shape]
     names: dict[int, str]  # of the module's tensors, by their Python ids
-    layers: list[Layer] = field(default_factory=list)
+    layers: list[AnyLayer] = field(default_factory=list)
     masks: int = 0
     counter: str | None = None  # of the BatchNorm that is about to run
 
-    def add(self, layer: Layer) -> int:
+    def add(self, layer: AnyLayer) -> int:
         """The number of its result."""
         if layer not in self.layers:
             try:

@@ -9,12 +9,12 @@ from torch import Tensor
 
 from edgefl.compiler.native.functions import FUNCTIONS, covers, only_if, pair
 from edgefl.compiler.native.sketch import Items, Sketch
-from edgefl_device.engines.native.layers import Convolution, Layer, Pair, Pooling
+from edgefl_device.engines.native.layers import AnyLayer, Convolution, Pair, Pooling
 
 Sizes = int | Sequence[int]
 
 
-def over_channels(sketch: Sketch, ids: Tensor, layer: Callable[[int], Layer], *, folds: bool = True) -> Tensor:
+def over_channels(sketch: Sketch, ids: Tensor, layer: Callable[[int], AnyLayer], *, folds: bool = True) -> Tensor:
     """Apply a layer to [batch, channels, ...]. With `folds`, a sample may have several entries, which become rows."""
     items = Items(ids.movedim(1, -1))
     only_if(2 <= ids.ndim <= 4, "has a layer of three dimensions")
@@ -23,7 +23,7 @@ def over_channels(sketch: Sketch, ids: Tensor, layer: Callable[[int], Layer], *,
     return items.spread({2: made[0], 3: made, 4: made[None]}[ids.ndim]).movedim(-1, 1)
 
 
-def over_last_axis(sketch: Sketch, ids: Tensor, layer: Callable[[int], Layer]) -> Tensor:
+def over_last_axis(sketch: Sketch, ids: Tensor, layer: Callable[[int], AnyLayer]) -> Tensor:
     """Apply a layer that treats every position alike."""
     items = Items(ids.reshape(-1, ids.shape[-1]))
     number = sketch.holder(items.first)
@@ -64,7 +64,7 @@ def convolution(
     else:
         both = 2 * pair(padding, input, 0)[0], 2 * pair(padding, input, 0)[1]
 
-    def layer(x: int) -> Layer:
+    def layer(x: int) -> AnyLayer:
         rows, columns = ((sketch.shapes[x][n] + both[n] - reach[n] - 1) // strides[n] + 1 for n in (0, 1))
         return Convolution(
             sources=(x,),
@@ -92,7 +92,7 @@ def _pool(
         count = (length + 2 * margin[n] - window[n] + ceil * (strides[n] - 1)) // strides[n] + 1
         return count - ((count - 1) * strides[n] >= length + margin[n])
 
-    def layer(x: int) -> Layer:
+    def layer(x: int) -> AnyLayer:
         return Pooling(
             sources=(x,), kernel=window, size=(size(x, 0), size(x, 1)), stride=strides, padding=margin, **kind
         )

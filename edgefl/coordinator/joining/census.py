@@ -3,6 +3,7 @@
 from edgefl.coordinator.store.folder import RunFolder
 from edgefl.fleet.schema import Schema
 from edgefl.runs.records import Record
+from edgefl_device.data.targets import channel_names
 
 
 class Census:
@@ -27,7 +28,7 @@ class Census:
                 devices[device] = said | {"label_counts": counts + [0] * (schema.outputs - len(counts))}
         self.record = {
             **plan.objective.describe(schema.classes),
-            "channels": schema.columns or [f"channel {number}" for number in range(schema.shape[0])],
+            "channels": channel_names(schema.columns, schema.shape[0]),
             "columns": schema.columns,
             "mean": mean.tolist(),
             "deviation": deviation.tolist(),

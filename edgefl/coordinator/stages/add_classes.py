@@ -9,6 +9,7 @@ from edgefl.coordinator.plan import Plan
 from edgefl.coordinator.stages.base import Attempt, Stage
 from edgefl.coordinator.store.models import weights_file
 from edgefl.fleet.factory import ModelFactory
+from edgefl.job import Job
 from edgefl.strategies import Fleet
 from edgefl.support.plaintext import listed
 from edgefl_broker import log
@@ -46,23 +47,18 @@ def _grown(plan: Plan, fleet: Fleet, state: Any) -> tuple[Fleet, Any] | None:
         return None
     log.info("Adding %s to the model's classes", listed(names, 10))
     schema = replace(fleet.schema, classes=fleet.classes + names)
+
+    def larger(job: Job) -> Fleet:
+        return replace(fleet, schema=schema, models=ModelFactory(job, schema, prototypes=False, factory=plan.factory))
+
     with tempfile.TemporaryDirectory(prefix="edgefl-") as folder:
         (path := Path(folder, "weights.safetensors")).write_bytes(weights_file(outcome.single, outcome, fleet))
-        job = plan.job.model_copy(
-            update={
-                "model": next(iter(plan.job.architectures.values())).model_copy(update={"weights": path}),
-                "models": {},
-            }
-        )
-        state = plan.strategy.start(
-            replace(fleet, schema=schema, models=ModelFactory(job, schema, prototypes=False, factory=plan.factory))
-        )
+        model = next(iter(plan.job.architectures.values())).model_copy(update={"weights": path})
+        state = plan.strategy.start(larger(plan.job.model_copy(update={"model": model, "models": {}})))
     fleet.tasks.cancel(fleet.tasks.open)
     fleet.tasks.schema = schema
     fleet.tasks.state.published.clear()
-    return replace(
-        fleet, schema=schema, models=ModelFactory(plan.job, schema, prototypes=False, factory=plan.factory)
-    ), state
+    return larger(plan.job), state
 
 
 def _new_names(fleet: Fleet) -> tuple[str, ...]:

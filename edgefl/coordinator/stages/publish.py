@@ -9,8 +9,7 @@ from edgefl.coordinator.store.checkpoint import read_model_files, store_model_fi
 from edgefl.coordinator.store.models import ModelFiles
 from edgefl.coordinator.store.snapshot import Snapshot
 from edgefl.objectives import Measure, clearly_worse
-from edgefl.runs.published import published_folder, published_rounds
-from edgefl.runs.records import Record
+from edgefl.runs.records import Record, published_folder, published_rounds
 from edgefl.strategies import Outcome
 from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
@@ -24,10 +23,9 @@ class Publish(Stage):
         self._written: ModelFiles | None = None
         self._delivered: dict[str, tuple[int, int]] = {}  # the model's round and the device's boot
         self._pinned = self._held_back = 0
-        for uncounted in [
-            number for number in published_rounds(self._folder) if number > (saved.round if saved else 0)
-        ]:
-            shutil.rmtree(published_folder(self._folder, uncounted))
+        for number in published_rounds(self._folder):
+            if number > (saved.round if saved else 0):  # it never counted
+                shutil.rmtree(published_folder(self._folder, number))
         if saved and saved.published:
             self._load(saved.published)
 

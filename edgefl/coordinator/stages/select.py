@@ -29,12 +29,9 @@ def best_after(best: Best | None, outcome: Outcome, measure: Measure, fleet: Fle
     """A model of another program, such as one with fewer classes, is no longer a candidate."""
     if best and best.snapshot.models[0].program.digest != outcome.models[0].program.digest:
         best = None
-    if (
-        outcome.single
-        and measure.validation_scores
-        and (best is None or improves(measure.validation_scores, best.validation_scores))
-    ):
-        return Best(Snapshot.of(fleet.round, outcome, measure.threshold), measure.validation_scores)
+    scores = measure.validation_scores
+    if outcome.single and scores and (best is None or improves(scores, best.validation_scores)):
+        return Best(Snapshot.of(fleet.round, outcome, measure.threshold), scores)
     return best
 
 

@@ -92,6 +92,5 @@ def _types(strategy: Strategy) -> dict[str, type]:
     seen = [value for module in modules for value in module.values() if isinstance(value, type)]
     theirs = {TAGS.get(kind, f"strategy.{kind.__name__}"): kind for kind in filter(dataclasses.is_dataclass, seen)}
     ours = {tag: kind for kind, tag in TAGS.items() if not tag.startswith("strategy.")}
-    return (
-        {tag.removeprefix("strategy."): kind for tag, kind in theirs.items()} | theirs | ours
-    )  # format 1 had no prefix
+    bare = {tag.removeprefix("strategy."): kind for tag, kind in theirs.items()}  # as format 1 has them
+    return bare | theirs | ours

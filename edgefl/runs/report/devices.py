@@ -8,18 +8,8 @@ import numpy as np
 from rich.filesize import decimal
 
 from edgefl.objectives import shown
-from edgefl.runs.report.drawing import (
-    BLUE,
-    ORANGE,
-    Chart,
-    Section,
-    extreme,
-    finish,
-    legend_above,
-    marker_for,
-    round_axes,
-    whole_ticks,
-)
+from edgefl.runs.report import drawing
+from edgefl.runs.report.drawing import BLUE, ORANGE, Chart, Section
 from edgefl.runs.report.metric import metric_name
 from edgefl.runs.report.run import DeviceLog, Run
 from edgefl.support.plaintext import counted, duration
@@ -88,26 +78,26 @@ def _gauge(log: DeviceLog, figure: str) -> Chart:
         label, unit = "Time per round (ms)", 1e-3
     rounds = list(reported)
     least, median, most = (np.array([f(values) for values in reported.values()]) / unit for f in (min, np.median, max))
-    axes = round_axes(label, rounds)
+    axes = drawing.round_axes(label, rounds)
     axes.fill_between(rounds, least, most, color=BLUE, alpha=0.15, linewidth=0)
-    axes.plot(rounds, most, color=ORANGE, marker=marker_for(len(rounds)), lw=1, label="Highest")
-    axes.plot(rounds, median, color=BLUE, marker=marker_for(len(rounds)), label="Median")
+    axes.plot(rounds, most, color=ORANGE, marker=drawing.marker_for(len(rounds)), lw=1, label="Highest")
+    axes.plot(rounds, median, color=BLUE, marker=drawing.marker_for(len(rounds)), label="Median")
     axes.set_ylim(min(0, least.min()), max(0, 1.1 * most.max()) or 1)
-    legend_above(axes)
-    caption = extreme(peaks, write, "devices", lowest=False)
+    drawing.legend_above(axes)
+    caption = drawing.extreme(peaks, write, "devices", lowest=False)
     if len(peaks) < len(log.ids):
         caption += f" No reading from {len(log.ids) - len(peaks):,} of {len(log.ids):,} devices."
-    return finish(axes, title, caption)
+    return drawing.finish(axes, title, caption)
 
 
 def _counts(counts: Mapping[int, int], run: Run, title: str) -> Chart:
     rounds = np.arange(int(run.log.figures["round"].min()), int(run.log.figures["round"].max()) + 1)
-    axes = round_axes(title, [rounds[0], rounds[-1]])
+    axes = drawing.round_axes(title, [rounds[0], rounds[-1]])
     axes.stairs(
         [counts.get(n, 0) for n in rounds.tolist()], np.append(rounds[0] - 1, rounds) + 0.5, fill=True, color=ORANGE
     )
-    whole_ticks(axes.yaxis)
-    return finish(axes, f"{title} in each round")
+    drawing.whole_ticks(axes.yaxis)
+    return drawing.finish(axes, f"{title} in each round")
 
 
 def _device_rows(run: Run) -> tuple[list[dict[str, str]], int]:

@@ -15,6 +15,7 @@ from edgefl.runs.report.outcome import outcome_section
 from edgefl.runs.report.prototypes import prototype_section
 from edgefl.runs.report.run import Run
 from edgefl.runs.report.training import training_section
+from edgefl.runs.result import which_model
 from edgefl.support.plaintext import counted, duration, filled_columns, printable
 from edgefl_broker import log
 
@@ -61,11 +62,7 @@ def _introduction(run: Run) -> list[str]:
         whose = f" of {devices:,} of {counted(devices + len(coverage['absent']), 'device')}" if devices else ""
         size = f" ({counted(coverage['samples'], 'sample')})" if coverage else ""
         lines.append(f"{name} is measured on the {source}{whose}{size}.")
-    if run.summary.get("model_round", run.summary.get("rounds")) != run.summary.get("rounds"):
-        lines.append(f"The model is that of round {run.summary['model_round']}, the best on the validation parts.")
-    if score := (run.summary.get("personalized") or {}).get("score"):
-        lines.append(f"After each device went on alone: {score}.")
-    lines += run.summary.get("caveats", ())
+    lines += [*which_model(run.summary), *run.summary.get("caveats", ())]
     if run.rounds and not any(map(metrics_of, run.rounds)) and not run.summary.get("withheld"):
         lines.append(f"{name} was not measured: that needs data.test or data.validation.")
     if any(line.get("accuracy_kind") == "personal" for line in run.rounds):

@@ -7,20 +7,8 @@ from itertools import accumulate, groupby
 from matplotlib.axes import Axes
 
 from edgefl.runs.records import Record
-from edgefl.runs.report.drawing import (
-    BLUE,
-    GREY,
-    ORANGE,
-    Chart,
-    Section,
-    byte_unit,
-    finish,
-    legend_above,
-    marker_for,
-    new_axes,
-    percent_ticks,
-    round_axes,
-)
+from edgefl.runs.report import drawing
+from edgefl.runs.report.drawing import BLUE, GREY, ORANGE, Chart, Section
 from edgefl.runs.report.metric import metric_name, metrics_of
 from edgefl.runs.report.run import Run
 from edgefl.support.plaintext import printable
@@ -41,24 +29,24 @@ def training_section(run: Run) -> Section:
 
 def _against_rounds(rounds: Sequence[Record], name: str, run: Run) -> Chart:
     numbers = [line["round"] for line in rounds]
-    axes = round_axes(name, numbers)
+    axes = drawing.round_axes(name, numbers)
     _plot_score(axes, numbers, rounds, run)
-    return finish(axes, f"{name} against rounds")
+    return drawing.finish(axes, f"{name} against rounds")
 
 
 def _against_bytes(rounds: Sequence[Record], name: str, run: Run) -> Chart:
-    unit, size = byte_unit(rounds[-1]["bytes"])
-    axes = new_axes(f"Sent up and down by the whole fleet ({unit})", name)
+    unit, size = drawing.byte_unit(rounds[-1]["bytes"])
+    axes = drawing.new_axes(f"Sent up and down by the whole fleet ({unit})", name)
     axes.grid(axis="y")
     _plot_score(axes, [line["bytes"] / size for line in rounds], rounds, run)
     axes.set_xlim(0, 1.05 * rounds[-1]["bytes"] / size or 1)
-    return finish(axes, f"{name} against bytes")
+    return drawing.finish(axes, f"{name} against bytes")
 
 
 def _plot_score(axes: Axes, x: Sequence[float], rounds: Sequence[Record], run: Run) -> None:
     metric = run.headline
     scores = [metrics_of(line)[metric] for line in rounds]
-    axes.plot(x, scores, color=BLUE, marker=marker_for(len(rounds)), label="Fleet")
+    axes.plot(x, scores, color=BLUE, marker=drawing.marker_for(len(rounds)), label="Fleet")
     if (trivial := metrics_of(rounds[-1]).get(f"trivial_{metric}")) is not None:
         axes.axhline(
             trivial, color=GREY, ls="--", lw=1, label="Always an alarm" if metric == "f1" else "Trivial predictor"
@@ -69,24 +57,26 @@ def _plot_score(axes: Axes, x: Sequence[float], rounds: Sequence[Record], run: R
         if line.get("worst_accuracy") is not None
     ]
     if worst:
-        axes.plot(*zip(*worst, strict=True), color=ORANGE, marker=marker_for(len(worst)), lw=1, label="Worst device")
+        axes.plot(
+            *zip(*worst, strict=True), color=ORANGE, marker=drawing.marker_for(len(worst)), lw=1, label="Worst device"
+        )
     if (warm_up := run.details.get("warm_up_accuracy")) is not None:
         axes.axhline(warm_up, color=GREY, ls="--", lw=1, label="Warm-up model alone")
     if len(axes.lines) > 1:
-        legend_above(axes)
+        drawing.legend_above(axes)
     axes.set_ylim((-0.02, 1.02) if metric in ("accuracy", "f1") else (0, 1.1 * max(*scores, trivial or 0) or 1))
     if metric == "accuracy":
-        percent_ticks(axes.yaxis)
+        drawing.percent_ticks(axes.yaxis)
     _mark_phases(axes, x, rounds)
 
 
 def _loss(rounds: Sequence[Record]) -> Chart:
     numbers = [line["round"] for line in rounds]
-    axes = round_axes("Loss", numbers)
-    axes.plot(numbers, [line["loss"] for line in rounds], color=BLUE, marker=marker_for(len(rounds)))
+    axes = drawing.round_axes("Loss", numbers)
+    axes.plot(numbers, [line["loss"] for line in rounds], color=BLUE, marker=drawing.marker_for(len(rounds)))
     axes.set_ylim(0, 1.1 * max(line["loss"] for line in rounds) or 1)
     _mark_phases(axes, numbers, rounds)
-    return finish(axes, "Training loss", "On the devices' own data, while they train.")
+    return drawing.finish(axes, "Training loss", "On the devices' own data, while they train.")
 
 
 def _mark_phases(axes: Axes, x: Sequence[float], rounds: Sequence[Record]) -> None:

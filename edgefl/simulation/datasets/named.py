@@ -10,7 +10,7 @@ import numpy as np
 from edgefl.simulation.datasets.official import CIFAR_10, CIFAR_100, Idx, Layout, find_files
 from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
-from edgefl_device.data.samples import Samples
+from edgefl_device.data import Samples, from_arrays
 from edgefl_device.support.places import cache_folder
 
 
@@ -106,12 +106,7 @@ def _load_digits() -> tuple[Samples, Samples]:
     from sklearn.datasets import load_digits
 
     images, labels = load_digits(return_X_y=True)
-    digits = Samples(
-        values=images.astype(np.uint8),
-        rows=np.arange(len(labels)),
-        labels=labels.astype(np.intp),
-        classes=tuple("0123456789"),
-    )
+    digits = from_arrays(images.astype(np.uint8), labels)
     # Every fifth sample of each class, so that no library's random numbers decide what is tested.
     test = np.sort(np.concatenate([np.flatnonzero(labels == digit)[4::5] for digit in range(10)]))
     return digits.subset(np.delete(digits.rows, test)), digits.subset(test)

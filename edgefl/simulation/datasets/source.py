@@ -14,21 +14,12 @@ from edgefl.simulation.datasets.official import read_official
 from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.notes import Code
-from edgefl_device.data import (
-    ReaderSettings,
-    Samples,
-    from_arrays,
-    has_test_part,
-    read_parts,
-    read_samples,
-    relabel,
-    reorder_columns,
-)
+from edgefl_device.data import ReaderSettings, Samples, from_arrays, relabel, reorder_columns
 from edgefl_device.data.checks.plausibility import find_glitches
 from edgefl_device.data.checks.repeats import report_shared
 from edgefl_device.data.faults import note, noting, quiet_about
 from edgefl_device.data.folders import matches
-from edgefl_device.support.traits import TRAITS
+from edgefl_device.data.reader import has_test_part, read_parts, read_samples
 
 
 def load_source(
@@ -53,13 +44,11 @@ def load_source(
     with noting() as notes:
         if test.files and not data.test_from:
             report_shared(train, test)
-            for glitch in find_glitches(test).notes if not TRAITS[objective].needs_threshold else ():
+            for glitch in find_glitches(test).notes if not reader.traits.needs_threshold else ():
                 note(Code.IMPOSSIBLE_VALUES, f"{glitch}. It is test data, and is scored as it is.")
         if data.time_left and data.test:
-            note(
-                Code.SUSPECT_TIME,
-                f"{data.test}: the score holds only if each log ends in a failure, as data.time_left assumes.",
-            )
+            words = f"{data.test}: the score holds only if each log ends in a failure, as data.time_left assumes."
+            note(Code.SUSPECT_TIME, words)
     return train, replace(test, notes=(*test.notes, *notes))
 
 
@@ -105,10 +94,9 @@ def _as_asked(samples: Samples, data: DataTable, reader: ReaderSettings) -> Samp
     """Published data may be flattened, or unflattened, but its axes are never swapped."""
     if not reader.traits.has_classes:
         names = np.array(samples.classes)[samples.labels]
-        if reader.traits.needs_threshold:
-            samples = from_arrays(samples.values, names if data.normal else None, settings=reader)
-        else:
+        if reader.traits.has_targets:
             raise EdgeflError(f"{data.source} has classes, and no numbers for a {reader.objective} to predict.")
+        samples = from_arrays(samples.values, names if data.normal else None, settings=reader)
     shape = data.shape or samples.shape
     have, want = ([size for size in sizes if size > 1] for sizes in (samples.shape, shape))
     if have not in (want, [math.prod(want)]) and want != [math.prod(have)]:

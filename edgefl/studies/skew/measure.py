@@ -21,13 +21,7 @@ from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import Samples, from_arrays
 from edgefl_device.data.targets import channel_names
-from edgefl_device.objectives.statistics import (
-    channel_sums,
-    label_counts,
-    mean_and_deviation,
-    target_sums,
-    value_histograms,
-)
+from edgefl_device.objectives import statistics
 from edgefl_device.tasks.local import sound_parts
 
 _MOST_HISTOGRAMS = 1_000_000  # devices × channels: half a gigabyte
@@ -52,7 +46,7 @@ def _of_split(job: Job) -> Skew:
     devices: dict[str, Record] = {device: {"samples": len(own)} for device, own in held.items()}
     if job.objective.traits.has_classes:
         for device, own in held.items():
-            devices[device]["label_counts"] = label_counts(own)
+            devices[device]["label_counts"] = statistics.label_counts(own)
     channels = channel_names(dealt.train.columns, dealt.train.shape[0])
     if len(held) * len(channels) > _MOST_HISTOGRAMS:
         log.warning("Not measuring values: devices × channels is above %s.", f"{_MOST_HISTOGRAMS:,}")
@@ -71,14 +65,16 @@ def _of_split(job: Job) -> Skew:
 
 
 def _histograms(parts: list[Samples]) -> list[NDArray[np.intp]]:
-    mean, deviation = mean_and_deviation(np.sum([channel_sums(part) for part in parts], axis=0), sum(map(len, parts)))
-    return [value_histograms(part, mean, deviation) for part in parts]
+    mean, deviation = statistics.mean_and_deviation(
+        np.sum([statistics.channel_sums(part) for part in parts], axis=0), sum(map(len, parts))
+    )
+    return [statistics.value_histograms(part, mean, deviation) for part in parts]
 
 
 def _targets(samples: Samples) -> Samples:
     """The targets as samples. One that is missing counts as the device's mean."""
     targets = samples.targets(slice(None))
-    count, total, _ = target_sums(samples)
+    count, total, _ = statistics.target_sums(samples)
     return from_arrays(np.where(np.isnan(targets), total / np.maximum(count, 1), targets))
 
 
@@ -87,7 +83,7 @@ def _verdicts(job: Job, train: Samples, held: dict[str, Samples]) -> dict[str, s
     if train.values.dtype == np.uint8:
         return {}
     said = [introduce(device, own) for device, own in held.items()]
-    summed = [Description(device, len(own), None, channel_sums(own), None) for device, own in held.items()]
+    summed = [Description(device, len(own), None, statistics.channel_sums(own), None) for device, own in held.items()]
     unscaled = np.zeros(train.shape[0], dtype=np.float32)
     schema = Schema(train.shape, train.classes, train.columns, False, unscaled, unscaled + 1)
     verdicts = vet_values(job, schema, said, summed)

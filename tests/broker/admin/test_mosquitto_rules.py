@@ -13,8 +13,7 @@ import pytest
 
 from edgefl_broker.admin.mosquitto import add_coordinator, add_devices, init_broker, renew_certificate, revoke_login
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.mqtt import connection
-from edgefl_broker.mqtt import link as link_module
+from edgefl_broker.mqtt import connection, link as link_module
 from edgefl_broker.mqtt.access import Access, resolve_access
 from edgefl_broker.mqtt.connection import MAX_MESSAGE
 from edgefl_broker.mqtt.link import Link, Received

@@ -9,8 +9,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from edgefl_broker.admin.mosquitto import certificates, init_broker
 from edgefl_broker.errors import EdgeflError

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from edgefl_broker.errors import EdgeflError, ProtocolError
 from edgefl_broker.protocol.limits import MAX_BLOB

@@ -2,8 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import agree_classes, from_arrays, hold_out, relabel, reorder_columns

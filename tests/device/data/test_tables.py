@@ -2,8 +2,7 @@ import csv
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, given, settings, strategies as st
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import ReaderSettings, read_samples

@@ -1,8 +1,7 @@
 from datetime import datetime, timedelta
 
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, given, settings, strategies as st
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import ReaderSettings, hold_out, read_samples, write_npz

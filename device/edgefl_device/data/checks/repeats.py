@@ -168,7 +168,5 @@ def report_shared(train: Samples, test: Samples) -> None:
         return
     shared = among(tested, trained).mean()
     if shared > 0.05 + np.mean(copy_numbers(trained)[1] > 1):
-        note(
-            Code.REPEATS,
-            f"About {shared:.0%} of the test data is in the training data too, so the test score is too good.",
-        )
+        words = f"About {shared:.0%} of the test data is in the training data too, so the test score is too good."
+        note(Code.REPEATS, words)

@@ -141,9 +141,6 @@ def _answered(samples: Samples, path: Path) -> Samples:
         raise NoSamplesError(f"{path} has no sample with a target: y holds only NaN.")
     if len(known) == len(samples):
         return samples
-    note(
-        Code.SAMPLES_LEFT_OUT,
-        f"{path}: left out {len(samples) - len(known)} of {len(samples)} samples, whose y is NaN.",
-        len(samples) - len(known),
-    )
+    words = f"{path}: left out {len(samples) - len(known)} of {len(samples)} samples, whose y is NaN."
+    note(Code.SAMPLES_LEFT_OUT, words, len(samples) - len(known))
     return samples.subset(known)

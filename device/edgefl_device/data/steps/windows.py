@@ -64,11 +64,8 @@ def window_starts(edges: NDArray[np.intp], settings: ReaderSettings, path: Path,
     stride = min(settings.stride or settings.window, int(lengths.max()))
     counts = np.maximum((lengths - length) // stride + 1, 0)
     if (unused := int(lengths[counts == 0].sum())) > 0.1 * edges[-1]:
-        note(
-            Code.ROWS_LEFT_OUT,
-            f"{path}: {unused} of {edges[-1]} rows are in stretches too short for a window. {cure}",
-            unused,
-        )
+        words = f"{path}: {unused} of {edges[-1]} rows are in stretches too short for a window. {cure}"
+        note(Code.ROWS_LEFT_OUT, words, unused)
     # A running sum of the steps from each window to the next builds the result in one array.
     firsts, counts = edges[:-1][counts > 0], counts[counts > 0]
     starts = np.full(counts.sum(), stride, dtype=np.intp)

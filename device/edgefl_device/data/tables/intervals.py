@@ -109,18 +109,12 @@ def labelled_by(log: Log, intervals: list[Interval], settings: ReaderSettings) -
         names.setdefault(class_key(interval.label), interval.label)
         labels[rows] = list(names).index(class_key(interval.label))
     if before and not (labels != (0 if other else UNLABELLED)).any() and not _could_meet(ordered, intervals):
-        note(
-            Code.SUSPECT_TIME,
-            f"{log.path}: none of the intervals of data.labels is near its times. Are they in another unit?",
-        )
+        words = f"{log.path}: none of the intervals of data.labels is near its times. Are they in another unit?"
+        note(Code.SUSPECT_TIME, words)
     elif unlabelled := int(np.count_nonzero(labels == UNLABELLED)):
         words = f"{log.path}: left out {unlabelled:,} of {len(log):,} rows, which lie in no interval of data.labels."
-        note(
-            Code.ROWS_LEFT_OUT,
-            f"{words} data.other_label gives them a label.",
-            unlabelled,
-            minor=2 * unlabelled <= len(log),
-        )
+        text = f"{words} data.other_label gives them a label."
+        note(Code.ROWS_LEFT_OUT, text, unlabelled, minor=2 * unlabelled <= len(log))
     return replace(log, labels=labels, label_names=tuple(names.values()))
 
 

@@ -125,10 +125,8 @@ def find_layout(text: Text, settings: ReaderSettings, *, labelled: bool, label_g
             "Name the time columns in data.time and the rest in data.ignore, or name the features in data.features."
         )
     if not time and settings.time and settings.window:
-        note(
-            Code.SUSPECT_TIME,
-            f"{place}: there is no column {listed(settings.time_columns)}, so windows may cross gaps in time.",
-        )
+        words = f"{place}: there is no column {listed(settings.time_columns)}, so windows may cross gaps in time."
+        note(Code.SUSPECT_TIME, words)
 
     features = chosen or _numeric(text, free, settings, place)
     if label_given or settings.traits.has_targets:
@@ -146,11 +144,8 @@ def _numeric(text: Text, free: list[int], settings: ReaderSettings, place: str) 
     """The features of a job that names none."""
     if words := [index for index in free if holds_words(text.first_rows, index, settings)]:
         names = listed([text.header[index] for index in words])
-        note(
-            Code.COLUMNS_LEFT_OUT,
-            f"{place}: left out {names} for holding text, not numbers. Confirm that in data.ignore.",
-            len(words),
-        )
+        text_columns = f"{place}: left out {names} for holding text, not numbers. Confirm that in data.ignore."
+        note(Code.COLUMNS_LEFT_OUT, text_columns, len(words))
     if not (features := [index for index in free if index not in words]):
         raise EdgeflError(f"{place}: the header, {listed(text.header)}, leaves no feature column.")
     answers = [text.header[index] for index in features if _LABEL_NAME.fullmatch(name_key(text.header[index]))]

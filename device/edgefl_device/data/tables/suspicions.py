@@ -40,15 +40,11 @@ def report_labels(log: Log) -> None:
     keys = set(map(class_key, names))
     for name in names:
         if (bare := class_key(name).rstrip(".,;:!?")) != class_key(name) and bare in keys:
-            note(
-                Code.SUSPECT_LABELS,
-                f"{log.path}: the labels {listed([bare, name])} count as two classes. Is one a slip?",
-            )
+            words = f"{log.path}: the labels {listed([bare, name])} count as two classes. Is one a slip?"
+            note(Code.SUSPECT_LABELS, words)
         if re.fullmatch(r"(sub|grand)[ -]?total.*", class_key(name)):
-            note(
-                Code.SUSPECT_LABELS,
-                f"{log.path}: the label {quoted(name)} counts as a class. If such rows hold totals, remove them.",
-            )
+            words = f"{log.path}: the label {quoted(name)} counts as a class. If such rows hold totals, remove them."
+            note(Code.SUSPECT_LABELS, words)
     numbers = len(names) > _MANY_CLASSES and all(map(is_number, names))
     if numbers and np.median(np.bincount(log.labels + 1)[1:]) < _FEW_ROWS:
         note(

@@ -73,11 +73,8 @@ class Table:
                 words = words.replace("1 lines", "a line").replace("1 times", "once")
             note(Code.ROWS_LEFT_OUT, f"{path}, row {rows.first_aside[kind]}: {words}", count)
         if self._overwritten:
-            note(
-                Code.ROWS_LEFT_OUT,
-                f"{path}: left out {self._overwritten:,} rows, since a later one has the same time and channel.",
-                self._overwritten,
-            )
+            words = f"{path}: left out {self._overwritten:,} rows, since a later one has the same time and channel."
+            note(Code.ROWS_LEFT_OUT, words, self._overwritten)
         self.drops.report(kept=self.kept)
         self._gaps.report(log)
         if not len(log):

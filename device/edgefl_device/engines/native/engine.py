@@ -7,16 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgefl_broker.protocol.training import Optimizer, TrainingConfig
+from edgefl_device.engines import base
 from edgefl_device.engines.augment import mask_seeds, sample_keys
-from edgefl_device.engines.base import (
-    Data,
-    Engine,
-    TrainingResult,
-    check_correction,
-    check_samples,
-    check_separable,
-    check_whole,
-)
+from edgefl_device.engines.base import Data, Engine, TrainingResult
 from edgefl_device.engines.batches import Batches
 from edgefl_device.engines.label_offset import label_offsets
 from edgefl_device.engines.native.layer_list import LayerList
@@ -55,7 +48,7 @@ class NativeEngine(Engine):
 
     def piece_size(self, batch_size: int, micro_batch: int | None = None) -> int:
         if self.program.batch_statistics:
-            check_whole(batch_size, micro_batch)
+            base.check_whole(batch_size, micro_batch)
             return batch_size
         threads, piece = self._split(self.training, batch_size, micro_batch)
         return min(batch_size, threads * piece)
@@ -72,7 +65,7 @@ class NativeEngine(Engine):
         micro_batch: int | None = None,
         stop: Callable[[], bool] | None = None,
     ) -> TrainingResult:
-        check_correction(values, correction)
+        base.check_correction(values, correction)
         batches, objective = (
             Batches(self.program, data, config, prototypes),
             NativeObjective(self.program, self._layers, values),
@@ -80,7 +73,7 @@ class NativeEngine(Engine):
         size = min(config.batch_size, len(data))
         threads, piece = self._split(self.training, size, micro_batch)
         if whole := self.program.batch_statistics:
-            check_whole(config.batch_size, micro_batch)
+            base.check_whole(config.batch_size, micro_batch)
         space = self._workspace(True, threads, 0 if whole else piece, size * whole)
         offsets = label_offsets(self.program, data, config.label_offset) if config.label_offset else None
         space.load(values, scaled=not self.program.cached_features, offsets=offsets)
@@ -104,7 +97,7 @@ class NativeEngine(Engine):
     def clipped_sum(
         self, values: Values, data: Data, positions: NDArray[np.intp], config: TrainingConfig, clip: float
     ) -> Floats:
-        check_separable(self.program)
+        base.check_separable(self.program)
         batches, objective = (
             Batches(self.program, data, config, None),
             NativeObjective(self.program, self._layers, values),
@@ -122,7 +115,7 @@ class NativeEngine(Engine):
         return total.astype(np.float32)
 
     def forward(self, values: Values, x: Floats) -> tuple[Floats, Floats]:
-        check_samples(self.program.shape, x)
+        base.check_samples(self.program.shape, x)
         plan = self._evaluation
         space = self._workspace(False, self._split(plan, len(x), None)[0], plan.piece)
         space.load(values, scaled=True)

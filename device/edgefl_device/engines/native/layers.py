@@ -5,17 +5,19 @@ result of the n-th layer. Parameters are named by their slots in the program.
 """
 
 import math
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from edgefl_device.program import Program
 from edgefl_kernels.training.frame import ACTIVATIONS
 
-Pair = tuple[int, int]
-Shape = tuple[int, int, int]
-
 MOST_VALUES = 1 << 22  # in a tensor with its margins, so that a float can hold any place in it
 MOST_WEIGHTS = 1 << 25  # in a layer, were it not grouped
+
+Count = Annotated[int, Meta(ge=0, le=MOST_VALUES)]
+Pair = tuple[Count, Count]
+Shape = tuple[Count, Count, Count]
 
 
 def require(condition: object, what: str) -> None:
@@ -29,26 +31,25 @@ def _holds(program: Program, name: str | None, size: int) -> None:
         require(sizes == [size], f"the program has no tensor {name!r:.60} of {size} values")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Layer(ABC):
-    sources: tuple[int, ...]
+class Layer(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag_field="kind"):
+    """Checkpoints store its tag and its fields' names."""
 
-    @abstractmethod
+    sources: tuple[Count, ...]
+
     def result(self, program: Program, *shapes: Shape) -> Shape:
         """Its shape, given those of the sources. Raises ValueError unless all fits."""
+        raise NotImplementedError
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(Struct, frozen=True, forbid_unknown_fields=True):
     """Values that move together. Each axis is a length, a stride in the source and a stride in the result."""
 
-    start: int
-    to: int
+    start: Count
+    to: Count
     axes: tuple[Shape, ...]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Arrange(Layer):
+class Arrange(Layer, frozen=True, kw_only=True, tag="Arrange"):
     """Reshapes, transposes, slices, pads and joins, by a run from each source. What no run reaches is zero."""
 
     shape: Shape
@@ -65,38 +66,27 @@ class Arrange(Layer):
         return self.shape
 
 
-@dataclass(frozen=True, kw_only=True)
-class Window(Layer):
+class Window(Layer, frozen=True, kw_only=True):
     kernel: Pair
     size: Pair  # of the result
     stride: Pair = (1, 1)
     padding: Pair = (0, 0)  # before the first row and column; `size` implies what follows the last
 
 
-@dataclass(frozen=True, kw_only=True)
-class Convolution(Window):
+class Convolution(Window, frozen=True, kw_only=True, tag="Convolution"):
     """A dense layer too, whose kernel is the whole tensor or one position."""
 
     weight: str
     bias: str | None
-    outputs: int
+    outputs: Count
     dilation: Pair = (1, 1)
-    groups: int = 1
+    groups: Count = 1
     channels_last: bool = False  # the weight is [outputs, rows, columns, inputs], not torch's usual
 
     def margins(self, shape: Shape) -> tuple[int, int, int, int]:
         """The zeros that it reads above, to the left of, below and to the right of a tensor."""
-        below, right = (
-            max(
-                0,
-                (self.size[n] - 1) * self.stride[n]
-                + (self.kernel[n] - 1) * self.dilation[n]
-                + 1
-                - self.padding[n]
-                - shape[n],
-            )
-            for n in (0, 1)
-        )
+        reach = [(self.size[n] - 1) * self.stride[n] + (self.kernel[n] - 1) * self.dilation[n] + 1 for n in (0, 1)]
+        below, right = (max(0, reach[n] - self.padding[n] - shape[n]) for n in (0, 1))
         return *self.padding, below, right
 
     def result(self, program: Program, *shapes: Shape) -> Shape:
@@ -114,10 +104,9 @@ class Convolution(Window):
         return *self.size, self.outputs
 
 
-@dataclass(frozen=True, kw_only=True)
-class Pooling(Window):
+class Pooling(Window, frozen=True, kw_only=True, tag="Pooling"):
     average: bool = False
-    divisor: int = 0  # of an average; 0 counts the values within the tensor
+    divisor: Count = 0  # of an average; 0 counts the values within the tensor
 
     def result(self, program: Program, *shapes: Shape) -> Shape:
         (shape,) = shapes
@@ -128,8 +117,7 @@ class Pooling(Window):
         return *self.size, shape[2]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Norm(Layer):
+class Norm(Layer, frozen=True, kw_only=True):
     weight: str | None
     bias: str | None
     epsilon: float
@@ -142,14 +130,12 @@ class Norm(Layer):
         return shape
 
 
-@dataclass(frozen=True, kw_only=True)
-class LayerNorm(Norm):
+class LayerNorm(Norm, frozen=True, kw_only=True, tag="LayerNorm"):
     """Over the channels at each position."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class GroupNorm(Norm):
-    groups: int
+class GroupNorm(Norm, frozen=True, kw_only=True, tag="GroupNorm"):
+    groups: Count
 
     def result(self, program: Program, *shapes: Shape) -> Shape:
         shape = super().result(program, *shapes)
@@ -157,8 +143,7 @@ class GroupNorm(Norm):
         return shape
 
 
-@dataclass(frozen=True, kw_only=True)
-class BatchNorm(Norm):
+class BatchNorm(Norm, frozen=True, kw_only=True, tag="BatchNorm"):
     mean: str
     variance: str
     batch: bool  # it uses the batch's statistics, and moves the running ones toward them
@@ -174,8 +159,7 @@ class BatchNorm(Norm):
         return shape
 
 
-@dataclass(frozen=True, kw_only=True)
-class Activation(Layer):
+class Activation(Layer, frozen=True, kw_only=True, tag="Activation"):
     function: str
     a: float = 0.0  # the lower bound of "clamp", the factor of "affine", or the negative side's
     b: float = 0.0  # the upper bound, or the term
@@ -183,12 +167,12 @@ class Activation(Layer):
     def result(self, program: Program, *shapes: Shape) -> Shape:
         (shape,) = shapes
         require(self.function in ACTIVATIONS, f"the function {self.function!r:.40} is unknown")
+        require(not math.isnan(self.a) and not math.isnan(self.b), "a bound is no number")
         return shape
 
 
-@dataclass(frozen=True, kw_only=True)
-class Dropout(Layer):
-    mask: int
+class Dropout(Layer, frozen=True, kw_only=True, tag="Dropout"):
+    mask: Count
     numbering: Shape  # the strides by which that mask of the program counts the tensor's values
 
     def result(self, program: Program, *shapes: Shape) -> Shape:
@@ -197,16 +181,14 @@ class Dropout(Layer):
         return shape
 
 
-@dataclass(frozen=True, kw_only=True)
-class Add(Layer):
+class Add(Layer, frozen=True, kw_only=True, tag="Add"):
     def result(self, program: Program, *shapes: Shape) -> Shape:
         first, second = shapes
         require(first == second, "the shapes differ")
         return first
 
 
-@dataclass(frozen=True, kw_only=True)
-class Multiply(Layer):
+class Multiply(Layer, frozen=True, kw_only=True, tag="Multiply"):
     """The second tensor may have one position, which then scales all."""
 
     def result(self, program: Program, *shapes: Shape) -> Shape:
@@ -215,12 +197,11 @@ class Multiply(Layer):
         return first
 
 
-@dataclass(frozen=True, kw_only=True)
-class Recurrent(Layer):
+class Recurrent(Layer, frozen=True, kw_only=True, tag="Recurrent"):
     """One direction of one layer of an LSTM (4 gates) or a GRU (3), along the columns, from a state of zeros."""
 
-    gates: int
-    hidden: int
+    gates: Count
+    hidden: Count
     backwards: bool
     weights: tuple[str, str]  # the input's, then the state's
     biases: tuple[str | None, str | None]
@@ -236,19 +217,5 @@ class Recurrent(Layer):
         return 1, steps, self.hidden
 
 
-KINDS: dict[str, type[Layer]] = {
-    kind.__name__: kind
-    for kind in (
-        Arrange,
-        Convolution,
-        Pooling,
-        LayerNorm,
-        GroupNorm,
-        BatchNorm,
-        Activation,
-        Dropout,
-        Add,
-        Multiply,
-        Recurrent,
-    )
-}
+_Norms = LayerNorm | GroupNorm | BatchNorm
+AnyLayer = Arrange | Convolution | Pooling | _Norms | Activation | Dropout | Add | Multiply | Recurrent

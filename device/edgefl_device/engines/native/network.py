@@ -3,6 +3,8 @@
 from collections import defaultdict
 from dataclasses import replace
 
+from msgspec.structs import astuple
+
 from edgefl_device.engines.native import layers
 from edgefl_device.engines.native.layer_list import Network
 from edgefl_device.engines.native.layers import Layer, Shape
@@ -89,7 +91,7 @@ class Walk:
         return number, bounds, pool
 
     def _trains(self, layer: Layer) -> bool:
-        named = [name for value in vars(layer).values() for name in (value if isinstance(value, tuple) else [value])]
+        named = [name for value in astuple(layer) for name in (value if isinstance(value, tuple) else [value])]
         return any(slot.name in named for slot in self._writer.program.weights)
 
     def _tensor(self, number: int, *, learnt: bool) -> Tensor:

@@ -10,15 +10,8 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from edgefl_broker.protocol.training import TrainingConfig
-from edgefl_device.engines.base import (
-    Data,
-    Engine,
-    TrainingResult,
-    check_correction,
-    check_samples,
-    check_separable,
-    check_whole,
-)
+from edgefl_device.engines import base
+from edgefl_device.engines.base import Data, Engine, TrainingResult
 from edgefl_device.engines.batches import Batches
 from edgefl_device.engines.label_offset import label_offsets
 from edgefl_device.engines.onnx.gradients import Gradients
@@ -62,7 +55,7 @@ class OnnxEngine(Engine):
 
     def piece_size(self, batch_size: int, micro_batch: int | None = None) -> int:
         if self.program.batch_statistics:
-            check_whole(batch_size, micro_batch)
+            base.check_whole(batch_size, micro_batch)
             return batch_size
         most = min(micro_batch or batch_size, self._cache_sized if self._provider == CPU else batch_size)
         pieces = -(-batch_size // most)
@@ -85,7 +78,7 @@ class OnnxEngine(Engine):
         micro_batch: int | None = None,
         stop: Callable[[], bool] | None = None,
     ) -> TrainingResult:
-        check_correction(values, correction)
+        base.check_correction(values, correction)
         most = self.piece_size(config.batch_size, micro_batch)
         batches = Batches(self.program, data, config, prototypes)
         weights = np.array(values.weights, np.float32)
@@ -116,7 +109,7 @@ class OnnxEngine(Engine):
     def clipped_sum(
         self, values: Values, data: Data, positions: NDArray[np.intp], config: TrainingConfig, clip: float
     ) -> NDArray[np.float32]:
-        check_separable(self.program)
+        base.check_separable(self.program)
         batches, gradients = Batches(self.program, data, config, None), Gradients(self.program, self._training, values)
         total = np.zeros(self.program.weight_count)
         for index in range(len(positions)):
@@ -127,7 +120,7 @@ class OnnxEngine(Engine):
 
     def forward(self, values: Values, x: NDArray[np.float32]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         program, inputs = self.program, self.program.inputs(values)
-        check_samples(program.shape, x)
+        base.check_samples(program.shape, x)
         scores = np.empty((len(x), program.outputs), np.float32)
         features = np.empty((len(x), program.feature_width), np.float32)
         session = self._forward
