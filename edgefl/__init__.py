@@ -53,13 +53,8 @@ _HOMES = {
     "edgefl.runs.status": ("read_status",),
     "edgefl.platforms.web": ("Page", "fetch_page"),
     "edgefl_broker.errors": ("EdgeflError",),
-    "edgefl_broker.admin.mosquitto": (
-        "add_coordinator",
-        "add_devices",
-        "init_broker",
-        "renew_certificate",
-        "revoke_login",
-    ),
+    "edgefl_broker.admin.mosquitto.logins": ("add_coordinator", "add_devices", "revoke_login"),
+    "edgefl_broker.admin.mosquitto.setup": ("init_broker", "renew_certificate"),
 }
 
 if not TYPE_CHECKING:  # hidden so that a misspelt name stays a type error

@@ -51,11 +51,6 @@ class Plan:
     def publishes(self, round_: int) -> bool:
         return self.job.publish_every is not None and round_ % self.job.publish_every == 0
 
-    @property
-    def chooses(self) -> bool:
-        """Whether models are chosen among, which a test set must never do."""
-        return self.ranks or bool(self.job.publish_every)
-
     def can_grow(self, fleet: Fleet) -> bool:
         """Firmware runs one program only, and the rest would tie the model to its first list of classes."""
         job, strategy = self.job, self.strategy
@@ -79,7 +74,8 @@ class Plan:
             return 0.0
         if self.strategy.personal:
             return 0.25
-        return 0.2 if self.test is None or self.chooses or self.job.strategy.personalize else 0.0
+        chooses = self.ranks or self.job.publish_every  # among models, which a test set must never do
+        return 0.2 if self.test is None or chooses or self.job.strategy.personalize else 0.0
 
     @property
     def reader(self) -> ReaderSettings:

@@ -37,17 +37,14 @@ class RunCollector(Collector):
         states = Counter(device.get("state", "online") for device in devices)
         yield _gauges("edgefl_devices", "Devices in each state", "state", {state: states[state] for state in _STATES})
         yield _gauges("edgefl_metric", "The last round's scores", "name", line.get("metrics") or {})
+        drifts = [device["drift"] for device in devices if "drift" in device]
         for name, meaning, value in (
             ("waiting", "1 while the run cannot go on for lack of devices", status["state"] == "waiting"),
             ("loss", "The last round's training loss", line.get("loss")),
             ("round_seconds", "How long the last round took", line.get("seconds")),
             ("round_updates", "The updates that the last round counted", line.get("devices")),
             ("published_round", "The round of the devices' model", (status.get("published") or {}).get("round")),
-            (
-                "drift",
-                "The greatest drift of any device",
-                max((d["drift"] for d in devices if "drift" in d), default=None),
-            ),
+            ("drift", "The greatest drift of any device", max(drifts, default=None)),
         ):
             if value is not None:
                 yield GaugeMetricFamily(f"edgefl_{name}", meaning, float(value))

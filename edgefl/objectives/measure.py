@@ -22,11 +22,8 @@ class Coverage:
 
     def in_words(self) -> str:
         """Empty unless devices are missing."""
-        return (
-            f"{self.devices:,} of {counted(self.devices + len(self.absent), 'device')}"
-            if self.absent and self.devices
-            else ""
-        )
+        whole = counted((self.devices or 0) + len(self.absent), "device")
+        return f"{self.devices:,} of {whole}" if self.absent and self.devices else ""
 
     def caveats(self) -> list[str]:
         never = [name for name in self.not_trained if name in self.not_measured]

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Literal
 
+import edgefl_device
 from edgefl.job import Job
 from edgefl.privacy import privacy_capabilities
 from edgefl.strategies.registry import build_strategy, capabilities_needed
@@ -37,3 +38,9 @@ class Platform(ABC):
     def require(cls, job: Job) -> None:
         if found := cls.refusals(job):
             raise EdgeflError(" ".join([*found, cls.cure]))
+
+
+def asset_folder(name: Literal["firmware", "web"]) -> Path:
+    """The C or TypeScript sources. A wheel has them inside edgefl_device, and a checkout beside it."""
+    package = Path(edgefl_device.__file__).parent
+    return package / name if (package / name).is_dir() else package.parent / name

@@ -124,14 +124,7 @@ def _outline(job: Job, strategy: Strategy) -> tuple[Outline, Samples | None]:
     elif data.test:
         example = read_samples(data.test, job.reader(), part="test")
     pixels = example is not None and example.values.dtype == np.uint8
-    outline = Outline(
-        shape=schema.shape,
-        classes=schema.classes,
-        columns=schema.columns,
-        pixels=pixels,
-        samples=samples,
-        objective=job.objective.kind,
-    )
+    outline = Outline(schema.shape, schema.classes, schema.columns, pixels, samples, job.objective.kind)
     return outline, None if shared is None else outline.made_up(len(shared), distinct=1)
 
 

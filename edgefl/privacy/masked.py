@@ -120,13 +120,9 @@ class Masker:
         end, away = transport.now() + self._job.fleet.round_timeout, devices - transport.present().keys()
         if away:
             log.warning("Round %d: its masked sum waits for %s", self._tasks.round.number, listed(sorted(away)))
-        while (
-            away
-            and away.isdisjoint(transport.present())
-            and (left := end - transport.now()) > 0
-            and transport.pause(left)
-        ):
-            pass
+        while away and away.isdisjoint(transport.present()) and (left := end - transport.now()) > 0:
+            if not transport.pause(left):
+                return
 
     def _keep(self, name: str, found: Sum) -> None:
         book = self._journal.book

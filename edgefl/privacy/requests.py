@@ -99,9 +99,8 @@ class MaskingStep(Request[tuple[str, bytes | memoryview]]):
     size: int
 
     def pack(self, packer: Packer, config: TrainingConfig) -> tuple[Task, Blobs]:
-        return Task(kind=Kind.MASKING, config=TrainingConfig(seed=config.seed)), {
-            Role.MASKING: Blob.of(self.step.encode())
-        }
+        task = Task(kind=self.KIND, config=TrainingConfig(seed=config.seed))
+        return task, {Role.MASKING: Blob.of(self.step.encode())}
 
     def read(self, device: str, task: Task, reply: Reply) -> tuple[str, bytes | memoryview]:
         with section(reply, Section.MASKING) as data:

@@ -14,7 +14,7 @@ from edgefl.strategies import Change, Fleet, Model, Outcome, Strategy, Train, Up
 from edgefl.strategies.closed_form import check_width, head_slots
 from edgefl.support.tags import stored
 from edgefl_broker.protocol.capabilities import Capability
-from edgefl_device.engines import open_engine
+from edgefl_device.engines import choose_engine
 
 _PROBES, _PROBES_AT_ONCE = 10_000, 500
 
@@ -143,7 +143,7 @@ def _label_shares(fleet: Fleet, devices: list[str]) -> dict[str, NDArray[np.floa
 
 def _inferred_shares(start: Model, updates: list[Update], fleet: Fleet) -> dict[str, NDArray[np.float64]]:
     """Each device's model's mean softmax over uniform noise, which leans toward the classes it was trained on."""
-    schema, engine = fleet.schema, open_engine(start.program)
+    schema, engine = fleet.schema, choose_engine(start.program).engine
     mean, reach = (
         part.reshape(-1, *[1] * (len(schema.shape) - 1)) for part in (schema.mean, 3**0.5 * schema.deviation)
     )

@@ -14,7 +14,7 @@ from edgefl.strategies.shared_set import SharedSet
 from edgefl_broker import log
 from edgefl_broker.protocol.capabilities import Capability
 from edgefl_device.data import Samples
-from edgefl_device.engines import open_engine
+from edgefl_device.engines import choose_engine
 
 Share = Annotated[float, Field(gt=0, le=1)]
 
@@ -37,7 +37,7 @@ class Sharing(Strategy):
             return model
         log.info("Warming up on %d shared samples", len(shared))
         config = replace(fleet.job.config(), epochs=self.warm_up_epochs, seed=fleet.job.seed)
-        return replace(model, values=open_engine(model.program).train(model.values, shared, config).values)
+        return replace(model, values=choose_engine(model.program).engine.train(model.values, shared, config).values)
 
     def step(self, state: Model, fleet: Fleet) -> Model:
         tasks = {device: Train(state, shared=partial(self.share, fleet, device)) for device in fleet.sample()}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edgefl.platforms.assets import asset_folder
+from edgefl.platforms.base import asset_folder
 from edgefl.platforms.firmware.literals import c_array, c_string
 from edgefl_kernels import Quantized, dequantize
 from tests.firmware.bench import SANITIZERS, gcc

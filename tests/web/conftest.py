@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
-from edgefl.platforms.assets import asset_folder
+from edgefl.platforms.base import asset_folder
 from edgefl.platforms.web.build import install, npm
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.replies import Reply

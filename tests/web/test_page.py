@@ -13,7 +13,7 @@ import pytest
 from typer.testing import CliRunner
 
 from edgefl.cli import app
-from edgefl.platforms.assets import asset_folder
+from edgefl.platforms.base import asset_folder
 from edgefl.platforms.web import Page, build, fetch_page
 from edgefl.platforms.web.page import page_served, phones_broker
 from edgefl_broker.admin.mosquitto import init_broker

@@ -250,13 +250,8 @@ class Link:
                 connection.advance(readable=readable)
                 self._send(connection)
                 now = time.monotonic()
-                flushed = not self._outbox and not connection.writing
-                if (
-                    not connection.is_open
-                    or (self._closing.is_set() and flushed)
-                    or now > self._close_by
-                    or self.resting
-                ):
+                flushed = self._closing.is_set() and not self._outbox and not connection.writing
+                if not connection.is_open or flushed or now > self._close_by or self.resting:
                     return
                 timeout = 0 if connection.has_input else min(self._keepalive / 4, self._close_by - now)
                 if self._outbox and not connection.writing:

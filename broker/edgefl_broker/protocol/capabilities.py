@@ -45,5 +45,9 @@ def known(ids: Iterable[int]) -> Capabilities:
     return Capabilities(map(Capability, EVERYTHING.intersection(ids)))
 
 
+def named(names: str) -> Capabilities:
+    return Capabilities(Capability[name] for name in names.split())
+
+
 def in_words(capabilities: Iterable[Capability]) -> str:
     return ", ".join(one.name.lower().replace("_", " ") for one in sorted(capabilities))

@@ -37,8 +37,8 @@ def _pack_rate(rate: float) -> bytes:
     return struct.pack("<f", min(rate, 1e9)) if rate else b""
 
 
-def _read_rate(data: bytes) -> float:
-    rate: float = struct.unpack("<f", data)[0] if len(data) == 4 else 0.0
+def _read_rate(extras: dict[int, bytes]) -> float:
+    rate: float = struct.unpack("<f", data)[0] if len(data := extras.get(Extra.RATE, b"")) == 4 else 0.0
     return max(rate, 0.1) if rate > 0 else 0.0
 
 
@@ -49,13 +49,13 @@ class Hello:
     KIND: ClassVar[str] = "hello"
 
     presence: Presence = Presence(0)  # noqa: RUF009
-    capabilities: Capabilities = EVERYTHING
     boot: int = 0  # differs each time the device starts
     session: int = 0  # from the welcome it last accepted
     task: int = 0  # the task it has in hand
     max_chunk: int = DEFAULT_CHUNK
     memory: int = 0  # bytes; 0 is unknown
     program: bytes = ANY_PROGRAM  # the only program that firmware can run
+    capabilities: Capabilities = EVERYTHING
     model: str = ""
     problem: str = ""  # why it is not ready, or is leaving
     rate: float = 0.0  # the most that it publishes in a second; 0 is no limit
@@ -69,23 +69,13 @@ class Hello:
 
     @classmethod
     def read(cls, cursor: Cursor) -> Self:
-        presence, boot, session, task, max_chunk, memory, program, count = cursor.fields("BIIQIQ16sB")
-        if max_chunk < MIN_CHUNK:
+        head = cursor.named(cls, "BIIQIQ16s")
+        if head["max_chunk"] < MIN_CHUNK:
             raise ProtocolError(f"a device must take chunks of at least {MIN_CHUNK} bytes")
-        ids, model, extras = cursor.take(count), cursor.text(), cursor.extras()
-        return cls(
-            presence=Presence(presence),
-            capabilities=known(ids),
-            boot=boot,
-            session=session,
-            task=task,
-            max_chunk=min(max_chunk, MAX_CHUNK),
-            memory=memory,
-            program=program,
-            model=model[:64],
-            problem=extras.get(Extra.PROBLEM, b"")[:_PROBLEM_BYTES].decode(errors="ignore"),
-            rate=_read_rate(extras.get(Extra.RATE, b"")),
-        )
+        head |= {"presence": Presence(head["presence"]), "max_chunk": min(head["max_chunk"], MAX_CHUNK)}
+        ids, model, extras = cursor.take(*cursor.fields("B")), cursor.text(), cursor.extras()
+        problem = extras.get(Extra.PROBLEM, b"")[:_PROBLEM_BYTES].decode(errors="ignore")
+        return cls(**head, capabilities=known(ids), model=model[:64], problem=problem, rate=_read_rate(extras))
 
 
 class Status(IntEnum):
@@ -121,21 +111,13 @@ class Welcome:
 
     @classmethod
     def read(cls, cursor: Cursor) -> Self:
-        status, session, run, heartbeat = cursor.fields("BIQH")
-        if status > max(Status) or not session or not heartbeat:
+        head = cursor.named(cls, "BIQH")
+        if head["status"] > max(Status) or not head["session"] or not head["heartbeat"]:
             raise ProtocolError("the welcome's status, session or heartbeat is out of range")
-        text, extras = cursor.text(), cursor.extras()
+        head["status"], text, extras = Status(head["status"]), cursor.text(), cursor.extras()
         numbers = {tag: int.from_bytes(data, "little") for tag, data in extras.items() if len(data) == 4}
-        return cls(
-            status=Status(status),
-            session=session,
-            run=run,
-            heartbeat=heartbeat,
-            text=text,
-            rate=_read_rate(extras.get(Extra.RATE, b"")),
-            boot=numbers.get(Extra.BOOT),
-            round=numbers.get(Extra.ROUND),
-        )
+        boot, round_ = numbers.get(Extra.BOOT), numbers.get(Extra.ROUND)
+        return cls(**head, text=text, rate=_read_rate(extras), boot=boot, round=round_)
 
 
 class _Fixed:

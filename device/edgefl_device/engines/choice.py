@@ -53,10 +53,6 @@ def choose_engine(
         return Choice(OnnxEngine(program, threads=threads, provider=provider), str(error))
 
 
-def open_engine(program: Program, *, threads: int = 1, provider: str | None = None) -> Engine:
-    return choose_engine(program, threads=threads, provider=provider).engine
-
-
 def native_wanted(engine: str | None, provider: str | None, memory: int | None) -> bool:
     """Whether such a device has any use for lists of layers."""
     try:
@@ -79,10 +75,8 @@ def _target(engine: str | None, provider: str | None, memory: int | None) -> Cpu
         raise UncoveredError("it was asked for")
     if find_provider(provider) != CPU:
         raise UncoveredError("it has an execution provider")
-    if (
-        _asked(engine) == "auto"
-        and min(filter(None, (memory, installed_memory())), default=COMPILING_MEMORY) < COMPILING_MEMORY
-    ):
+    least = min(filter(None, (memory, installed_memory())), default=COMPILING_MEMORY)
+    if _asked(engine) == "auto" and least < COMPILING_MEMORY:
         raise UncoveredError(f"compiling needs {COMPILING_MEMORY // 10**6} MB of memory")
     most = os.environ.get("EDGEFL_VECTORS")
     if not (targets := [target for target in runnable_cpus() if most in (None, "", target.name)]):

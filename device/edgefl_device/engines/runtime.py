@@ -43,16 +43,11 @@ class Runtime:
     """The engines and frozen features that outlive a task. One serves any number of simulated devices."""
 
     def __init__(
-        self,
-        *,
-        threads: int = 1,
-        provider: str | None = None,
-        batch: int | None = None,
-        engine: str | None = None,
-        memory: int | None = None,
+        self, *, threads: int = 1, provider: str | None = None, engine: str | None = None, memory: int | None = None
     ) -> None:
         self._engine, self._memory, self._prepares = engine, memory, False
-        self._threads, self._provider, self._batch = threads, find_provider(provider), batch
+        self._threads, self._provider = threads, find_provider(provider)
+        self._batch: int | None = None
         self._programs: OrderedDict[bytes, Program] = OrderedDict()
         self._choices: OrderedDict[tuple[bytes, bytes], Choice] = OrderedDict()
         self._features: OrderedDict[Hashable, Floats] = OrderedDict()

@@ -32,7 +32,7 @@ _MANIFEST = "script.json"
 _BAD_ARCHIVE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Outline:
     """What a device's data is like."""
 

@@ -44,15 +44,10 @@ class LocalData:
 
     def parts(self, classes: tuple[str, ...], columns: tuple[str, ...]) -> Parts:
         if self._fitted is None or self._fitted[0] != (classes, columns):
-            known, unknown_classes = fit(self.samples, classes, columns)
+            known, unknown = fit(self.samples, classes, columns)
             if not len(known):
-                raise EdgeflError(
-                    f"none of its classes ({', '.join(list(unknown_classes)[:10])}) is one of the fleet's"
-                )
-            self._fitted = (
-                (classes, columns),
-                Parts(*sound_parts(known, self._settings, self._trained), unknown_classes),
-            )
+                raise EdgeflError(f"none of its classes ({', '.join(list(unknown)[:10])}) is one of the fleet's")
+            self._fitted = (classes, columns), Parts(*sound_parts(known, self._settings, self._trained), unknown)
         return self._fitted[1]
 
 

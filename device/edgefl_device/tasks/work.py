@@ -45,11 +45,8 @@ class Work(Assignment):
             unknown_classes = self.parts.unknown_classes
         except EdgeflError:  # perhaps it has no others
             unknown_classes = relabel(self.data.samples, self.classes)[1]
-        names = [
-            name
-            for name, count in Counter(unknown_classes).most_common(_MOST_NEW_CLASSES)
-            if count >= _SAMPLES_OF_A_CLASS
-        ]
+        frequent = Counter(unknown_classes).most_common(_MOST_NEW_CLASSES)
+        names = [name for name, count in frequent if count >= _SAMPLES_OF_A_CLASS]
         while len(pack_names(names)) > _NEW_CLASS_BYTES:
             names.pop()
         return {Section.CLASSES: pack_names(names)} if names else {}

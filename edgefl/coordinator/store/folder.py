@@ -26,14 +26,9 @@ FORMAT = 1
 _GO_ON = "choose another --out. There, --set model.weights={} starts from this run's model."
 _LOGS = ("metrics.jsonl", "devices.jsonl")
 _RESULTS = ("model.onnx", "weights.safetensors", "summary.json", "models", "published")
-_MAY_CHANGE = {"rounds", "strategy.head_rounds", "strategy.personalize"} | {
-    f"fleet.{key}"
-    for keys in (
-        "min_devices min_updates round_timeout heartbeat evaluate_every max_devices max_samples",
-        "every publish_every keep_models keep_rounds keep_best early_stopping share_predictions",
-    )
-    for key in keys.split()
-}
+_OF_FLEET = """min_devices min_updates round_timeout heartbeat evaluate_every max_devices max_samples
+    every publish_every keep_models keep_rounds keep_best early_stopping share_predictions"""
+_MAY_CHANGE = {"rounds", "strategy.head_rounds", "strategy.personalize", *(f"fleet.{key}" for key in _OF_FLEET.split())}
 
 
 class RunFolder:

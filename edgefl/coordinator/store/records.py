@@ -24,11 +24,7 @@ def metrics_line(round_: Round, outcome: Outcome, figures: Record, traffic: Traf
         **figures,
         "loss": finite(sum(reply.loss * reply.samples for reply in replies) / samples) if samples else None,
         "devices": len(replies),
-        "bytes_up": traffic.up,
-        "bytes_down": traffic.down,
-        "bytes_sent": traffic.sent,
-        "bytes_resent": traffic.resent,
-        "bytes_heartbeat": traffic.heartbeat,
+        **{f"bytes_{kind}": count for kind, count in vars(traffic).items()},
         "seconds": round(seconds, 4),
         "phase": outcome.phase,
     }

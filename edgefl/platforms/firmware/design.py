@@ -14,21 +14,14 @@ from edgefl.platforms.firmware.graphs_c import GraphCode, graph_code
 from edgefl.simulation.offline import job_models, job_schema
 from edgefl.strategies.registry import build_strategy, capabilities_needed
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.protocol.capabilities import Capabilities, Capability
+from edgefl_broker.protocol.capabilities import Capabilities, Capability, named
 from edgefl_broker.protocol.wire import pack_names
 from edgefl_device.program import ANOMALY, CLASSIFIER, Program, Slot
 
 DEFAULT_RAM, DEFAULT_FLASH = 256 * 1024, 1024 * 1024
 
-_ALWAYS = frozenset(
-    Capability[name] for name in ("DESCRIBE", "TRAIN", "EVALUATE", "CLASS_STATISTICS", "MOMENTUM", "PROXIMAL_TERM")
-)
-CAPABILITIES = _ALWAYS | {
-    Capability.PERSONAL_MODEL,
-    Capability.PROTOTYPES,
-    Capability.GRADIENT_CLIPPING,
-    Capability.LABEL_OFFSET,
-}
+_ALWAYS = named("DESCRIBE TRAIN EVALUATE CLASS_STATISTICS MOMENTUM PROXIMAL_TERM")
+CAPABILITIES = _ALWAYS | named("PERSONAL_MODEL PROTOTYPES GRADIENT_CLIPPING LABEL_OFFSET")
 _MOST_CONFUSED = 20  # classes for which it keeps a confusion matrix
 _SCORED_FOR_THRESHOLD = 1024
 _REPLY_SLACK = 1024  # for the fixed fields, the sections' heads, or an error

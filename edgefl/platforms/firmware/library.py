@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from edgefl.job import Job, JobSource, load_job
-from edgefl.platforms.assets import asset_folder
-from edgefl.platforms.base import Platform
+from edgefl.platforms.base import Platform, asset_folder
 from edgefl.platforms.firmware.design import CAPABILITIES, DEFAULT_RAM, Design, design_firmware
 from edgefl.platforms.firmware.image import sample_image
 from edgefl.platforms.firmware.job_c import job_source, model_header

@@ -7,11 +7,10 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from edgefl.platforms.assets import asset_folder
-from edgefl.platforms.base import Platform
+from edgefl.platforms.base import Platform, asset_folder
 from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.protocol.capabilities import Capability
+from edgefl_broker.protocol.capabilities import named
 from edgefl_device.support.places import cache_folder
 
 _SOURCES = ("package.json", "package-lock.json", "tsconfig.json", "src/**/*.ts")
@@ -27,7 +26,7 @@ class Web(Platform):
     """One page serves every job."""
 
     device, cure = "a phone", "Drop --page."
-    capabilities = frozenset(Capability[name] for name in _CAPABILITIES.split())
+    capabilities = named(_CAPABILITIES)
 
     def build(self, out: Path) -> None:
         out.parent.mkdir(parents=True, exist_ok=True)

@@ -13,7 +13,7 @@ from ipaddress import ip_address
 from pathlib import Path
 from string import Template
 
-from edgefl.platforms.assets import asset_folder
+from edgefl.platforms.base import asset_folder
 from edgefl.platforms.web.build import page_folder
 from edgefl.platforms.web.server import File, files_served
 from edgefl.runs.records import Record

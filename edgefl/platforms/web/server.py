@@ -61,11 +61,7 @@ class _Server(ThreadingTCPServer):
     request_queue_size = socket.SOMAXCONN
 
     def __init__(
-        self,
-        files: Files,
-        headers: Mapping[str, str],
-        address: tuple[str, int],
-        tls: ssl.SSLContext | None,
+        self, files: Files, headers: Mapping[str, str], address: tuple[str, int], tls: ssl.SSLContext | None
     ) -> None:
         self.files, self.headers = files, headers
         self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET

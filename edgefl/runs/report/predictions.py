@@ -1,6 +1,7 @@
 """Single predictions: numbers against the truth, and anomaly scores against their threshold."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from matplotlib.ticker import NullFormatter
@@ -42,26 +43,14 @@ def _against_true(name: str, true: np.ndarray, predicted: np.ndarray, source: st
 
 
 def _scores_over_time(name: str, series: Record) -> Chart:
-    at, (labels, scores) = (
-        np.array(series["position"]),
-        (np.array(series[key], float)[:, 0] for key in ("true", "predicted")),
-    )
+    at = np.array(series["position"])
+    labels, scores = (np.array(series[key], float)[:, 0] for key in ("true", "predicted"))
     axes = new_axes("Held-out sample, in order", "Score")
     axes.plot(at, np.maximum(scores, 1e-3), color=BLUE, lw=1, label="Score")
     axes.axhline(1, color=GREY, ls="--", lw=1, label="Threshold")
     if (labels > 0.5).any():
-        span = axes.get_xaxis_transform()
-        axes.fill_between(
-            at,
-            0,
-            1,
-            where=(labels > 0.5).tolist(),
-            transform=span,
-            color=ORANGE,
-            alpha=0.2,
-            lw=0,
-            label="Labelled anomaly",
-        )
+        band: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "color": ORANGE, "alpha": 0.2, "lw": 0}
+        axes.fill_between(at, 0, 1, where=(labels > 0.5).tolist(), label="Labelled anomaly", **band)
     axes.set_yscale("log")
     axes.yaxis.set_major_formatter("{x:g}")
     axes.yaxis.set_minor_formatter(NullFormatter())

@@ -58,11 +58,8 @@ class Delimited(Text):
                     yield number, cells
                 number = first_line + reader.line_num
         except csv.Error as error:
-            if (
-                first_line + reader.line_num > number + 1
-                or next(source, None) is not None
-                or not self._lines.unfinished
-            ):
+            is_last = first_line + reader.line_num <= number + 1 and next(source, None) is None
+            if not (is_last and self._lines.unfinished):
                 raise self._misquoted(number, error) from error
             yield number, NoCells("it ends inside quotation marks")
 

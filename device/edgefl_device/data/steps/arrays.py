@@ -14,11 +14,9 @@ from edgefl_device.data.samples import LARGEST, Answer, Samples
 
 def classified(x: ArrayLike, y: ArrayLike | None, classes: ArrayLike | None = None) -> Samples:
     values = _checked_values(x)
-    if y is None:
-        labels, names = np.full(len(values), UNLABELLED, dtype=np.intp), ()
-        return Samples(values=values, rows=np.arange(len(values)), labels=labels, classes=names)
-    labels, found = encode(per_sample(y, "y", len(values)), "y", classes)
-    return Samples(values=values, rows=np.arange(len(values)), labels=labels, classes=found)
+    unlabelled = np.full(len(values), UNLABELLED, dtype=np.intp), ()
+    labels, names = unlabelled if y is None else encode(per_sample(y, "y", len(values)), "y", classes)
+    return Samples(values=values, rows=np.arange(len(values)), labels=labels, classes=names)
 
 
 def with_answers(samples: Samples, answers: NDArray[Any], names: tuple[str, ...], horizon: int = 0) -> Samples:

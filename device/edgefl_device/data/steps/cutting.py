@@ -22,18 +22,18 @@ Part = Literal["train", "test"]
 
 def cut(log: Log, settings: ReaderSettings, *, labelled: bool, part: Part = "train") -> Samples:
     """With `labelled`, only those samples that can be trained on."""
-    order = _group_order(log) if settings.window else None
+    order, classifies = _group_order(log) if settings.window else None, settings.traits.has_classes
     if order is not None:
         log = log.take(order)
     if settings.traits.needs_threshold:
         log = replace(log, labels=anomaly_flags(log.labels, log.label_names, settings, log.path))
     if settings.window:
-        by_label = settings.traits.has_classes and not settings.window_label
+        by_label = classifies and not settings.window_label
         edges = stretch_edges(_breaks(log, settings), [log.labels if by_label and labelled else None, log.groups])
         try:
             starts = window_starts(edges, settings, log.path, labelled=labelled)
         except NoSamplesError as error:
-            error.classes = log.label_names if settings.traits.has_classes else ()
+            error.classes = log.label_names if classifies else ()
             raise
         if order is not None:
             starts = starts[np.argsort(order[starts])]
@@ -45,9 +45,7 @@ def cut(log: Log, settings: ReaderSettings, *, labelled: bool, part: Part = "tra
     else:
         edges, starts, codes = np.array([0, len(log)]), np.arange(len(log)), log.labels
 
-    labels, classes = (
-        resolve(codes, log.label_names) if settings.traits.has_classes else (np.full(len(codes), UNLABELLED), ())
-    )
+    labels, classes = resolve(codes, log.label_names) if classifies else (np.full(len(codes), UNLABELLED), ())
     groups, group_names = (None, ()) if log.groups is None else resolve(log.groups[starts], log.group_names)
     samples = Samples(
         values=log.values,
@@ -64,9 +62,7 @@ def cut(log: Log, settings: ReaderSettings, *, labelled: bool, part: Part = "tra
         times=log.stamps,
         rate=log.rate,
         files=((0, str(log.path)),),
-        lost_classes=_lost_classes(log, classes, settings)
-        if settings.window and settings.traits.has_classes and labelled
-        else (),
+        lost_classes=_lost_classes(log, classes, settings) if settings.window and classifies and labelled else (),
     )
     if settings.traits.needs_threshold:
         answers = np.full((len(log), 1), np.nan, dtype=np.float32)

@@ -77,13 +77,8 @@ def named_samples(
     """A sample for each file, with those `names` as labels."""
     classes = agree_classes(filter(None, names))
     every = np.arange(len(names))
-    samples = Samples(
-        values=values,
-        rows=every,
-        labels=recode(every, names, classes),
-        classes=classes,
-        files=tuple(enumerate(map(str, files))),
-    )
+    labels, paths = recode(every, names, classes), tuple(enumerate(map(str, files)))
+    samples = Samples(values=values, rows=every, labels=labels, classes=classes, files=paths)
     if "{group}" in settings.file_names and labelled:
         groups = [fields_of(path, settings, required=True)["group"] for path in files]
         group_names = agree_classes(groups)

@@ -54,13 +54,7 @@ def read_intervals(path: Path, settings: ReaderSettings) -> list[Interval]:
     def column(*names: str) -> int | None:
         return next((keys.index(name_key(name)) for name in names if name and name_key(name) in keys), None)
 
-    columns = [
-        column(*_STARTS),
-        column(*_ENDS),
-        column(settings.label, "label"),
-        column("file"),
-        column(settings.group),
-    ]
+    columns = [column(*names) for names in (_STARTS, _ENDS, (settings.label, "label"), ("file",), (settings.group,))]
     if None in columns[: 2 if settings.traits.needs_threshold else 3]:
         raise EdgeflError(f'{path} needs the columns "start", "end" and "label", but has {listed(text.header)}.')
     times, intervals = Times(settings.time_format, Numbers(settings.decimal, text.delimiter)), []

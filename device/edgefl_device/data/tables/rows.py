@@ -11,15 +11,7 @@ import numpy as np
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.notes import Code
-from edgefl_device.data.cells import (
-    ENCODING_CURE,
-    MOST_NAMES,
-    NO_READING,
-    CellError,
-    MissingCodeError,
-    Names,
-    Numbers,
-)
+from edgefl_device.data.cells import ENCODING_CURE, MOST_NAMES, NO_READING, CellError, MissingCodeError, Names, Numbers
 from edgefl_device.data.classes import UNLABELLED
 from edgefl_device.data.faults import Drops, note
 from edgefl_device.data.formats.base import NoCells, Row, Text

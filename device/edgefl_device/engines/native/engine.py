@@ -66,10 +66,8 @@ class NativeEngine(Engine):
         stop: Callable[[], bool] | None = None,
     ) -> TrainingResult:
         base.check_correction(values, correction)
-        batches, objective = (
-            Batches(self.program, data, config, prototypes),
-            NativeObjective(self.program, self._layers, values),
-        )
+        batches = Batches(self.program, data, config, prototypes)
+        objective = NativeObjective(self.program, self._layers, values)
         size = min(config.batch_size, len(data))
         threads, piece = self._split(self.training, size, micro_batch)
         if whole := self.program.batch_statistics:
@@ -98,10 +96,8 @@ class NativeEngine(Engine):
         self, values: Values, data: Data, positions: NDArray[np.intp], config: TrainingConfig, clip: float
     ) -> Floats:
         base.check_separable(self.program)
-        batches, objective = (
-            Batches(self.program, data, config, None),
-            NativeObjective(self.program, self._layers, values),
-        )
+        batches = Batches(self.program, data, config, None)
+        objective = NativeObjective(self.program, self._layers, values)
         space, most = self._workspace(True, self._threads, 1), self._call_size(batches) * self._threads
         space.load(values, scaled=not self.program.cached_features)
         space.clear_gradients()
@@ -119,10 +115,8 @@ class NativeEngine(Engine):
         plan = self._evaluation
         space = self._workspace(False, self._split(plan, len(x), None)[0], plan.piece)
         space.load(values, scaled=True)
-        x, extras = (
-            np.asarray(x, np.float32).reshape(len(x), plan.x_size),
-            np.empty((len(x), plan.extra_size), np.float32),
-        )
+        x = np.asarray(x, np.float32).reshape(len(x), plan.x_size)
+        extras = np.empty((len(x), plan.extra_size), np.float32)
         space.run("evaluate", x, extras)
         with np.errstate(all="ignore"):
             scores = NativeObjective(self.program, self._layers, values).scores(x, extras[:, plan.outputs])

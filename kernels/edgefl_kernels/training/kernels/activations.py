@@ -4,7 +4,8 @@ import math
 
 from edgefl_kernels.training import frame as kinds
 from edgefl_kernels.training.kernels.functions import PEAK, clamp, exp, log, normal_share, sigmoid, tanh, unclamped
-from edgefl_kernels.training.kernels.language import Pair, Plane, Vector, filled, if_less, native, root
+from edgefl_kernels.training.kernels.intrinsics import filled, if_less, root
+from edgefl_kernels.training.kernels.language import Pair, Plane, Vector, native
 
 _TWICE, _CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715  # of GELU's approximation
 

@@ -1,17 +1,8 @@
 """A convolution of each channel with its own kernel. `x` steps from window to window, and `taps` within one."""
 
 from edgefl_kernels.training.kernels.functions import clamp
-from edgefl_kernels.training.kernels.language import (
-    LANES,
-    Floats,
-    Pair,
-    Plane,
-    Vectors,
-    filled,
-    load,
-    native,
-    registers,
-)
+from edgefl_kernels.training.kernels.intrinsics import filled, load, registers
+from edgefl_kernels.training.kernels.language import LANES, Floats, Pair, Plane, Vectors, native
 
 
 @native

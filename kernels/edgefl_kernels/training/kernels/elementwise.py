@@ -1,19 +1,8 @@
 """Sums, products and dropout of whole tensors. With `adds`, the result is added to what is there."""
 
 from edgefl_kernels.training.kernels.functions import clamp, unclamped
-from edgefl_kernels.training.kernels.language import (
-    LANES,
-    Floats,
-    Pair,
-    Plane,
-    Triple,
-    Vectors,
-    draws,
-    filled,
-    if_less,
-    native,
-    registers,
-)
+from edgefl_kernels.training.kernels.intrinsics import draws, filled, if_less, registers
+from edgefl_kernels.training.kernels.language import LANES, Floats, Pair, Plane, Triple, Vectors, native
 
 
 @native

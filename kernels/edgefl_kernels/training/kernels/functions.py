@@ -2,7 +2,8 @@
 
 import math
 
-from edgefl_kernels.training.kernels.language import Vector, exponent_field, filled, if_less, into_exponent, native
+from edgefl_kernels.training.kernels.intrinsics import exponent_field, filled, if_less, into_exponent
+from edgefl_kernels.training.kernels.language import Vector, native
 
 _WHOLE = 1.5 * 2**23  # adding it leaves a float's nearest whole number in its lowest bits
 _BIAS, _ROOT2 = 127, math.sqrt(2)

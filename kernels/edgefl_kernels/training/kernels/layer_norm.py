@@ -1,6 +1,7 @@
 """Normalisation over the channels at each position. `present` is 1 for a channel and 0 for padding."""
 
-from edgefl_kernels.training.kernels.language import Pair, Plane, Vectors, filled, lane_sum, native, root
+from edgefl_kernels.training.kernels.intrinsics import filled, lane_sum, root
+from edgefl_kernels.training.kernels.language import Pair, Plane, Vectors, native
 
 
 @native

@@ -3,17 +3,8 @@
 import math
 
 from edgefl_kernels.training.kernels.functions import exp, log
-from edgefl_kernels.training.kernels.language import (
-    Doubles,
-    Floats,
-    Plane,
-    Vectors,
-    filled,
-    if_less,
-    lane_max,
-    lane_sum,
-    native,
-)
+from edgefl_kernels.training.kernels.intrinsics import filled, if_less, lane_max, lane_sum
+from edgefl_kernels.training.kernels.language import Doubles, Floats, Plane, Vectors, native
 
 _ABSENT = -1e29  # a score below this is padding
 

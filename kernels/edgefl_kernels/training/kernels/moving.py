@@ -1,20 +1,7 @@
 """Copying values from one layout to another. With `adds`, they are added to what is there."""
 
-from edgefl_kernels.training.kernels.language import (
-    LANES,
-    Bytes,
-    Floats,
-    Pair,
-    Plane,
-    Vectors,
-    filled,
-    load,
-    load_bytes,
-    native,
-    registers,
-    store,
-    transpose,
-)
+from edgefl_kernels.training.kernels.intrinsics import filled, load, load_bytes, registers, store, transpose
+from edgefl_kernels.training.kernels.language import LANES, Bytes, Floats, Pair, Plane, Vectors, native
 
 
 @native

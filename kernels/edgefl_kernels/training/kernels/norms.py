@@ -8,7 +8,8 @@ import math
 
 from edgefl_kernels.training.frame import CENTRE, DOT, INVERSE, LEVEL, MEAN, SCALE, SHIFT, SQUARES, SUM, TILT
 from edgefl_kernels.training.kernels.functions import clamp, unclamped
-from edgefl_kernels.training.kernels.language import Floats, Pair, Plane, Vectors, filled, native, registers, root
+from edgefl_kernels.training.kernels.intrinsics import filled, registers, root
+from edgefl_kernels.training.kernels.language import Floats, Pair, Plane, Vectors, native
 
 
 @native

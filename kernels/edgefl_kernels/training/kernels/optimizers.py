@@ -1,16 +1,8 @@
 """torch's SGD and Adam on a range of the weights. Each leaves that range of the gradient at zero."""
 
 from edgefl_kernels.training import frame as slots
-from edgefl_kernels.training.kernels.language import (
-    Integers,
-    Vector,
-    Vectors,
-    filled,
-    if_less,
-    lane_sum,
-    native,
-    root,
-)
+from edgefl_kernels.training.kernels.intrinsics import filled, if_less, lane_sum, root
+from edgefl_kernels.training.kernels.language import Integers, Vector, Vectors, native
 from edgefl_kernels.training.kernels.system import doubles_at, vectors_at
 
 _BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8

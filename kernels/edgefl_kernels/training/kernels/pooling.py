@@ -3,7 +3,8 @@
 import math
 
 from edgefl_kernels.training.kernels.functions import clamp
-from edgefl_kernels.training.kernels.language import Pair, Plane, filled, if_less, native, registers
+from edgefl_kernels.training.kernels.intrinsics import filled, if_less, registers
+from edgefl_kernels.training.kernels.language import Pair, Plane, native
 
 
 @native

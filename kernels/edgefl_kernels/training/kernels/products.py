@@ -6,17 +6,8 @@ read where they lie, and nothing is unfolded.
 
 from edgefl_kernels.training.frame import BIAS, ITSELF
 from edgefl_kernels.training.kernels.functions import clamp
-from edgefl_kernels.training.kernels.language import (
-    LANES,
-    Floats,
-    Triple,
-    filled,
-    load,
-    native,
-    quotient,
-    registers,
-    store,
-)
+from edgefl_kernels.training.kernels.intrinsics import filled, load, quotient, registers, store
+from edgefl_kernels.training.kernels.language import LANES, Floats, Triple, native
 
 
 @native

@@ -3,7 +3,8 @@
 import math
 
 from edgefl_kernels.training import frame as slots
-from edgefl_kernels.training.kernels.language import LANES, Function, Integers, native, root
+from edgefl_kernels.training.kernels.intrinsics import root
+from edgefl_kernels.training.kernels.language import LANES, Function, Integers, native
 from edgefl_kernels.training.kernels.optimizers import pour, squares, step
 from edgefl_kernels.training.kernels.system import doubles_at, invoke, meet, vectors_at
 

@@ -1,6 +1,7 @@
 """The gradients of a convolution that max pooling follows. Only the winners have a slope, so only they are visited."""
 
-from edgefl_kernels.training.kernels.language import LANES, Floats, Integers, Pair, load, native, registers, store
+from edgefl_kernels.training.kernels.intrinsics import load, registers, store
+from edgefl_kernels.training.kernels.language import LANES, Floats, Integers, Pair, native
 
 
 @native
