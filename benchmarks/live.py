@@ -131,7 +131,7 @@ def stream(seconds: float = 20) -> None:
         device.wait()
         sensor.stopped.set()
         messages = [
-            message.text for block in MessageStore(*state.glob("topics/*")).read(Position()) for message in block
+            message.data for block in MessageStore(*state.glob("topics/*")).read(Position()) for message in block
         ]
         readings = [json.loads(text) for text in messages if text.endswith(b"}")]
         missing = readings[-1]["n"] + 1 - len({reading["n"] for reading in readings})
@@ -139,7 +139,7 @@ def stream(seconds: float = 20) -> None:
             last_line(live.run / "metrics.jsonl")["round"] - first_round,
             last_line(live.run / "devices.jsonl"),
         )
-        skipped = (live.folder / "log").read_text().rpartition("skipped ")[2].partition(" ")[0]
+        skipped = (live.folder / "log").read_text().rpartition("Left out ")[2].partition(" ")[0]
     rate = len(readings) / (readings[-1]["t"] - readings[0]["t"])
     middle, high = np.percentile(delays, [50, 99])
     rows = {

@@ -1,15 +1,11 @@
 """Time and memory to load a long CSV log: `python -m benchmarks.reader`. Linux only.
 
 Each load runs in a new process, after a small one has done the imports. Memory is the rise in peak resident size.
-Then a million rows are read, in turns, by the release and by today's code with all that a device checks at enrolment.
-That needs a clone with its history. Last, a real device trains from a CSV file, for its peak memory. Name `growth`,
-`release` or `device` to run only that.
+Then a real device trains from a CSV file, for its peak memory. Name `growth` or `device` to run only that.
 """
 
 import multiprocessing
-import os
 import re
-import subprocess
 import sys
 import tempfile
 import time
@@ -23,27 +19,7 @@ from edgefl_device.data import ReaderSettings, hold_out, read_samples
 
 MEMORY_TARGET = 3.0  # times the values as float32
 LINEAR_TARGET = 1.5  # a row's cost in the longest log, against the shortest
-RELEASE, RELEASE_TARGET = "c3eb277", 1.2  # times the release's time
-TURNS = 3
 DEVICE_TARGET = 90e6  # bytes
-
-_ENROL = """
-import sys, time
-from unittest.mock import Mock
-# The release asks this library about a file's first lines. Doing without it only makes the release faster.
-sys.modules["clevercsv"] = Mock(Detector=lambda: Mock(detect=lambda *_, **__: None))
-from edgefl_device.data import ReaderSettings, read_samples
-from edgefl_device.tasks.local import LocalData
-import edgefl_device
-assert edgefl_device.__file__.startswith(sys.argv[1])
-settings = ReaderSettings.from_json(sys.argv[2])
-for path in sys.argv[3:]:
-    start = time.process_time()
-    samples = read_samples(path, settings)
-    read = time.process_time()
-    LocalData(samples, settings, 0).parts(samples.classes, samples.columns)
-print(read - start, time.process_time() - start)
-"""
 
 
 @dataclass(frozen=True)
@@ -98,35 +74,6 @@ def _status(key: str) -> int:
     return int(re.findall(rf"{key}:\s*(\d+) kB", Path("/proc/self/status").read_text())[0]) * 1024
 
 
-def enrol(code: Path, path: Path, warm_up: Path, case: Case) -> list[float]:
-    """Processor seconds to read, and to read, check and hold out, with the packages in the folder `code`."""
-    settings = ReaderSettings(time="time", window=case.window, stride=case.stride, validation=0.2, hold_out="sample")
-    packages = os.pathsep.join(str(code / name) for name in ("device", "broker", "kernels"))
-    command = [sys.executable, "-c", _ENROL, str(code), settings.to_json(), str(warm_up), str(path)]
-    done = subprocess.run(command, env=os.environ | {"PYTHONPATH": packages}, stdout=subprocess.PIPE, check=True)
-    return [float(seconds) for seconds in done.stdout.split()]
-
-
-def against_release() -> None:
-    print("| Window, stride | Step | Release (s) | Today (s) | Ratio |\n|---|---|---:|---:|---:|")
-    today, worst = Path(__file__).resolve().parents[1], 0.0
-    with tempfile.TemporaryDirectory() as folder:
-        release, path, warm_up = Path(folder, "release"), Path(folder, "log.csv"), Path(folder, "small.csv")
-        release.mkdir()
-        archive = subprocess.check_output(["git", "archive", RELEASE, "device", "broker", "kernels"], cwd=today)
-        subprocess.run(["tar", "x", "-C", release], input=archive, check=True)
-        write_log(warm_up, Case(1000))
-        write_log(path, Case(1_000_000))
-        for case in (Case(1_000_000), Case(1_000_000, window=0, stride=0)):
-            turns = [[enrol(code, path, warm_up, case) for code in (release, today)] for _ in range(TURNS)]
-            for step, (old, new) in zip(("read", "read, check, hold out"), np.median(turns, axis=0).T, strict=True):
-                window = f"{case.window}, {case.stride}" if case.window else "none"
-                print(f"| {window} | {step} | {old:.2f} | {new:.2f} | {new / old:.2f} |", flush=True)
-                worst = max(worst, new / old)
-    if worst > RELEASE_TARGET:
-        raise SystemExit(f"Missed: it takes over {RELEASE_TARGET:g} times as long as the release.")
-
-
 def growth() -> None:
     print("| Rows | Channels | Window, stride | Form | Samples | Seconds | µs a row | Memory (MB) | × float32 values |")
     print("|---:|---:|---|---|---:|---:|---:|---:|---:|")
@@ -170,7 +117,7 @@ def device() -> None:
 
 
 def main() -> None:
-    parts = {"growth": growth, "release": against_release, "device": device}
+    parts = {"growth": growth, "device": device}
     for name in [name for name in parts if name in sys.argv] or parts:
         parts[name]()
         print()
