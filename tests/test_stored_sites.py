@@ -1,4 +1,4 @@
-"""Whole sites that a release set up and ran, carried on by today's code: broker folder, runs and device state.
+"""Whole sites that each version of the formats wrote, carried on by today's code: broker folder, runs and device state.
 
 Each was made in /srv/edgefl, with `home` as XDG_STATE_HOME. Its keys and passwords guard nothing else.
 """
@@ -20,6 +20,8 @@ from edgefl_device.privacy.ledger import PrivacyLedger, default_path
 from tests.support.brokers import Mosquitto, MosquittoProcess, free_ports
 from tests.support.fleets import in_thread, metrics
 from tests.support.stored import unpacked
+
+since_site_2 = pytest.mark.parametrize("site", ["site-2", "site-3"], indirect=True)
 
 
 class Site:
@@ -80,12 +82,17 @@ def test_a_broker_folder_a_run_and_its_devices_state_carry_on(site):
     site.assert_losses_as_then("pumps")
 
 
-@pytest.mark.parametrize("job", ["fedavg", "fedadam", "ifca", "fedconcat", "fedproto"])
+@pytest.mark.parametrize(
+    ("site", "job"),
+    [*(("site-2", job) for job in ("fedavg", "fedadam", "ifca", "fedconcat", "fedproto")), ("site-3", "fedadam")],
+    indirect=["site"],
+)
 def test_a_simulation_goes_on_as_it_did_then(site, job):
     edgefl.simulate(site.folder / f"{job}.toml", out=site.folder / job, workers=1, report=False)
     site.assert_losses_as_then(job)
 
 
+@since_site_2
 def test_a_compiled_job_opens(site):
     assert edgefl.profile(site.folder / "job.edgefl", samples=8, sweep=False)["weights"] == 83
 
@@ -102,6 +109,7 @@ def test_privacy_ledgers_are_found_and_added_to(site):
     assert spent() > 1.2 * site.expected["spent"]
 
 
+@since_site_2
 def test_a_topic_store_gives_the_samples_that_it_gave_then(site):
     """Its CSV header has left the store, and its labels came on another topic."""
     labels, readings = map(MessageStore, sorted((site.folder / "home/edgefl/endless/a/topics").iterdir()))
@@ -111,6 +119,7 @@ def test_a_topic_store_gives_the_samples_that_it_gave_then(site):
     assert [samples.classes[label] for label in samples.labels] == then["y"].tolist()
 
 
+@since_site_2
 def test_an_endless_run_goes_on_from_its_store_and_keeps_its_rollback(site, caplog):
     run, state = site.folder / "endless", site.folder / "home/edgefl/endless/a"
     held = []
