@@ -3,6 +3,7 @@
 import inspect
 import json
 from dataclasses import dataclass, fields
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -22,6 +23,7 @@ from edgefl.strategies.fedadam import FedAdam
 from edgefl.strategies.registry import BUILT_IN
 from edgefl.support.tags import TAGS, field_tags, stored
 from edgefl_device.data import ReaderSettings
+from edgefl_device.engines.native.layers import AnyLayer
 from edgefl_device.privacy import steps
 from tests.support.fleets import metrics, small_job, weights
 from tests.support.stored import STORED, unpacked
@@ -51,6 +53,12 @@ def test_every_tag_of_a_class_or_field_is_still_known():
     assert {tag: set(then) - set(now[tag]) for tag, then in FIXED["tags"].items()} == {
         tag: set() for tag in FIXED["tags"]
     }
+
+
+def test_so_is_every_kind_of_layer():
+    """A stored program whose layers cannot be read would fall back to ONNX Runtime."""
+    now = {kind.__struct_config__.tag: list(kind.__struct_fields__) for kind in get_args(AnyLayer)}
+    assert json.loads((STORED / "layers-1.json").read_text()).items() <= now.items()
 
 
 def test_the_defaults_that_no_run_records_stay_as_they_are():

@@ -104,7 +104,7 @@ class Convolution(Window, frozen=True, kw_only=True, tag="Convolution"):
         return *self.size, self.outputs
 
 
-class Pooling(Window, frozen=True, kw_only=True, tag="Pooling"):
+class Pooling(Window, frozen=True, kw_only=True, tag="Pool"):
     average: bool = False
     divisor: Count = 0  # of an average; 0 counts the values within the tensor
 
