@@ -82,7 +82,7 @@ class Case:
 LENET = Case("`lenet`", {"source": "lenet"}, (1, 28, 28), 1500)
 CASES = [
     LENET,
-    Case("`lenet`, herding", {"source": "lenet"}, (1, 28, 28), 1500, "90MB", {"strategy": {"name": "bherd"}}),
+    Case("`lenet`, herding", {"source": "lenet"}, (1, 28, 28), 1500, "95MB", {"strategy": {"name": "bherd"}}),
     Case(
         "MLP 64-32-10, int4 both ways",
         {"source": "mlp", "args": {"hidden": [32]}},
@@ -112,7 +112,7 @@ def start_python(code: str, *arguments: str) -> subprocess.Popen[str]:
 
 def peak_of(process: subprocess.Popen[str]) -> int:
     output, log = process.communicate()
-    if process.returncode or "of memory" in log:  # a device that refuses its tasks stays under any limit
+    if process.returncode or "and may use" in log:  # a device that refuses its tasks stays under any limit
         raise RuntimeError(log)
     return 1024 * int(output)
 

@@ -91,7 +91,7 @@ class Replay:
 
     def _perform(self, worker: Worker, runtime: Runtime, task: Task) -> Scene:
         blobs = {role: read_member(self._path, name) for role, name in blob_members(task).items()}
-        if self._scale and Role.CONSTANTS in blobs:
+        if self._scale and Role.CONSTANTS in blobs and Role.MODEL_FILE_PARTS not in blobs:  # those have a digest
             blobs[Role.CONSTANTS] = self._scale + memoryview(blobs[Role.CONSTANTS])[len(self._scale) :]
         gentle = replace(task, config=replace(task.config, learning_rate=_GENTLE * task.config.learning_rate))
         if Role.PROGRAM in blobs:  # compiling happens once, and is no part of a round

@@ -247,3 +247,9 @@ def test_every_objective_can_be_profiled(kind, model, data):
     job = {"rounds": 5, "objective": {"kind": kind}, "model": {"source": model}, "data": data}
     figures = profile(load_job(job), samples=100, sweep=False)
     assert figures["seconds"]["steps"] > 1 and figures["bytes"][0]["round"]["up"] > figures["weights"]
+
+
+def test_own_data_can_be_used_with_a_model_whose_file_travels_in_parts(tmp_path):
+    np.savez(tmp_path / "own.npz", x=np.random.default_rng(0).normal(5, 2, (40, 600)), y=np.arange(40) % 2)
+    job = {"model": {"source": "linear"}, "data": {"shape": [600], "classes": 2}}
+    assert edgefl.profile(job, data=tmp_path / "own.npz", sweep=False, engine="onnx")["samples"] == 40
