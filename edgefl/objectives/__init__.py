@@ -1,4 +1,4 @@
-"""What a model is to learn. To add an objective, write one file and list it here."""
+"""What a model is to learn. docs/architecture.md says how to add an objective."""
 
 from edgefl.job import Job
 from edgefl.objectives.anomaly import Anomaly

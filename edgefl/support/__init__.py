@@ -1,1 +1,1 @@
-"""What every layer may use: wording, the cache folder, optional imports and users' code."""
+"""What every layer may use: wording, stored tags, optional imports and users' code."""

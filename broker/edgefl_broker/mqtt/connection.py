@@ -46,7 +46,7 @@ class _TlsSocket(ssl.SSLSocket):
 
 
 class _Client(Client):
-    """paho, mended below its public interface. tests/broker/test_link.py fails if a release of paho undoes that."""
+    """paho, mended below its public interface. tests/broker/mqtt/test_link.py fails if paho undoes that."""
 
     error: OSError | None = None  # paho reports every socket error as "connection lost"
     _buffer = BytesIO()
