@@ -35,7 +35,7 @@ def noise(*shape):
 
 
 @cache
-def model(kind="mlp", **options):
+def model(kind="mlp", bias=True, **options):
     """A program, its starting values, and the blobs that carry both."""
     torch.manual_seed(0)
     if kind == "cnn":
@@ -43,7 +43,7 @@ def model(kind="mlp", **options):
         body += [nn.Dropout(0.3), nn.Linear(12, WIDTH)]
     else:
         body = [nn.Flatten(), nn.Linear(24, WIDTH)]
-    module = nn.Sequential(*body, nn.Tanh(), nn.Linear(WIDTH, len(CLASSES)))
+    module = nn.Sequential(*body, nn.Tanh(), nn.Linear(WIDTH, len(CLASSES), bias=bias))
     program = compile_model(module, SHAPE, len(CLASSES), **options)
     values = read_values(program, module, np.float32([1, 0, 2]), np.float32([2, 1, 3]))
     blobs = {
@@ -233,3 +233,10 @@ def test_training_ends_early_for_a_deadline(twins):
 def test_what_cannot_be_done_is_named_in_the_reply(twins, changes, cause):
     for reply in twins.perform(TRAIN, model()[2] | changes):
         assert cause in str(reply.sections[Section.ERROR], "utf-8")
+        assert (Remark.DIVERGED in reply.remarks) == (cause == "training diverged")
+
+
+def test_a_head_without_a_bias_refuses_label_offset_and_is_no_divergence(twins):
+    for reply in twins.perform(replace(TRAIN, config=replace(RECIPE, label_offset=0.5)), model(bias=False)[2]):
+        assert "nn.Linear with a bias" in str(reply.sections[Section.ERROR], "utf-8")
+        assert Remark.DIVERGED not in reply.remarks
