@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -44,8 +43,10 @@ def simulate(
         raise EdgeflError("test= goes with data=. With the job's own data, name a test file in data.test.")
     dealt = partition(job, strategy, None if data is None else _given(job, data, test))
     folder = Path(out).absolute()
-    run = partial(simulate_partition, workers=workers, cluster=cluster, engine=engine)
-    summary = run(job, strategy, dealt, folder, model=model, on_round=[on_round] if on_round else [])
+    listeners = [on_round] if on_round else []
+    summary = simulate_partition(
+        job, strategy, dealt, folder, model=model, workers=workers, cluster=cluster, engine=engine, on_round=listeners
+    )
     if report:
         from edgefl.runs.report.page import try_report
 

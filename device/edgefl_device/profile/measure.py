@@ -4,7 +4,6 @@ import os
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import cast
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.tasks import Kind, Role, Selector
@@ -121,8 +120,16 @@ class Measurement:
         parts = max(each, key=lambda parts: sum(parts.values()))
         data = parts.pop("data")
         scale = min(1, max(peak - self._replay.idle - data, 0) / sum(parts.values()))
-        sizes = {name: int(scale * size) for name, size in parts.items()} | {"data": data}
-        return cast("Memory", {"peak": peak, "runtime": peak - sum(sizes.values()), **sizes})
+        weights, activations, optimiser, herding = (int(scale * size) for size in parts.values())
+        return {
+            "peak": peak,
+            "runtime": peak - weights - activations - optimiser - herding - data,
+            "weights": weights,
+            "activations": activations,
+            "optimiser": optimiser,
+            "herding": herding,
+            "data": data,
+        }
 
     def _parts(self, needs: Needs, plan: MemoryPlan, threads: int) -> dict[str, int]:
         piece = self._piece(needs, plan, threads)

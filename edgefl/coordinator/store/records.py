@@ -24,7 +24,11 @@ def metrics_line(round_: Round, outcome: Outcome, figures: Record, traffic: Traf
         **figures,
         "loss": finite(sum(reply.loss * reply.samples for reply in replies) / samples) if samples else None,
         "devices": len(replies),
-        **{f"bytes_{kind}": count for kind, count in vars(traffic).items()},
+        "bytes_up": traffic.up,
+        "bytes_down": traffic.down,
+        "bytes_sent": traffic.sent,
+        "bytes_resent": traffic.resent,
+        "bytes_heartbeat": traffic.heartbeat,
         "seconds": round(seconds, 4),
         "phase": outcome.phase,
     }

@@ -77,10 +77,10 @@ class StatusWriter:
         glance, noted = self._transport.glance(), self._devices
         with contextlib.suppress(EdgeflError):  # the link has failed, which the main thread reports
             self._device_status = self.device_status()
-        device_status = self._device_status
+        known = self._device_status
         devices: dict[str, Record] = {
-            device: {"last_seen": glance.last_seen.get(device)} | noted.get(device, {}) | device_status.get(device, {})
-            for device in sorted(glance.last_seen.keys() | noted.keys() | device_status.keys())
+            device: {"last_seen": glance.last_seen.get(device)} | noted.get(device, {}) | known.get(device, {})
+            for device in sorted(glance.last_seen.keys() | noted.keys() | known.keys())
         }
         for device, reason in glance.contested.items():
             own = devices.setdefault(device, {})
@@ -100,17 +100,17 @@ class StatusWriter:
 
 def device_status(fleet: Fleet, census: Mapping[str, Record]) -> dict[str, Record]:
     """Who is away or backing off, and what else the operator should know. Safe from any thread."""
-    device_status: defaultdict[str, Record] = defaultdict(dict)
+    known: defaultdict[str, Record] = defaultdict(dict)
     present = fleet.present
     for device in fleet.members.copy().keys() - present.keys():
-        device_status[device] |= {"state": "absent", "reason": "it is not online"}
+        known[device] |= {"state": "absent", "reason": "it is not online"}
     for device, failure in fleet.health.backing_off(fleet.round, present).items():
         if failure.count > 1:
             reason = f"until round {failure.backs_off_until + 1}, after {failure.count} failures: {failure.reason}"
-            device_status[device] |= {"state": "resting", "reason": reason}
+            known[device] |= {"state": "resting", "reason": reason}
     for device, notes in fleet.tasks.notes.copy().items():
-        device_status[device] |= {"notes": list(notes.values())} if notes else {}
+        known[device] |= {"notes": list(notes.values())} if notes else {}
     for device, said in census.items():
         if drift := said.get("drift"):
-            device_status[device]["drift"] = max(drift)
-    return {device: own for device, own in device_status.items() if own}
+            known[device]["drift"] = max(drift)
+    return {device: own for device, own in known.items() if own}

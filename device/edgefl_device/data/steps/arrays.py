@@ -14,8 +14,10 @@ from edgefl_device.data.samples import LARGEST, Answer, Samples
 
 def classified(x: ArrayLike, y: ArrayLike | None, classes: ArrayLike | None = None) -> Samples:
     values = _checked_values(x)
-    unlabelled = np.full(len(values), UNLABELLED, dtype=np.intp), ()
-    labels, names = unlabelled if y is None else encode(per_sample(y, "y", len(values)), "y", classes)
+    if y is None:
+        labels, names = np.full(len(values), UNLABELLED, dtype=np.intp), tuple[str, ...]()
+    else:
+        labels, names = encode(per_sample(y, "y", len(values)), "y", classes)
     return Samples(values=values, rows=np.arange(len(values)), labels=labels, classes=names)
 
 

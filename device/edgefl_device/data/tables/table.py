@@ -51,7 +51,7 @@ class Table:
         targets = len(self.rows.layout.targets)
         if self._settings.channel:
             log = self._widened(log, np.frombuffer(channels, dtype=np.int16))
-            targets = len(self._settings.targets) * (self._settings.traits.has_answers)
+            targets = len(self._settings.targets) * self._settings.traits.has_answers
             targets *= not self._settings.time_left
         if targets:
             values, answers = (np.ascontiguousarray(part) for part in np.hsplit(log.values, [-targets]))

@@ -6,7 +6,7 @@ import math
 from msgspec import Struct, ValidationError, convert, to_builtins
 
 from edgefl_broker.errors import EdgeflError
-from edgefl_device.engines.native.layers import MOST_VALUES, AnyLayer, Count, Dropout, Shape, require
+from edgefl_device.engines.native.layers import MOST_VALUES, AnyLayer, BatchNorm, Count, Dropout, Shape, require
 from edgefl_device.program import Program
 
 FORMAT = 1
@@ -30,7 +30,7 @@ class Network(Struct, frozen=True, forbid_unknown_fields=True):
         for layer in self.layers:
             try:
                 shapes.append(layer.result(program, *(shapes[source] for source in layer.sources)))
-            except (ValidationError, ValueError, IndexError) as error:
+            except (ValueError, IndexError) as error:
                 raise ValueError(f"layer {len(shapes)}, {type(layer).__name__}: {error}") from None
         sizes = [math.prod(shape) for shape in shapes]
         require(min(sizes) > 0 and max(sizes) <= MOST_VALUES and sum(sizes) <= _MOST_SAMPLE_VALUES, "a tensor's size")
@@ -67,8 +67,9 @@ def read_layers(program: Program) -> LayerList:
         found = convert(fields, LayerList)
         found.training.shapes(program, program.training_shape)
         found.forward.shapes(program, program.shape)
-        as_in_training = (isinstance(one, Dropout) or getattr(one, "batch", False) for one in found.forward.layers)
-        require(not any(as_in_training), "it evaluates as in training")
+        for layer in found.forward.layers:
+            as_in_training = isinstance(layer, Dropout) or (isinstance(layer, BatchNorm) and layer.batch)
+            require(not as_in_training, "it evaluates as in training")
         require(len(found.last_values) == program.outputs * (program.loss == "forecast"), "its last values")
         require(all(place < math.prod(program.shape) for place in found.last_values), "its last values")
     except (ValidationError, ValueError, TypeError, LookupError, RecursionError) as error:
