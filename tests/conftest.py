@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 import tempfile
 
 import pytest
@@ -20,6 +21,13 @@ def pytest_configure(config):
         config.add_cleanup(scratch.cleanup)
         os.environ["EDGEFL_CACHE"] = f"{scratch.name}/cache"
         os.environ["XDG_STATE_HOME"] = f"{scratch.name}/state"
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    """Or a module's starting weights would depend on which tests its worker ran before."""
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(0)
 
 
 def pytest_addoption(parser):

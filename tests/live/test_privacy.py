@@ -108,15 +108,15 @@ def test_a_private_fleet_refuses_by_name_whoever_cannot_or_will_not_take_part(br
     job, files = deployed(job, tmp_path / "data")
     data, state = files["device-0"], tmp_path / "state"
     waiting = {device: files.pop(device) for device in ["device-0"]}
-    devices = join_all(job, broker.url, files, state, epsilon=3, trust_peers=True, secure_aggregation=True)
     serving = in_thread(edgefl.serve, job, out=tmp_path / "run", broker=broker.url)
-    with monkeypatch.context() as patched:
+    with monkeypatch.context() as patched:  # it would reach any other device that was starting
         patched.setattr(
             "edgefl.commands.join.Hello",
             partial(Hello, capabilities=known(range(18))),
         )
         with pytest.raises(EdgeflError, match="secure aggregation, differential privacy"):
             join_all(job, broker.url, {"plain": data}, state)["plain"].result(200)
+    devices = join_all(job, broker.url, files, state, epsilon=3, trust_peers=True, secure_aggregation=True)
     wary = join_all(job, broker.url, {"wary": data}, state, epsilon=0.1)
     with pytest.raises(EdgeflError, match=r"refused this device.*over its --epsilon 0\.1"):
         wary["wary"].result(200)

@@ -47,6 +47,12 @@ window.setHidden = (hidden) => {
 };
 window.held = () => locks.filter((lock) => !lock.released).length;
 """
+STORED = """async () => {
+  const result = (request) => new Promise((done) => (request.onsuccess = () => done(request.result)));
+  const { name } = (await indexedDB.databases()).find(({ name }) => name.endsWith("/recordings"));
+  const database = await result(indexedDB.open(name));
+  return result(database.transaction("recordings").objectStore("recordings").count());
+}"""
 
 
 @pytest.fixture(autouse=True)
@@ -64,6 +70,12 @@ def exported(tab):
         tab.get_by_role("link", name="Save them as a table").click()
     columns = zip(*csv.reader(download.value.path().read_text().splitlines()), strict=True)
     return {name: cells if name == "label" else np.array(cells, float) for name, *cells in columns}
+
+
+def reload_once_stored(tab, recordings):
+    """A test can reload sooner after a tap than the browser writes. A count waits for the writes before it."""
+    assert tab.evaluate(STORED) == recordings
+    tab.reload()
 
 
 def windows_of(motions, seed):
@@ -133,7 +145,7 @@ def test_recordings_are_steady_rows_in_the_jobs_columns_and_last_until_deleted(t
         tab.get_by_role("button", name="Record", exact=True).click()
         expect(tab.locator("#record-problem")).to_contain_text("Say first what you are about to record")
         hand.record('=<b>"up", down', lambda _: (1.5, 0, -9.8, 0, 0, np.pi / 2), 1)
-        tab.reload()
+        reload_once_stored(tab, 1)
         log = exported(tab)
         assert list(log) == ["time", "gz", "accX", "az", "label"]
         assert set(log["label"]) == {'\'=<b>"up", down'}
@@ -141,7 +153,7 @@ def test_recordings_are_steady_rows_in_the_jobs_columns_and_last_until_deleted(t
         np.testing.assert_allclose([log[name][-1] for name in ("gz", "accX", "az")], [np.pi / 2, 1.5, -9.8], atol=0.01)
         assert tab.locator("b").count() == 0
         tab.get_by_role("button", name='Delete =<b>"up", down').click()
-        tab.reload()
+        reload_once_stored(tab, 0)
         join(tab, "phone")
         expect(tab.get_by_role("alert")).to_have_text("Record some motion, or pick a file to train on.")
 

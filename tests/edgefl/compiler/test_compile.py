@@ -49,7 +49,7 @@ class OnlyBackwardIsUnsupported(torch.autograd.Function):
     [
         (lambda _, x: x.sort().values, "needs the operator aten.sort"),
         (lambda _, x: OnlyBackwardIsUnsupported.apply(x), "needs the operator aten.sort"),
-        (lambda _, x: x if x.sum() > 0 else -x, "reads a tensor's value"),
+        (lambda _, x: x if x.abs().sum() > 0 else -x, "reads a tensor's value"),
         (lambda _, x: x * torch.tensor(x.tolist()), "reads a tensor's value"),
         (lambda _, x: x + torch.from_numpy(np.sin(x.detach().numpy())), "reads a tensor's value"),
         (lambda _, x: x + torch.randn_like(x), "draws random numbers"),
