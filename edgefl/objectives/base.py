@@ -15,6 +15,7 @@ from edgefl.objectives.measure import Measure
 from edgefl.objectives.own_loss import OwnLoss
 from edgefl.objectives.ranking import NO_ERROR_RATE
 from edgefl_device.objectives import Sums
+from edgefl_device.support.traits import TRAITS
 
 if TYPE_CHECKING:  # a coordinator answers its devices while torch loads
     from torch import Tensor
@@ -49,7 +50,6 @@ class Objective(ABC):
     kind: ClassVar[str]  # in a job file
     loss_name: ClassVar[str]  # in a program's header
     outputs_are: ClassVar[str]  # in words
-    labelled: ClassVar[bool] = False
     headline: ClassVar[str]  # the metric by which devices are compared
 
     loss_source: str | None = None  # the user's own, as "file.py:name"
@@ -58,6 +58,10 @@ class Objective(ABC):
     @classmethod
     def of(cls, job: Job, **own: Any) -> Self:
         return cls(loss_source=job.objective.loss, own_scaling=job.data.normalize == "device", **own)
+
+    @property
+    def labelled(self) -> bool:
+        return TRAITS[self.kind].has_classes
 
     # What the model gives
 

@@ -25,7 +25,7 @@ _HEAVIEST_CLASS = 100.0  # or one rare sample would throw a whole step off
 @dataclass(frozen=True)
 class Classification(Objective):
     kind, loss_name, outputs_are = "classification", "cross_entropy", "class scores"
-    labelled, headline = True, "accuracy"
+    headline = "accuracy"
 
     classes: tuple[str, ...] | None = None  # the job's own list
     balance: bool = False

@@ -58,7 +58,8 @@ class Result:
             why = "no held-out data was scored" if summary.get("coverage", {}).get("absent") else "no data was held out"
             if key := withheld.get("validation") or withheld.get("thresholds"):
                 why = f"{key} keeps the scores on the devices"
-            return [f"Finished {rounds}; {why}, so {'accuracy' if objective.labelled else 'the error'} is unknown."]
+            score = "accuracy" if TRAITS[self.objective].has_classes else "the error"
+            return [f"Finished {rounds}; {why}, so {score} is unknown."]
         phrase = "personal " * (self.accuracy_kind == "personal") + objective.phrase(metrics)
         source = summary.get("metrics_source") or self.accuracy_source
         lines = [f"{phrase[0].upper()}{phrase[1:]} on the {source} after {rounds}.", objective.sentence(metrics)]

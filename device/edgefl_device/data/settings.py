@@ -130,9 +130,13 @@ class ReaderSettings(ReaderKeys):
         return (self.horizon or 1) if self.traits.looks_ahead else 0
 
     @property
-    def whole_files(self) -> bool:
-        """Whether a sample depends on more than its own rows, so that a log cannot be read a piece at a time."""
-        return bool(self.time_left or self.train_rows or self.test_from or self.labels)
+    def whole_files(self) -> list[str]:
+        """The keys by which a sample depends on more than its own rows, so that a log cannot be read in pieces."""
+        return [key for key in ("time_left", "train_rows", "test_from", "labels") if getattr(self, key)]
+
+    def forgiving(self) -> "ReaderSettings":
+        """For rows that nobody can mend: a bad one is dropped, rather than an error."""
+        return replace(self, missing="drop") if self.missing == "error" else self
 
     @property
     def needs(self) -> Capabilities:

@@ -107,6 +107,13 @@ class Stream(Generic[S]):
         with noting(aloud=False):
             return self.cutter.add(self._named(log))
 
+    def added(self) -> Iterator[Samples]:
+        """The samples that have come since it was last read."""
+        if self.took_unfinished:
+            raise RewrittenError
+        if (rows := self.read_on()) and (samples := self.cut(rows)):
+            yield samples
+
     def notes(self) -> list[Note]:
         """What reading it all again would say, as far as its newest rows show."""
         if self.table is None:
@@ -181,8 +188,7 @@ class Stream(Generic[S]):
         expected = awaited + settings.features * (not settings.channel)
         text = Records(self.source.path, self._head, settings, named, expected, self._headers)
         timed = set(map(name_key, settings.time_columns)) <= set(map(name_key, text.header))
-        missing = "drop" if settings.missing == "error" else settings.missing  # nobody can mend a message
-        settings = replace(settings, time=settings.time if timed else "", missing=missing, header=())
+        settings = replace(settings.forgiving(), time=settings.time if timed else "", header=())
         return Table(text, settings, labelled=self._labelled, live=True)
 
     def _rows(self, table: Table, lines: Iterable[Any], first_line: int, end: Lines | None = None) -> Log:

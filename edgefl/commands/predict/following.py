@@ -39,7 +39,7 @@ def follow(run: Path, data: str, overrides: Sequence[str] = ()) -> Iterator[Iter
         settled, reported, due = None, gist(()), 0.0
         while True:
             if (model := newest.current() or model) is not settled:
-                settled, settings = model, _forgiving(settings_for(model, data, overrides))
+                settled, settings = model, replace(settings_for(model, data, overrides).forgiving(), labels="")
             for samples in feed.take(settings):
                 yield scored(model, fitted(model, samples, settings, data)).rows()
             yield ()
@@ -48,8 +48,3 @@ def follow(run: Path, data: str, overrides: Sequence[str] = ()) -> Iterator[Iter
                 if news and said != reported:
                     log.warning("%s.", "; ".join(note.rstrip(".") for note in news))
                     reported, due = said, time.monotonic() + _REPORT_SECONDS
-
-
-def _forgiving(settings: ReaderSettings) -> ReaderSettings:
-    """One bad row must not end the watch."""
-    return replace(settings, missing="drop" if settings.missing == "error" else settings.missing, labels="")

@@ -149,7 +149,7 @@ class FileWatch(Watch):
             return  # moved away, and its successor is yet to come
         if file.source.change() is Change.REWRITTEN:
             if file.table and file.source.find_renamed() and not file.took_unfinished:
-                yield from _grown(file)
+                yield from file.added()
             self._before = file if file.table else self._before
             file = self._follow(self._source, at_rest=False, header=file.header)
         if file.took_unfinished:
@@ -182,7 +182,7 @@ class FileWatch(Watch):
             if (change := file.source.change()) is Change.REWRITTEN:
                 raise RewrittenError
             if change is not Change.NONE:
-                yield from _grown(file)
+                yield from file.added()
         if any(path not in whole and stamp != before.get(path) for path, stamp in self.stamps.items()):
             yield from self._new_files()
 
@@ -201,13 +201,6 @@ class FileWatch(Watch):
 
     def _note_whole(self, paths: Iterable[Path]) -> None:
         self.whole_files.update(self.stamps[path][1:] for path in paths if path in self.stamps)
-
-
-def _grown(file: TableFile) -> Iterator[Samples]:
-    if file.took_unfinished:
-        raise RewrittenError
-    if (rows := file.read_on()) and (samples := file.cut(rows)):
-        yield samples
 
 
 def _repeats(rows: Log, before: TableFile, held: Samples | None) -> bool:

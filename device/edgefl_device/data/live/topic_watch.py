@@ -65,8 +65,7 @@ class _TopicWatch(Watch, Generic[S]):
         return replace(samples, notes=tuple(notes))
 
     def added(self, held: Samples | None) -> Iterator[Samples]:
-        if (rows := self._stream.read_on()) and (samples := self._stream.cut(rows)):
-            yield samples
+        return self._stream.added()
 
     def why_none(self) -> str:
         failing = (note for note in self.notes() if note.code in (Code.SOURCE_FAILING, Code.ROWS_LEFT_OUT))
@@ -95,7 +94,7 @@ class _StoreWatch(_TopicWatch[StoreSource]):
         recorders: Sequence[Recorder],
         settings: ReaderSettings,
     ) -> None:
-        if unfit := [key for key in ("time_left", "train_rows", "test_from", "labels") if getattr(settings, key)]:
+        if unfit := settings.whole_files:
             cure = " Give --labels a topic." if unfit[0] == "labels" else ""
             raise EdgeflError(f"data.{unfit[0]} is for files, and cannot be used with a topic.{cure}")
         self._readings, self._recorders, self._labels = readings, recorders, labels and StoreSource(labels, "")

@@ -29,8 +29,8 @@ class LateLabels:
     """
 
     def __init__(self, messages: Iterable[Message], text: Records, rows: Rows, settings: ReaderSettings) -> None:
-        answers = {"regression": settings.targets, "forecast": ()}.get(settings.objective, (settings.label,))
-        if len(answers) != 1:
+        answers = settings.targets if settings.traits.has_targets else (settings.label,)
+        if len(answers) != 1 or settings.traits.looks_ahead:
             raise EdgeflError("--labels gives one label or target to a row, which this job cannot use.")
         self._text, self._rows, self._other = text, rows, settings.other_label
         self._column = list(map(name_key, text.header)).index(name_key(answers[0]))
