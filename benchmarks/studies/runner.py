@@ -129,7 +129,9 @@ class Runner:
 
     def _simulate(self, keys: Keys, folder: Path) -> str | None:
         overrides = [f"{key}={json.dumps(value)}" for key, value in keys.items() if key != "samples"]
-        job = load_job({}, [override.replace("./", f"{_HERE}/") for override in overrides])
+        job = load_job(
+            {"strategy": {"name": "fedavg"}}, [override.replace("./", f"{_HERE}/") for override in overrides]
+        )
         data = None
         if "samples" in keys:
             source, first = load_source(job.data)[0], slice(keys["samples"])

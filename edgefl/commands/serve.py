@@ -13,7 +13,7 @@ from edgefl.coordinator.plan import Plan
 from edgefl.coordinator.store.defaults import as_begun
 from edgefl.coordinator.store.folder import open_run
 from edgefl.coordinator.store.status import StatusWriter
-from edgefl.job import Job, JobSource, load_job
+from edgefl.job import Job, JobSource, load_job, with_network
 from edgefl.platforms.web.news import job_news
 from edgefl.platforms.web.page import Page, embedded_websocket_port, page_served, phones_broker
 from edgefl.runs.result import Result
@@ -47,7 +47,8 @@ def serve(
     """
     from edgefl.runs.report.page import try_report
 
-    plan = _plan(as_begun(load_job(job, overrides), Path(out)))
+    job = load_job(job, overrides)
+    plan = _plan(as_begun(with_network(job) if page else job, Path(out)))
     with ExitStack() as stack:
         folder = stack.enter_context(open_run(out, plan, mode="serve"))
         plan = folder.plan

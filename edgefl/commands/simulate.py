@@ -8,7 +8,7 @@ from typing import Any
 
 from edgefl.coordinator.store.defaults import as_begun
 from edgefl.fleet.factory import Factory
-from edgefl.job import Job, JobSource, load_job
+from edgefl.job import Job, JobSource, load_job, with_network
 from edgefl.runs.result import Result
 from edgefl.simulation.partition import partition
 from edgefl.simulation.simulate import simulate_partition
@@ -37,7 +37,8 @@ def simulate(
     `data` and `test` are arrays `(x, y)`; each replaces what the job names. `workers` defaults to every core;
     `cluster` is a Dask scheduler's address. `on_round` is given each round's line of metrics.jsonl.
     """
-    job = as_begun(load_job({} if job is None else job, overrides), Path(out))
+    job = load_job({} if job is None else job, overrides)
+    job = as_begun(with_network(job) if model else job, Path(out))
     strategy = build_strategy(job)
     if test is not None and data is None:
         raise EdgeflError("test= goes with data=. With the job's own data, name a test file in data.test.")

@@ -7,6 +7,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, model_validator
 from typing_extensions import Self
 
+from edgefl.job.auto import automatic_source, automatic_strategy
 from edgefl.job.clock import ClockTable
 from edgefl.job.data import DataTable
 from edgefl.job.fleet import FleetTable
@@ -15,7 +16,7 @@ from edgefl.job.objective import ObjectiveTable
 from edgefl.job.privacy import PrivacyTable
 from edgefl.job.split import SplitTable
 from edgefl.job.strategy import StrategyTable
-from edgefl.job.table import Count, Table
+from edgefl.job.table import AUTO, Count, Table
 from edgefl.job.training import TrainingTable
 from edgefl_broker.protocol.topics import checked_name
 from edgefl_broker.protocol.training import TrainingConfig
@@ -51,6 +52,19 @@ class Job(Table):
     def _one_way_to_name_models(self) -> Self:
         if self.models and self.model != ModelTable():
             raise ValueError("give either [model] or [models.NAME] tables, not both")
+        return self
+
+    @model_validator(mode="after")
+    def _resolve_auto(self) -> Self:
+        """So that the rest of the code sees concrete names."""
+        if self.strategy.name == AUTO:
+            vars(self)["strategy"] = self.strategy.implying(name=automatic_strategy(self))
+        source = automatic_source(self.strategy.name)
+        tables = {
+            name: table.implying(source=source) if table.source == AUTO else table
+            for name, table in self.architectures.items()
+        }
+        vars(self).update({"models": tables} if self.models else tables)
         return self
 
     @model_validator(mode="after")

@@ -12,6 +12,7 @@ import tomli
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from edgefl.job.auto import GRADIENT_MODEL
 from edgefl.job.job import Job
 from edgefl.job.model import ListedModel
 from edgefl_broker.errors import EdgeflError
@@ -50,6 +51,13 @@ def load_job(source: JobSource | Job, overrides: Sequence[str] = ()) -> Job:
     except ValueError as error:
         raise EdgeflError(f"{where}: {str(error).rstrip('.')}.") from error
     return job
+
+
+def with_network(job: Job) -> Job:
+    """The job, for a caller that brings a model of its own, or for devices that cannot compute frozen features."""
+    if job.models or "source" in job.model.model_fields_set:
+        return job
+    return load_job(job, [f"model.source={GRADIENT_MODEL}"])
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:

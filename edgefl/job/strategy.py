@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field
 
-from edgefl.job.table import Code, Table
+from edgefl.job.table import AUTO, Code, Table
 
 
 class StrategyTable(Table):
@@ -12,7 +12,7 @@ class StrategyTable(Table):
 
     model_config = ConfigDict(extra="allow")
 
-    name: Code = "fedavg"
+    name: Code = AUTO
     head: Literal["trained", "closed-form"] = "trained"
     head_shrinkage: float = Field(default=1e-3, gt=0)
     personalize: int = Field(default=0, ge=0, le=10_000, strict=True)  # epochs

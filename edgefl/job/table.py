@@ -6,12 +6,22 @@ from pathlib import Path
 from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
+from typing_extensions import Self
 
 from edgefl_device.support.sizes import parse_size
+
+AUTO = "auto"
 
 
 class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    def implying(self, **values: object) -> Self:
+        """With values that follow from other keys. They count as not given, so that they follow an override too."""
+        table = self.model_copy()
+        vars(table).update(values)
+        table.model_fields_set.difference_update(values)
+        return table
 
 
 def resolve(path: str | Path, info: ValidationInfo) -> Path:

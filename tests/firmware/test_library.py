@@ -19,6 +19,7 @@ from tests.support.programs import require
 
 JOB = """
 name = "pumps"
+strategy.name = "fedavg"
 [model]
 args = { hidden = [32] }
 [data]

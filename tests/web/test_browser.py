@@ -73,7 +73,9 @@ def test_https_and_wss_with_a_login_after_a_wrong_password_and_a_bad_file(tmp_pa
     password = (add_devices(folder.path, ["phone-1"])[0] / "password").read_text().strip()
     good = write_csv(tmp_path / "good.csv", X[:200], Y[:200])
     (bad := tmp_path / "<b>bad.csv").write_text("a,label\n1,x\n<img src=x>,y\n2,x\n")
-    (job := tmp_path / "job.toml").write_text("rounds = 2\n[model]\nargs = { hidden = [16] }\n")
+    (job := tmp_path / "job.toml").write_text(
+        "rounds = 2\nstrategy.name = 'fedavg'\n[model]\nargs = { hidden = [16] }\n"
+    )
     login = ("--credentials", folder.credentials("coordinator"), "--broker", f"mqtts://127.0.0.1:{folder.port}")
     serve = ["serve", job, "--out", tmp_path / "run", *login, "--page", port, "--page-tls", folder.path]
     with MosquittoProcess(folder.config, ports, tmp_path / "log"), browser_tab(folder.ca) as tab:

@@ -8,18 +8,23 @@ from typing import Any
 
 from edgefl.coordinator.store.checkpoint import read_field
 from edgefl.job import Job
+from edgefl.job.auto import automatic_source, automatic_strategy
 from edgefl.strategies.registry import BUILT_IN, keys_of
 from edgefl_broker.errors import EdgeflError
 
 Defaults = dict[str, Any]  # a job's tables, and under "strategies" each built-in one's own keys
 
 
-def current_defaults() -> Defaults:
+def current_defaults(job: Job) -> Defaults:
+    """With what "auto" stands for in that job."""
     strategies = {
         name: {field.name: field.default for field in dataclasses.fields(kind) if field.name in keys_of(kind)}
         for name, kind in BUILT_IN.items()
     }
-    return Job().model_dump(mode="json") | {"strategies": strategies}
+    defaults = Job().model_dump(mode="json") | {"strategies": strategies}
+    defaults["strategy"]["name"] = automatic_strategy(job)
+    defaults["model"]["source"] = automatic_source(job.strategy.name)
+    return defaults
 
 
 def recorded_defaults(stored: Defaults | None) -> Defaults:
@@ -33,7 +38,7 @@ def as_begun(job: Job, run: Path) -> Job:
         recorded = recorded_defaults(read_field(run / "checkpoint.bin", "defaults"))
     except (OSError, EdgeflError):  # opening the run says what is wrong
         return job
-    keys, now = job.model_dump(exclude_unset=True), defaults_for(job, current_defaults())
+    keys, now = job.model_dump(exclude_unset=True), defaults_for(job, current_defaults(job))
     name = keys.get("strategy", {}).get("name", recorded["strategy"]["name"])
     then = defaults_for(job, recorded, name)
     changed = {key: value for key, value in then.items() if key not in now or now[key] != value}

@@ -37,7 +37,7 @@ class RunFolder:
     def __init__(self, path: Path, plan: Plan, facts: dict[str, Any]) -> None:
         self.path, self.plan = path, plan
         self._checkpoint_path = path / "checkpoint.bin"
-        resumed, self._defaults = self._checkpoint_path.exists(), current_defaults()
+        resumed, self._defaults = self._checkpoint_path.exists(), current_defaults(plan.job)
         keys = dict(flattened(plan.job.model_dump(mode="json", exclude_defaults=True)))
         keys = defaults_for(plan.job, self._defaults) | keys
         if resumed:
@@ -71,7 +71,9 @@ class RunFolder:
 
     def _deciding(self, keys: dict[str, Any]) -> dict[str, Any]:
         """The keys that decide the result and are not at the run's default, or at today's if the run has none."""
-        usual = defaults_for(self.plan.job, current_defaults()) | defaults_for(self.plan.job, self._defaults)
+        usual = defaults_for(self.plan.job, current_defaults(self.plan.job)) | defaults_for(
+            self.plan.job, self._defaults
+        )
         named = {".".join(key): value for key, value in usual.items()}
         return {key: value for key, value in keys.items() if key not in _MAY_CHANGE and named.get(key, ...) != value}
 

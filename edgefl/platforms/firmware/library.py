@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from edgefl.job import Job, JobSource, load_job
+from edgefl.job import Job, JobSource, load_job, with_network
 from edgefl.platforms.base import Platform, asset_folder
 from edgefl.platforms.firmware.design import CAPABILITIES, DEFAULT_RAM, Design, design_firmware
 from edgefl.platforms.firmware.image import sample_image
@@ -52,7 +52,7 @@ def write_firmware(
 
     `ram` is what the board can spare. With `data` and `id`, it also writes ID.samples for the example ports.
     """
-    job, out, limit = load_job(job, overrides), Path(out), DEFAULT_RAM if ram is None else parse_size(ram)
+    job, out, limit = with_network(load_job(job, overrides)), Path(out), DEFAULT_RAM if ram is None else parse_size(ram)
     if (data is None) != (id is None):
         raise EdgeflError("--data and --id go together: they are one board's samples and name. Give both, or neither.")
     if out.is_dir() and any(out.iterdir()) and not (out / _HEADER).exists():

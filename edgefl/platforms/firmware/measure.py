@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edgefl.job import Job, JobSource, load_job
+from edgefl.job import Job, JobSource, load_job, with_network
 from edgefl.platforms.firmware.design import DEFAULT_FLASH, DEFAULT_RAM, Design
 from edgefl.platforms.firmware.emulator import BOARD_MEMORY, count_instructions
 from edgefl.platforms.firmware.image import sample_image
@@ -52,7 +52,7 @@ def measure_firmware(
     job: JobSource | Job, model: str | None = None, *, ram: str | int | None = None, flash: str | int | None = None
 ) -> Footprint:
     """Build the firmware and run a few steps. Refuses one over `ram` or `flash`, by default 256 KiB and 1 MiB."""
-    job = load_job(job)
+    job = with_network(load_job(job))
     most_ram = min(DEFAULT_RAM if ram is None else parse_size(ram), BOARD_MEMORY)
     most_flash = min(DEFAULT_FLASH if flash is None else parse_size(flash), BOARD_MEMORY)
     design = Firmware(job, model, most_ram).design

@@ -12,7 +12,7 @@ from edgefl_device.objectives.statistics import channel_sums
 
 
 def schema_of(parts, *overrides):
-    job = load_job({}, overrides)
+    job = load_job({"strategy": {"name": "fedavg"}}, overrides)
     said = [Introduction(f"d{k}", x.shape[1:], ("a", "b"), (), x.dtype == np.uint8) for k, x in enumerate(parts)]
     sums = [Description(f"d{k}", len(x), None, channel_sums(from_arrays(x, None)), None) for k, x in enumerate(parts)]
     return measured(job, agree(Plan(job, Strategy(), None), said), sums)

@@ -12,7 +12,7 @@ from edgefl.job import load_job
 from edgefl_device.data import from_arrays
 from edgefl_device.objectives.statistics import channel_sums
 
-JOB = load_job({})
+JOB = load_job({"strategy": {"name": "fedavg"}})
 SCHEMA = Schema((1,), ("on", "off"), ("temp",), False, np.float32([20]), np.float32([2]))
 
 

@@ -10,7 +10,12 @@ ROOT = Path(__file__).parents[3]
 
 
 def build(keys):
-    return build_strategy(load_job({}, [key if "." in key.partition("=")[0] else f"strategy.{key}" for key in keys]))
+    return build_strategy(
+        load_job(
+            {"strategy": {"name": "fedavg"}},
+            [key if "." in key.partition("=")[0] else f"strategy.{key}" for key in keys],
+        )
+    )
 
 
 @pytest.mark.parametrize(

@@ -141,7 +141,7 @@ def test_batch_norm_does_not_hide_what_tells_one_class_devices_apart(tmp_path):
 
 
 def test_a_job_without_end_keeps_a_tenth_of_the_rate():
-    job = load_job({"rounds": "forever"})
+    job = load_job({"rounds": "forever", "strategy": {"name": "soap"}})
     assert [soap._schedule(done, job) for done in (0, 65, 10**6)] == [1, 0.5, 0.1]
 
 

@@ -214,7 +214,7 @@ def test_more_samples_than_the_machine_holds_are_refused(program):
 
 
 def test_the_cortex_m4_target_takes_memory_as_its_ram(tmp_path):
-    (job := tmp_path / "job.toml").write_text("[data]\nshape = [4096]\nclasses = 4")
+    (job := tmp_path / "job.toml").write_text("training.epochs = 1\n[data]\nshape = [4096]\nclasses = 4")
     error = CliRunner().invoke(app, ["profile", str(job), "--target", "cortex-m4", "--memory", "20kB"]).exception
     assert isinstance(error, EdgeflError)
     assert "RAM" in str(error)

@@ -1,0 +1,44 @@
+import pytest
+
+from edgefl.job import load_job, with_network
+from edgefl.job.auto import WITHOUT_A_MODEL
+
+
+def resolved(job):
+    return job.strategy.name, job.model.source
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        (["training.epochs=1"], ("fedavg", "mlp")),
+        (["training.epochs=1", "model.source=cnn1d"], ("fedavg", "cnn1d")),
+        (["model.source=cnn1d"], ("soap", "cnn1d")),
+        (["model.source=mlp", "strategy.name=auto"], ("soap", "mlp")),
+        (["model.args.hidden=[8]"], ("soap", "mlp")),
+        (["model.weights=run"], ("soap", "mlp")),
+        (["privacy.epsilon=3"], ("soap", "mlp")),
+        (["strategy.personalize=1"], ("soap", "mlp")),
+        (["objective.loss=loss.py:focal"], ("soap", "mlp")),
+        (["strategy.name=fedprox", "model.source=auto"], ("fedprox", "mlp")),
+        (["strategy.name=ridge", "model.source=auto"], ("ridge", "auto")),
+    ],
+)
+def test_auto_follows_the_other_keys(keys, expected):
+    assert resolved(load_job({}, keys)) == expected
+
+
+def test_a_job_that_names_only_its_data_needs_no_model():
+    assert load_job({"data": {"source": "digits"}, "rounds": 3}).strategy.name == WITHOUT_A_MODEL
+    assert load_job({"model": {"source": "auto", "args": {"features": 256}}}).strategy.name == WITHOUT_A_MODEL
+
+
+def test_a_loaded_job_is_resolved_afresh_with_its_overrides():
+    job = load_job({"model": {"source": "cnn1d"}, "strategy": {"name": "auto"}})
+    assert resolved(load_job(job, ["training.epochs=2"])) == ("fedavg", "cnn1d")
+    assert load_job(load_job({"training": {"epochs": 2}}), ["strategy.name=ridge"]).strategy.name == "ridge"
+
+
+def test_a_caller_with_its_own_network_gets_gradients():
+    assert resolved(with_network(load_job({}))) == ("soap", "mlp")
+    assert resolved(with_network(load_job({"model": {"source": "lenet"}}))) == ("soap", "lenet")
