@@ -7,15 +7,18 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from edgefl_broker import log as logger
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.notes import Code
+from edgefl_device.data.bounds import in_or_beside
 from edgefl_device.data.cells import CellError, Numbers
 from edgefl_device.data.classes import UNLABELLED, class_key, class_name
 from edgefl_device.data.faults import note, noting
+from edgefl_device.data.formats.base import Row, Text
 from edgefl_device.data.formats.head import fill_head, open_text
 from edgefl_device.data.formats.lines import Lines
 from edgefl_device.data.logs import Log
-from edgefl_device.data.names import listed, name_key, quoted
+from edgefl_device.data.names import name_key, quoted
 from edgefl_device.data.settings import ReaderSettings
 from edgefl_device.data.sources.files import FileSource
 from edgefl_device.data.tables.times import Times
@@ -35,28 +38,38 @@ class Interval:
 
 def find_labels(source: Path, settings: ReaderSettings) -> Path:
     """`data.labels`, in or beside the data."""
-    folders = [source, source.parent] if source.is_dir() else [source.parent]
-    for folder in [*folders, folders[-1].absolute().parent]:
-        if (folder / settings.labels).is_file():
-            return folder / settings.labels
-    raise EdgeflError(f"There is no {settings.labels} (data.labels) in or beside {folders[0]}.")
+    for path in in_or_beside(settings.labels, source):
+        if path.is_file():
+            return path
+    raise EdgeflError(
+        f"There is no {settings.labels} (data.labels) in or beside {source}. Put it there, and give only its name."
+    )
+
+
+def _table_of(path: Path, settings: ReaderSettings) -> tuple[Text, list[Row], list[int | None]]:
+    """Its start, end, label, file and group columns. A job may name any file, so no other one is ever quoted."""
+    plain = ReaderSettings(encoding=settings.encoding, max_megabytes=settings.max_megabytes)
+    decoder, head = Lines(path, settings.encoding), list[str]()
+    roles = _STARTS, _ENDS, (settings.label, "label"), ("file",), (settings.group,)
+    with noting(aloud=False):  # any other key is of no concern
+        try:
+            fill_head(head, lines := decoder.of(FileSource(path, plain).poll()))
+            text = open_text(decoder, head, plain, [name for names in roles for name in names])
+        except EdgeflError as error:
+            logger.warning("%s", error)
+            keys = []
+        else:
+            keys = list(map(name_key, text.header))
+        columns = [
+            next((keys.index(key) for key in map(name_key, names) if key and key in keys), None) for names in roles
+        ]
+        if None in columns[: 2 if settings.traits.needs_threshold else 3]:
+            raise EdgeflError(f'{path} (data.labels) must be a table with the columns "start", "end" and "label".')
+        return text, list(text.rows(chain(head, lines), 1)), columns
 
 
 def read_intervals(path: Path, settings: ReaderSettings) -> list[Interval]:
-    plain = ReaderSettings(encoding=settings.encoding, max_megabytes=settings.max_megabytes)
-    decoder, head = Lines(path, settings.encoding), list[str]()
-    fill_head(head, lines := decoder.of(FileSource(path, plain).poll()))
-    text = open_text(decoder, head, plain, (*_STARTS, *_ENDS, settings.label, "label", "file", settings.group))
-    with noting(aloud=False):  # any other key is of no concern
-        rows = list(text.rows(chain(head, lines), 1))
-    keys = list(map(name_key, text.header))
-
-    def column(*names: str) -> int | None:
-        return next((keys.index(name_key(name)) for name in names if name and name_key(name) in keys), None)
-
-    columns = [column(*names) for names in (_STARTS, _ENDS, (settings.label, "label"), ("file",), (settings.group,))]
-    if None in columns[: 2 if settings.traits.needs_threshold else 3]:
-        raise EdgeflError(f'{path} needs the columns "start", "end" and "label", but has {listed(text.header)}.')
+    text, rows, columns = _table_of(path, settings)
     times, intervals = Times(settings.time_format, Numbers(settings.decimal, text.delimiter)), []
     for number, cells in rows:
         place = f"{path}, row {number}"
