@@ -6,6 +6,8 @@ from typing import Any, Protocol
 
 from edgefl_device.data.sources.base import Message
 
+TIME = "(time)"  # the column for a time that a format states, as an ISO date in UTC
+
 Record = dict[str, str]  # cells, by the names of their columns
 Row = tuple[int, list[str]]  # its first line, as an editor counts, and its cells
 
@@ -31,6 +33,7 @@ class Text(Protocol):
     """A source as a table. It is made from the source's head: its first lines or, if it is framed, messages."""
 
     path: Path
+    format: str = "CSV"
     header: list[str]
     header_number: int = 1
     first_rows: list[list[str]]

@@ -10,6 +10,7 @@ class Message(NamedTuple):
     number: int
     time: float  # of its arrival, in Unix seconds
     data: bytes  # untouched. Empty where the source breaks off: at a file's end, or where messages may have been missed
+    retained: bool = False  # the broker kept it from before this device listened, so its age is unknown
 
 
 class Source(Protocol):
