@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 from typing_extensions import Self
 
-from edgefl.job.table import Code, JobPath, Size, Table, resolve
+from edgefl.job.table import AUTO, Code, JobPath, Size, Table, resolve
 
 
 class FrontEndTable(Table):
@@ -27,7 +27,7 @@ class FrontEndTable(Table):
 
 
 class ModelTable(Table):
-    source: Code = "mlp"
+    source: Code = AUTO
     args: dict[str, Any] = Field(default_factory=dict)
     weights: JobPath | None = None
     train: tuple[str, ...] = ()
