@@ -57,6 +57,7 @@ class Strategy:
     needs: ClassVar[Capabilities] = NOTHING  # beyond plain training
     needs_labels: ClassVar[bool] = False
     needs_only_sums: ClassVar[bool] = False  # it only averages a round's updates, so secure aggregation can hide them
+    iterative: ClassVar[bool] = True  # more rounds on the same data can do better; if not, `step` follows fleet.schema
     start_figure: ClassVar[str] = ""  # if `start` trains, the name under which summary.json gives that model's score
 
     _: KW_ONLY

@@ -31,6 +31,7 @@ class Extra(IntEnum):
     RATE = 2
     BOOT = 3
     ROUND = 4
+    ARRIVED = 5
 
 
 def _pack_rate(rate: float) -> bytes:
@@ -59,11 +60,13 @@ class Hello:
     model: str = ""
     problem: str = ""  # why it is not ready, or is leaving
     rate: float = 0.0  # the most that it publishes in a second; 0 is no limit
+    arrived: int | None = None  # the samples that it has ever taken in, if it can tell; a change means new data
 
     def encode(self) -> bytes:
         numbers = (self.presence, self.boot, self.session, self.task, self.max_chunk, self.memory)
         problem = self.problem.encode(errors="replace")[:_PROBLEM_BYTES]
-        extras = pack_extras({Extra.PROBLEM: problem, Extra.RATE: _pack_rate(self.rate)})
+        arrived = b"" if self.arrived is None else self.arrived.to_bytes(8, "little")
+        extras = pack_extras({Extra.PROBLEM: problem, Extra.RATE: _pack_rate(self.rate), Extra.ARRIVED: arrived})
         ids = bytes([len(self.capabilities), *sorted(self.capabilities)])
         return pack("BIIQIQ16s", *numbers, self.program) + ids + pack_text(self.model) + extras
 
@@ -75,6 +78,7 @@ class Hello:
         head |= {"presence": Presence(head["presence"]), "max_chunk": min(head["max_chunk"], MAX_CHUNK)}
         ids, model, extras = cursor.take(*cursor.fields("B")), cursor.text(), cursor.extras()
         problem = extras.get(Extra.PROBLEM, b"")[:_PROBLEM_BYTES].decode(errors="ignore")
+        head["arrived"] = int.from_bytes(count, "little") if len(count := extras.get(Extra.ARRIVED, b"")) == 8 else None
         return cls(**head, capabilities=known(ids), model=model[:64], problem=problem, rate=_read_rate(extras))
 
 

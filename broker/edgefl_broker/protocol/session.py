@@ -103,6 +103,10 @@ class Session:
             self._hello = replace(self._hello, problem=problem)
             self._say_hello(now)
 
+    def arrived(self, count: int | None) -> None:
+        """How many samples the device has ever taken in. The next hello says so, which costs no further message."""
+        self._hello = replace(self._hello, arrived=count)
+
     def compiling(self, compiling: bool, now: float) -> None:
         """Call on every turn. A moment's compiling is not worth two hellos."""
         self._compiling_since = min(self._compiling_since, now) if compiling else math.inf
