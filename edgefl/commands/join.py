@@ -18,6 +18,7 @@ from edgefl_broker.protocol.topics import checked_name, topic
 from edgefl_device.agent.loop import Agent
 from edgefl_device.agent.worker import Worker
 from edgefl_device.data import ReaderSettings, Samples, from_arrays, read_samples
+from edgefl_device.data.bounds import keeping_out
 from edgefl_device.data.live.feed import Feed
 from edgefl_device.data.sources.topics import Topic, is_topic
 from edgefl_device.engines.runtime import Runtime
@@ -83,6 +84,7 @@ def join(
 
     with ExitStack() as stack:
         folder = Path(state) if state is not None else _default_state(job, device, stack)
+        stack.enter_context(keeping_out(data, folder, credentials, ledger))
         guard = Guard(folder, demands, ledger=ledger, device=device)
         try:
             worker = Worker(
