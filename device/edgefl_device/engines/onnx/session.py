@@ -1,5 +1,6 @@
 """ONNX Runtime, set up for small graphs that run many times."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -27,8 +28,15 @@ def find_provider(name: str | None) -> str:
     return str(short[wanted])
 
 
-def session_options(threads: int, *, small: bool = False) -> onnxruntime.SessionOptions:
+def sealed_options() -> onnxruntime.SessionOptions:
+    """A graph from the coordinator could otherwise name any file under the working folder as its weights."""
     options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.devnull)
+    return options
+
+
+def session_options(threads: int, *, small: bool = False) -> onnxruntime.SessionOptions:
+    options = sealed_options()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # failures arrive as exceptions
     # The highest level only repacks constant weights, which these graphs do not have.
