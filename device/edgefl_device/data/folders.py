@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from edgefl_broker.protocol.notes import Code
+from edgefl_device.data.bounds import is_private, leads_out
 from edgefl_device.data.faults import note
 from edgefl_device.data.names import listed, natural_order
 from edgefl_device.data.settings import ReaderSettings
@@ -46,7 +47,10 @@ def _has_json_lines(path: Path) -> bool:
 
 def data_files(folder: Path, settings: ReaderSettings, *, part: Part = "train", labelled: bool = True) -> list[Path]:
     """In order of name, all of one kind: pictures, recordings, or tables and arrays."""
-    files = [file for file in all_files(folder) if not _is_labels(file, settings)]
+    files = [file for file in all_files(folder) if not _is_labels(file, settings) and not is_private(file, folder)]
+    if linked := [file for file in files if leads_out(file, folder) and format_of(file) == "unknown"]:
+        files = [file for file in files if file not in linked]  # only a job's keys would make data of them
+        note(Code.FILES_LEFT_OUT, f"{folder}: left out {len(linked):,} linked files of no known format.", len(linked))
     if settings.files:
         chosen = [file for file in files if matches(file, folder, settings.files)]
     else:
