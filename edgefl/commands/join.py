@@ -8,6 +8,8 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
+import filelock
+
 from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.mqtt.access import resolve_access
@@ -28,6 +30,7 @@ from edgefl_device.support.places import state_folder
 from edgefl_device.support.process import installed_memory
 from edgefl_device.support.sizes import parse_size
 
+_LOCK_SECONDS = 1.0  # for a predecessor that is just ending
 PathLike = str | os.PathLike[str]
 Data = PathLike | Sequence[Any]  # a path, or (x, y), or (x, y, classes)
 
@@ -71,7 +74,7 @@ def join(
         raise EdgeflError("This device has no name. Give --id ID, or --credentials DIR.")
     checked_name(device, "a device's id")
     checked_name(job, "a job's name")
-    open_data = _data_opener(data, labels, ReaderSettings().overridden(overrides).keep)
+    open_data = _data_opener(data, labels, ReaderSettings().overridden(overrides).keep, f"{device}@{job}")
     chunk = max_chunk or (WEBSOCKET_CHUNK if access.address.websocket else DEFAULT_CHUNK)
     if not MIN_CHUNK <= chunk <= MAX_CHUNK:
         raise EdgeflError(f"--max-chunk is {chunk}, but must be from {MIN_CHUNK} to {MAX_CHUNK} bytes.")
@@ -87,6 +90,7 @@ def join(
         stack.enter_context(keeping_out(data, folder, credentials, ledger))
         guard = Guard(folder, demands, ledger=ledger, device=device)
         try:
+            stack.enter_context(_alone_in(folder))
             worker = Worker(
                 stack.enter_context(open_data(folder)),
                 fresh=callable(data),
@@ -99,8 +103,8 @@ def join(
             )
             store = DiskBlobStore(folder / "blobs")
             subscription = topic(job, "down", device, "+")
-            link = stack.enter_context(Link(access, client_id or f"{device}@{job}", [subscription], max_rate=max_rate))
-            Agent(link, store, worker, hello, job, device, None if stay else patience).run()
+            link = Link(access, client_id or f"{device}@{job}", [subscription], max_rate=max_rate, patient=stay)
+            Agent(stack.enter_context(link), store, worker, hello, job, device, None if stay else patience).run()
         except OSError as error:
             raise EdgeflError(
                 f"Cannot keep state in {folder}: {error.strerror}. Mend that, or give --state."
@@ -108,17 +112,32 @@ def join(
     return folder / "model.onnx" if (folder / "model.onnx").exists() else None
 
 
+def _alone_in(folder: Path) -> AbstractContextManager[object]:
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        return filelock.FileLock(folder / ".lock").acquire(timeout=_LOCK_SECONDS)
+    except filelock.Timeout:
+        raise EdgeflError(
+            f"Another `edgefl join` is using {folder}, and each would overwrite the other's model. Stop it, or give "
+            "this one its own --id and --state."
+        ) from None
+
+
 def _data_opener(
-    data: Data | Callable[[], Data], labels: str | None, keep: int
+    data: Data | Callable[[], Data], labels: str | None, keep: int, session: str
 ) -> Callable[[Path], AbstractContextManager[Feed | Callable[[ReaderSettings], Samples]]]:
     """Check what was given. The result takes the state folder."""
     if is_topic(data):
         from edgefl_device.data.live.topic_watch import recorded_feed
 
         readings, intervals = Topic.parse(str(data)), None if labels is None else Topic.parse(labels)
-        if intervals and intervals.name == readings.name:
-            raise EdgeflError("--labels names the topic of the readings. Give the labels a topic of their own.")
-        return lambda folder: recorded_feed(readings, intervals, folder, keep)
+        if intervals and intervals.has_wildcard:
+            raise EdgeflError(f'--labels names "{intervals.name}", which has a wildcard. Name one topic.')
+        if intervals and (intervals.name == readings.name or readings.covers(intervals)):
+            raise EdgeflError("--labels names a topic of the readings. Give the labels a topic of their own.")
+        if intervals and intervals.client_id and intervals.client_id == readings.client_id:
+            raise EdgeflError("--labels has the client id of --data, so each would push the other off the broker.")
+        return lambda folder: recorded_feed(readings, intervals, folder, keep, session)
     if labels is not None:
         raise EdgeflError("--labels is for data from a topic. For a file, name a file of intervals in data.labels.")
     if isinstance(data, str | os.PathLike):

@@ -69,13 +69,14 @@ class Access:
     ca: Path | None = None
     certificate: Path | None = None
     key: Path | None = None
+    prefix: str = "EDGEFL_"  # of the variables that errors name
 
     def __post_init__(self) -> None:
         Address.parse(self.url)
         if self.password is not None and self.username is None:
-            raise EdgeflError("A password is set without a user name. Set EDGEFL_USERNAME too.")
+            raise EdgeflError(f"A password is set without a user name. Set {self.prefix}USERNAME too.")
         if self.key and not self.certificate:
-            raise EdgeflError("A client key is set without its certificate. Set EDGEFL_CERTIFICATE too.")
+            raise EdgeflError(f"A client key is set without its certificate. Set {self.prefix}CERTIFICATE too.")
 
     def __repr__(self) -> str:
         return f"Access({self.address}, username={self.username!r})"
@@ -108,18 +109,18 @@ class Access:
         raise EdgeflError(f"{self.key or self.certificate} has a passphrase. Remove it with `openssl pkey`.")
 
 
-def resolve_access(url: str | None, credentials: Path | None) -> Access:
-    """The login in the credentials folder or else in the environment. `url` replaces the folder's own."""
+def resolve_access(url: str | None, credentials: Path | None, prefix: str = Access.prefix) -> Access:
+    """The login in the credentials folder or else in the variables that begin so. `url` replaces the folder's own."""
     if credentials is not None:
         access = _from_folder(Path(credentials))
-        access = replace(access, url=url or access.url)
+        access = replace(access, url=url or access.url, prefix=prefix)
         if access.ca and not access.address.encrypted:
             raise EdgeflError(
                 f"{access.address} is not encrypted and would expose the login in {credentials}. "
                 "Use mqtts:// or wss://."
             )
     elif url is not None:
-        access = _from_environment(url)
+        access = _from_environment(url, prefix)
     else:
         raise EdgeflError("No broker is named. Give --broker URL or --credentials DIR.")
     address = access.address
@@ -128,17 +129,17 @@ def resolve_access(url: str | None, credentials: Path | None) -> Access:
     return access
 
 
-def _from_environment(url: str) -> Access:
+def _from_environment(url: str, prefix: str) -> Access:
     def path(name: str) -> Path | None:
-        return Path(value) if (value := os.environ.get(name)) else None
+        return Path(value) if (value := os.environ.get(prefix + name)) else None
 
-    password = os.environ.get("EDGEFL_PASSWORD") or None
-    if password_file := path("EDGEFL_PASSWORD_FILE"):
+    password = os.environ.get(f"{prefix}PASSWORD") or None
+    if password_file := path("PASSWORD_FILE"):
         if password:
-            raise EdgeflError("Both EDGEFL_PASSWORD and EDGEFL_PASSWORD_FILE are set. Keep one.")
-        password = _read(password_file, "the file that EDGEFL_PASSWORD_FILE names")
-    username = os.environ.get("EDGEFL_USERNAME") or None
-    return Access(url, username, password, path("EDGEFL_CA"), path("EDGEFL_CERTIFICATE"), path("EDGEFL_KEY"))
+            raise EdgeflError(f"Both {prefix}PASSWORD and {prefix}PASSWORD_FILE are set. Keep one.")
+        password = _read(password_file, f"the file that {prefix}PASSWORD_FILE names")
+    username = os.environ.get(f"{prefix}USERNAME") or None
+    return Access(url, username, password, path("CA"), path("CERTIFICATE"), path("KEY"), prefix)
 
 
 def _from_folder(folder: Path) -> Access:
@@ -153,7 +154,8 @@ def _from_folder(folder: Path) -> Access:
             case {"format": 1, "url": str(url), "username": str(username)}:
                 password_file = optional("password")
                 password = _read(password_file, str(password_file)) if password_file else None
-                return Access(url, username, password, *map(optional, ("ca.crt", "client.crt", "client.key")))
+                ca, certificate, key = map(optional, ("ca.crt", "client.crt", "client.key"))
+                return Access(url, username, password, ca, certificate, key)
     except json.JSONDecodeError as error:
         raise EdgeflError(f"{path}, line {error.lineno}: not JSON. Copy the credentials folder again.") from None
     raise EdgeflError(f'{path} needs "format": 1, "url" and "username". Copy the credentials folder again.')

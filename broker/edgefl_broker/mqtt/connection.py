@@ -3,17 +3,21 @@
 import socket
 import ssl
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from io import BytesIO
 from typing import TYPE_CHECKING
 
-from paho.mqtt.client import Client, ConnectFlags, MQTTMessage, MQTTv311, WebsocketConnectionError
-from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
+from paho.mqtt.client import Client, ConnectFlags, MQTTMessage, MQTTv5, MQTTv311, WebsocketConnectionError
+from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.mqtt.access import Access
+from edgefl_broker.mqtt.events import Delivered, Event, LoggedIn, Received, Refused, Skipped
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -22,12 +26,30 @@ MAX_MESSAGE = 65 * 1024
 """The largest payload that a link carries: a 64 KiB chunk and room for its header."""
 MAX_PACKET = MAX_MESSAGE + 1024
 """The same with its topic and MQTT's own header."""
+MAX_READINGS = 4_000_000
+"""The largest payload that a reliable link takes."""
+UNACKNOWLEDGED = 1024
+"""How many messages an MQTT 5 broker may send ahead of their acknowledgements."""
 
+_HEAD = MAX_PACKET - MAX_MESSAGE
+_UNANSWERED = 64  # publishes at QoS 1, unless the broker allows fewer
+_SESSION_SECONDS = 7 * 86_400
 _READ_SIZE = 128 * 1024
 _PUBLISH = 0x30  # at QoS 0
 _NOT_YET_VALID = 9  # X509_V_ERR_CERT_NOT_YET_VALID
 _EXPIRED, _WRONG_NAME, _STRICT = (10,), (62, 64), range(80, 95)  # OpenSSL's codes too
 _CERTIFICATE_ALERTS = ("CERTIFICATE", "UNKNOWN_CA", "ACCESS_DENIED")
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a connection asks of the broker."""
+
+    client_id: str
+    subscriptions: Sequence[str]
+    keepalive: int
+    persistent: bool
+    largest: int  # payload
 
 
 class _TlsSocket(ssl.SSLSocket):
@@ -51,6 +73,7 @@ class _Client(Client):
     error: OSError | None = None  # paho reports every socket error as "connection lost"
     _buffer = BytesIO()
     unread = 0
+    largest = MAX_PACKET
     ignored: tuple[bytes, ...] = ()  # how the topics begin whose messages are dropped unparsed
 
     def _sock_recv(self, bufsize: int) -> bytes:
@@ -59,8 +82,8 @@ class _Client(Client):
             with self._noting_tls_errors():
                 data = super()._sock_recv(_READ_SIZE)
             self._buffer, self.unread = BytesIO(data), len(data)
-        if self._oversized():
-            self._in_packet["packet"].clear()
+        if self.oversized():
+            del self._in_packet["packet"][MAX_PACKET:]
         data = self._buffer.read(bufsize)
         self.unread -= len(data)
         return data
@@ -79,12 +102,9 @@ class _Client(Client):
             at = end
         self.unread = len(data) - self._buffer.seek(at)
 
-    def _packet_handle(self) -> MQTTErrorCode:
-        return MQTTErrorCode.MQTT_ERR_SUCCESS if self._oversized() else super()._packet_handle()
-
-    def _oversized(self) -> bool:
-        """Such a packet is discarded as it arrives. paho would gather all of it, up to 256 MiB."""
-        return self._in_packet["remaining_length"] > MAX_PACKET
+    def oversized(self) -> bool:
+        """All but the start of such a packet is discarded as it arrives. paho would gather up to 256 MiB."""
+        return self._in_packet["remaining_length"] > self.largest
 
     def _sock_send(self, buf: bytes | bytearray) -> int:
         with self._noting_tls_errors():
@@ -102,7 +122,7 @@ class _Client(Client):
             raise
 
 
-def _certificate_cure(code: int) -> str:
+def _certificate_cure(code: int, prefix: str) -> str:
     if code in _EXPIRED:
         return "Renew it, with `edgefl broker renew` if edgefl made it, or set this machine's clock."
     if code in _WRONG_NAME:
@@ -113,7 +133,11 @@ def _certificate_cure(code: int) -> str:
             "authority's again, from the same key, with keyUsage=critical,keyCertSign and "
             "basicConstraints=critical,CA:TRUE, and the broker's with authorityKeyIdentifier=keyid."
         )
-    return "Give its authority's certificate with --credentials or EDGEFL_CA."
+    return f"Give its authority's certificate with {_credentials(prefix)} or {prefix}CA."
+
+
+def _credentials(prefix: str) -> str:
+    return "--credentials" if prefix == Access.prefix else "?credentials=DIR"
 
 
 class Connection:
@@ -122,35 +146,42 @@ class Connection:
     def __init__(
         self,
         access: Access,
-        client_id: str,
-        subscriptions: Sequence[str],
+        terms: Terms,
         *,
+        mqtt5: bool,
         on_login: Callable[[], None],
         on_ready: Callable[[], None],
-        on_message: Callable[[str, bytes], None],
+        on_event: Callable[[Event | None, int], None],
     ) -> None:
-        self._access, self._address = access, access.address
-        self._subscriptions = subscriptions
-        self._on_login, self._on_ready, self._on_message = on_login, on_ready, on_message
+        """`on_event` also gets the identifier of a packet that is to be acknowledged, or 0."""
+        self.declined = False  # the broker was reached, and may not speak this version of MQTT
+        self._access, self._address, self._terms, self._mqtt5 = access, access.address, terms, mqtt5
+        self._on_login, self._on_ready, self._on_event = on_login, on_ready, on_event
         self._client = _Client(
             CallbackAPIVersion.VERSION2,
-            client_id,
-            clean_session=True,
-            protocol=MQTTv311,
+            terms.client_id,
+            clean_session=None if mqtt5 else not terms.persistent,
+            protocol=MQTTv5 if mqtt5 else MQTTv311,
             transport="websockets" if self._address.websocket else "tcp",
             reconnect_on_failure=False,
+            manual_ack=True,
         )
+        self._client.largest = terms.largest + _HEAD
+        self._client.max_inflight_messages = 0
         self._client.on_connect = self._logged_in
         self._client.on_subscribe = self._subscribed
         self._client.on_message = self._received
+        self._client.on_publish = self._published
         self._reason: str | None = None  # set once the broker has answered in MQTT
         self._required: int | None = None  # the id of that request
         self._optional: set[str] = set()
         self.unanswered: set[int | None] = set()  # requests for optional subscriptions
+        self._tokens: dict[int, Hashable] = {}
+        self._most_tokens = _UNANSWERED
 
-    def open(self, tls: ssl.SSLContext | None, keepalive: int) -> None:
+    def open(self, tls: ssl.SSLContext | None) -> None:
         """Dial and ask to log in. Blocks, for a few seconds at most; on failure `is_open` stays false."""
-        client = self._client
+        client, terms, address = self._client, self._terms, self._address
         client.connect_timeout = 10
         client.username_pw_set(self._access.username, self._access.password)
         client.ws_set_options(self._address.path)
@@ -158,7 +189,14 @@ class Connection:
             tls.sslsocket_class = _TlsSocket
             client.tls_set_context(tls)
         try:
-            client.connect(self._address.host, self._address.port, keepalive)
+            if self._mqtt5:
+                asked = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+                asked.SessionExpiryInterval, asked.ReceiveMaximum = _SESSION_SECONDS * terms.persistent, UNACKNOWLEDGED
+                fresh = not terms.persistent
+                client.connect(address.host, address.port, terms.keepalive, clean_start=fresh, properties=asked)
+            else:
+                client.connect(address.host, address.port, terms.keepalive)
+            self.declined = True
             if self.is_open:
                 with self._tcp_socket() as tcp:
                     tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -189,6 +227,18 @@ class Connection:
 
     def publish(self, topic: str, payload: bytes) -> None:
         self._client.publish(topic, payload)
+
+    @property
+    def room(self) -> int:
+        """For calls of `deliver`."""
+        return self._most_tokens - len(self._tokens)
+
+    def deliver(self, topic: str, payload: bytes, token: Hashable) -> None:
+        self._tokens[self._client.publish(topic, payload, qos=1).mid] = token
+
+    def acknowledge(self, packets: Sequence[int]) -> None:
+        for packet in packets:
+            self._client.ack(packet, 1)
 
     def listen(self, topics: Collection[str]) -> None:
         """Hold these subscriptions too, and no other optional ones. The broker may refuse them."""
@@ -235,18 +285,18 @@ class Connection:
 
     def why_closed(self) -> str:
         """The reason, where another try may succeed. Otherwise raises it."""
-        error = self._client.error
+        error, prefix = self._client.error, self._access.prefix
         if isinstance(error, ssl.SSLCertVerificationError):
             if error.verify_code == _NOT_YET_VALID:  # a board without a battery boots in the past
                 return "its certificate is not valid yet. Is this machine's clock set?"
             raise EdgeflError(
                 f"The certificate of the broker at {self._address} failed its check: "
-                f"{error.verify_message.rstrip('.')}. {_certificate_cure(error.verify_code)}"
+                f"{error.verify_message.rstrip('.')}. {_certificate_cure(error.verify_code, prefix)}"
             )
         if isinstance(error, ssl.SSLError) and any(alert in (error.reason or "") for alert in _CERTIFICATE_ALERTS):
             raise EdgeflError(
                 f"The broker at {self._address} wants a client certificate that it trusts ({error.reason}). "
-                "Give one with --credentials, or with EDGEFL_CERTIFICATE and EDGEFL_KEY."
+                f"Give one with {_credentials(prefix)}, or with {prefix}CERTIFICATE and {prefix}KEY."
             )
         if self._reason:
             return self._reason
@@ -261,20 +311,28 @@ class Connection:
         tcp.setblocking(False)  # the handles share this flag, and a default timeout would have changed it
         return tcp
 
-    def _logged_in(self, client: Client, _data: object, _flags: ConnectFlags, code: ReasonCode, _: object) -> None:
-        if code == "Server unavailable":
+    def _logged_in(
+        self, client: Client, _data: object, flags: ConnectFlags, code: ReasonCode, granted: Properties | None
+    ) -> None:
+        self.declined, prefix = code == "Unsupported protocol version", self._access.prefix
+        if self.declined:
+            self._reason = "it speaks another version of MQTT"
+        elif code == "Server unavailable":
             self._reason = "it says that it is unavailable"
         elif code.is_failure:
             who = f'the login of "{self._access.username}"' if self._access.username else "a client with no login"
             raise EdgeflError(
-                f"The broker at {self._address} refused {who} ({str(code).lower()}). Check --credentials, or "
-                "EDGEFL_USERNAME and EDGEFL_PASSWORD, and that the broker was reloaded since the login was added."
+                f"The broker at {self._address} refused {who} ({str(code).lower()}). Check {_credentials(prefix)}, or "
+                f"{prefix}USERNAME and {prefix}PASSWORD, and that the broker was reloaded since the login was added."
             )
         else:
-            self._reason = "the connection was lost"
+            self._reason, terms = "the connection was lost", self._terms
+            self._most_tokens = min(_UNANSWERED, getattr(granted, "ReceiveMaximum", _UNANSWERED))
+            if terms.persistent:
+                self._on_event(LoggedIn(flags.session_present), 0)
             self._on_login()
-            if self._subscriptions:
-                self._required = client.subscribe([(topic, 0) for topic in self._subscriptions])[1]
+            if terms.subscriptions:
+                self._required = client.subscribe([(topic, int(terms.persistent)) for topic in terms.subscriptions])[1]
             else:
                 self._on_ready()
 
@@ -283,7 +341,7 @@ class Connection:
             self.unanswered.discard(request)
             return
         self._required = None  # ids are used again
-        for topic, code in zip(self._subscriptions, codes, strict=False):
+        for topic, code in zip(self._terms.subscriptions, codes, strict=False):
             if code.is_failure:
                 raise EdgeflError(
                     f'The broker at {self._address} refused the subscription to "{topic}". Check its access rules.'
@@ -291,6 +349,16 @@ class Connection:
         self._on_ready()
 
     def _received(self, _client: Client, _data: object, message: MQTTMessage) -> None:
-        if not message.retain and len(message.payload) <= MAX_MESSAGE:
+        event: Event | None = None
+        packet = message.mid if message.qos else 0
+        if self._client.oversized() or len(message.payload) > self._terms.largest:
+            event = Skipped("too large")
+        else:
             with suppress(UnicodeDecodeError):  # of the topic
-                self._on_message(message.topic, bytes(message.payload))
+                event = Received(message.topic, bytes(message.payload), packet, bool(message.dup), bool(message.retain))
+        self._on_event(event, packet)
+
+    def _published(self, _client: Client, _data: object, packet: int, code: ReasonCode, _: object) -> None:
+        if packet in self._tokens:
+            token = self._tokens.pop(packet)
+            self._on_event(Refused(token, str(code).lower()) if code.is_failure else Delivered(token), 0)

@@ -118,25 +118,26 @@ def test_a_link_that_flaps_unpolled_reports_little_and_ends_on_its_true_state(br
         assert link.poll(0) == [Disconnected(), Connected()]
 
 
-def test_back_off_is_jittered_starts_short_and_is_capped(monkeypatch, dial):
+def test_back_off_is_jittered_starts_at_a_second_and_is_capped(monkeypatch, dial):
     ranges = []
+    monkeypatch.undo()
     monkeypatch.setattr(link_module.random, "uniform", lambda low, high: ranges.append((low, high)) or 0.001)
     dial(f"mqtt://127.0.0.1:{free_ports(1)[0]}", "a")
     until(lambda: len(ranges) > 15)
-    assert ranges[0][1] < 0.2
-    assert ranges[15] == (1.5, 3.0)
+    assert (ranges[0], ranges[1], ranges[15]) == ((1.0, 1.5), (1.5, 2.25), (6.0, 9.0))
 
 
 def test_back_off_goes_on_after_connections_that_the_broker_drops_at_once(scripted, dial, monkeypatch, caplog):
     server, url = scripted
     ranges = []
+    monkeypatch.undo()
     monkeypatch.setattr(link_module, "_BRIEF_SECONDS", PATIENCE)
     monkeypatch.setattr(link_module.random, "uniform", lambda low, high: ranges.append(high) or 0.001)
     dial(url, "a")
     for _ in range(11):
         answer(server, CONNACK, SUBACK).close()
     until(lambda: len(ranges) == 11)
-    assert (ranges[0], ranges[10]) == (0.1, 3.0)
+    assert (ranges[0], ranges[10]) == (1.5, 9.0)
     assert caplog.text.count("either its access rules forbid a topic") == 1
 
 

@@ -1,6 +1,7 @@
 """A topic of the device's own broker: by way of a store on disk for training, and from now on for `predict`."""
 
 import math
+import socket
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -34,12 +35,15 @@ _CONNECTING_SECONDS = 2.0
 
 
 @contextmanager
-def recorded_feed(topic: Topic, labels: Topic | None, state: Path, keep: int) -> Iterator[Feed]:
+def recorded_feed(topic: Topic, labels: Topic | None, state: Path, keep: int, session: str = "") -> Iterator[Feed]:
     """Records until the block ends, whether or not a job is running."""
     topics = {topic: keep or DEFAULT_KEEP} | ({labels: _LABELS_KEPT} if labels else {})
     stores = [_store(state, each, least) for each, least in topics.items()]
+    session = session or f"{socket.gethostname()} {state.resolve()}"
     with ExitStack() as stack:
-        recorders = [stack.enter_context(closing(Recorder(*each))) for each in zip(topics, stores, strict=True)]
+        recorders = [
+            stack.enter_context(closing(Recorder(*each, session))) for each in zip(topics, stores, strict=True)
+        ]
         yield stored_feed(topic.name, stores[0], stores[1] if labels else None, recorders)
 
 
@@ -81,8 +85,9 @@ class _ListeningWatch(_TopicWatch[Listener]):
         return self._stream.source.wait()
 
     def notes(self) -> list[Note]:
+        gaps = self._stream.source.gaps.notes(self._stream.source.filter)
         problem = self._stream.source.link.problem if time.monotonic() > self._started + _CONNECTING_SECONDS else None
-        return [Note(problem, Code.SOURCE_FAILING)] if problem else self._stream.notes()
+        return [Note(problem, Code.SOURCE_FAILING)] if problem else gaps + self._stream.notes()
 
 
 class _StoreWatch(_TopicWatch[StoreSource]):
@@ -117,8 +122,9 @@ class _StoreWatch(_TopicWatch[StoreSource]):
         self._tidy()
 
     def notes(self) -> list[Note]:
+        gaps = self._stream.source.gaps.notes(self._stream.source.filter)
         problems = filter(None, (recorder.problem for recorder in self._recorders))
-        return [Note(problem, Code.SOURCE_FAILING) for problem in problems] + self._stream.notes()
+        return [Note(problem, Code.SOURCE_FAILING) for problem in problems] + gaps + self._stream.notes()
 
     def _new_labels(self) -> list[Message]:
         return [message for message in self._labels.poll() if message.data] if self._labels else []

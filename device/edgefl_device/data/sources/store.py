@@ -2,28 +2,44 @@
 
 A folder of segments, each named for the number of its first message. Segments are only appended to, and the oldest is
 deleted whole, so each byte is written once and a power cut can harm only the end of the last. A segment has a line for
-each message: its time, its topic and its bytes, with spaces between, and percent-encoded where they would break that.
+each message: its time, its topic, its packet identifier (with an "r" before it if it was retained) and its bytes, with
+spaces between, and percent-encoded where they would break that.
+
+The file `context` has the same lines, each after its number, for what later messages cannot be read without.
 """
 
 import math
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import accumulate, chain, takewhile
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 from urllib.parse import quote, unquote, unquote_to_bytes
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data.sources.base import Message, Source
-from edgefl_device.support.files import sync_folder
+from edgefl_device.data.sources.gaps import Gap, Gaps
+from edgefl_device.support.files import sync_folder, write_atomically
 
-FORMAT = 2
+FORMAT = 3
 _MAGIC = b"edgefl messages "
 _SEGMENTS = 8  # to a full store
 _SYNC_SECONDS = 0.8
 _BLOCK = 1 << 18
+_SEGMENT_BYTES = 8_000_000  # at most, so that one is soon read again when it is deleted
+_CONTEXTS_OF_A_KEY, _CONTEXT_BYTES = 20, 8_000_000
+
+Context = Callable[[Message], tuple[str, bytes] | None]
+"""For a message that later ones depend on, such as a CSV header: what it is about, and the part to keep."""
+
+
+class Entry(NamedTuple):
+    message: Message
+    packet: int = 0  # its MQTT packet identifier; 0 at QoS 0
 
 
 @dataclass
@@ -39,35 +55,45 @@ class Position:
 class MessageStore:
     """One thread may write while another reads. Nothing is deleted until `keep` or `most_bytes` is lowered."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, context_of: Context | None = None) -> None:
+        self.folder, self._context_of = folder, context_of
         self.keep, self.most_bytes = math.inf, math.inf
+        self.needed_from = math.inf  # messages from that number on are deleted only for `most_bytes`
         self._file: BinaryIO | None = None
         self._first = self._size = 0
         self._unsynced_since: float | None = None
         newest = max(self._segments(), default=1)
-        self.next_number = newest + sum(map(len, self.read(Position(newest))))
+        self.next_number = newest + sum(map(len, self._entries(Position(newest))))
+
+    @property
+    def first_number(self) -> int:
+        return min(self._segments(), default=self.next_number)
 
     def count(self) -> int:
-        return self.next_number - min(self._segments(), default=self.next_number)
+        return self.next_number - self.first_number
 
     def size(self) -> int:
         return sum(self._path(first).stat().st_size for first in self._segments())
 
+    def newest(self, count: int) -> Iterator[Entry]:
+        return (entry for block in self._entries(Position(max(self.next_number - count, 0))) for entry in block)
+
     def append(self, messages: Iterable[Message]) -> None:
-        """On return a kill loses none of them. `sync` guards them against a power cut."""
-        records = list(map(_line, messages))
+        self.store(list(map(Entry, messages)))
+
+    def store(self, entries: list[Entry]) -> None:
+        """Takes out of the list each that a kill can no longer lose. `sync` guards them against a power cut."""
         try:
-            while records:
+            while entries:
                 file = self._segment_with_room()
-                room = int(min(len(records), self._segment_length - (self.next_number - self._first)))
-                self._size += file.write(b"".join(records[:room]))
+                room = int(min(len(entries), self._segment_length - (self.next_number - self._first)))
+                self._size += file.write(b"".join(map(_line, entries[:room])))
                 file.flush()
-                self.next_number, records = self.next_number + room, records[room:]
+                self.next_number += room
+                del entries[:room]
                 self._unsynced_since = self._unsynced_since or time.monotonic()
         except OSError:
-            self.next_number += len(records)  # the readers see a gap
-            self.close()
+            self.close()  # those that it did write are written again, under the same numbers
             raise
 
     def sync(self) -> None:
@@ -84,6 +110,36 @@ class MessageStore:
 
     def read(self, cursor: Position) -> Iterator[list[Message]]:
         """The messages from the cursor on, a block at a time. The cursor moves past each block that is given."""
+        return ([entry.message for entry in block] for block in self._entries(cursor))
+
+    def context(self) -> list[Message]:
+        """What was kept of the messages that have been deleted, oldest first."""
+        try:
+            with (self.folder / "context").open("rb") as file:
+                version, numbered = self._version(file), [line.partition(b" ") for line in file]
+        except FileNotFoundError:
+            return []
+        return [_entry(int(number), line, version).message for number, _, line in numbered if number.isdigit()]
+
+    def keep_context(self, messages: Iterable[Message]) -> None:
+        """Of messages that are about to be deleted: the last few that differ, for each thing that they are about."""
+        if (context_of := self._context_of) is None:
+            return
+        kept, by_key = self.context(), dict[str, list[Message]]()
+        for message in chain(kept, messages):
+            if message.data and (found := context_of(message)):
+                earlier = by_key.setdefault(found[0], [])
+                if not earlier or earlier[-1].data != found[1]:
+                    earlier[:] = [each for each in earlier[-_CONTEXTS_OF_A_KEY:] if each.data != found[1]]
+                    earlier.append(message._replace(data=found[1]))
+        newest_first = sorted(chain(*by_key.values()), key=lambda message: -message.number)
+        sizes = accumulate(len(message.data) for message in newest_first)
+        wanted = [message for message, size in zip(newest_first, sizes, strict=True) if size <= _CONTEXT_BYTES][::-1]
+        if wanted != kept:
+            lines = (b"%d %s" % (message.number, _line(Entry(message))) for message in wanted)
+            write_atomically(self.folder / "context", b"".join([_MAGIC + b"%d\n" % FORMAT, *lines]))
+
+    def _entries(self, cursor: Position) -> Iterator[list[Entry]]:
         segments = self._segments()
         for first, following in zip(segments, [*segments[1:], math.inf], strict=False):
             if following <= cursor.number:
@@ -99,9 +155,7 @@ class MessageStore:
                 while lines := file.readlines(_BLOCK):
                     if cut := not lines[-1].endswith(b"\n"):
                         file.seek(-len(lines.pop()), os.SEEK_CUR)
-                    block = [
-                        _message(at, line, version) for at, line in enumerate(lines, number) if at >= cursor.number
-                    ]
+                    block = [_entry(at, line, version) for at, line in enumerate(lines, number) if at >= cursor.number]
                     number += len(lines)
                     if block:
                         cursor.number, cursor.segment, cursor.offset = number, first, file.tell()
@@ -115,7 +169,8 @@ class MessageStore:
         return max(1, min(self.keep, 1e6) // _SEGMENTS)
 
     def _segment_with_room(self) -> BinaryIO:
-        full = self.next_number - self._first >= self._segment_length or self._size >= self.most_bytes / _SEGMENTS
+        most_bytes = min(self.most_bytes / _SEGMENTS, _SEGMENT_BYTES)
+        full = self.next_number - self._first >= self._segment_length or self._size >= most_bytes
         if self._file and not full and self._path(self._first).exists():
             return self._file
         self.close()
@@ -127,12 +182,14 @@ class MessageStore:
         return self._file
 
     def _drop_the_oldest(self) -> None:
-        newer_first, size = self.next_number, 0
-        for first in reversed(self._segments()):
-            size += self._path(first).stat().st_size
-            if self.next_number - newer_first >= self.keep or size > self.most_bytes:
-                self._path(first).unlink()
-            newer_first = first
+        segments, size = self._segments(), self.size()
+        for first, following in zip(segments, [*segments[1:], self.next_number], strict=False):
+            if size <= self.most_bytes and (self.next_number - following < self.keep or following > self.needed_from):
+                break
+            size -= self._path(first).stat().st_size
+            messages = chain.from_iterable(self.read(Position(first)))
+            self.keep_context(takewhile(lambda message: message.number < following, messages))  # noqa: B023
+            self._path(first).unlink()
 
     def _version(self, file: BinaryIO) -> int:
         header = file.readline(100)
@@ -150,31 +207,55 @@ class MessageStore:
 
 
 class StoreSource(Source):
-    """All that a store holds, and then what is added to it."""
+    """All that a store holds, after its context, and then what is added to it.
+
+    A poll stops short of the number `until`, and soon after `most_bytes`.
+    """
 
     framed = True
 
     def __init__(self, store: MessageStore, topic: str) -> None:
-        self.path, self._store, self._cursor = Path(topic), store, Position()
-        self.given = 0
+        self.path, self.filter, self.gaps = Path(topic), topic, Gaps()
+        self.until, self.most_bytes = math.inf, math.inf
+        self.given = self.next_number = 0
+        self.first_time = math.nan
+        self._store, self._cursor, self._block = store, Position(), deque[Message]()
+
+    @property
+    def behind(self) -> bool:
+        return bool(self._block)
 
     def poll(self) -> Iterator[Message]:
-        for block in self._store.read(self._cursor):
-            self.given += len(block)
-            yield from block
+        size, blocks = 0, self._store.read(self._cursor)
+        while True:
+            if not self._block:
+                self._block.extend(next(blocks, ()))
+            if not self._block or (message := self._block[0]).number >= self.until or size >= self.most_bytes:
+                return
+            if not self.given:
+                self.first_time = message.time
+                yield from (kept for kept in self._store.context() if kept.number < message.number)
+            if self.next_number and message.number > self.next_number:
+                self.gaps.count(Gap.UNREAD.mark(message.time, message.number - self.next_number))
+            self.given, self.next_number, size = self.given + 1, message.number + 1, size + len(message.data) + 100
+            yield self.gaps.count(self._block.popleft())
 
 
-def _line(message: Message) -> bytes:
+def _line(entry: Entry) -> bytes:
+    message = entry.message
     data = message.data.replace(b"%", b"%25").replace(b"\n", b"%0A").replace(b"\0", b"%00")
-    return b"%.6f %s %s\n" % (message.time, quote(message.origin).encode(), data)
+    topic, flag = quote(message.origin).encode(), b"r" * message.retained
+    return b"%.6f %s %s%d %s\n" % (message.time, topic, flag, entry.packet, data)
 
 
-def _message(number: int, line: bytes, version: int) -> Message:
+def _entry(number: int, line: bytes, version: int) -> Entry:
     with suppress(ValueError):
         if b"\0" not in line:  # what a file system leaves where a power cut took the data
             stamp, rest = line[:-1].split(b" ", 1)
             if version == 1:  # a line of text, and no topic
-                return Message("", number, float(stamp), rest)
-            topic, data = rest.split(b" ", 1)
-            return Message(unquote(topic.decode()), number, float(stamp), unquote_to_bytes(data))
-    return Message("", number, math.nan, b"")
+                return Entry(Message("", number, float(stamp), rest))
+            topic, rest = rest.split(b" ", 1)
+            packet, data = rest.split(b" ", 1) if version > 2 else (b"0", rest)
+            message = Message(unquote(topic.decode()), number, float(stamp), unquote_to_bytes(data), packet[:1] == b"r")
+            return Entry(message, int(packet.removeprefix(b"r")))
+    return Entry(Message("", number, math.nan, b""))

@@ -1,6 +1,5 @@
 """A topic on the device's own broker, written as mqtt://HOST/TOPIC."""
 
-import os
 import re
 import secrets
 import time
@@ -8,17 +7,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote
 
+from paho.mqtt.client import topic_matches_sub
 from typing_extensions import Self
 
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.mqtt.access import Access
-from edgefl_broker.mqtt.link import Connected, Event, Link, Received
+from edgefl_broker.mqtt.access import Access, resolve_access
+from edgefl_broker.mqtt.link import Connected, Event, Link, Received, Skipped
+from edgefl_broker.protocol.wire import digest_of
 from edgefl_device.data.sources.base import Message, Source
+from edgefl_device.data.sources.gaps import Gap, Gaps
 
 _POLL, _BATCH_SECONDS = 0.1, 0.008  # each batch has a fixed cost, so a fast topic's messages are gathered
-_URL = re.compile(r"(?P<broker>(mqtts?|wss?)://[^/]*)/?(?P<name>.*)", re.DOTALL)
+_URL = re.compile(r"(?P<broker>(mqtts?|wss?)://[^/]*)/?(?P<name>.*?)(\?(?P<options>\w+=.*))?\Z", re.DOTALL)
+_OPTIONS = ("client_id", "credentials", "path")
 
 
 def is_topic(source: object) -> bool:
@@ -28,7 +31,8 @@ def is_topic(source: object) -> bool:
 @dataclass(frozen=True)
 class Topic:
     access: Access
-    name: str
+    name: str  # it may hold wildcards: +, #, and the levels {group} and {channel}
+    client_id: str = ""
 
     @classmethod
     def parse(cls, url: str) -> Self:
@@ -37,21 +41,52 @@ class Topic:
             raise EdgeflError("A topic is written mqtt://HOST/TOPIC, or with mqtts://, ws:// or wss://.")
         if "@" in found["broker"]:
             raise EdgeflError("Take the login out of the URL. Set EDGEFL_DATA_USERNAME and EDGEFL_DATA_PASSWORD.")
-        user, password, ca = (os.environ.get(f"EDGEFL_DATA_{name}") or None for name in ("USERNAME", "PASSWORD", "CA"))
-        if password and not user:
-            raise EdgeflError("EDGEFL_DATA_PASSWORD is set without a user name. Set EDGEFL_DATA_USERNAME too.")
-        access, name = Access(found["broker"], user, password, Path(ca) if ca else None), unquote(found["name"])
+        options = dict(parse_qsl((found["options"] or "").replace("+", "%2B")))
+        if not options.keys() <= set(_OPTIONS):
+            raise EdgeflError(f'After a topic\'s "?" may stand {", ".join(_OPTIONS)}. In its name, write "?" as %3F.')
+        path = "/" + options["path"].lstrip("/") if "path" in options else ""
+        credentials = Path(options["credentials"]).expanduser() if "credentials" in options else None
+        access, name = resolve_access(found["broker"] + path, credentials, "EDGEFL_DATA_"), unquote(found["name"])
         if not name or not name.isprintable():
             raise EdgeflError(f"{access.address} names no topic. Add one, as in {access.address}/pump/readings.")
-        if "+" in name or "#" in name:
-            raise EdgeflError(f'The topic "{name}" has a wildcard, which would mix several sources. Name one topic.')
-        return cls(access, name)
+        topic = cls(access, name, options.get("client_id", ""))
+        if re.search(r"[^/][+#]|\+[^/]|#.", topic.filter):
+            raise EdgeflError(f'In the topic "{name}", "+" must stand for a whole level, and "#" for the last ones.')
+        return topic
 
     def __str__(self) -> str:
         return f"{self.access.address}/{self.name}"
 
-    def link(self, *, listening: bool) -> Link:
-        return Link(self.access, f"edgefl-{secrets.token_hex(8)}", [self.name] if listening else [], keepalive=60)
+    @property
+    def filter(self) -> str:
+        """As MQTT writes it."""
+        return "/".join("+" if level in ("{group}", "{channel}") else level for level in self.name.split("/"))
+
+    @property
+    def has_wildcard(self) -> bool:
+        return "+" in self.filter or "#" in self.filter
+
+    def covers(self, other: Self) -> bool:
+        """Whether what is published to the other topic arrives on this one."""
+        return str(self.access.address) == str(other.access.address) and topic_matches_sub(self.filter, other.name)
+
+    def link(self, *, listening: bool, session: str = "") -> Link:
+        """With a `session`, the broker holds messages until the next link of that session comes for them."""
+        if self.has_wildcard and not listening:
+            raise EdgeflError(f'Nothing can be published to "{self.name}", which has a wildcard. Name one topic.')
+        # Every broker must take a client id of up to 23 letters and digits.
+        own = digest_of(f"{session} {self.name}".encode())[:8].hex() if session else secrets.token_hex(8)
+        topics = [self.filter] * listening
+        client_id = self.client_id or f"edgefl{own}"
+        return Link(self.access, client_id, topics, keepalive=60, reliable=True, persistent=bool(session))
+
+    def message(self, event: Event, now: float) -> Message | None:
+        """A retained one is of unknown age. It counts only under a wildcard, as a slow sensor's starting value."""
+        if isinstance(event, Skipped):
+            return Gap(event.why).mark(now, event.count)
+        if isinstance(event, Received) and event.payload and (self.has_wildcard or not event.retained):
+            return Message(event.topic, 0, now, event.payload, event.retained)
+        return None
 
 
 class Listener(Source):
@@ -61,6 +96,7 @@ class Listener(Source):
 
     def __init__(self, topic: Topic) -> None:
         self.path, self.link = Path(topic.name), topic.link(listening=True)
+        self.filter, self.gaps, self._topic = topic.name, Gaps(), topic
         self._events: list[Event] = []
         self._numbers, self._polled = count(1), 0.0
 
@@ -76,5 +112,5 @@ class Listener(Source):
         for event in events:
             if isinstance(event, Connected):
                 yield Message("", next(self._numbers), now, b"")
-            elif isinstance(event, Received) and event.payload:
-                yield Message(event.topic, next(self._numbers), now, event.payload)
+            elif message := self._topic.message(event, now):
+                yield self.gaps.count(message._replace(number=next(self._numbers)))

@@ -60,7 +60,7 @@ def test_a_store_whose_folder_is_deleted_goes_on(tmp_path):
 
 
 def test_a_store_of_a_later_version_is_refused(tmp_path):
-    (tmp_path / "000000000001.log").write_bytes(b"edgefl messages 3\n")
+    (tmp_path / "000000000001.log").write_bytes(b"edgefl messages 4\n")
     with pytest.raises(EdgeflError, match="later edgefl"):
         MessageStore(tmp_path)
 
@@ -191,7 +191,11 @@ def test_unlabelled_readings_are_samples_for_an_anomaly_detector(tmp_path):
 
 @pytest.mark.parametrize(
     ("url", "message"),
-    [("mqtt://127.0.0.1", "names no topic"), ("mqtt://127.0.0.1/a/#", "wildcard"), ("mqtt://me:secret@h/t", "login")],
+    [
+        ("mqtt://127.0.0.1", "names no topic"),
+        ("mqtt://h/a/#/b", "whole level"),
+        ("mqtt://me:secret@h/t", "login"),
+    ],
 )
 def test_a_wrong_topic_is_explained(url, message):
     with pytest.raises(EdgeflError, match=message) as error:
