@@ -30,6 +30,12 @@ def _seeded():
         torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def _quick_to_redial(monkeypatch):
+    monkeypatch.setattr("edgefl_broker.mqtt.link._FIRST_RETRY", 0.05)
+    monkeypatch.setattr("edgefl_broker.mqtt.link._LONGEST_RETRY", 0.5)
+
+
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail if any test is skipped")
 
