@@ -1,5 +1,6 @@
 """Progress on standard error: a bar on a terminal, plain lines elsewhere."""
 
+import io
 import logging
 import sys
 from collections.abc import Iterator
@@ -47,6 +48,8 @@ class _Bar(logging.Handler):
 
 @contextmanager
 def progress_shown() -> Iterator[None]:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # under cron or systemd, the locale may know only ASCII
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     handler = _Bar() if sys.stderr.isatty() else logging.StreamHandler()
     handler.setFormatter(_Plain())
     log.addHandler(handler)

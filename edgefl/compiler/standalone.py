@@ -7,20 +7,27 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from edgefl_device.program import Program, Values
+from edgefl_device.program import ANOMALY, Program, Values
 from edgefl_device.program.onnx_bytes import initializer_spans
 
 
 def standalone(
     program: Program, values: Values, metadata: Mapping[str, str], *, prototypes: NDArray[np.float32] | None = None
 ) -> bytes:
-    """A model from raw samples `x` to `scores`. With prototypes, a score is minus the squared distance to one."""
+    """A model from raw samples `x` to `scores` and, for a detector, `cause`.
+
+    With prototypes, a score is minus the squared distance to one.
+    """
     model = onnx.load_from_string(program.graphs["forward"])
     graph, arrays = model.graph, program.inputs(values)
+    cause = [output for output in graph.output if output.name == "cause"]
+    if not cause and program.loss == ANOMALY and not program.own_loss:
+        cause = _shares_of_the_error(graph, program.shape[0])
     del graph.input[1:], graph.output[1:]
+    graph.output.extend(cause)
     if prototypes is not None:
         arrays |= _score_by_distance(graph, prototypes)
-    wanted = {"scores"}
+    wanted = {output.name for output in graph.output}
     for index in reversed(range(len(graph.node))):
         if wanted.isdisjoint(graph.node[index].output):
             del graph.node[index]
@@ -47,6 +54,29 @@ def standalone_layout(program: Program, onnx_bytes: bytes) -> NDArray[np.uint32]
         for index, slot in enumerate(slots)
     ]
     return np.array(rows, np.uint32)
+
+
+def _shares_of_the_error(graph: onnx.GraphProto, channels: int) -> list[onnx.ValueInfoProto]:
+    """An autoencoder's `cause`, from the squares whose mean is its error. Training and firmware have no use for it."""
+    makers = {output: node for node in graph.node for output in node.output}
+    node = makers["scores"]
+    while node.op_type in ("Div", "Reshape", "ReduceMean") and node.input[0] in makers:
+        node = makers[node.input[0]]
+    if node.op_type != "Mul" or node.input[0] != node.input[1]:
+        return []
+    integers = {"cause_shape": [0, channels, -1], "cause_axis1": [1], "cause_axis2": [2]}
+    graph.initializer.extend(numpy_helper.from_array(np.array(each, np.int64), name) for name, each in integers.items())
+    graph.initializer.append(numpy_helper.from_array(np.array(1e-30, np.float32), "cause_floor"))
+    graph.node.extend(
+        [
+            helper.make_node("Reshape", [node.output[0], "cause_shape"], ["cause_squares"]),
+            helper.make_node("ReduceSum", ["cause_squares", "cause_axis2"], ["cause_errors"], keepdims=0),
+            helper.make_node("Add", ["cause_errors", "cause_floor"], ["cause_parts"]),
+            helper.make_node("ReduceSum", ["cause_parts", "cause_axis1"], ["cause_total"]),
+            helper.make_node("Div", ["cause_parts", "cause_total"], ["cause"]),
+        ]
+    )
+    return [helper.make_tensor_value_info("cause", onnx.TensorProto.FLOAT, ["batch", channels])]
 
 
 def _score_by_distance(graph: onnx.GraphProto, prototypes: NDArray[np.float32]) -> dict[str, NDArray[np.float32]]:

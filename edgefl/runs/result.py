@@ -9,6 +9,7 @@ from rich.filesize import decimal
 from typing_extensions import Self
 
 from edgefl.objectives import OBJECTIVES, shown
+from edgefl.runs.records import read_record
 from edgefl.support.plaintext import counted, printable
 from edgefl_device.support.traits import TRAITS
 
@@ -38,7 +39,8 @@ class Result:
         return cls(folder=folder, **known, _summary=summary)
 
     def __str__(self) -> str:
-        models = [path for path in (self.folder / "model.onnx", self.folder / "models") if path.exists()]
+        shared = not read_record(self.folder / "fleet.json").get("own_scaling")  # else it lacks a device's scaling
+        models = [path for name in ["model.onnx"] * shared + ["models"] if (path := self.folder / name).exists()]
         lines = [
             *self._score(),
             *self._summary.get("caveats", ()),

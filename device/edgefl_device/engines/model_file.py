@@ -1,13 +1,19 @@
 """A model.onnx: running it, and telling whether it is whole."""
 
+from collections.abc import Iterator
+from math import prod
+
 import numpy as np
 import onnxruntime
 
 from edgefl_broker.errors import EdgeflError
+from edgefl_device.data import Samples
 from edgefl_device.engines.onnx.session import CPU, runtime_errors
 from edgefl_device.engines.predictor import Predictor
 from edgefl_device.program.onnx_bytes import initializer_spans
 from edgefl_device.support.payloads import Floats
+
+_BATCH_VALUES = 1 << 16  # a layer's activations are many times its input
 
 
 class ModelFile(Predictor):
@@ -21,10 +27,29 @@ class ModelFile(Predictor):
             self._input = self._session.get_inputs()[0]
         self.shape: tuple[int, ...] = tuple(self._input.shape[1:])
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
+        self._outputs: list[str] = [output.name for output in self._session.get_outputs()]
 
     def forward(self, x: Floats) -> tuple[Floats, Floats]:
+        return self._run(self._outputs[0], x), np.empty((len(x), 0), np.float32)
+
+    def scores(self, samples: Samples) -> Floats:
+        """Class scores, targets or anomaly scores."""
+        return np.concatenate([self.forward(x)[0] for x in _batches(samples)])
+
+    def causes(self, samples: Samples) -> Floats | None:
+        """[samples, channels]: each channel's share of the anomaly score, if the model tells."""
+        if "cause" not in self._outputs or not len(samples):
+            return None
+        return np.concatenate([self._run("cause", x) for x in _batches(samples)])
+
+    def _run(self, output: str, x: Floats) -> Floats:
         with runtime_errors():
-            return self._session.run(None, {self._input.name: x})[0], np.empty((len(x), 0), np.float32)
+            return np.asarray(self._session.run([output], {self._input.name: x})[0])
+
+
+def _batches(samples: Samples) -> Iterator[Floats]:
+    size = min(1024, max(1, _BATCH_VALUES // prod(samples.shape)))
+    return (samples.batch(slice(start, start + size)) for start in range(0, len(samples), size))
 
 
 def holds_trained_weights(model: bytes) -> bool:

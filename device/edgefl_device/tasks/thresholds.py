@@ -12,7 +12,6 @@ from edgefl_broker.errors import EdgeflError, ProtocolError
 from edgefl_device.data import Samples
 from edgefl_device.objectives.statistics import channel_sums, mean_and_deviation
 from edgefl_device.program import ANOMALY, Program, Values
-from edgefl_device.program.onnx_bytes import initializer_spans
 from edgefl_device.support.payloads import Floats, to_array, to_bytes
 
 if TYPE_CHECKING:
@@ -27,12 +26,16 @@ _scalings: WeakKeyDictionary[Samples, Floats] = WeakKeyDictionary()
 def with_own_scaling(program: Program, values: Values, train: Samples) -> Values:
     if not program.own_scaling or not len(train):
         return values
-    mean, deviation = _scaling(train)
-    return _with_constants(program, values, {"<mean>": mean, "<deviation>": deviation})
+    return with_scaling(program, values, _scaling(train))
+
+
+def with_scaling(program: Program, values: Values, scaling: Floats | None) -> Values:
+    named: dict[str, ArrayLike] = {} if scaling is None else {"<mean>": scaling[0], "<deviation>": scaling[1]}
+    return _with_constants(program, values, named) if named else values
 
 
 def with_own_threshold(runtime: "Runtime", program: Program, values: Values, train: Samples) -> Values:
-    """The threshold is a margin times a quantile of the training part's errors. Labels play no part."""
+    """The threshold is a margin times a quantile of the training part's errors."""
     if program.loss != ANOMALY:
         return values
     if not len(train):
@@ -62,14 +65,6 @@ def filled(model_file: bytes, layout: bytes, values: Values) -> bytes:
         taken += length
     if not 4 * (values.weights.size + values.buffers.size) <= taken <= len(own) or len(file) != len(model_file):
         raise ProtocolError("the model file does not fit this device's own weights")
-    return bytes(file)
-
-
-def rescaled(model_file: bytes, samples: Samples) -> bytes:
-    """A model.onnx that normalises by the statistics of these samples."""
-    file, spans = bytearray(model_file), initializer_spans(model_file)
-    for name, numbers in zip(("constant0", "constant1"), _scaling(samples), strict=True):
-        file[spans[name]] = to_bytes(numbers)
     return bytes(file)
 
 

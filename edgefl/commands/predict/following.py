@@ -1,17 +1,19 @@
 """`predict --follow`: results as the data arrives, from whichever model is the newest."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 from edgefl.commands.predict.models import NewestModel, settings_for
-from edgefl.commands.predict.results import Row, fitted, scored
+from edgefl.commands.predict.results import Results, fitted, scored
 from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.notes import gist
 from edgefl_device.data import ReaderSettings
+from edgefl_device.data.folders import chosen_part
+from edgefl_device.data.live.feed import Feed
 from edgefl_device.data.live.file_watch import file_feed
 from edgefl_device.data.live.topic_watch import listening_feed
 from edgefl_device.data.sources.topics import Topic, is_topic
@@ -19,7 +21,7 @@ from edgefl_device.data.sources.topics import Topic, is_topic
 _LOOK_SECONDS, _REPORT_SECONDS = 2.0, 60.0
 
 
-def follow(run: Path, data: str, overrides: Sequence[str] = ()) -> Iterator[Iterable[Row]]:
+def follow(run: Path, data: str, overrides: Sequence[str] = ()) -> Iterator[Results | tuple[()]]:
     """Never ends. It yields several times a second, with or without rows."""
     ReaderSettings().overridden(overrides)
     if not is_topic(data) and not Path(data).exists():
@@ -32,19 +34,23 @@ def follow(run: Path, data: str, overrides: Sequence[str] = ()) -> Iterator[Iter
         yield ()
         model = newest.current()
 
-    opened = (
-        listening_feed(Topic.parse(data), run) if is_topic(data) else nullcontext(file_feed(Path(data), labelled=False))
-    )
-    with opened as feed:
-        settled, reported, due = None, gist(()), 0.0
+    with _feed(run, data) as feed:
+        settled, reported, due, first = None, gist(()), 0.0, True
         while True:
             if (model := newest.current() or model) is not settled:
                 settled, settings = model, replace(settings_for(model, data, overrides).forgiving(), labels="")
             for samples in feed.take(settings):
-                yield scored(model, fitted(model, samples, settings, data)).rows()
+                yield replace(scored(model, fitted(model, samples, settings, data)), backlog=first)
+            first = False
             yield ()
             if time.monotonic() >= due:
                 said, due = gist(news := feed.news()), time.monotonic() + _LOOK_SECONDS
                 if news and said != reported:
                     log.warning("%s.", "; ".join(note.rstrip(".") for note in news))
                     reported, due = said, time.monotonic() + _REPORT_SECONDS
+
+
+def _feed(run: Path, data: str) -> AbstractContextManager[Feed]:
+    if is_topic(data):
+        return listening_feed(Topic.parse(data), run)
+    return nullcontext(file_feed(chosen_part(Path(data), "test"), labelled=False))

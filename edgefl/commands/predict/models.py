@@ -1,8 +1,6 @@
 """Which model `predict` uses, and how it reads data for it."""
 
-import json
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,45 +8,57 @@ from edgefl.runs.model import StoredModel
 from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import ReaderSettings
-from edgefl_device.data.folders import all_files, format_of
-from edgefl_device.data.names import natural_order
+from edgefl_device.data.folders import all_files, format_of, matches
+from edgefl_device.data.names import listed, natural_order, quoted
 from edgefl_device.data.sources.files import Stamp
 
 
-def find_model(path: Path) -> Path:
+def find_model(path: Path, device: str | None = None) -> Path:
     if not path.exists():
         raise EdgeflError(f"{path} does not exist. Give a run folder, a device's state folder or an .onnx file.")
+    if device is not None:
+        if device not in (own := _own_models(path)):
+            choice = f"It has those of {listed(list(own))}." if own else "Give that device's state folder instead."
+            raise EdgeflError(f"{path} holds no model of the device {quoted(device)}. {choice}")
+        return own[device]
     if not path.is_dir():
         return path
     if (path / "model.onnx").is_file():
         return path / "model.onnx"
-    if models := sorted(map(str, path.glob("models/*.onnx")), key=natural_order):
-        raise EdgeflError(f"{path} has no single model. Give one of these in its place:\n  " + "\n  ".join(models))
+    if models := _own_models(path):
+        files = "\n  ".join(map(str, models.values()))
+        raise EdgeflError(f"{path} has no single model. Give one of these in its place:\n  {files}")
     raise EdgeflError(f"{path} holds no model.onnx. Has the run finished? A personal model stays on its device.")
 
 
-def is_the_fleets(model: Path) -> bool:
-    """Whether the file is a run folder's copy, which lacks what each device works out for itself."""
-    return (model.parent / "job.json").is_file() or (model.parent.name == "models" and is_the_fleets(model.parent))
+def _own_models(run: Path) -> dict[str, Path]:
+    return {file.stem: file for file in sorted(run.glob("models/*.onnx"), key=lambda file: natural_order(file.name))}
 
 
 def load_model(path: Path, *, threads: int = 0) -> StoredModel:
     model = StoredModel.load(path, threads=threads)
-    if model.reader.traits.needs_threshold and is_the_fleets(path):
-        with suppress(OSError, ValueError):
-            if json.loads((path.parent / "summary.json").read_bytes()).get("threshold") is None:
-                raise EdgeflError(
-                    f"{path} has no alarm threshold, since the devices kept theirs. Give a device's state folder."
-                )
+    if model.lacks:
+        own = list(_own_models(path.parent)) if path.name == "model.onnx" else []
+        choice = f"Add --device with one of {listed(own)}." if own else "Give that device's state folder."
+        raise EdgeflError(f"{path} needs the {model.lacks} of the device that the data comes from. {choice}")
     return model
 
 
 def settings_for(model: StoredModel, data: Path | str, overrides: Sequence[str]) -> ReaderSettings:
-    """Without the keys that divided the training data, which would leave out part of any other."""
-    settings = replace(model.reader, train_rows=0, test_from=0, files="", test_files="", keep=0)
+    """Without the keys that divided the training data, which would leave out part of any other.
+
+    Where a folder has files that data.test_files names, it reads those.
+    """
+    settings = replace(model.reader, train_rows=0, test_from=0, files="", keep=0)
     if len(settings.shape) == 2 and not settings.window and _is_log(Path(data)):
         settings = replace(settings, window=settings.shape[1])  # a model trained on cut windows takes a log too
-    return settings.overridden(overrides)
+    settings, folder = settings.overridden(overrides), Path(data)
+    files = all_files(folder) if settings.test_files and folder.is_dir() else ()
+    if not (tested := [file for file in files if matches(file, folder, settings.test_files)]):
+        return replace(settings, test_files="")
+    own = sum(matches(file, folder, model.reader.files) for file in tested)
+    narrower = model.reader.files if 0 < own < len(tested) else settings.test_files
+    return replace(settings, files=settings.files or narrower)
 
 
 def _is_log(data: Path) -> bool:
@@ -76,8 +86,6 @@ class NewestModel:
         self._stamp = stamp
         try:
             model = load_model(self.path, threads=1)  # the other cores may be training
-            if model.own_scaling and is_the_fleets(self.path):
-                raise EdgeflError(f"{self.path} is scaled by each device's own data. Give a device's state folder.")
         except EdgeflError as error:
             if self._model is None:
                 raise

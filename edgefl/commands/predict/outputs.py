@@ -23,21 +23,26 @@ _PATIENCE = 15.0
 
 
 class Printer:
-    """A line for each sample. A table of a folder also says which file each row is in."""
+    """A line for each sample. A table also has each row's file if it is of a folder, and a detector's causes."""
 
     def __init__(self, out: TextIO, *, table: bool, files: bool) -> None:
-        self._out, self._width = out, 4 + files
-        self._table = csv.writer(out, lineterminator="\n") if table else None
-        if self._table:
-            self._table.writerow(Row._fields[: self._width])
+        self._out, self._table, self._files = out, table, files
+        self._writer: csv.DictWriter[str] | None = None
 
     def send(self, rows: Iterable[Row]) -> None:
-        if self._table:
-            cells = ((row.row, _inert(row.time), _cell(row), row.score, _inert(row.file)) for row in rows)
-            self._table.writerows(row[: self._width] for row in cells)
-        else:
-            self._out.writelines(row.words + "\n" for row in rows)
+        for row in rows:
+            if self._table:
+                self._writer = self._writer or self._begin(causes=row.cause is not None)
+                self._writer.writerow(_cells(row))
+            else:
+                self._out.write(row.words + "\n")
         self._out.flush()
+
+    def _begin(self, *, causes: bool) -> "csv.DictWriter[str]":
+        names = ["row", "time", "prediction", "score"] + ["file"] * self._files + ["cause"] * causes
+        writer = csv.DictWriter(self._out, names, extrasaction="ignore", lineterminator="\n")
+        writer.writeheader()
+        return writer
 
 
 class TopicOutput:
@@ -103,8 +108,12 @@ def _finite(number: float | None) -> float | None:
     return number if number is not None and math.isfinite(number) else None
 
 
-def _cell(row: Row) -> str:
-    return _inert(row.prediction) if isinstance(row.prediction, str) else row.words
+def _cells(row: Row) -> dict[str, object]:
+    texts = {"time": row.time, "file": row.file, "cause": next(iter(row.cause or ()), "")}
+    prediction = _inert(row.prediction) if isinstance(row.prediction, str) else row.words
+    return {"row": row.row, "prediction": prediction, "score": row.score} | {
+        key: _inert(text) for key, text in texts.items()
+    }
 
 
 def _inert(text: str) -> str:

@@ -1,16 +1,18 @@
 """A model's outputs as predictions: in words, as rows of a table, and beside what the data itself says."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edgefl.runs.model import StoredModel
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import ReaderSettings, Samples, reorder_columns
 from edgefl_device.data.classes import UNLABELLED, recode
 from edgefl_device.data.names import listed
+from edgefl_device.data.targets import channel_names
 from edgefl_device.objectives.judge import judge
 from edgefl_device.support.payloads import Floats
 
@@ -21,6 +23,7 @@ class Row(NamedTuple):
     prediction: str | tuple[float, ...]
     score: float | None  # a class's probability, or an anomaly score, which is an alarm above 1
     file: str
+    cause: Mapping[str, float] | None = None  # a detector's: for an alarm, the channels' shares, the largest first
 
     @property
     def words(self) -> str:
@@ -32,17 +35,27 @@ class Results:
     model: StoredModel
     samples: Samples
     outputs: Floats
+    backlog: bool = False  # the samples were there before this process began to read
 
     def words(self) -> list[str]:
         return [Row(0, "", prediction, None, "").words for prediction, _ in self._predictions()]
 
-    def rows(self) -> Iterator[Row]:
+    def __iter__(self) -> Iterator[Row]:
         samples = self.samples
-        for entry, (prediction, score) in zip(samples.last_rows().tolist(), self._predictions(), strict=True):
+        for entry, (prediction, score), cause in zip(
+            samples.last_rows().tolist(), self._predictions(), self._causes(), strict=True
+        ):
             first, file = samples.file_of(entry)
             line = 0 if samples.lines is None else int(samples.lines[entry])
             time = "" if samples.times is None else str(samples.times[entry]).strip()
-            yield Row(line or entry - first + 1, time, prediction, score, file)
+            yield Row(line or entry - first + 1, time, prediction, score, file, cause)
+
+    def rows(self) -> list[Row]:
+        return list(self)
+
+    def alarms(self) -> NDArray[np.bool_]:
+        """A reading so far out that its score is no number is an alarm too."""
+        return ~(self.outputs[:, 0] <= 1) & self.model.reader.traits.needs_threshold
 
     def verdict(self) -> str:
         """How the predictions compare with the labels or targets in the data; nothing if it has none."""
@@ -64,9 +77,17 @@ class Results:
             with np.errstate(invalid="ignore"):
                 chances = 1 / np.exp(self.outputs - self.outputs.max(axis=1, keepdims=True)).sum(axis=1)
             return zip((self.model.classes[index] for index in best), map(_short, chances), strict=True)
-        if self.model.reader.traits.needs_threshold:  # a reading so far out that its score is no number is an alarm too
-            return (("normal" if score <= 1 else "anomaly", _short(score)) for score in self.outputs[:, 0])
+        if self.model.reader.traits.needs_threshold:
+            words = ("anomaly" if alarm else "normal" for alarm in self.alarms())
+            return zip(words, map(_short, self.outputs[:, 0]), strict=True)
         return ((tuple(map(_short, row)), None) for row in self.outputs)
+
+    def _causes(self) -> Iterator[dict[str, float] | None]:
+        alarms, detects = self.alarms(), self.model.reader.traits.needs_threshold
+        if (shares := self.model.file.causes(self.samples.subset(np.flatnonzero(alarms)))) is None:
+            return ({} if detects else None for _ in alarms)
+        names, rows = channel_names(self.samples.columns or self.model.reader.features, shares.shape[1]), iter(shares)
+        return (_ranked(names, next(rows)) if alarm else {} for alarm in alarms)
 
 
 def fitted(model: StoredModel, samples: Samples, settings: ReaderSettings, source: str) -> Samples:
@@ -80,7 +101,14 @@ def fitted(model: StoredModel, samples: Samples, settings: ReaderSettings, sourc
 
 
 def scored(model: StoredModel, samples: Samples) -> Results:
-    return Results(model, samples, np.concatenate(list(model.outputs(samples))))
+    return Results(model, samples, model.file.scores(samples))
+
+
+def _ranked(names: tuple[str, ...], shares: Floats) -> dict[str, float]:
+    """A channel whose error overflows has no number for its share, and leaves the others none."""
+    if (overflows := np.isnan(shares)).any():
+        shares = (overflows / overflows.sum()).astype(np.float32)
+    return {names[channel]: _short(shares[channel]) for channel in np.argsort(-shares, kind="stable")}
 
 
 def _short(number: np.float32) -> float:

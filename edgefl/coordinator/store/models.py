@@ -12,11 +12,13 @@ from typing_extensions import Self
 from edgefl.coordinator.store.snapshot import Snapshot
 from edgefl.coordinator.warm_start import context_metadata
 from edgefl.fleet.requests import KeepModel
+from edgefl.runs.model import MODEL_FORMAT
 from edgefl.strategies import Fleet, Model, Outcome
 from edgefl.support.tags import stored
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.capabilities import Capability
 from edgefl_device.engines.model_file import ModelFile
+from edgefl_device.program import ANOMALY
 from edgefl_device.program.model_parts import without_constants
 from edgefl_device.support.files import write_atomically
 from edgefl_device.support.payloads import to_bytes
@@ -44,7 +46,8 @@ class ModelFiles:
         """A file that is right already is left alone."""
         for model, onnx, weights in zip(self.snapshot.models, self.onnx, self.weights, strict=False):
             names = ("model", "weights") if self.snapshot.assigned is None else (f"models/{model.name}",) * 2
-            for path, data in ((folder / f"{names[0]}.onnx", onnx), (folder / f"{names[1]}.safetensors", weights)):
+            file = onnx + self._lacking(model)
+            for path, data in ((folder / f"{names[0]}.onnx", file), (folder / f"{names[1]}.safetensors", weights)):
                 if not path.is_file() or path.read_bytes() != data:
                     path.parent.mkdir(parents=True, exist_ok=True)
                     write_atomically(path, data)
@@ -60,6 +63,14 @@ class ModelFiles:
         }
         with fleet.tasks.exact_models():
             return list(fleet.ask(tasks))
+
+    def _lacking(self, model: Model) -> bytes:
+        """Metadata to append, by which a file says that only a device can complete it, wherever it is copied."""
+        from onnx import ModelProto
+
+        lacks = "threshold" if model.program.loss == ANOMALY and self.snapshot.threshold is None else ""
+        lacks = "scaling" if model.program.own_scaling else lacks
+        return bytes(ModelProto(metadata_props=[{"key": "lacks", "value": lacks}] * bool(lacks)).SerializeToString())
 
     def _forms(self, model: Model, file: bytes, interim: bool) -> list[tuple[set[Capability], KeepModel]]:
         """The ways to send it, the best first, and what each needs of a device."""
@@ -89,6 +100,7 @@ def _model_file(model: Model, snapshot: Snapshot, fleet: Fleet) -> bytes:
     from edgefl.compiler import standalone
 
     metadata = {
+        "format": str(MODEL_FORMAT),
         **{key: json.dumps(value) for key, value in fleet.objective.describe(fleet.schema.classes).items()},
         "columns": json.dumps(fleet.schema.columns),
         "window": str(fleet.job.data.window),

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import os
 import subprocess
 import sys
 from itertools import islice
@@ -145,15 +146,46 @@ def test_an_anomaly_is_a_score_above_one_and_the_table_joins_it_to_the_log(tmp_p
     (tmp_path / "new.csv").write_text("# pump 7\nt,a\n09:00:00,0.5\n09:00:01,0.5\n\n09:00:02,1\n09:00:03,0.25\n")
     assert predict(model, tmp_path / "new.csv") == ["normal", "anomaly"]
     table = run_predict(model, tmp_path / "new.csv", "--table")[0]
-    assert table == "row,time,prediction,score\n4,09:00:01,normal,1.0\n7,09:00:03,anomaly,1.25\n"
+    assert table == "row,time,prediction,score,cause\n4,09:00:01,normal,1.0,\n7,09:00:03,anomaly,1.25,\n"
 
 
 def test_a_runs_anomaly_model_without_a_threshold_is_refused(tmp_path):
     other_model(tmp_path / "model.onnx", "anomaly", ["anomaly"], ["a"])
     (tmp_path / "job.json").write_text("{}")
     (tmp_path / "summary.json").write_text('{"threshold": null}')
-    with pytest.raises(EdgeflError, match="device's state folder"):
+    with pytest.raises(EdgeflError, match=r"threshold .* device's state folder"):
         predict(tmp_path, "unread.csv")
+
+
+@pytest.mark.parametrize("files", ["", "*_a.csv"])
+def test_only_the_files_that_test_files_names_are_scored_whether_or_not_followed(tmp_path, files):
+    reader = ReaderSettings(files=files, test_files="*test*").to_json()
+    model = save_model(tmp_path / "m.onnx", [2], columns='["a", "b"]', reader=reader)
+    for name, row in {"logs/train_a": "1,0", "logs/test_a": "0,1", "new/monday": "1,0"}.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / f"{name}.csv").write_text(f"a,b\n{row}\n")
+    assert predict(model, tmp_path / "logs") == ["second"]
+    assert turns(follow(model, str(tmp_path / "logs"))) == [(2, "second")]
+    assert predict(model, tmp_path / "logs", ["data.test_files="]) == ["second", "first"]
+    assert predict(model, tmp_path / "new") == ["first"]
+
+
+def test_a_folder_with_a_test_part_is_followed_in_that_part(tmp_path):
+    model = save_model(tmp_path / "m.onnx", [2], columns='["a", "b"]')
+    (tmp_path / "logs").mkdir()
+    for name, row in {"train": "1,0", "test": "0,1"}.items():
+        (tmp_path / f"logs/{name}.csv").write_text(f"a,b\n{row}\n")
+    assert turns(follow(model, str(tmp_path / "logs"))) == [(2, "second")]
+
+
+def test_names_are_printed_in_utf_8_in_an_ascii_locale(tmp_path):
+    model = save_model(tmp_path / "m.onnx", [2], classes=("arrêt", "運転"), columns='["a", "b"]')
+    (tmp_path / "logs").mkdir()
+    (tmp_path / "logs/été.csv").write_text("a,b\n1,0\n0,1\n")
+    plain = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    command = [sys.executable, "-m", "edgefl", "predict", model, "logs", "--table"]
+    rows = list(csv.reader(subprocess.check_output(command, env=plain, cwd=tmp_path).decode().splitlines()))
+    assert [(row[2], row[4]) for row in rows[1:]] == [("arrêt", "logs/été.csv"), ("運転", "logs/été.csv")]
 
 
 def test_a_folders_table_names_files_gives_probabilities_and_holds_no_formula(tmp_path):

@@ -25,7 +25,7 @@ from edgefl_device.objectives import metrics_of
 from edgefl_device.program import Program
 from edgefl_device.tasks.evaluate import evaluate
 from edgefl_device.tasks.local import Parts
-from edgefl_device.tasks.thresholds import filled, rescaled, with_own_scaling, with_own_threshold
+from edgefl_device.tasks.thresholds import filled, with_own_scaling, with_own_threshold
 from tests.support.training import assert_same_state
 
 SHAPE, COLUMNS = (3, 5), ("a", "b", "c")
@@ -169,9 +169,17 @@ def test_devices_model_file_holds_its_own_scaling_and_threshold():
 
     shared = standalone(program, values, {})
     own = with_own_threshold(Runtime(), program, with_own_scaling(program, values, train), train)
-    files = filled(shared, standalone_layout(program, shared).tobytes(), own), rescaled(shared, train)
-    for file, expected in zip(files, (errors / (2 * errors.max()), errors), strict=True):
-        np.testing.assert_allclose(onnxruntime.InferenceSession(file).run(None, {"x": x})[0][:, 0], expected, 1e-3)
+    file = filled(shared, standalone_layout(program, shared).tobytes(), own)
+    scores = onnxruntime.InferenceSession(file).run(None, {"x": x})[0][:, 0]
+    np.testing.assert_allclose(scores, errors / (2 * errors.max()), 1e-3)
+
+
+def test_an_autoencoders_cause_is_each_channels_share_of_its_error():
+    module, program, values = compiled(Anomaly(), 1, "autoencoder")
+    x = data(np.zeros((7, 1))).batch(slice(None))
+    errors = (module(normalised(x)).reshape(x.shape) - normalised(x)).square().sum(2).detach().numpy()
+    cause = onnxruntime.InferenceSession(standalone(program, values, {})).run(["cause"], {"x": x})[0]
+    np.testing.assert_allclose(cause, errors / errors.sum(1, keepdims=True), rtol=1e-4)
 
 
 LABELS = np.array([0] * 9 + [1] * 2 + [3])
