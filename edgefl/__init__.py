@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from edgefl.commands.demo import demo as demo
     from edgefl.commands.init import init as init
     from edgefl.commands.join import join as join
-    from edgefl.commands.predict import predict as predict
+    from edgefl.commands.predict import predict as predict, predict_table as predict_table
     from edgefl.commands.rollback import roll_back as roll_back
     from edgefl.commands.serve import serve as serve
     from edgefl.commands.simulate import simulate as simulate
@@ -40,7 +40,7 @@ _HOMES = {
     "edgefl.commands.demo": ("demo",),
     "edgefl.platforms.firmware": ("measure_firmware", "write_firmware"),
     "edgefl.commands.join": ("join",),
-    "edgefl.commands.predict": ("predict",),
+    "edgefl.commands.predict": ("predict", "predict_table"),
     "edgefl.studies.profiling": ("compile_job", "profile"),
     "edgefl.commands.rollback": ("roll_back",),
     "edgefl.runs.report": ("write_report",),
@@ -61,7 +61,7 @@ if not TYPE_CHECKING:  # hidden so that a misspelt name stays a type error
     __all__ = sorted(name for names in _HOMES.values() for name in names)
 
     def __getattr__(name: str) -> object:
-        if name in ("join", "predict"):
+        if name in ("join", "predict", "predict_table"):
             require_onnx_runtime()
         for module, names in _HOMES.items():
             if name in names:
