@@ -27,6 +27,8 @@ class Log:
     stamps: NDArray[Any] | None = None  # the times as the file has them
     lines: NDArray[np.uint32] | None = None
     timed: bool = False  # the rows are in order of time
+    zoned: bool | None = None  # whether its dates have a zone; None where its times are no dates
+    folds: tuple[float, ...] = ()  # the end of each hour that its clock repeated. `times` run on through them
     rate: float = 0.0  # rows a second, where the file states it
 
     def __len__(self) -> int:
