@@ -84,6 +84,9 @@ ORDINARY = {
     "units": (with_row(CLEAN, "m/s,°C,", 1), {}),
     "totals": (CLEAN + "12.5,3.5,Total\n", {}),
     "truths": (table("{a:.2f},{b:.2f},{label}").replace("\n-", "\n") + "true,False,sit\n", {}),
+    "states": (CLEAN + "ON,closed,sit\nOff,Open,sit\n", {}),
+    "an empty reading": (with_row(log("{tick}"), "37,,1,walk"), WINDOWS),
+    "an outage": (with_row(with_row(CLEAN, ",1,walk"), "unavailable,1,walk"), FILL),
     "no header": (CLEAN.partition("\n")[2].replace(",", "  "), {"header": ["a", "b", "label"]}),
     "filled": (with_row(with_row(log("{tick}"), "37,-999,,walk"), "0,?,1,walk", 1), WINDOWS | FILL),
     "time in parts": (table("2024,2,{at:%d,%H,%M},{a},{label}", "year,month,day,hour,min,a,label"), WINDOWS | PARTS),
@@ -115,9 +118,8 @@ BAD = {
     "open quote": (with_row(CLEAN, '1,2,"sit'), {}, "row 31: .*unclosed quotation mark"),
     "mixed marks": (with_row(CLEAN, '"1,5",2,sit'), {}, "earlier numbers have"),
     "decimals or thousands": ('a,label\n"1,234",x\n5,y\n', {}, "could mark decimals or thousands"),
-    "ambiguous date": (log("{at:%d/%m/%Y}"), WINDOWS, "neither a number nor an ISO date"),
     "impossible date": (log("{at:%m/%d/%Y}"), WINDOWS | {"time_format": "%d/%m/%Y"}, "does not fit data.time_format"),
-    "newest first": (log("-{n}"), WINDOWS, "time mostly runs backwards"),
+    "many empty readings": (CLEAN + ",1,sit\n" * 20, {"missing": "auto"}, 'row 122: "a" is empty'),
     "no window": (CLEAN, {"window": 50}, "gives no window of 50 rows: .* has 45"),
     "other shape": (CLEAN, {"shape": [3]}, r"the shape \[2\], but the model takes \[3\]"),
     "another header": (with_row(CLEAN, "b,c,label"), {"missing": "drop"}, "row 31: a.* header begins here"),
@@ -148,7 +150,7 @@ def test_bad_file_is_refused_for_the_same_cause(node_device, tmp_path, text, key
     (path := tmp_path / "log.csv").write_text(text, "utf-8")
     for read in (read_samples, node_device.open):
         with pytest.raises(EdgeflError, match=cause):
-            read(path, ReaderSettings(**keys))
+            read(path, ReaderSettings(**{"missing": "error"} | keys))
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])

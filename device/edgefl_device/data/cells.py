@@ -7,20 +7,25 @@ from collections.abc import Collection, Sequence
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data.classes import UNLABELLED, agree_classes, class_key
-from edgefl_device.data.names import quoted, tidy
+from edgefl_device.data.names import name_key, quoted, tidy
 from edgefl_device.data.samples import LARGEST
 
 UNDECODED = "\ufffd"
 NUL = "␀"  # in place of a NUL byte, which csv refuses before Python 3.11
 ENCODING_CURE = 'Set data.encoding to the encoding of the file, such as "cp1252" or "utf-16".'
 MISSING = ("", "nan", "n/a", "#n/a")
-NO_READING = {*MISSING, "na", "null", "none", "inf", "-inf", "-", "?"}
+OUTAGES = {"unavailable", "unknown", "offline"}
+NO_READING = {*MISSING, *OUTAGES, "na", "null", "none", "inf", "-inf", "-", "?", "-nan", "--", "#div/0!", "#value!"}
+UNAVAILABLE = math.inf  # the value of a sensor that is known to be out. NaN is a reading that is merely absent
 MOST_NAMES = 30_000
 
 _OTHER_MARK = {".": ",", ",": "."}
 _MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _PLAIN = re.compile(r"[+-]?\d{1,30}(\.\d*)?(e[+-]?\d+)?")
-_TRUTHS = {"true": 1.0, "false": 0.0}
+_STATES = dict.fromkeys(("true", "on", "open", "yes"), "1") | dict.fromkeys(
+    ("false", "off", "closed", "close", "no"), "0"
+)
+_STATES |= {spelt(state): digit for state, digit in _STATES.items() for spelt in (str.upper, str.title)}
 _GROUPED = {
     mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{other} '’]\d{{3}})+([{mark}]\d*)?") for mark, other in _OTHER_MARK.items()
 }
@@ -28,6 +33,11 @@ _GROUPED = {
 
 def starts_as_number(cell: str) -> bool:
     return re.match(r"\s*[-+−(]?[.,]?\d", cell) is not None
+
+
+def is_reading(cell: str) -> bool:
+    """A number, or a state such as ON."""
+    return starts_as_number(cell) or cell.strip().casefold() in _STATES
 
 
 class CellError(Exception):
@@ -48,6 +58,7 @@ class Numbers:
     def __init__(self, decimal: str, delimiter: str, codes: Collection[float | str] = ()) -> None:
         self._given = bool(decimal)
         self._codes = {float(code) for code in codes if _PLAIN.fullmatch(str(code))}
+        self._words = {name_key(str(code)) for code in codes if not _PLAIN.fullmatch(str(code))}
         self._usual = "," if delimiter == ";" else "."
         self._doubts: dict[str, str] = {}  # for each mark, the first cell where it could also group thousands
         self._settle(decimal)
@@ -64,7 +75,8 @@ class Numbers:
         try:
             row = [float(cell.replace(",", ".")) for cell in cells] if self._mark == "," else list(map(float, cells))
         except ValueError:
-            return None
+            digits = [_STATES.get(cell, cell) for cell in cells]
+            return None if self._codes or self._words or digits == list(cells) else self.plain(digits)
         return row if math.hypot(*row) <= LARGEST and (not self._codes or self._codes.isdisjoint(row)) else None
 
     def parse(self, cell: str, place: str) -> float:
@@ -73,8 +85,10 @@ class Numbers:
         text = tidy(cell).replace("−", "-")
         if not text:
             raise CellError("is empty")
-        if text.casefold() in _TRUTHS:
-            return _TRUTHS[text.casefold()]
+        if (word := text.casefold()) in self._words:
+            raise MissingCodeError(f"is {quoted(cell)}, one of data.missing_values")
+        if word in _STATES:
+            return float(_STATES[word])
         marks = re.findall("[.,]", text)
         if self._given or not marks:
             mark = self._mark or self._usual

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from edgefl_broker import log
@@ -12,6 +12,8 @@ from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.notes import Code, Note
 from edgefl_device.data.settings import ReaderSettings
 
+_FEW = {True: 0.1, False: 0.01}  # the share of rows that may lack a reading, and that may be garbled
+_HOPELESS = 2000  # garbled rows
 _notes: ContextVar[tuple[list[Note], bool] | None] = ContextVar("notes", default=None)
 
 
@@ -69,28 +71,51 @@ class NoSamplesError(EdgeflError):
 
 @dataclass
 class Drops:
-    """Applies `data.missing` to the bad rows of a file or the bad images of a folder."""
+    """Applies `data.missing` to the bad rows of a file or the bad images of a folder.
+
+    By default a table may lose a few rows. That is judged by its first report, so that a log that grows never fails.
+    """
 
     path: Path
     settings: ReaderSettings
     unit: str
     count: int = 0
     first: str = ""
+    _faults: dict[bool, tuple[int, str]] = field(default_factory=dict)  # how many, and the first, by `absent`
+    _passed: bool = False
 
-    def add(self, fault: str, cure: str) -> None:
-        if self.settings.missing == "error":
-            raise EdgeflError(f'{fault}. {cure}, or set data.missing = "drop" to leave out such {self.unit}s.')
-        self.leave_out(fault)
+    def add(self, fault: str, cure: str, count: int = 1, *, absent: bool = False) -> None:
+        """With `absent`, the row is sound, and only lacks a reading."""
+        missing = self.settings.missing
+        if missing in ("auto", "error"):
+            error = f'{fault}. {cure}, or set data.missing = "drop" to leave out such {self.unit}s.'
+            if missing == "error" or self.unit != "row":
+                raise EdgeflError(error)
+            earlier, first = self._faults.get(absent, (0, error))
+            self._faults[absent] = earlier + count, first
+        self.leave_out(fault, count)
 
     def leave_out(self, fault: str, count: int = 1) -> None:
         """Whatever `data.missing` says."""
         self.count += count
         self.first = self.first or fault
 
+    def refuse_hopeless(self, kept: int) -> None:
+        """Without reading the rest of a long file."""
+        if self._faults.get(False, (0, ""))[0] > max(kept, _HOPELESS):
+            self._refuse_many(kept)
+
     def report(self, kept: int) -> None:
+        self._refuse_many(kept)
+        self._passed = kept > 0
         if self.count and not kept:
             raise EdgeflError(f"Every {self.unit} of {self.path} is bad. The first: {self.first}.")
         if self.count:
             code = Code.ROWS_LEFT_OUT if self.unit == "row" else Code.FILES_LEFT_OUT
             words = f"Left out {self.count} of {self.count + kept} {self.unit}s. The first: {self.first}."
             note(code, words, self.count)
+
+    def _refuse_many(self, kept: int) -> None:
+        for absent, (count, error) in self._faults.items():
+            if count > _FEW[absent] * (self.count + kept) and not self._passed:
+                raise EdgeflError(error + f" {count:,} of {self.count + kept:,} rows are like that." * (count > 1))

@@ -5,6 +5,10 @@ import re
 import unicodedata
 from collections.abc import Collection
 
+_UNIT = r"([ _]?[(\[]?(s|secs?|seconds|ms|millis|us|μs|ns|utc|iso)[)\]]?)"
+_TIME = re.compile(rf"((unix|epoch|date|up)[ _]?)?time([ _]?stamp)?{_UNIT}?|t{_UNIT}|date|millis|micros")
+_GATEWAY_TIME = re.compile(r"ts|_time|@timestamp|date[/-]time|last_(seen|changed|updated)|(received|created)_at")
+
 
 def tidy(name: str) -> str:
     """The name without stray spaces, and with accents composed one way."""
@@ -14,6 +18,11 @@ def tidy(name: str) -> str:
 def name_key(name: str) -> str:
     """Equal for names that differ only in case and spaces."""
     return unicodedata.normalize("NFKC", tidy(name)).casefold()
+
+
+def is_time_name(name: str, *, plainly: bool = False) -> bool:
+    """Whether a column is named like a clock. Unless `plainly`, the names that gateways give theirs count too."""
+    return bool(_TIME.fullmatch(key := name_key(name)) or (not plainly and _GATEWAY_TIME.fullmatch(key)))
 
 
 def natural_order(name: str) -> tuple[list[str | tuple[int, str]], str]:

@@ -22,7 +22,7 @@ TIME_LEFT = "time_left"  # the target's name, where `time_left` makes one
 
 PRIVATE = "private"  # beside the settings in a welcome: a device's errors must then not quote its data
 _OTHER_FORMATS = ("channel", "files", "test_files", "file_names", "labels", "time_left", "test_from", "sample_rate")
-
+_FIRST_DEFAULTS: dict[str, Any] = {"missing": "error", "version": 1}  # of a stored model that does not state these
 
 _Name = Annotated[str, Meta(pattern=r"\S", description="a column's name")]
 _Column = Annotated[str, Meta(description="a column's name")]
@@ -47,7 +47,7 @@ class ReaderKeys:
     window: _Rows = 0
     stride: _Rows = 0
     max_gap: _Positive = 0.0
-    missing: Literal["error", "drop", "fill"] = "error"
+    missing: Literal["auto", "error", "drop", "fill"] = "auto"
     encoding: Annotated[str, Meta(description='a text encoding such as "utf-8", "utf-16" or "cp1252"')] = "utf-8"
     delimiter: Annotated[str, Meta(pattern=r'^[^"\r\n]?\Z', description="one character")] = ""
     decimal: Literal["", ".", ","] = ""
@@ -81,6 +81,7 @@ class ReaderSettings(ReaderKeys):
     seed: Annotated[int, Meta(description="a whole number")] = 0
     objective: Annotated[str, Meta(pattern=f"^({'|'.join(TRAITS)})$", description="an objective")] = "classification"
     hold_out: Literal["position", "sample"] = "position"
+    version: Annotated[int, Meta(ge=1, le=2, description="1 or 2")] = 2  # in 1, a repeated row counts each time
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -136,7 +137,7 @@ class ReaderSettings(ReaderKeys):
 
     def forgiving(self) -> "ReaderSettings":
         """For rows that nobody can mend: a bad one is dropped, rather than an error."""
-        return replace(self, missing="drop") if self.missing == "error" else self
+        return replace(self, missing="drop") if self.missing in ("auto", "error") else self
 
     @property
     def needs(self) -> Capabilities:
@@ -156,7 +157,7 @@ class ReaderSettings(ReaderKeys):
         keys = {field.name for field in fields(cls)}
         if later := [key for key, value in given.items() if value and key not in (*keys, PRIVATE)]:
             raise EdgeflError(f"The data is to be read with data.{later[0]}, which is unknown here. Upgrade edgefl.")
-        return cls(**{key: given[key] for key in given.keys() & keys})
+        return cls(**_FIRST_DEFAULTS | {key: given[key] for key in given.keys() & keys})
 
     def overridden(self, overrides: Sequence[str]) -> Self:
         """These settings, with each `data.KEY=VALUE` applied."""

@@ -41,7 +41,7 @@ def test_override_is_read_with_or_without_quotes(override, key, value):
         ("data.window=-1", "data.window must be"),
         ("data.window=1.5", "data.window must be"),
         ("data.validation=nan", "data.validation must be"),
-        ("data.missing=skip", 'must be "error" or "drop" or "fill", not "skip"'),
+        ("data.missing=skip", 'must be "auto" or "error" or "drop" or "fill", not "skip"'),
         ("data.test_from=2.5", "data.test_from must be"),
         ("data.max_gap=inf", "data.max_gap must be"),
         ("data.delimiter=ab", "one character"),

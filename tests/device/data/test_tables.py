@@ -130,7 +130,7 @@ BAD_ROWS = {
 def test_bad_row_is_refused_or_dropped_aloud(read, caplog, row):
     text = "A title\n\n" + CLEAN.replace("0.1,1.25,21,café", row)
     with pytest.raises(EdgeflError, match=r'log\.csv, row 5: .*data\.missing = "drop"') as error:
-        read(text)
+        read(text, missing="error")
     assert BAD_ROWS[row] in str(error.value)
     samples = read(text, missing="drop")
     assert (samples.values.tolist(), samples.classes) == ([VALUES[0], VALUES[2]], ("walking",))
@@ -179,12 +179,12 @@ def test_numeric_labels_sort_as_numbers_however_they_are_written(read):
     assert (samples.classes, samples.labels.tolist()) == (("-1", "2", "10"), [2, 1, 0, 1])
 
 
-@pytest.mark.parametrize("name", ["time", "Timestamp", "time (s)", "unix_time_ms", "Date"])
-def test_unnamed_time_column_is_no_feature(read, caplog, name):
+@pytest.mark.parametrize("name", ["time", "Timestamp", "time (s)", "unix_time_ms", "Date", "ts", "last_seen"])
+def test_unnamed_time_column_is_no_feature(read, name):
     samples = read(CLEAN.replace("time", name), time="")
     assert samples.columns == ("x", "temp")
     assert samples.timed
-    assert f'"{name}" is taken as the time column' in caplog.text
+    assert not samples.notes
 
 
 def test_time_is_a_feature_when_named_as_one(read):

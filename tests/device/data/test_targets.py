@@ -37,8 +37,8 @@ def test_regression_takes_its_targets_from_a_windows_last_row(read):
 def test_missing_target_is_never_made_up(read, caplog):
     text, keys = "x,y\n1,10\n2,\n3,30\n", {"objective": "regression", "target": ("y",)}
     with pytest.raises(EdgeflError, match='row 3: "y" is empty'):
-        read(text, **keys)
-    for missing in ("drop", "fill"):
+        read(text, missing="error", **keys)
+    for missing in ("auto", "drop", "fill"):
         caplog.clear()
         same(read(text, missing=missing, **keys), [[10], [30]])
         assert "left out 1 of 3 samples, which have no target" in caplog.text

@@ -82,11 +82,6 @@ def test_gap_is_found_in_dates(tmp_path, written, time_format):
     assert rows_of(log(tmp_path, times, window=2, stride=1, time_format=time_format)) == [[0, 1], [1, 2], [3, 4]]
 
 
-def test_day_and_month_are_not_guessed(tmp_path):
-    with pytest.raises(EdgeflError, match=r'row 2: "t" is "01/02/2024 10:00".*data\.time_format'):
-        log(tmp_path, ["01/02/2024 10:00"], window=1)
-
-
 @pytest.mark.parametrize(
     ("times", "keys", "starts"),
     [
@@ -101,9 +96,8 @@ def test_what_counts_as_a_gap(tmp_path, times, keys, starts):
     assert log(tmp_path, times, window=2, stride=1, **keys).rows.tolist() == starts
 
 
-def test_log_saved_newest_first_is_refused(tmp_path):
-    with pytest.raises(EdgeflError, match="oldest first"):
-        log(tmp_path, [4, 3, 2, 1], window=2)
+def test_log_saved_newest_first_is_read_oldest_first(tmp_path):
+    assert rows_of(log(tmp_path, [9, 8, 4, 3, 2, 1], window=2)) == [[5, 4], [3, 2], [1, 0]]
 
 
 def test_too_long_a_window_is_refused_with_the_longest_stretch(tmp_path):

@@ -18,6 +18,7 @@ from edgefl_device.data.steps.windows import stretch_edges, time_breaks, window_
 from edgefl_device.data.targets import ANOMALY, channel_names, forecast_names, positions_of
 
 Part = Literal["train", "test"]
+_JUMP = 100
 
 
 def cut(log: Log, settings: ReaderSettings, *, labelled: bool, part: Part = "train") -> Samples:
@@ -116,8 +117,16 @@ def _answers(log: Log, settings: ReaderSettings, labelled: bool) -> NDArray[np.f
     if settings.time_left and labelled:  # a log that is only being scored has not reached its end
         for rows in log.members():
             times = np.arange(len(rows)) if log.times is None else log.times[rows]
-            answers[rows, 0] = np.minimum(times.max() - times, settings.max_time_left or np.inf)
+            first = _after_last_jump(times)
+            answers[rows[first:], 0] = np.minimum(times[-1] - times[first:], settings.max_time_left or np.inf)
     return answers
+
+
+def _after_last_jump(times: NDArray[Any]) -> int:
+    """The row at which the clock was last set: back, or forward by far more than the whole log lasts."""
+    steps = np.diff(times)
+    jumps = (steps < 0) | ((steps > _JUMP * (np.abs(steps).sum() - steps)) & (len(steps) > 2))
+    return int(np.flatnonzero(jumps).max(initial=-1)) + 1
 
 
 def _forecast(samples: Samples, log: Log, edges: NDArray[np.intp], settings: ReaderSettings) -> Samples:

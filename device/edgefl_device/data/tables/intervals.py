@@ -1,5 +1,6 @@
 """Labels that are kept apart from a log, as intervals of time."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -21,9 +22,11 @@ from edgefl_device.data.logs import Log
 from edgefl_device.data.names import name_key, quoted
 from edgefl_device.data.settings import ReaderSettings
 from edgefl_device.data.sources.files import FileSource
+from edgefl_device.data.tables.clock_faults import unfolded
 from edgefl_device.data.tables.times import Times
 
 _STARTS, _ENDS = ("start", "start_time", "begin", "from"), ("end", "end_time", "stop", "to")
+_UNIX_TIME = 1e9
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Interval:
     file: str = ""  # the name of the log that it is for, or any
     group: str = ""
     place: str = ""
+    zoned: bool | None = None
 
 
 def find_labels(source: Path, settings: ReaderSettings) -> Path:
@@ -70,23 +74,57 @@ def _table_of(path: Path, settings: ReaderSettings) -> tuple[Text, list[Row], li
 
 def read_intervals(path: Path, settings: ReaderSettings) -> list[Interval]:
     text, rows, columns = _table_of(path, settings)
-    times, intervals = Times(settings.time_format, Numbers(settings.decimal, text.delimiter)), []
-    for number, cells in rows:
-        place = f"{path}, row {number}"
-        start, end, label, file_name, group = (
-            "".join(cells[i : i + 1]).strip() if i is not None else "" for i in columns
-        )
-        try:
-            interval = Interval(times.parse(start), times.parse(end), class_name(label), file_name, group, place)
-        except CellError as error:
-            raise EdgeflError(f"{place}: a time {error}. {error.cure}.") from None
-        if columns[2] is None:
-            interval = replace(interval, label="anomaly")
-        if interval.end < interval.start or not interval.label:
+    given = [["" if i is None else "".join(cells[i : i + 1]).strip() for i in columns] for _, cells in rows]
+    spans, names = [time for cells in given for time in cells[:2]], [cells[2:] for cells in given]
+    places = [f"{path}, row {number}" for number, _ in rows]
+    moments, zoned = _moments(spans, places, settings, text.delimiter)
+    intervals = []
+    for start, end, (label, file, group), place in zip(moments[::2], moments[1::2], names, places, strict=True):
+        name = "anomaly" if columns[2] is None else class_name(label)
+        if end < start or not name:
             raise EdgeflError(f"{place}: an interval needs a label, and an end that is not before its start.")
-        intervals.append(interval)
-    times.numbers.check_doubts()
+        intervals.append(Interval(start, end, name, file, group, place, zoned))
     return intervals
+
+
+def _moments(
+    cells: list[str], places: list[str], settings: ReaderSettings, delimiter: str
+) -> tuple[Sequence[float], bool | None]:
+    """Each start and end, and whether they have a zone. data.time_format may be for the log alone."""
+    errors = []
+    for time_format in dict.fromkeys((settings.time_format, "")):
+        times, place = Times(time_format, Numbers(settings.decimal, delimiter)), ""
+        try:
+            for index, cell in enumerate(cells):
+                place = places[index // 2]
+                times.add(cell)
+            moments = times.take()
+        except CellError as error:
+            errors.append(f"{place}: a time {error}. {error.cure}.")
+        else:
+            times.numbers.check_doubts()
+            return moments, times.zoned
+    raise EdgeflError(errors[0])
+
+
+def _on_clock_of(log: Log, times: NDArray[np.float64], interval: Interval) -> Interval:
+    """A Unix time has a zone, as much as a date that ends in Z."""
+    own, other = (
+        True if zoned is None and time > _UNIX_TIME else zoned
+        for zoned, time in ((log.zoned, times[-1]), (interval.zoned, interval.end))
+    )
+    if {own, other} == {True, False}:
+        cure = "Write the intervals with their zone, such as +02:00 or Z"
+        if other:
+            cure = "Write the intervals as the log's clock showed them, without a zone"
+        raise EdgeflError(
+            f"{interval.place} has {'a' if other else 'no'} time zone, but the times in {log.path} have "
+            f"{'none' if other else 'one'}, so they may be hours apart. {cure}."
+        )
+    if not log.folds:
+        return interval
+    start, end = unfolded(np.array([interval.start, interval.end]), log.folds)
+    return replace(interval, start=start, end=end)
 
 
 def labelled_by(log: Log, intervals: list[Interval], settings: ReaderSettings) -> Log:
@@ -100,9 +138,9 @@ def labelled_by(log: Log, intervals: list[Interval], settings: ReaderSettings) -
     order = np.argsort(times, kind="stable")
     ordered, groups = times[order], list(map(class_key, log.group_names))
     before: dict[str, Interval] = {}
-    for interval in sorted(intervals, key=lambda interval: interval.start):
-        if interval.file and name_key(Path(interval.file).name) not in map(name_key, (log.path.name, log.path.stem)):
-            continue
+    own = {"", name_key(log.path.name), name_key(log.path.stem)}
+    chosen = (_on_clock_of(log, ordered, one) for one in intervals if name_key(Path(one.file).name) in own)
+    for interval in sorted(chosen, key=lambda interval: interval.start):
         earlier = before.get(key := class_key(interval.group))
         if earlier and earlier.end > interval.start and class_key(earlier.label) != class_key(interval.label):
             raise EdgeflError(

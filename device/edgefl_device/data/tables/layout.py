@@ -8,16 +8,18 @@ from typing_extensions import Self
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.notes import Code
-from edgefl_device.data.cells import ENCODING_CURE, NO_READING, UNDECODED, starts_as_number
+from edgefl_device.data.cells import ENCODING_CURE, NO_READING, UNDECODED, is_reading, starts_as_number
 from edgefl_device.data.faults import note
 from edgefl_device.data.formats.base import Text
 from edgefl_device.data.formats.delimited import ROW_NAMES
-from edgefl_device.data.names import listed, name_key, quoted, suggestion
+from edgefl_device.data.names import is_time_name, listed, name_key, quoted, suggestion
 from edgefl_device.data.settings import ReaderSettings
 
 _NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
-_UNIT = r"([ _]?[(\[]?(s|secs?|seconds|ms|millis|us|μs|ns|utc|iso)[)\]]?)"
-_TIME_NAME = re.compile(rf"((unix|epoch|date|up)[ _]?)?time([ _]?stamp)?{_UNIT}?|t{_UNIT}|date|millis|micros")
+_USUAL = 0.2  # of the first rows must have a reading in a column, for it to be a feature that nobody has named
+_TIME_OF_DAY = re.compile(r"\d\d?:\d\d")
+_DATE = re.compile(r"\d{1,4}[-/]\d\d?[-/]\d|\d\d?\.\d\d?\.(19|20)\d\d|\d\d?[ -][a-z]{3,9}[ -]\d\d")
+_NO_QUANTITY = re.compile(rf"{_DATE.pattern}|\d+\.\d\d?\.\d|\d+\.\d+\.\d\d?(?!\d)|\w\w?:\w\w|0x")  # or an address
 _LABEL_NAME = re.compile(r"(is[ _]?)?(anomaly|anomalous|fault|failure|outlier|attack|changepoint|class)")
 
 
@@ -93,7 +95,7 @@ def find_layout(text: Text, settings: ReaderSettings, *, labelled: bool, label_g
             Code.SUSPECT_LABELS,
             f"{place}: no column is named {quoted(settings.label)} (data.label), so nothing scores the alarms.{hint}",
         )
-    time = find_all(settings.time_columns, "time", required=labelled or bool(settings.channel))
+    time = find_all(settings.time_columns, "time", required=labelled)
     group = find(settings.group, "group", required=labelled)
     channel = find(settings.channel, "channel", required=True)
     targets = []
@@ -110,15 +112,13 @@ def find_layout(text: Text, settings: ReaderSettings, *, labelled: bool, label_g
         ignored |= set(map(name_key, settings.targets))
     free = [i for i, key in enumerate(keys) if key not in ignored and i not in {label, group, channel, *chosen}]
 
-    clocks = [index for index in free if _TIME_NAME.fullmatch(keys[index])]
-    if not time and len(clocks) == 1:
-        time = [clocks.pop()]
-        free.remove(time[0])
-        note(
-            Code.SUSPECT_TIME,
-            f"{place}: {quoted(header[time[0]])} is taken as the time column. Name it in data.time to confirm that, "
-            "or in data.features.",
-        )
+    clocks = [index for index in free if is_time_name(header[index], plainly=True)]
+    if not time:
+        time = _likely_time(text, clocks or _other_clocks(text, free)[: settings.version > 1])
+        clocks, free = ([index for index in some if index not in time] for some in (clocks, free))
+        if time:
+            words = f"{place}: the time is taken from {listed([header[index] for index in time])}."
+            note(Code.SUSPECT_TIME, words, minor=True)
     if clocks and not chosen:
         raise EdgeflError(
             f"{place}: {listed([header[index] for index in clocks])} would be features, but look like times. "
@@ -140,13 +140,36 @@ def find_layout(text: Text, settings: ReaderSettings, *, labelled: bool, label_g
     return layout
 
 
+def _other_clocks(text: Text, free: list[int]) -> list[int]:
+    """Columns that are named as a gateway names its clock, and then those that hold changing dates."""
+    cells = {index: _first_cells(text.first_rows[:20], index) for index in free}
+    dated = [index for index in free if 2 * len(set(filter(_DATE.match, cells[index]))) > max(len(cells[index]), 2)]
+    return [index for index in free if is_time_name(text.header[index])] + dated
+
+
+def _likely_time(text: Text, clocks: list[int]) -> list[int]:
+    """The only column that is named like one, or a date and the time of day beside it."""
+    dates = [index for index in clocks if name_key(text.header[index]) == "date"]
+    if len(clocks) == 2 and len(dates) == 1:
+        clock = sum(clocks) - dates[0]
+        if any(_TIME_OF_DAY.match(cell) for cell in _first_cells(text.first_rows, clock)):
+            return [dates[0], clock]
+    return clocks * (len(clocks) == 1)
+
+
 def _numeric(text: Text, free: list[int], settings: ReaderSettings, place: str) -> list[int]:
     """The features of a job that names none."""
     if words := [index for index in free if holds_words(text.first_rows, index, settings)]:
         names = listed([text.header[index] for index in words])
         text_columns = f"{place}: left out {names} for holding text, not numbers. Confirm that in data.ignore."
         note(Code.COLUMNS_LEFT_OUT, text_columns, len(words))
-    if not (features := [index for index in free if index not in words]):
+    features = [index for index in free if index not in words]
+    if 0 < len(rare := [index for index in features if _is_rare(text.first_rows, index, settings)]) < len(features):
+        names = listed([text.header[index] for index in rare])
+        rare_columns = f"{place}: left out {names} for having few readings or none in the first rows."
+        note(Code.COLUMNS_LEFT_OUT, f"{rare_columns} Confirm that in data.ignore, or set data.features.", len(rare))
+        features = [index for index in features if index not in rare]
+    if not features:
         raise EdgeflError(f"{place}: the header, {listed(text.header)}, leaves no feature column.")
     answers = [text.header[index] for index in features if _LABEL_NAME.fullmatch(name_key(text.header[index]))]
     if answers and settings.traits.needs_threshold:
@@ -159,10 +182,23 @@ def _numeric(text: Text, free: list[int], settings: ReaderSettings, place: str) 
 
 
 def holds_words(rows: list[list[str]], column: int, settings: ReaderSettings) -> bool:
-    cells = [name_key(row[column]) for row in rows if column < len(row)]
+    """Rather than numbers or states."""
+    cells = _first_cells(rows, column)
     cells = cells[3:] if len(cells) > 10 and any(cells[3:]) else cells  # units may stand above missing values
     missing = NO_READING | {name_key(str(code)) for code in settings.missing_values}
-    return not any(map(starts_as_number, cells)) and bool(set(cells) - missing)
+    given = [cell for cell in cells if cell not in missing]
+    given = ["text" if _NO_QUANTITY.match(cell) else cell for cell in given]
+    return bool(given) and not any(map(starts_as_number, given)) and 2 * sum(map(is_reading, given)) <= len(given)
+
+
+def _is_rare(rows: list[list[str]], column: int, settings: ReaderSettings) -> bool:
+    """Filling is for readings that come now and then, so it needs only one."""
+    cells = _first_cells(rows, column)
+    return sum(cell not in NO_READING for cell in cells) < (1 if settings.missing == "fill" else _USUAL * len(cells))
+
+
+def _first_cells(rows: list[list[str]], column: int) -> list[str]:
+    return [name_key(row[column]) for row in rows if column < len(row)]
 
 
 def _absent(name: str, setting: str, header: list[str]) -> str:

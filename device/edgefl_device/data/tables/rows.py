@@ -8,10 +8,21 @@ from operator import itemgetter
 from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.notes import Code
-from edgefl_device.data.cells import ENCODING_CURE, MOST_NAMES, NO_READING, CellError, MissingCodeError, Names, Numbers
+from edgefl_device.data.cells import (
+    ENCODING_CURE,
+    MOST_NAMES,
+    NO_READING,
+    OUTAGES,
+    UNAVAILABLE,
+    CellError,
+    MissingCodeError,
+    Names,
+    Numbers,
+)
 from edgefl_device.data.classes import UNLABELLED
 from edgefl_device.data.faults import Drops, note
 from edgefl_device.data.formats.base import NoCells, Row, Text
@@ -31,9 +42,9 @@ _MOST_RESTARTS = 200
 
 
 class _RowError(Exception):
-    def __init__(self, fault: str, cure: str, column: int | None = None) -> None:
+    def __init__(self, fault: str, cure: str, column: int | None = None, *, absent: bool = False) -> None:
         super().__init__(fault)
-        self.cure, self.column = cure, column
+        self.cure, self.column, self.absent = cure, column, absent
 
 
 class Rows:
@@ -51,7 +62,8 @@ class Rows:
         self.channel_names = Names(required=True)
         self._text, self._settings = text, settings
         self._answered = labelled and not live and not settings.traits.needs_threshold
-        self._label_names = Names(required=self._answered and not settings.channel, codes=settings.missing_values)
+        required = self._answered and not settings.channel and settings.missing != "auto"
+        self._label_names = Names(required=required, codes=settings.missing_values)
         self._group_names = Names(required=True)
         clock = bool(settings.window or settings.labels or settings.time_left or settings.channel)
         self._clock, self._stamped = clock and bool(layout.time), not labelled and bool(layout.time)
@@ -79,7 +91,7 @@ class Rows:
 
         With `end`, the lines that they come from, the last of them may be a footer.
         """
-        self._values, self._moments = array("f"), array("d")
+        self._values, self.tied = array("f"), array("I")  # the rows whose time is written as the one's before
         self._labels, self._groups, self._channels = array("h"), array("h"), array("h")
         self._lines, self._stamps, self._breaks = array("I"), list[str](), [0] * self._broken
         held: deque[Row] = deque()
@@ -112,13 +124,20 @@ class Rows:
             groups=None if layout.group is None else np.frombuffer(self._groups, dtype=np.int16),
             group_names=tuple(self._group_names.by_code),
             breaks=breaks[:-1],
-            times=np.frombuffer(self._moments) if self._clock else None,
+            times=self._moments() if self._clock else None,
             stamps=np.array(self._stamps, dtype=np.dtypes.StringDType()) if self._stamped else None,
             lines=np.frombuffer(self._lines, dtype=np.uint32),
             timed=bool(layout.time),
         )
-        self._values, self._moments, self._stamps = array("f"), array("d"), []
+        self._values, self._stamps = array("f"), []
         return log
+
+    def _moments(self) -> NDArray[np.float64]:
+        try:
+            return np.frombuffer(self.times.take())
+        except CellError as error:
+            column = quoted(self.layout.header[self.layout.time[0]])
+            raise EdgeflError(f"{self._text.path}: {column} {error}. {error.cure}.") from None
 
     def _add(self, number: int, cells: list[str]) -> None:
         layout, width = self.layout, self._width
@@ -141,8 +160,11 @@ class Rows:
             time = time_of(cells)
             if self._clock or self._stamped or time >= "A":
                 self._add_time(number, time)
-            if time <= self._last_time and len(self.restarts) < _MOST_RESTARTS and self._recent:
-                self.restarts.append((self._recent[-1], cells))
+            if time <= self._last_time:
+                if len(self.restarts) < _MOST_RESTARTS and self._recent:
+                    self.restarts.append((self._recent[-1], cells))
+                if time == self._last_time and not self._clock and time.strip():
+                    self.tied.append(len(self._lines))
             self._last_time = time
         if layout.group is not None:
             self._groups.append(group)
@@ -158,10 +180,10 @@ class Rows:
     def _add_time(self, number: int, time: str) -> None:
         if self._clock:
             try:
-                self._moments.append(self.times.parse(time))
+                self.times.add(time)
             except CellError as error:
                 column = self.layout.time[-1]
-                raise _RowError(f"{self._place(number, column)} {error}", error.cure, column) from None
+                raise _RowError(f"{self._place(number, column)} {error}", error.cure, column, absent=not time) from None
         elif time >= "A" and asides.is_summary(time):
             raise _RowError(f"{self._place(number)}: {quoted(time)} is no time", "Fix the row")
         if self._stamped:
@@ -182,17 +204,22 @@ class Rows:
                 faults.append((column, error))
         if len(faults) == len(values) and self._aside(cells):
             raise _RowError("", "")
-        optional = self._settings.missing == "fill"
+        layout, missing = self.layout, self._settings.missing
         for column, fault in faults:
-            if optional or (column in self.layout.targets and (not self._answered or self._settings.missing == "drop")):
+            word = name_key(cells[column])
+            absent = word in NO_READING or isinstance(fault, MissingCodeError)
+            if word in OUTAGES and column in layout.features:
+                values[self._numeric.index(column)] = UNAVAILABLE
+                continue
+            unanswered = not self._answered or missing == "drop" or (absent and missing == "auto")
+            if missing == "fill" or layout.channel is not None or (column in layout.targets and unanswered):
                 continue
             cure = fault.cure
-            absent = name_key(cells[column]) in NO_READING or isinstance(fault, MissingCodeError)
             if not (absent or self.kept or self._lines or self._settings.features):
                 cure = "If this column is no feature, name it in data.ignore or data.time. Otherwise fix the cell"
-            elif column in self.layout.features:
+            elif column in layout.features:
                 cure += ', set data.missing = "fill" to repeat the value above'
-            raise _RowError(f"{self._place(number, column)} {fault}", cure, column)
+            raise _RowError(f"{self._place(number, column)} {fault}", cure, column, absent=absent)
         return values
 
     def _cell(self, parse: Callable[[str], T], number: int, cells: list[str], column: int) -> T:
@@ -227,7 +254,8 @@ class Rows:
         if isinstance(cells, NoCells) and not cells.why:
             return
         if not (kind := self._aside(cells)):
-            self.drops.add(str(error), error.cure)
+            self.drops.add(str(error), error.cure, absent=error.absent)
+            self.drops.refuse_hopeless(self.kept + len(self._lines))
             return
         if names := asides.header_in(cells, self.layout):
             self._under_header = self.kept + len(self._lines)

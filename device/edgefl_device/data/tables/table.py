@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgefl_broker.protocol.notes import Code
+from edgefl_device.data.cells import UNAVAILABLE
 from edgefl_device.data.checks.changes import report_changes
 from edgefl_device.data.faults import NoSamplesError, note
 from edgefl_device.data.formats.base import Row, Text
@@ -15,8 +16,10 @@ from edgefl_device.data.logs import Log
 from edgefl_device.data.settings import ReaderSettings
 from edgefl_device.data.steps.gaps import Gaps
 from edgefl_device.data.tables import suspicions
+from edgefl_device.data.tables.clock_faults import SummerTime, UnsetClock
 from edgefl_device.data.tables.layout import find_layout
 from edgefl_device.data.tables.long import channel_columns, widen
+from edgefl_device.data.tables.order import Order, reversed_log, runs_backwards
 from edgefl_device.data.tables.rows import Rows
 from edgefl_device.data.targets import positions_of
 
@@ -34,33 +37,61 @@ class Table:
     """Reads a text's rows in one batch, or as they are added. With `live`, a row may await its label."""
 
     def __init__(self, text: Text, settings: ReaderSettings, *, labelled: bool, live: bool = False) -> None:
-        self.text, self._settings, self._live = text, settings, live
+        self.text, self._settings, self._labelled, self._live = text, settings, labelled, live
         label_given = bool(settings.labels) or "{label}" in settings.file_names
         layout = find_layout(text, settings, labelled=labelled, label_given=label_given)
         text.expect(layout.features)
         self.rows = Rows(text, layout, settings, labelled=labelled, live=live)
         self.drops = self.rows.drops
         self._gaps = Gaps(settings, self.drops)
+        self._unset, self._summer_time = UnsetClock(exact=labelled), SummerTime()
+        self._order, self._ticks = Order(live=live, exact=labelled), 0.0
         self._columns: tuple[str, ...] = ()
         self._unfinished: tuple[Log, NDArray[np.int16]] | None = None  # of a long table: the rows of its latest time
         self._overwritten = self.kept = 0
 
     def read(self, rows: Iterable[Row], end: Lines | None = None) -> Log:
         """With `end`, the lines that they come from, these rows end a file."""
-        log, channels = self.rows.read(rows, end)
+        log, codes = self.rows.read(rows, end)
+        log, channels = self._timed(log, np.frombuffer(codes, dtype=np.int16), whole=end is not None)
         targets = len(self.rows.layout.targets)
         if self._settings.channel:
-            log = self._widened(log, np.frombuffer(channels, dtype=np.int16))
+            log = self._widened(log, channels)
             targets = len(self._settings.targets) * self._settings.traits.has_answers
             targets *= not self._settings.time_left
+        log = self._ordered(log, last=end is not None)
         if targets:
             values, answers = (np.ascontiguousarray(part) for part in np.hsplit(log.values, [-targets]))
+            answers = np.where(answers == UNAVAILABLE, np.nan, answers)
             log = replace(log, columns=log.columns[:-targets], values=values, answers=answers)
         elif self._settings.traits.looks_ahead:  # taken before any filling
             chosen = positions_of(self._settings.targets or log.columns, log.columns)
             log = replace(log, answers=log.values.take(chosen, axis=1))
         self.kept += len(log := self._gaps.mend(log))
-        return log
+        return replace(log, zoned=self.rows.times.zoned, folds=tuple(self._summer_time.folds))
+
+    def _timed(self, log: Log, channels: NDArray[np.int16], *, whole: bool) -> tuple[Log, NDArray[np.int16]]:
+        """With times that mean what they say."""
+        if log.times is None:
+            return log, channels
+        if whole and runs_backwards(log):
+            log, channels = reversed_log(log), channels[::-1]
+        if (strays := self._unset.strays(log, dated=self.rows.times.zoned is not None)) is not None:
+            log, channels = log.without(strays), channels[~strays[: len(channels)]]
+        return self._summer_time.unfolded(log, channels) if self.rows.times.zoned is False else log, channels
+
+    def _ordered(self, log: Log, *, last: bool) -> Log:
+        """Times that nothing needs are not read, but equal ones still show a repeated message in training data."""
+        if self._settings.version < 2:
+            return log
+        if log.times is not None:
+            return self._order.add(log, last=last)
+        if not (self._labelled and self.rows.layout.time and (self.rows.tied or self._live)):
+            return log
+        steps = np.ones(len(log))
+        steps[self.rows.tied] = 0
+        ticks, self._ticks = self._ticks + np.cumsum(steps), self._ticks + steps.sum()
+        return replace(self._order.add(replace(log, times=ticks), last=True), times=None)
 
     def check(self, log: Log) -> None:
         """Refuse or report what the rows so far show, of which `log` holds all or the newest."""
@@ -76,6 +107,8 @@ class Table:
             words = f"{path}: left out {self._overwritten:,} rows, since a later one has the same time and channel."
             note(Code.ROWS_LEFT_OUT, words, self._overwritten)
         self.drops.report(kept=self.kept)
+        self._unset.report()
+        self._order.report(log)
         self._gaps.report(log)
         if not len(log):
             raise NoSamplesError(f"{path} has no rows below its header.")

@@ -7,7 +7,19 @@ import { UNLABELLED } from "./samples.ts";
 export const UNDECODED = "\ufffd";
 export const ENCODING_CURE = "Save the file as UTF-8, or set the job's data.encoding.";
 export const MISSING = ["", "nan", "n/a", "#n/a"];
-export const NO_READING = [...MISSING, "na", "null", "none", "inf", "-inf", "-", "?"];
+export const NO_READING = [
+  ...MISSING,
+  "na",
+  "null",
+  "none",
+  "inf",
+  "-inf",
+  "-",
+  "?",
+  "unavailable",
+  "unknown",
+  "offline",
+];
 const MOST_NAMES = 30_000;
 
 type Mark = "." | ",";
@@ -36,6 +48,8 @@ export class CellError extends Error {
     super(fault);
   }
 }
+
+export const STATE = /^(true|on|open|yes|false|off|closed?|no)$/i;
 
 /** Reads one file's numbers, whose decimal mark is given, or shown by the first cell that leaves no doubt. */
 export class Numbers {
@@ -75,7 +89,7 @@ export class Numbers {
   private parseUntidy(cell: string, place: () => string): number {
     const text = tidy(cell).replaceAll("−", "-");
     if (!text) throw new CellError("is empty");
-    if (/^(true|false)$/i.test(text)) return Number(/^t/i.test(text));
+    if (STATE.test(text)) return Number(/^(t|on|op|y)/i.test(text));
     const last = this.given ? undefined : (text.match(/[.,]/g)?.at(-1) as Mark | undefined);
     const shown = last && (text.indexOf(last) === text.lastIndexOf(last) ? last : OTHER[last]);
     const mark = shown ?? (this.mark || this.usual);

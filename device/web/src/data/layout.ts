@@ -2,7 +2,7 @@
 
 import { EdgeflError } from "../errors.ts";
 import { range } from "../numbers.ts";
-import { ENCODING_CURE, NO_READING, startsAsNumber, UNDECODED } from "./cells.ts";
+import { ENCODING_CURE, NO_READING, startsAsNumber, STATE, UNDECODED } from "./cells.ts";
 import { listed, nameKey, quoted } from "./names.ts";
 import type { Warn } from "./samples.ts";
 import { targetColumns, timeColumns, type Settings } from "./settings.ts";
@@ -93,5 +93,5 @@ export function usedColumns({ features, targets, label, time, group }: Omit<Layo
 function holdsWords(rows: string[][], column: number, settings: Settings): boolean {
   const cells = rows.slice(rows.length > 10 ? 3 : 0).map((row) => nameKey(row.at(column) ?? "")); // below any units
   const missing = [...NO_READING, ...settings.missing_values.map((code) => nameKey(String(code)))];
-  return !cells.some(startsAsNumber) && cells.some((cell) => !missing.includes(cell));
+  return !cells.some(startsAsNumber) && cells.some((cell) => !missing.includes(cell) && !STATE.test(cell));
 }

@@ -2,7 +2,7 @@
 
 import { EdgeflError } from "../errors.ts";
 import { headerIn, isSummary, isUnits } from "./asides.ts";
-import { CellError, Names, Numbers } from "./cells.ts";
+import { CellError, Names, NO_READING, Numbers } from "./cells.ts";
 import type { Layout } from "./layout.ts";
 import { nameKey, quoted } from "./names.ts";
 import { UNLABELLED, type Warn } from "./samples.ts";
@@ -12,6 +12,8 @@ import { Times } from "./times.ts";
 
 const RECENT_ROWS = 100;
 const UNIT_ROWS = 3; // a Campbell logger writes two
+const FEW = { absent: 0.1, garbled: 0.01 }; // the shares of rows that may be so by default
+const OUTAGE = /^\s*(unavailable|unknown|offline)\s*$/i; // never filled
 const FOOTER_ROWS = 8;
 const ASIDES = {
   header: "the header is repeated, and was left out",
@@ -42,7 +44,7 @@ export class Rows {
   private readonly numbers: Numbers;
   private readonly times: Times;
   private readonly lastTimes = new Map<number, number>();
-  private readonly dropped = { count: 0, first: "" };
+  private readonly dropped = { count: 0, garbled: 0, first: "", refusal: undefined as EdgeflError | undefined };
   private readonly asides = new Map<keyof typeof ASIDES, number[]>(); // the lines of each
   private readonly recent: string[][] = [];
   private readonly lastValues = new Map<number, number[]>(); // of each group, to fill gaps with
@@ -68,7 +70,9 @@ export class Rows {
     }
     if (this.unfilled) warn(`Left out the ${this.unfilled} rows before each column's first value.`);
     this.numbers.checkDoubts();
-    const { count, first } = this.dropped;
+    const { count, garbled, first } = this.dropped;
+    const many = Math.max((count - garbled) / FEW.absent, garbled / FEW.garbled) > count + this.labels.length;
+    if (many && this.settings.missing === "auto") throw this.dropped.refusal;
     if (count && !this.labels.length) throw new EdgeflError(`Every row of ${text.name} is bad. The first: ${first}.`);
     if (!this.labels.length) throw new EdgeflError(`${text.name} has no rows below its header.`);
     if (count) warn(`Left out ${count} of ${count + this.labels.length} rows. The first: ${first}.`);
@@ -112,7 +116,7 @@ export class Rows {
         try {
           return this.numbers.parse(cell(index), place);
         } catch (error) {
-          if (error instanceof CellError && optional && !this.asideOf(cells)) return NaN;
+          if (error instanceof CellError && optional && !OUTAGE.test(cell(index)) && !this.asideOf(cells)) return NaN;
           throw error;
         }
       };
@@ -170,18 +174,19 @@ export class Rows {
 
   private passOver(row: Row, error: RowError): void {
     this.lastTimes.clear();
+    if (row.cells.some((cell) => OUTAGE.test(cell))) this.lastValues.clear();
     const [aside, names] = [this.asideOf(row.cells), headerIn(row.cells, this.text, this.layout)];
     if (names && names.join() !== this.text.header.map(nameKey).join()) {
       throw new EdgeflError(`${this.text.place(row.line)}: another header begins here. Split the file at this row.`);
     }
-    if (aside) {
-      this.setAside(aside, row);
-    } else if (this.settings.missing !== "error") {
-      this.dropped.count++;
-      this.dropped.first ||= error.message;
-    } else {
-      throw new EdgeflError(`${error.message}. ${error.cure}, or set the job's data.missing = "drop".`);
-    }
+    if (aside) return this.setAside(aside, row);
+    this.dropped.count++;
+    if (error.column === undefined || !NO_READING.includes(nameKey(row.cells[error.column]))) this.dropped.garbled++;
+    this.dropped.first ||= error.message;
+    this.dropped.refusal ??= new EdgeflError(
+      `${error.message}. ${error.cure}, or set the job's data.missing = "drop".`,
+    );
+    if (this.settings.missing === "error") throw this.dropped.refusal;
   }
 
   /** Add the last row. False if a power failure cut it short. */

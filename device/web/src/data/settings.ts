@@ -10,7 +10,7 @@ const DEFAULTS = {
   window: 0,
   stride: 0,
   max_gap: 0,
-  missing: "error",
+  missing: "auto",
   encoding: "utf-8",
   delimiter: "",
   decimal: "",

@@ -219,12 +219,13 @@ def test_a_device_that_starts_with_no_data_waits_for_enough(tmp_path):
 
 def test_a_bad_row_is_named_until_it_is_mended_or_counted_if_it_may_be_dropped(log):
     strict, lenient, drop = file_feed(log), file_feed(log), ReaderSettings(missing="drop")
-    held(strict), held(lenient, drop)
+    error = ReaderSettings(missing="error")
+    held(strict, error), held(lenient, drop)
     append(log, "oops,1.5,x\n" + rows(50, 55))
     for _ in range(2):
         with pytest.raises(EdgeflError, match='row 52: "a" is "oops"'):
-            held(strict)
+            held(strict, error)
     assert held(lenient, drop) == list(range(55))
     assert lenient.news() == [f'Left out 1 of 56 rows. The first: {log}, row 52: "a" is "oops", not a number.']
     log.write_text(HEADER + rows(0, 55))
-    assert held(strict) == list(range(55))
+    assert held(strict, error) == list(range(55))
