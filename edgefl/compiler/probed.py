@@ -15,7 +15,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from edgefl.compiler.graph import Shape
 from edgefl.compiler.ids import id_channels, usable_ids
 from edgefl.compiler.layers import owner, running_layers
-from edgefl.compiler.models.pretrained import FROZEN
+from edgefl.compiler.models.pretrained import FROZEN, SCALES_ITSELF
 from edgefl.compiler.outputs import Chooser
 from edgefl.compiler.side_effects import check_batch_independence, check_loss, check_side_effects
 from edgefl.objectives import Known, Objective
@@ -48,7 +48,9 @@ def named_tensors(module: nn.Module) -> dict[str, torch.Tensor]:
 
 
 def raw_channels(module: nn.Module, shape: Shape) -> NDArray[np.bool_]:
-    """The channels that must not be normalised, because the module takes them as ids."""
+    """The channels that must not be normalised, because the module scales them itself or takes them as ids."""
+    if getattr(module, SCALES_ITSELF, False):
+        return np.ones(shape[0], dtype=bool)
     with plain_torch():
         return id_channels(_copy(module).eval(), shape).numpy()
 

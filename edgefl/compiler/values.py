@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from torch import nn
 
+from edgefl.compiler.models.pretrained import renamed
 from edgefl.compiler.probed import named_tensors
 from edgefl_device.program import Program, Slot, Values
 
@@ -33,8 +34,8 @@ def read_values(
 def state_dict(program: Program, module: nn.Module, values: Values) -> dict[str, NDArray[Any]]:
     """What `module.load_state_dict` needs to take on these values: every name, in its own type."""
     tensors, slots = named_tensors(module), (*program.weights, *program.buffers, *program.constants)
-    views = zip(slots, program.inputs(values).values(), strict=True)
-    by_tensor = {id(tensors[slot.name]): view for slot, view in views if slot.name in tensors}
+    views = {slot.name: view for slot, view in zip(slots, program.inputs(values).values(), strict=True)}
+    by_tensor = {id(tensors[name]): view for name, view in renamed(module, views).items() if name in tensors}
     state = {}
     for name, tensor in module.state_dict(keep_vars=True).items():
         own = tensor.detach().cpu().numpy()

@@ -1,11 +1,14 @@
 """Starting from trained weights, and training only some layers."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any, TypeVar
 
 import safetensors.torch
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from edgefl.support.plaintext import listed
@@ -14,6 +17,21 @@ from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import class_key
 
 FROZEN = "edgefl_frozen"  # marks layers that have running statistics but no parameter to show that they are frozen
+SCALES_ITSELF = "edgefl_scales_itself"  # marks a model that takes readings in their own units
+FORMER_NAMES = "edgefl_former_names"  # a module's tensors by the names under which earlier runs hold them, transposed
+
+Array = TypeVar("Array", torch.Tensor, NDArray[Any])
+
+
+def renamed(module: nn.Module, tensors: Mapping[str, Array]) -> dict[str, Array]:
+    """Stored tensors under the module's present names."""
+    tensors, own = dict(tensors), module.state_dict()
+    for path, layer in module.named_modules():
+        for names in getattr(layer, FORMER_NAMES, {}).items():
+            old, new = (f"{path}.{name}".lstrip(".") for name in names)
+            if old in tensors and old not in own and new in own and math.prod(tensors[old].shape) == own[new].numel():
+                tensors[new] = tensors.pop(old).swapaxes(0, -1).reshape(own[new].shape)
+    return tensors
 
 
 def load_weights(
@@ -33,7 +51,7 @@ def load_weights(
             f"model.weights: {path} is not a safetensors file ({error}). "
             "Save one with safetensors.torch.save_model(model, path)."
         ) from error
-    own = module.state_dict(keep_vars=True)
+    tensors, own = renamed(module, tensors), module.state_dict(keep_vars=True)
     if context and wider and names and list(map(class_key, context["outputs"])) != list(map(class_key, names)):
         heads = {
             name for name, tensor in wider().state_dict().items() if name in own and tensor.shape != own[name].shape

@@ -1,6 +1,7 @@
 """Opens an ONNX file, and checks that the torch module made of it gives what ONNX Runtime gives."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -8,67 +9,120 @@ import onnx
 import torch
 from torch import nn
 
+from edgefl.compiler.models.given import scikit
+from edgefl.compiler.models.given.layout import Intake, find_intake
 from edgefl.compiler.models.given.module import OnnxModule
-from edgefl.compiler.models.given.weights import separate_copies
+from edgefl.compiler.models.given.rewriting import drop_last_softmax, join_dense_layers, unroll_loops
+from edgefl.compiler.models.given.weights import ARRANGING, leading_scale, learnt_tensors, separate_copies
+from edgefl.compiler.models.pretrained import FORMER_NAMES, SCALES_ITSELF
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.engines.onnx.session import CPU, open_session
+from edgefl_device.support.payloads import Floats
 
 _TOLERANCE = 1e-3
 
 
-def read_onnx(path: Path, shape: Sequence[int], *, classifies: bool) -> nn.Module:
-    """A classifier's last Softmax is left off, since the loss has its own."""
+@dataclass(frozen=True)
+class Context:
+    """What the job and the fleet say of the data, which a trained file is fitted to."""
+
+    columns: Sequence[str] = ()
+    layout: str | None = None
+    normalized: bool = True
+    target_scale: Floats | None = None  # of a regression: the means, and the deviations
+
+
+_UNKNOWN = Context()
+
+
+def read_onnx(
+    path: Path,
+    shape: Sequence[int],
+    *,
+    classifies: bool,
+    rebuilds: bool = False,
+    names: Sequence[str] = (),
+    context: Context = _UNKNOWN,
+) -> nn.Module:
+    """A module for samples of that shape, with an output for each of the `names`."""
     try:
         model = onnx.load(path)
         onnx.checker.check_model(model)
     except Exception as error:  # protobuf's, onnx's and the system's errors share no other base
         raise EdgeflError(f"model.source: {path} is no ONNX model that can be read: {error}") from error
     try:
-        graph = model.graph
         if "reader" in {each.key for each in model.metadata_props} and model.producer_name == "edgefl":
             raise EdgeflError("a run wrote it, with its scaling built in. Give that run's folder as model.weights")
-        if classifies and graph.node and (last := graph.node[-1]).op_type == "Softmax":
-            last.op_type = "Identity"
-            del last.attribute[:]
-        source, own_shape, batch = _input(graph, shape)
-        original = model.SerializeToString()
-        separate_copies(graph)
-        module = OnnxModule(model, source, own_shape, batch)
-        _check(module, original, source, (batch or 2, *own_shape))
+        intake = find_intake(model, shape, context.columns, context.layout)
+        labels = scikit.class_labels(model.graph) if model.producer_name == scikit.PRODUCER else []
+        if labels and not classifies:
+            raise EdgeflError('it is a classifier. Set objective.kind = "classification"')
+        if classifies and not labels:
+            drop_last_softmax(model.graph)
+        return _module(model, intake, labels, names, context, rebuilds=rebuilds).train()
     except EdgeflError as error:
         raise EdgeflError(f"model.source: {path}: {str(error).rstrip('.')}.") from error
-    return module.train()
 
 
-def _input(graph: onnx.GraphProto, shape: Sequence[int]) -> tuple[onnx.ValueInfoProto, list[int], int]:
-    """The one input, the shape in which it takes a sample, and its batch size if that is fixed."""
-    stored = {tensor.name for tensor in graph.initializer}
-    inputs = [each for each in graph.input if each.name not in stored]
-    if len(inputs) != 1:
-        raise EdgeflError(f"it has {len(inputs)} inputs, and must have one, for a batch of samples")
-    batch, *sizes = [size.dim_value for size in inputs[0].type.tensor_type.shape.dim] or [0, *shape]
-    if len(sizes) == len(shape):
-        sizes = [size or ours for size, ours in zip(sizes, shape, strict=True)]
-    same_axes = [size for size in sizes if size != 1] == [size for size in shape if size != 1]
-    if not same_axes and sizes != [np.prod(shape)]:
-        raise EdgeflError(f"it takes samples of shape {sizes}, and the data's have the shape {list(shape)}")
-    return inputs[0], sizes, batch
+def _module(
+    model: onnx.ModelProto,
+    intake: Intake,
+    labels: Sequence[str],
+    names: Sequence[str],
+    context: Context,
+    *,
+    rebuilds: bool,
+) -> OnnxModule:
+    graph, source, from_scikit = model.graph, intake.source.name, model.producer_name == scikit.PRODUCER
+    has_scaler, original = any(node.op_type == "Scaler" for node in graph.node), model.SerializeToString()
+    separate_copies(graph)
+    unroll_loops(graph)
+    scikit.standardise(graph)
+    former = {} if model.producer_name == "pytorch" else join_dense_layers(graph)  # torch's names show its layers
+    if labels:
+        scikit.end_in_scores(graph, labels, names)
+        original = model.SerializeToString()  # the file itself gives no scores to compare with
+    scale = leading_scale(model, source)
+    scales_itself = has_scaler or scale.takes_raw(intake.shape)
+    if from_scikit and not (scales_itself or context.normalized):
+        scikit.balance(graph, None if context.target_scale is None else context.target_scale[1])
+    learnt, dense = (
+        learnt_tensors(graph),
+        {name for node in graph.node if node.op_type == "Gemm" for name in node.input},
+    )
+    module = OnnxModule(model, intake, learnt, learnt - dense if from_scikit else scale.tensors, rebuilds=rebuilds)
+    _check(module, original, intake)
+    if context.target_scale is not None and (from_scikit or scales_itself or not context.normalized):
+        _standardise_outputs(module, *torch.from_numpy(context.target_scale.astype(np.float32)))
+    setattr(module, FORMER_NAMES, former)
+    setattr(module, SCALES_ITSELF, scales_itself)
+    return module
 
 
-def _check(module: OnnxModule, model: bytes, source: onnx.ValueInfoProto, shape: Sequence[int]) -> None:
-    kind = onnx.helper.tensor_dtype_to_np_dtype(source.type.tensor_type.elem_type)
-    random = np.random.default_rng(0)
+def _standardise_outputs(module: OnnxModule, mean: torch.Tensor, deviation: torch.Tensor) -> None:
+    """The file gives its targets in their own units, and a regression's module in deviations from their mean."""
+    last = next((path for node, path in reversed(module.steps) if path and node.op_type not in ARRANGING), "")
+    head = module.get_submodule(last)
+    if isinstance(head, nn.Linear) and head.bias is not None and head.out_features == len(mean):
+        head.weight.data, head.bias.data = head.weight.data / deviation[:, None], (head.bias.data - mean) / deviation
+    else:
+        module.output_scale = mean.tolist(), deviation.tolist()
+
+
+def _check(module: OnnxModule, model: bytes, intake: Intake) -> None:
+    kind = onnx.helper.tensor_dtype_to_np_dtype(intake.source.type.tensor_type.elem_type)
+    random, shape = np.random.default_rng(0), (intake.batch or 2, *intake.sizes)
     whole = kind.kind != "f" or any(node.op_type == "Cast" for node, _ in module.steps)
     x = (random.integers(0, 2, shape) if whole else random.standard_normal(shape)).astype(kind)
     try:
-        expected = open_session(_evaluating(model), 1, CPU).run(None, {source.name: x})
+        expected = open_session(_evaluating(model), 1, CPU).run(None, {intake.source.name: x})
         with torch.no_grad():
-            outputs = module.eval()(torch.from_numpy(x).float())
+            outputs = module.eval().as_exported(torch.from_numpy(x).float())
     except EdgeflError:
         raise
     except Exception as error:
         raise EdgeflError(f"it could not be run: {type(error).__name__}: {error}") from error
-    for ours, theirs in zip(outputs.values() if isinstance(outputs, dict) else [outputs], expected, strict=True):
+    for ours, theirs in zip(outputs.values(), expected, strict=True):
         reach = _TOLERANCE * float(np.abs(np.nan_to_num(theirs)).max())
         if tuple(ours.shape) != theirs.shape or not np.allclose(np.asarray(ours), theirs, 0, reach, equal_nan=True):
             raise EdgeflError("edgefl reads it otherwise than ONNX Runtime does. Give the model as torch code")

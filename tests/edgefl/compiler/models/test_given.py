@@ -1,5 +1,4 @@
 import numpy as np
-import onnx
 import pytest
 import torch
 from torch import nn
@@ -89,31 +88,43 @@ def test_other_operators_take_torchs_step(tmp_path):
     assert step_error(module, exported(module, SIGNAL, tmp_path), SIGNAL)[0] < 1e-5
 
 
+@pytest.mark.parametrize(
+    ("layer", "options"),
+    [
+        (lambda: nn.LSTM(4, 3, 2, batch_first=True, bidirectional=True), {}),
+        (lambda: nn.GRU(4, 3, batch_first=True), {"do_constant_folding": False, "batch": 2}),
+        (lambda: nn.GRU(4, 3, batch_first=True, bias=False), {"dynamic_axes": {"in": {0: "batch"}}}),
+        (lambda: nn.RNN(4, 3, batch_first=True, nonlinearity="relu"), {}),
+        (lambda: nn.LSTM(4, 3, batch_first=True), {"dynamo": True}),
+    ],
+)
+def test_recurrent_layer_takes_torchs_step(tmp_path, layer, options):
+    torch.manual_seed(0)
+    module = with_head((4, 3), Net(lambda net, x: net.layer(x.transpose(1, 2))[0], layer=layer()))
+    assert step_error(module, exported(module, (4, 3), tmp_path, **options), (4, 3))[0] < 1e-5
+
+
 def test_last_softmax_is_left_to_the_loss(tmp_path):
     module = with_head(SIGNAL)
     assert step_error(module, exported(nn.Sequential(*module, nn.Softmax(1)), SIGNAL, tmp_path), SIGNAL)[0] < 1e-5
 
 
 def test_mistakes_are_named(tmp_path):
-    recurrent = with_head(SIGNAL, Net(lambda net, x: net.gru(x)[0], gru=nn.GRU(12, 2, batch_first=True)))
-    with pytest.raises(EdgeflError, match=r'given\.onnx: node "/0/gru/GRU" is a GRU'):
-        build_model(exported(recurrent, SIGNAL, tmp_path), SIGNAL, CLASSES, {}, seed=0)
+    summing = with_head(SIGNAL, Net(lambda net, x: x.cumsum(1)))
+    with pytest.raises(EdgeflError, match=r'given\.onnx: node "/0/CumSum" is a CumSum'):
+        build_model(exported(summing, SIGNAL, tmp_path), SIGNAL, CLASSES, {}, seed=0)
     path = exported(with_head(SIGNAL), SIGNAL, tmp_path)
-    with pytest.raises(EdgeflError, match=r"takes samples of shape \[4, 12\], and the data's .* \[12, 4\]"):
-        build_model(path, (12, 4), CLASSES, {}, seed=0)
+    with pytest.raises(EdgeflError, match=r"takes samples of shape \[4, 12\], and the data's .* \[6, 8\]"):
+        build_model(path, (6, 8), CLASSES, {}, seed=0)
     (tmp_path / "given.onnx").write_bytes((tmp_path / "given.onnx").read_bytes()[:200])
     with pytest.raises(EdgeflError, match="no ONNX model that can be read"):
         build_model(path, SIGNAL, CLASSES, {}, seed=0)
 
 
 def test_attribute_that_is_read_otherwise_is_caught(tmp_path):
-    module = with_head(SIGNAL, nn.Upsample(scale_factor=2, mode="linear"))
-    model = onnx.load(path := exported(module, SIGNAL, tmp_path))
-    resize = next(node for node in model.graph.node if node.op_type == "Resize")
-    next(each for each in resize.attribute if each.name == "coordinate_transformation_mode").s = b"asymmetric"
-    onnx.save(model, path)
+    path = exported(with_head(PICTURE, nn.Upsample(scale_factor=2, mode="bicubic")), PICTURE, tmp_path)
     with pytest.raises(EdgeflError, match="otherwise than ONNX Runtime"):
-        build_model(path, SIGNAL, CLASSES, {}, seed=0)
+        build_model(path, PICTURE, CLASSES, {}, seed=0)
 
 
 def test_path_starts_from_the_job_file(tmp_path):
