@@ -1,5 +1,6 @@
 """A model.onnx: running it, and telling whether it is whole."""
 
+import json
 from collections.abc import Iterator
 from math import prod
 
@@ -8,8 +9,10 @@ import onnxruntime
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import Samples
-from edgefl_device.engines.onnx.session import CPU, runtime_errors
+from edgefl_device.data.names import name_key
+from edgefl_device.engines.onnx.session import CPU, runtime_errors, sealed_options
 from edgefl_device.engines.predictor import Predictor
+from edgefl_device.program import ANOMALY
 from edgefl_device.program.onnx_bytes import initializer_spans
 from edgefl_device.support.payloads import Floats
 
@@ -20,7 +23,7 @@ class ModelFile(Predictor):
     """With 0 threads it takes one a core."""
 
     def __init__(self, model: bytes, *, threads: int = 1) -> None:
-        options = onnxruntime.SessionOptions()
+        options = sealed_options()
         options.log_severity_level, options.intra_op_num_threads = 4, threads
         with runtime_errors():
             self._session = onnxruntime.InferenceSession(model, options, providers=[CPU])
@@ -35,6 +38,12 @@ class ModelFile(Predictor):
     def scores(self, samples: Samples) -> Floats:
         """Class scores, targets or anomaly scores."""
         return np.concatenate([self.forward(x)[0] for x in _batches(samples)])
+
+    def detects(self, samples: Samples) -> bool:
+        """Whether it is an anomaly detector for samples of this shape, with these channels in this order."""
+        objective, columns = (json.loads(self.metadata.get(key, "[]")) for key in ("objective", "columns"))
+        same = list(map(name_key, columns)) == list(map(name_key, samples.columns)) or not (columns and samples.columns)
+        return objective == ANOMALY and self.shape == samples.shape and same
 
     def causes(self, samples: Samples) -> Floats | None:
         """[samples, channels]: each channel's share of the anomaly score, if the model tells."""

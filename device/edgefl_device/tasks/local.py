@@ -13,33 +13,50 @@ from edgefl_broker.protocol.notes import Code, Note
 from edgefl_device.data import ReaderSettings, Samples, TrainedSet, hold_out, relabel, reorder_columns
 from edgefl_device.data.checks.plausibility import find_glitches
 from edgefl_device.data.samples import one_hot
+from edgefl_device.data.steps.normality import labelled_faults
 from edgefl_device.support.payloads import Floats
+from edgefl_device.tasks.screen import Screen
 
 
 @dataclass(frozen=True)
 class Parts:
+    """A detector's two parts hold only normal samples: none that is labelled as a fault, or has raised an alarm."""
+
     train: Samples  # with the notes of reading, and of impossible values
     validation: Samples
     unknown_classes: dict[str, int]  # samples left out because the fleet does not know their class
+    with_faults: Samples | None = None  # a detector's validation part, had nothing been kept from it
+    alarms: tuple[Note, ...] = ()
+
+    @property
+    def scored(self) -> Samples:
+        """What a model's metrics are measured on."""
+        return self.validation if self.with_faults is None else self.with_faults
 
     def notes(self) -> list[Note]:
         """What the operator should hear of these parts."""
         listed = ", ".join(f'"{name}" ({count})' for name, count in list(self.unknown_classes.items())[:10])
         note = f"left out samples of classes that are new since the start: {listed}. Start a new run to learn them"
-        return [Note(note, Code.UNKNOWN_CLASSES, sum(self.unknown_classes.values()))] if self.unknown_classes else []
+        unknown = [Note(note, Code.UNKNOWN_CLASSES, sum(self.unknown_classes.values()))] if self.unknown_classes else []
+        return [*unknown, *self.alarms]
 
 
 class LocalData:
     """`key` names these samples in caches: other samples need another.
 
-    A device whose data may change gives each LocalData of a run the same `trained`.
+    A device whose data may change gives each LocalData of a run the same `trained` and `screen`.
     """
 
     def __init__(
-        self, samples: Samples, settings: ReaderSettings, key: Hashable, trained: TrainedSet | None = None
+        self,
+        samples: Samples,
+        settings: ReaderSettings,
+        key: Hashable,
+        trained: TrainedSet | None = None,
+        screen: Screen | None = None,
     ) -> None:
         self.samples, self.key = samples, key
-        self._settings, self._trained = settings, trained
+        self._settings, self._trained, self._screen = settings, trained, screen
         self._fitted: tuple[tuple[tuple[str, ...], tuple[str, ...]], Parts] | None = None
 
     def parts(self, classes: tuple[str, ...], columns: tuple[str, ...]) -> Parts:
@@ -47,16 +64,45 @@ class LocalData:
             known, unknown = fit(self.samples, classes, columns)
             if not len(known):
                 raise EdgeflError(f"none of its classes ({', '.join(list(unknown)[:10])}) is one of the fleet's")
-            self._fitted = (classes, columns), Parts(*sound_parts(known, self._settings, self._trained), unknown)
+            if self._settings.traits.needs_threshold:
+                parts = self._normal_parts(known)
+            else:
+                parts = Parts(*sound_parts(known, self._settings, self._trained), unknown)
+            self._fitted = (classes, columns), parts
         return self._fitted[1]
+
+    def _normal_parts(self, samples: Samples) -> Parts:
+        passed, notes = self._screen.passed(samples) if self._screen else (np.ones(len(samples), bool), [])
+        train, scored = sound_parts(_only(samples, passed), self._settings, self._trained)
+        validation = _only(scored, ~labelled_faults(scored))
+        if not passed.all():
+            scored = hold_out(samples, self._settings.validation, self._settings.seed, self._settings.hold_out)[1]
+            scored = _only(scored, ~np.isin(scored.rows, train.rows))
+        if self._screen:
+            barred = _only(samples, ~passed | labelled_faults(samples))
+            train, validation = self._screen.reserve.around(train, validation, barred)
+        if not len(train):
+            raise EdgeflError(
+                "it has no normal sample to learn from: each is labelled as a fault, or has raised the alarm. "
+                "Check data.label and data.normal"
+            )
+        return Parts(train, validation, {}, None if scored is validation else scored, tuple(notes))
+
+
+def _only(samples: Samples, wanted: NDArray[np.bool_]) -> Samples:
+    return samples if wanted.all() else samples.subset(np.flatnonzero(wanted))
 
 
 def sound_parts(
     samples: Samples, settings: ReaderSettings, trained: TrainedSet | None = None
 ) -> tuple[Samples, Samples]:
-    """The training and validation parts, without the samples that hold an impossible value."""
+    """The training and validation parts, without the samples that hold an impossible value.
+
+    A detector's training part lacks those that are labelled as faults, too.
+    """
     train, validation = hold_out(samples, settings.validation, settings.seed, settings.hold_out, trained)
     anomalies = settings.traits.needs_threshold  # where such a value is what an alarm is for, and only spoils training
+    train = _only(train, ~labelled_faults(train)) if anomalies else train
     glitches = find_glitches(train if anomalies else samples)
     if not glitches.notes:
         return train, validation

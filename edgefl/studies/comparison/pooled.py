@@ -38,9 +38,9 @@ def device_metrics(entry: Entry, run: Path, parts: list[Parts]) -> list[dict[str
     model, objective = getattr(state, "model", state), objective_of(entry.job)
     program, runtime, found = model.program, Runtime(), []
     for own in parts:
-        if len(own.validation):
+        if len(own.scored):
             values = with_own_threshold(runtime, program, model.values, own.train)
-            outputs = runtime.outputs(program, values, own.validation, "validation")
-            sums = metrics_of(program).sums(outputs, program, None, values, own.validation, runtime.metrics)[0]
+            outputs = runtime.outputs(program, values, own.scored, "scored")
+            sums = metrics_of(program).sums(outputs, program, None, values, own.scored, runtime.metrics)[0]
             found.append(objective.metrics(sums))
     return found

@@ -8,9 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgefl_broker.errors import EdgeflError
+from edgefl_device.data.checks.repeats import touching
 from edgefl_device.data.classes import UNLABELLED, class_key
 from edgefl_device.data.logs import Log
 from edgefl_device.data.names import listed
+from edgefl_device.data.samples import Samples
 from edgefl_device.data.settings import ReaderSettings
 
 _NORMAL = {"0", "false", "no", "normal", "nominal", "ok", "good", "healthy"}
@@ -29,6 +31,15 @@ def anomaly_flags(
         )
     flags: NDArray[np.int8] = np.array([*(key not in normal for key in keys), UNLABELLED], dtype=np.int8)[codes]
     return flags
+
+
+def labelled_faults(samples: Samples) -> NDArray[np.bool_]:
+    """A detector's samples that hold any row with the label of a fault, whatever the window's own label."""
+    return np.zeros(len(samples), bool) if samples.answers is None else touching(samples, samples.answers[:, 0] == 1)
+
+
+def labelled_normal(samples: Samples) -> NDArray[np.bool_]:
+    return np.asarray(samples.targets(slice(None))[:, 0] == 0) & ~labelled_faults(samples)
 
 
 def is_plain_verdict(name: str) -> bool:

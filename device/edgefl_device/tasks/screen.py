@@ -1,0 +1,86 @@
+"""Keeps a detector from learning a fault: each new window is judged, once, before any task sees it.
+
+The judge is the device's own model.onnx, which raises its alarms. A change that stays under its threshold until the
+next model has learnt it is drift, and passes. One that crosses the threshold does not, however long it lasts.
+"""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.notes import Code, Note
+from edgefl_broker.protocol.wire import digest_of
+from edgefl_device.data import Samples, TrainedSet
+from edgefl_device.data.keys import sample_keys
+from edgefl_device.data.steps.normality import labelled_faults, labelled_normal
+from edgefl_device.engines.model_file import ModelFile
+from edgefl_device.storage.models import ModelStore
+from edgefl_device.storage.reserve import Reserve
+
+_NEW, _ALARM, _AMONG_ALARMS, _NORMAL = range(4)  # a stored key's last two bits; of several verdicts, the last counts
+_EPISODE_ALARMS, _EPISODE_GAP = 3, 32  # so many alarms, each within so many windows of the one before
+
+
+class Screen:
+    """Its verdicts outlast restarts and runs, in `screen/` of the device's state folder."""
+
+    def __init__(self, state: Path, run: int) -> None:
+        self._folder, self._run, self._model = state / "screen", run, ModelStore(state).path
+        self._verdicts = TrainedSet(self._folder / "verdicts.bin")
+        self.reserve = Reserve(self._folder / "reserve.safetensors")
+
+    def passed(self, samples: Samples) -> tuple[NDArray[np.bool_], list[Note]]:
+        """Which of all that the device holds, oldest first, may be learnt; and what the operator should hear."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        keys, verdicts = sample_keys(samples) & ~np.uint64(3), np.full(len(samples), _NEW, np.uint8)
+        for verdict in (_ALARM, _AMONG_ALARMS, _NORMAL):
+            verdicts[self._verdicts.holds(keys | np.uint64(verdict))] = verdict
+        new, marked = verdicts == _NEW, labelled_normal(samples)
+        if new.all() and (not len(self._verdicts) or self.reserve.run not in (self._run, None)):
+            self.reserve.begin(digest_of(self._model_file()).hex())  # a model of other data cannot judge this
+        self.reserve.serve(self._run)
+        if new.any():
+            verdicts[new] = self._judged(samples.subset(np.flatnonzero(new)), alarmed=_ALARM in verdicts)
+        episodes = _episodes((verdicts == _ALARM) & ~marked, _overlap(samples))
+        if new.any():
+            verdicts[new & episodes & (verdicts == _NORMAL)] = _AMONG_ALARMS
+            self._verdicts.add((keys | verdicts)[verdicts != _NEW], present=len(keys))
+        passed = (verdicts == _NORMAL) | marked
+        count = int(np.count_nonzero(episodes & ~passed & ~labelled_faults(samples)))
+        words = f"does not learn from {count:,} samples among its alarms. If they are normal running, label them so"
+        return passed, [Note(words, Code.SAMPLES_LEFT_OUT, count)] * bool(count)
+
+    def _judged(self, samples: Samples, *, alarmed: bool) -> NDArray[np.intp] | int:
+        """What comes before the first model has raised no alarm. If a model was lost, they wait for the next."""
+        file = self._model_file()
+        if file and digest_of(file).hex() != self.reserve.ignored_model:
+            try:
+                if (model := ModelFile(file)).detects(samples):
+                    return np.where(model.scores(samples)[:, 0] <= 1, _NORMAL, _ALARM)
+            except EdgeflError:
+                return _NEW
+        return _NEW if alarmed else _NORMAL
+
+    def _model_file(self) -> bytes:
+        return self._model.read_bytes() if self._model.is_file() else b""
+
+
+def _overlap(samples: Samples) -> int:
+    """How many windows hold the same row."""
+    strides = np.diff(samples.rows[-1000:])
+    return max(1, round(samples.window / max(float(np.median(strides)), 1))) if len(strides) else 1
+
+
+def _episodes(alarms: NDArray[np.bool_], overlap: int) -> NDArray[np.bool_]:
+    """The stretches in which alarms come thickly, and the calm that must follow before they count as over.
+
+    A fault near the threshold raises only some alarms. Its other windows would lift the threshold over the rest.
+    """
+    places, gap = np.flatnonzero(alarms), _EPISODE_GAP * overlap
+    within = np.zeros(len(alarms), dtype=bool)
+    for run in np.split(places, np.flatnonzero(np.diff(places) > gap) + 1):
+        if len(run) >= _EPISODE_ALARMS and run[-1] - run[0] >= (_EPISODE_ALARMS - 1) * overlap:
+            within[max(run[0] - overlap, 0) : run[-1] + gap + 1] = True
+    return within
