@@ -75,7 +75,8 @@ class Plan:
         if self.strategy.personal:
             return 0.25
         chooses = self.ranks or self.job.publish_every  # among models, which a test set must never do
-        return 0.2 if self.test is None or chooses or self.job.strategy.personalize else 0.0
+        untested = self.test is None or self.job.data.normalize == "device"  # a test set may be no device's
+        return 0.2 if untested or chooses or self.job.strategy.personalize else 0.0
 
     @property
     def reader(self) -> ReaderSettings:
