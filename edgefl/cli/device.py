@@ -1,7 +1,5 @@
-"""`edgefl join` and `edgefl predict`."""
+"""`edgefl join`."""
 
-import sys
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -55,34 +53,3 @@ def join(
 
     if edgefl.join(**context.params) is None and (state or state_home(job)):
         raise EdgeflError("The job is finished, but this device has no model from it.")
-
-
-@app.command()
-def predict(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, a device's state folder or an .onnx file.")],
-    data: Annotated[str, typer.Argument(metavar="DATA", help="A file, a folder, or mqtt://HOST/TOPIC.")],
-    table: Annotated[bool, typer.Option("--table", help="Print CSV: row, time, prediction and score.")] = False,
-    follow: Annotated[bool, typer.Option("--follow", help="Go on as data arrives, with the newest model.")] = False,
-    publish: Annotated[
-        str | None, typer.Option(metavar="mqtt://HOST/TOPIC", help="Also send each result there, as JSON.")
-    ] = None,
-    overrides: options.DataOverrides = None,
-) -> None:
-    """Print a prediction for each sample. With labels or targets in the data, a score goes to standard error."""
-    from edgefl.commands.predict import following, results_of
-    from edgefl.commands.predict.outputs import Printer, TopicOutput
-    from edgefl_device.data.sources.topics import Topic, is_topic
-
-    topic = None if publish is None else Topic.parse(publish)
-    if topic and is_topic(data) and str(topic) == str(Topic.parse(data)):
-        raise EdgeflError("--publish names the topic of the readings, where each result would pass for one.")
-    results = None if follow else results_of(run, data, overrides or ())
-    with ExitStack() as stack:
-        publisher = topic and stack.enter_context(TopicOutput(topic, live=follow))
-        printer = Printer(sys.stdout, table=table, files=Path(data).is_dir())
-        for batch in [results.rows()] if results else following.follow(run, data, overrides or ()):
-            if publisher:
-                publisher.send(batch := list(batch))
-            printer.send(batch)
-    if results and (verdict := results.verdict()):
-        typer.echo(verdict, err=True)
