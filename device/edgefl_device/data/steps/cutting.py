@@ -66,7 +66,7 @@ def cut(log: Log, settings: ReaderSettings, *, labelled: bool, part: Part = "tra
         lost_classes=_lost_classes(log, classes, settings) if settings.window and classifies and labelled else (),
     )
     if settings.traits.needs_threshold:
-        answers = np.full((len(log), 1), np.nan, dtype=np.float32)
+        answers = np.where(log.labels == 1, np.float32(1), np.float32(np.nan))[:, None]  # a fault amid a window
         answers[samples.last_rows(), 0] = np.where(codes == UNLABELLED, np.nan, codes)
         samples = replace(samples, classes=ANOMALY, answers=answers, target=Answer())
     elif settings.traits.has_answers:
