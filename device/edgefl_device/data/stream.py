@@ -13,9 +13,11 @@ import numpy as np
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.notes import Code, Note
-from edgefl_device.data.cells import starts_as_number
+from edgefl_device.data.cells import is_reading
 from edgefl_device.data.faults import NoSamplesError, RewrittenError, note, noting
+from edgefl_device.data.formats.base import Row, Text
 from edgefl_device.data.formats.csv_lines import Headers
+from edgefl_device.data.formats.documents import lines_of
 from edgefl_device.data.formats.head import HEAD_LINES, fill_head, open_text
 from edgefl_device.data.formats.lines import Lines
 from edgefl_device.data.formats.records import Records
@@ -65,7 +67,7 @@ class Stream(Generic[S]):
         self._headers, self._label_messages = {} if headers is None else headers, labels
         self._labels: LateLabels | None = None
         # A header that is half written would be refused for the columns that it lacks.
-        self._lines = Lines(source.path, settings.encoding, lone=not live or bool(settings.header))
+        self._lines = lines_of(source.path, settings.encoding, lone=not live or bool(settings.header))
         self._head: list[Any] = []
         self._settled = self._grown = False
         self._of_head, self._of_rows = list[Note](), list[Note]()
@@ -95,8 +97,8 @@ class Stream(Generic[S]):
                     return None
             if early := [] if settled else self._head[known:]:
                 probe = self._open()
-                if probe.rows.columns != self.table.rows.columns:
-                    raise RewrittenError  # its first few rows gave a false idea of the columns
+                if (probe.rows.columns, probe.text.plan) != (self.table.rows.columns, self.table.text.plan):
+                    return self._read_anew(lines)  # its first few rows gave a false idea of the columns
                 self.table.text.first_rows = probe.text.first_rows
             log = self._rows(self.table, chain(early, lines), first_line)
             self.table.rows.numbers.check_doubts()
@@ -131,6 +133,12 @@ class Stream(Generic[S]):
         self._poll()
         return self._open()
 
+    def cells(self) -> tuple[Text, Iterator[Row]]:
+        """The text and all its rows, whether or not its columns suit the job."""
+        rest = self._poll()
+        text = self._text(self._settings)
+        return text, text.rows(chain(self._head, rest), 1)
+
     def _poll(self) -> Iterator[Any]:
         """The new lines, or a framed source's messages, that the head has not taken."""
         lines: Iterator[Any] = self.source.poll() if self.source.framed else self._lines.of(self.source.poll())
@@ -141,7 +149,8 @@ class Stream(Generic[S]):
         settings, framed = self._settings, self.source.framed
         table = self._open_topic(rest) if framed else self._open()
         lines, first_line = chain(self._head, rest), 1
-        if self._live and self._labelled and settings.keep and not (framed or settings.channel or settings.whole_files):
+        whole = isinstance(table.text, Records) or settings.channel or settings.whole_files
+        if self._live and self._labelled and settings.keep and not whole:
             newest = deque(enumerate(lines, 1), maxlen=settings.keep + HEAD_LINES)
             lines, first_line = chain(line for _, line in newest), newest[0][0]
         self._of_rows = []
@@ -152,11 +161,26 @@ class Stream(Generic[S]):
         if framed:  # its messages cannot be read again
             self.table = table
             if not len(log):
+                with suppress(EdgeflError):
+                    table.check(log)  # which notes what it waits for
                 raise NoSamplesError(table.drops.first or "no reading has come")
         self._check(table, log)
         self.table, self.header, self._head = table, tuple(table.text.header), self._head * (not self._settled)
-        self.took_unfinished = self._lines.unfinished and self.last_line == self._lines.next_line
+        self.took_unfinished = self._lines.unfinished and self.last_line >= self._lines.next_line
         return log
+
+    def _read_anew(self, rest: Iterator[Any]) -> Log | None:
+        """A topic that is only listened to has no store, but its head still holds every message."""
+        if self._labelled or not self.source.framed:
+            raise RewrittenError
+        given, self.recent, self.cutter = self.last_line, None, Cutter(self._settings, labelled=False)
+        try:
+            log = self._read_first(rest)
+        except NoSamplesError:
+            return None
+        assert log.lines is not None
+        self.cut(log.take(np.flatnonzero(log.lines <= given)))
+        return log.take(np.flatnonzero(log.lines > given)) or None
 
     def _open_topic(self, rest: Iterator[Message]) -> Table:
         """Its first few messages are not trusted alone, and any number of them may hold no reading."""
@@ -180,13 +204,19 @@ class Stream(Generic[S]):
                     raise
             return self._table(replace(self._settings, header=self.header))
 
-    def _table(self, settings: ReaderSettings) -> Table:
+    def _text(self, settings: ReaderSettings) -> Text:
         named, awaited = wanted_names(settings), (settings.targets or (settings.label,)) * self._live
         if not self.source.framed:
-            text = open_text(self._lines, self._head, settings, named, awaited)
-            return Table(text, settings, labelled=self._labelled, live=self._live)
+            return open_text(self._lines, self._head, settings, named, awaited)
         expected = awaited + settings.features * (not settings.channel)
-        text = Records(self.source.path, self._head, settings, named, expected, self._headers)
+        return Records(self.source.path, self._head, settings, named, expected, self.source.filter, self._headers)
+
+    def _table(self, settings: ReaderSettings) -> Table:
+        settings = (text := self._text(settings)).fitted(settings)
+        if not self.source.framed:
+            return Table(text, settings, labelled=self._labelled, live=self._live)
+        if self._label_messages and settings.channel and settings.traits.has_targets:
+            raise EdgeflError("--labels cannot give targets to sensors that report apart. Send each as a reading.")
         timed = set(map(name_key, settings.time_columns)) <= set(map(name_key, text.header))
         settings = replace(settings.forgiving(), time=settings.time if timed else "", header=())
         return Table(text, settings, labelled=self._labelled, live=True)
@@ -198,6 +228,13 @@ class Stream(Generic[S]):
         self._of_rows += said
         if self.source.framed and isinstance(table.text, Records) and not table.rows.layout.time:
             log = self._with_arrivals(log, table.text)
+        if (
+            log.times is None
+            and isinstance(table.text, Records)
+            and table.text.interleaved
+            and not self._settings.time_left
+        ):
+            log = replace(log, times=np.zeros(len(log)))  # groups may take turns only in a log with times
         if (self.remembers or self._grown) and (len(log) or not self.recent):
             most = min(_RECENT_ROWS, _RECENT_VALUES // max(len(log.columns), 1))
             newest = log.take(np.arange(max(len(log) - most, 0), len(log)))
@@ -205,13 +242,15 @@ class Stream(Generic[S]):
         if len(log) and log.lines is not None:
             clock = log.times if log.stamps is None else log.stamps
             self.first_row = self.first_row or log.values[0].tobytes() + str(clock is None or clock[0]).encode()
-            self.last_line = int(log.lines[-1])
+            self.last_line = int(log.lines.max())
         return log
 
     def _with_arrivals(self, log: Log, text: Records) -> Log:
         """Messages come in bursts, so their times of arrival break windows only where data.max_gap says how."""
         assert log.lines is not None
-        times = np.array(text.arrivals)[log.lines.astype(np.int64) - text.first_line]
+        times = np.array(text.arrivals).take(
+            log.lines.astype(np.int64) - text.number + len(text.arrivals) - 1, mode="clip"
+        )
         log = replace(log, timed=True, times=times if self._settings.max_gap else None)
         if self._labelled:
             return log
@@ -221,6 +260,8 @@ class Stream(Generic[S]):
     def _check(self, table: Table, log: Log) -> None:
         if self._lines.began_with_nuls:
             note(Code.OTHER, f"{log.path}, row 1: passed over NUL bytes at the start of the file.")
+        if isinstance(table.text, Records):
+            table.text.report()
         table.check(log)
 
     def _named(self, log: Log) -> Log:
@@ -236,4 +277,4 @@ def holds_table(path: Path, settings: ReaderSettings, *, labelled: bool) -> bool
     except EdgeflError:
         return False
     rows, column = table.text.first_rows, table.rows.layout.features[0]
-    return 2 * sum(column < len(row) and starts_as_number(row[column]) for row in rows) >= max(len(rows) - 3, 1)
+    return 2 * sum(column < len(row) and is_reading(row[column]) for row in rows) >= max(len(rows) - 3, 1)

@@ -115,7 +115,6 @@ def test_class_named_like_a_summary_is_kept(read):
     [
         (between("t,x,y,label\n"), {}, r'row 14: a new header begins here, which does not name "z"'),
         ("t,x,label\n" + "".join(f"{10 * row},1,2,a\n" for row in range(5)), {}, r"names 3 columns.*data\.header"),
-        ('[{"t": 0, "x": 1, "label": "a"}]', {}, "is a JSON array"),
         ("".join(BODY), {}, r"no header, name its columns in data\.header"),
         ("".join(BODY), {"header": ("t", "x", "label")}, r"has 4 columns, but data\.header names 3"),
         ("t\tx\tlabel\n0\t987\ta\n1\t1.234\ta\n2\t650\tb\n", {}, r'"1.234", where "\." could mark decimals or thou'),

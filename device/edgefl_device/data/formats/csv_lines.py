@@ -17,10 +17,16 @@ _MOST_HEADERS = 20
 class CsvLines(Format):
     """It adds to `headers`, which may outlast the messages. `wanted` names the columns that a header must have."""
 
+    name = "CSV"
+
     def __init__(self, settings: ReaderSettings, headers: Headers, wanted: set[str]) -> None:
         self.decimal, self._decoder = settings.decimal, decoder_of(settings.encoding)
         self._settings, self._headers, self._wanted = settings, headers, wanted
         self._under_header = False
+
+    @property
+    def has_header(self) -> bool:
+        return bool(self._headers)
 
     def decode(self, message: Message) -> list[Record | NoCells]:
         earlier = [names for number, names in sorted(self._headers.items()) if number < message.number]

@@ -3,12 +3,15 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from edgefl_broker.errors import EdgeflError
 from edgefl_device.data.faults import NoSamplesError
+from edgefl_device.data.formats.annotated_csv import is_annotated
 from edgefl_device.data.formats.base import Text
+from edgefl_device.data.formats.closed_rows import ClosedRows, closing_mark
 from edgefl_device.data.formats.delimited import Delimited
+from edgefl_device.data.formats.json_lines import parsed
+from edgefl_device.data.formats.line_protocol import is_point
 from edgefl_device.data.formats.lines import LONGEST_LINE, Lines
-from edgefl_device.data.formats.records import Records, holds_records
+from edgefl_device.data.formats.records import Records
 from edgefl_device.data.settings import ReaderSettings
 from edgefl_device.data.sources.base import Message
 
@@ -32,8 +35,19 @@ def open_text(
 ) -> Text:
     if not any(map(str.strip, head)):
         raise NoSamplesError(f"{lines.path} is empty.")
-    if head[0].strip() == "[" or head[0].lstrip().startswith('[{"'):
-        raise EdgeflError(f"{lines.path} is a JSON array. Write one object to a line, as `jq -c '.[]'` does.")
-    if holds_records(head):
-        return Records(lines.path, head, settings, named, expected)
+    if lines.format or _holds_records(head):
+        text = Records(lines.path, head, settings, named, expected)
+        text.format = text.format.replace("JSON", lines.format or "JSON Lines", 1)
+        return text
+    if mark := closing_mark(head, settings):
+        return ClosedRows(lines, head, settings, named, mark)
     return Delimited(lines, head, settings, named)
+
+
+def _holds_records(head: Sequence[str]) -> bool:
+    """The first line may be cut, as in a log that was rotated by size. An export has statements above its points."""
+    lines = [line.strip() for line in head if line.strip()]
+    if any(isinstance(document, dict | list) and document for document in map(parsed, lines[:2])):
+        return True
+    points = [line for line in lines if not line.startswith(("#", "CREATE DATABASE"))][:10]
+    return is_annotated(head) or 2 * sum(map(is_point, points)) >= max(len(points), 1)

@@ -1,44 +1,48 @@
-"""JSON objects, one to a line or one to a message. A key is a column, and a nested one is written "outer.inner"."""
+"""JSON documents, one to a line or one to a message."""
 
 import json
-from collections.abc import Iterable
 from typing import Any
 
-from edgefl_device.data.formats.base import Format, NoCells, Record
+from edgefl_device.data.formats.base import Decoded, Format, MalformedError, NoCells
 from edgefl_device.data.formats.lines import decoder_of, text_of
+from edgefl_device.data.formats.shapes import Shapes
+from edgefl_device.data.settings import ReaderSettings
 from edgefl_device.data.sources.base import Message
 
 NO_OBJECT = NoCells("it is no JSON object")
-_parse = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str).decode  # numbers stay as written
+JSON = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)  # numbers stay as written
+_MOST_BAD_LINES = 100
 
 
 class JsonLines(Format):
-    def __init__(self, encoding: str) -> None:
-        self._decoder = decoder_of(encoding)
+    name = "JSON"
 
-    def decode(self, message: Message) -> list[Record | NoCells] | None:
+    def __init__(self, encoding: str, shapes: Shapes | None = None) -> None:
+        self._decoder, self._shapes = decoder_of(encoding), shapes or Shapes(ReaderSettings())
+
+    def decode(self, message: Message) -> list[Decoded] | None:
         if not (text := text_of(message.data, self._decoder).strip()).startswith(("{", "[")):
             return None
-        if record := _record(text):
-            return [record]
-        return [_record(line) or NO_OBJECT for line in text.replace("\r", "\n").split("\n") if line.strip()]
+        if (document := parsed(text)) is not None:
+            return self._records(document)
+        records: list[Decoded] = []
+        bad = 0
+        for line in filter(None, map(str.strip, text.replace("\r", "\n").split("\n"))):
+            records += self._records(document := parsed(line))
+            if (bad := bad + (document is None)) > _MOST_BAD_LINES:
+                break
+        return records if any(records) else records[:1]
+
+    def _records(self, document: Any) -> list[Decoded]:
+        try:
+            return self._shapes.records(document)
+        except MalformedError as error:
+            return [NoCells(str(error))]
 
 
-def _record(text: str) -> Record:
-    """Empty for what is no JSON object."""
+def parsed(text: str) -> Any:
+    """None for what is no JSON."""
     try:
-        return _flattened(value.items(), "") if isinstance(value := _parse(text), dict) else {}
+        return JSON.decode(text)
     except (ValueError, RecursionError):
-        return {}
-
-
-def _flattened(items: Iterable[tuple[Any, Any]], prefix: str) -> Record:
-    record = {}
-    for key, value in items:
-        if isinstance(value, str):
-            record[f"{prefix}{key}"] = value
-        elif isinstance(value, dict | list):
-            record |= _flattened(value.items() if isinstance(value, dict) else enumerate(value), f"{prefix}{key}.")
-        else:
-            record[f"{prefix}{key}"] = "" if value is None else str(value).lower()
-    return record
+        return None

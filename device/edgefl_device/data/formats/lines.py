@@ -12,6 +12,7 @@ from edgefl_device.data.cells import ENCODING_CURE, NUL
 from edgefl_device.data.sources.base import Message
 
 LONGEST_LINE = 1_000_000
+TOO_LONG = "(a line that is too long)\n"
 DAMAGED = NUL * 2  # in place of a line that holds a run of NUL bytes, as a power cut leaves
 
 
@@ -29,23 +30,30 @@ class Lines:
 
     def __init__(self, path: Path, encoding: str, *, lone: bool = True) -> None:
         self.next_line = 1
+        self.format = ""  # of a file that has no lines of its own
         self.unfinished = False  # the last line that was given has no line end, and is given again if it grows
         self.began_with_nuls = False
         self.path, self._encoding, self._lone = path, encoding, lone
         self._decoder, self._rest, self._after_return = decoder_of(encoding), "", False
+        self._skipping = False  # the rest of a line that is too long
 
     def of(self, pieces: Iterable[Message]) -> Iterator[str]:
         """Take them all."""
         return chain.from_iterable(map(self._split, pieces))
 
-    def _split(self, piece: Message) -> list[str]:
+    def _decoded(self, piece: Message) -> str:
         try:
             state, text = self._decoder.getstate(), text_of(piece.data, self._decoder, final=not piece.data)
         except UnicodeError as error:
             raise self._other_encoding() from error
         if not piece.data:
             self._decoder.setstate(state)
-            last = self._rest + text
+        return text
+
+    def _split(self, piece: Message) -> list[str]:
+        text = self._decoded(piece)
+        if not piece.data:
+            last = TOO_LONG if self._skipping else self._rest + text
             self.unfinished = bool(last.strip()) and (self._lone or self.next_line > 1)
             return self._cleaned([last] * self.unfinished)
         if text:
@@ -54,8 +62,12 @@ class Lines:
             text = re.sub("\0{3,}", "\0\0", text)
         lines = io.StringIO(text, newline="").readlines()
         self._rest, self.unfinished = lines.pop() if lines and not text.endswith(("\n", "\r")) else "", False
+        if lines and self._skipping:
+            lines[0], self._skipping = TOO_LONG, False
         if len(self._rest) > LONGEST_LINE:
-            raise EdgeflError(f"{self.path} is no table: it has a line of over {LONGEST_LINE:,} characters.")
+            if self.next_line == 1:
+                raise EdgeflError(f"{self.path} is no table: it has a line of over {LONGEST_LINE:,} characters.")
+            self._rest, self._skipping = "", True
         lines = self._cleaned(lines) if damaged else lines
         self.next_line += len(lines)
         return lines

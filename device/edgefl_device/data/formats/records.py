@@ -3,34 +3,49 @@
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from edgefl_broker.protocol.notes import Code
-from edgefl_device.data.cells import UNDECODED, starts_as_number
+from edgefl_device.data.cells import UNDECODED, is_reading
 from edgefl_device.data.faults import NoSamplesError, note
-from edgefl_device.data.formats.base import Format, NoCells, Record, Row, Text
-from edgefl_device.data.formats.csv_lines import CsvLines, Headers
-from edgefl_device.data.formats.json_lines import NO_OBJECT, JsonLines
+from edgefl_device.data.formats.base import (
+    CHANNEL,
+    GROUP,
+    TIME,
+    VALUE,
+    Batch,
+    NoCells,
+    Offline,
+    Readings,
+    Record,
+    Row,
+    Text,
+    unbatched,
+)
+from edgefl_device.data.formats.csv_lines import Headers
+from edgefl_device.data.formats.decoder import Decoder
+from edgefl_device.data.formats.levels import Levels
 from edgefl_device.data.formats.lines import DAMAGED
-from edgefl_device.data.names import listed, name_key, quoted, tidy
+from edgefl_device.data.formats.readings import LongRows
+from edgefl_device.data.formats.series import Series
+from edgefl_device.data.formats.shapes import Shapes
+from edgefl_device.data.names import is_time_name, listed, name_key, quoted, tidy
 from edgefl_device.data.settings import ReaderSettings
 from edgefl_device.data.sources.base import Message
 
-FORMATS = (JsonLines,)  # those that name their own columns, in the order in which they are tried
-_USUAL = 0.2  # of the first records must have a key, for it to be a column that nobody has named
-
-
-def holds_records(head: Sequence[str]) -> bool:
-    """The first line may be cut, as in a log that was rotated by size."""
-    first = [Message("", 0, 0, line.encode()) for line in head if line.strip()][:2]
-    return any(any(kind("utf-8").decode(line) or ()) for kind in FORMATS for line in first)
+_HEAD_ROWS = 200  # of each message
+_RARE_KEYS = 100  # beyond which those that few of the first records have are not worth a column
+_ARRIVALS_KEPT = 10_000  # for rows that a later batch completes
+_MOST_TOPICS = 10_000
 
 
 class Records(Text):
-    """The columns are the usual keys of the head, those `named` that it has at all, and any `expected` later.
+    """The columns are the keys of the head and any `expected` later, unless sensors report apart and it is long.
 
-    With `headers` the source is a topic, and a message of no other format is taken for CSV lines.
+    With a `pattern`, the filter of a topic, the head and the lines are its messages.
     """
 
     cuts_cells = False
@@ -42,79 +57,174 @@ class Records(Text):
         settings: ReaderSettings,
         named: Iterable[str],
         expected: Iterable[str],
+        pattern: str = "",
         headers: Headers | None = None,
     ) -> None:
-        self.path, self.decimal, self._settings, self._framed = path, "", settings, headers is not None
-        self.arrivals, self.first_line = array("d"), 0  # the time of each row that was last given, from that line on
+        self.path, self._settings, self._pattern = path, settings, pattern
+        self.number, self.arrivals = 0, array("d")  # the last row's; and the time of each row up to that one
         self._wanted = set() if settings.channel else set(map(name_key, settings.features))
-        self._formats: list[Format] = [kind(settings.encoding if self._framed else "utf-8") for kind in FORMATS]
-        self._formats += [] if headers is None else [CsvLines(settings, headers, self._wanted)]
-        decoded = [self._decode(message) for message in self._messages(head, 1)]
-        records = [record for _, some in decoded for record in some if isinstance(record, dict)]
-        if not (records := list(filter(self._has_reading, records)) or records * (not self._framed)):
-            faults = [record.why for _, some in decoded for record in some if isinstance(record, NoCells)]
-            raise NoSamplesError(f"{path}: {next(filter(None, faults), 'no reading has come')}")
-        kind = max((kind for kind, some in decoded if any(some)), key=self._formats.index)
-        self.decimal, self.delimiter = kind.decimal, kind.delimiter
-        spelt = {name_key(name): tidy(name) for name in {name: None for record in records for name in record}}
-        counts, named = Counter(name_key(name) for record in records for name in record), set(map(name_key, named))
-        least = 1 if settings.missing == "fill" else _USUAL * len(records)
-        columns = {key: name for key, name in spelt.items() if counts[key] >= least or key in named}
-        columns |= {name_key(name): name for name in expected if name_key(name) not in columns}
-        self.header, self._keys = list(columns.values()), list(columns)
-        self._column: dict[str, int | None] = {}
-        self._left_out, self._last, self._readings = set[str](), 0, set[int | None]()
-        self.first_rows = list(map(self._cells, records))
+        self._shapes, self._headers = Shapes(settings), {} if headers is None else headers
+        self._last, self._useful, self._passed, self._first_passed = 0, set[str](), 0, ""
+        records, spaced = self._first_records(head)
+        self._decoder = self._new_decoder(self.decimal)
+        self._series = series = Series(path, records, settings)
+        if records[0][0].topic:  # of several topics, some hold no readings
+            records = [one for one in records if series.sender(*one) in series.heard] or records
+            self._useful.update(levels.topic for levels, _ in records)
+        self._long = self._long_rows(records, timed=not spaced)
+        if self._long:
+            self.header, self.sensors = self._long.header, series.names
+            self.first_rows = list(islice((row for one in records for row in self._long.of(*one)), 1000))
+        else:
+            self._choose_columns([self._grouped(*one) for one in records], set(map(name_key, named)), expected)
+        for place, name in self._shapes.positions.items():
+            words = f"{path}: the feature {quoted(place)} is read as {quoted(name)}, wherever that stands in its list."
+            note(Code.SUSPECT_COLUMN, f"{words} Name it so in data.features, since other devices may differ.")
+        self.plan = self._long and self.header, series.plan, self._shapes.unrolled, self._shapes.positions
+
+    @property
+    def interleaved(self) -> bool:
+        """Whether groups take turns that only their topics or tags tell apart."""
+        return self._series.grouped or (self._series.given_groups and bool(self._pattern or self._long))
+
+    def fitted(self, settings: ReaderSettings) -> ReaderSettings:
+        if self._long:
+            time, group = self._long.time, "".join(self._long.group) or settings.group
+            return replace(settings, time=time or "", group=group, channel=CHANNEL, value=VALUE, header=())
+        own = {"time": TIME} if TIME in self.header else {}
+        own |= {"group": GROUP} if GROUP in self.header else {}
+        return replace(settings, **own)  # type: ignore[arg-type]
 
     def expect(self, readings: Sequence[int]) -> None:
-        self._readings = set(readings)
-        self._wanted.update(self._keys[column] for column in readings)
+        if not self._long:
+            self._readings: set[int | None] = set(readings)
+            self._wanted.update(self._keys[column] for column in readings)
 
     def rows(self, lines: Iterable[Any], first_line: int) -> Iterator[Row]:
-        if not self._framed:
-            for message in self._messages(lines, first_line):
-                yield from ((message.number, self._row(message.number, one)) for one in self._decode(message)[1])
-            return
-        self.first_line, self.arrivals = self.first_line + len(self.arrivals), array("d")
-        for message in lines:
-            if not self.arrivals:  # lines have 32 bits, which a fast topic uses up in weeks
-                self.first_line = ((self.first_line or message.number) - 1) % 2**31 + 1
-            if message.number != self._last + 1 or not message.data:
-                yield 0, NoCells()
+        """A message of several rows numbers each, so that later rows of a file run ahead of its lines."""
+        self.batches = batches = list[tuple[int, int, float]]()
+        del self.arrivals[:-_ARRIVALS_KEPT]
+        for message in self._messages(lines, first_line):
+            if not self._pattern:
+                self.number = max(self.number, message.number - 1)
+                if message.data.startswith(DAMAGED.encode()):
+                    yield self.number + 1, [DAMAGED]
+                    continue
+            else:  # lines have 32 bits, which a fast topic uses up in days
+                self.number = (self.number if self._last else message.number - 1) % 2**31
+                if message.number != self._last + 1 or not message.data:
+                    yield 0, NoCells()
             self._last = message.number
-            for record in self._decode(message)[1]:
-                self.arrivals.append(message.time)
-                yield (number := self.first_line + len(self.arrivals) - 1), self._row(number, record)
+            if not message.data or (message.retained and not self._long):
+                continue
+            levels, _, records = self._decoder.decode(message)
+            for record in records:
+                if isinstance(record, Batch):
+                    batches.append((self.number + 1, len(record), record.step))
+                for one in record if isinstance(record, Batch) else (record,):
+                    yield from self._rows(message, levels, one)
+            if message.retained:
+                yield 0, NoCells()
+
+    def report(self) -> None:
+        if self._passed:
+            words = f"{self.path}: left out {self._passed:,} messages of topics that have given no reading."
+            note(Code.ROWS_LEFT_OUT, f"{words} The first is of {self._first_passed}.", self._passed)
+
+    def _rows(self, message: Message, levels: Levels, record: Record | NoCells) -> Iterator[Row]:
+        number = self.number + 1
+        if self._pattern:
+            self.arrivals.append(message.time)
+        if self._pattern or not isinstance(record, NoCells):  # a file's unfinished line comes again
+            self.number = number
+        if isinstance(record, Offline) and self._long:
+            yield from ((number, row) for row in self._long.offline(record.topic))
+            return
+        if isinstance(record, NoCells):
+            rows: list[list[str]] = [record]
+        else:
+            rows = list(self._long.of(levels, record)) if self._long else [self._row(number, levels, record)]
+        if levels.others or levels.channel or levels.group:
+            if rows and not isinstance(rows[0], NoCells):
+                self._useful.update([levels.topic] * (len(self._useful) < _MOST_TOPICS))
+            elif rows and isinstance(rows[0], NoCells) and levels.topic not in self._useful:
+                self._passed += bool(rows[0].why)
+                self._first_passed = self._first_passed or (rows[0].why and f"{quoted(levels.topic)}: {rows[0].why}")
+                return
+        yield from ((number, row) for row in rows)
+
+    def _first_records(self, head: Sequence[Any]) -> tuple[list[tuple[Levels, Record]], bool]:
+        """Those of the head that hold a reading, and whether any is of a batch whose rows share one time."""
+        learnt = None
+        while learnt != (learnt := (len(self._shapes.unrolled), dict(self._shapes.positions))):
+            decoder = self._new_decoder("")
+            decoded = [decoder.decode(message) for message in self._messages(head, 1) if message.data]
+        self._shapes.learning = False
+        every = [(levels, one) for levels, _, some in decoded for one in islice(unbatched(some), _HEAD_ROWS)]
+        records = [(levels, one) for levels, one in every if isinstance(one, dict)]
+        if not (records := [one for one in records if self._has_reading(*one)] or records * (not self._pattern)):
+            faults = (one.why for _, one in every if isinstance(one, NoCells) and one.why)
+            raise NoSamplesError(f"{self.path}: {next(faults, 'no reading has come')}")
+        kinds = Counter(kind for _, kind, some in decoded if kind and any(some))
+        ((usual, _),) = kinds.most_common(1)
+        self.format = ", ".join(dict.fromkeys(filter(None, (usual.name, self._shapes.name))))
+        self.by_exception = usual.by_exception
+        marks = next((kind for kind in kinds if kind.name == "CSV"), usual)
+        self.decimal, self.delimiter = marks.decimal, marks.delimiter
+        batches = (one for _, _, some in decoded for one in some if isinstance(one, Batch) and len(one) > 1)
+        return records, any(all(one[0][n] == one[1][n] for n in filter(is_time_name, one[0])) for one in batches)
+
+    def _new_decoder(self, decimal: str) -> Decoder:
+        return Decoder(self._settings, self._shapes, self._pattern, self._headers, self._wanted, decimal)
 
     def _messages(self, lines: Iterable[Any], first_line: int) -> Iterable[Message]:
-        if self._framed:
+        if self._pattern:
             return lines
         origin = str(self.path)
         return (Message(origin, at, 0, line.encode()) for at, line in enumerate(lines, first_line) if line.strip())
 
-    def _decode(self, message: Message) -> tuple[Format, Sequence[Record | list[str]]]:
-        for kind in self._formats:
-            if (records := kind.decode(message)) is not None:
-                if self.decimal == "," and kind.decimal == ".":
-                    return kind, [_with_commas(one) if isinstance(one, dict) else one for one in records]
-                return kind, records
-        return kind, [[DAMAGED] if message.data.startswith(DAMAGED.encode()) else NO_OBJECT]
+    def _has_reading(self, levels: Levels, record: Record) -> bool:
+        any_name = not self._wanted or isinstance(record, Readings) or levels.others or levels.channel
+        return any(is_reading(cell) for name, cell in record.items() if any_name or name_key(name) in self._wanted)
 
-    def _has_reading(self, record: Record) -> bool:
-        cells = (cell for name, cell in record.items() if not self._wanted or name_key(name) in self._wanted)
-        return any(map(starts_as_number, cells))
+    def _long_rows(self, records: list[tuple[Levels, Record]], *, timed: bool) -> LongRows | None:
+        series = self._series
+        apart = (series.has_machines and not series.grouped) or any(levels.channel for levels, _ in records)
+        if not (any(isinstance(record, Readings) for _, record in records) or (apart and not self._settings.channel)):
+            return None
+        series.name_channels()
+        return LongRows(series, records, self._settings, timed=timed)
 
-    def _row(self, number: int, record: Record | list[str]) -> list[str]:
-        if not isinstance(record, dict):
+    def _choose_columns(self, records: list[Record], named: set[str], expected: Iterable[str]) -> None:
+        counts = Counter(name for record in records for name in record)
+        rare = [name for name, count in counts.items() if 20 * count < len(records) and name_key(name) not in named]
+        for name in rare[_RARE_KEYS:]:
+            del counts[name]
+        columns = {name_key(name): tidy(name) for name in counts}
+        columns |= {name_key(name): name for name in expected if name_key(name) not in columns}
+        self.header, self._keys = list(columns.values()), list(columns)
+        self._position = {key: index for index, key in enumerate(columns)}
+        self._column: dict[str, int | None] = {}
+        self._left_out, self._readings = set[str](), set()
+        self.first_rows = list(map(self._cells, records))
+
+    def _grouped(self, levels: Levels, record: Record) -> Record:
+        if not (levels.group or self._series.grouped):
             return record
-        cells = self._cells(record)
-        if self._framed and UNDECODED in "".join(cells):
+        return record | {GROUP: self._series.group(self._series.sender(levels, record))}
+
+    def _row(self, number: int, levels: Levels, record: Record) -> list[str]:
+        if isinstance(record, Readings) and record.about:
+            record = dict(record.about) | record
+        cells = self._cells(record := self._grouped(levels, record))
+        if self._pattern and UNDECODED in "".join(cells):
             return NoCells(f"it is not {self._settings.encoding} text")
         if "" in cells and self._readings and self._readings.isdisjoint(map(self._column.get, record)):
             return NoCells(f"it has no reading of {listed(sorted(self._wanted))}")
         if len(record) > len(cells) - cells.count("") and not self._settings.features and len(self._left_out) < 10:
-            for name in [name for name in record if self._column[name] is None and name not in self._left_out]:
-                words = f"the key {quoted(name)} is rare or absent in the first lines, so it is left out"
+            new = (name for name in record if self._column.get(name) is None and name not in self._left_out)
+            for name in list(islice(new, 10)):
+                words = f"the key {quoted(name)} is not in the first lines, so it is left out"
                 note(Code.COLUMNS_LEFT_OUT, f"{self.path}, row {number}: {words}.", 1)
                 self._left_out.add(name)
         return cells
@@ -125,12 +235,7 @@ class Records(Text):
             known.clear()
         for name, value in record.items():
             if name not in known:
-                known[name] = self._keys.index(key) if (key := name_key(name)) in self._keys else None
+                known[name] = self._position.get(name_key(name))
             if (column := known[name]) is not None:
                 cells[column] = value
         return cells
-
-
-def _with_commas(record: Record) -> Record:
-    numbers = (name for name, cell in record.items() if cell.lstrip("-").partition(".")[0].isdecimal())
-    return record | {name: record[name].replace(".", ",") for name in numbers}

@@ -17,6 +17,7 @@ class Source(Protocol):
     """A finished file is a source that ends."""
 
     path: Path  # its name, for warnings and errors
+    filter: str = ""  # a topic's, as it was typed
     framed: bool  # each message stands alone. Otherwise they are the pieces of one text, cut anywhere
 
     def poll(self) -> Iterator[Message]:

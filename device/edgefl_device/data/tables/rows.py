@@ -4,6 +4,7 @@ import math
 from array import array
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from operator import itemgetter
 from typing import TypeVar
 
@@ -25,7 +26,7 @@ from edgefl_device.data.cells import (
 )
 from edgefl_device.data.classes import UNLABELLED
 from edgefl_device.data.faults import Drops, note
-from edgefl_device.data.formats.base import NoCells, Row, Text
+from edgefl_device.data.formats.base import CHANNEL, LABEL, NoCells, Row, Text
 from edgefl_device.data.formats.lines import DAMAGED, Lines
 from edgefl_device.data.logs import Log
 from edgefl_device.data.names import name_key, quoted
@@ -67,7 +68,8 @@ class Rows:
         self._group_names = Names(required=True)
         clock = bool(settings.window or settings.labels or settings.time_left or settings.channel)
         self._clock, self._stamped = clock and bool(layout.time), not labelled and bool(layout.time)
-        self._chosen_channels = {name_key(name) for name in (*settings.features, *settings.targets)}
+        self._chosen_channels = {name_key(name) for name in (*settings.features, *settings.targets, LABEL)}
+        self._is_chosen = lru_cache(maxsize=MOST_NAMES)(self._takes)
         self._ignored = set(map(name_key, settings.ignore))
         self._recent: deque[list[str]] = deque(maxlen=100)
         self._under_header, self._last_time, self._broken = 0, "", False
@@ -189,7 +191,7 @@ class Rows:
         if self._stamped:
             self._stamps.append(time.strip())
 
-    def _is_chosen(self, channel: str) -> bool:
+    def _takes(self, channel: str) -> bool:
         key = name_key(channel)
         return key in self._chosen_channels if self._settings.features else key not in self._ignored
 
@@ -202,7 +204,7 @@ class Rows:
             except CellError as error:
                 values.append(math.nan)
                 faults.append((column, error))
-        if len(faults) == len(values) and self._aside(cells):
+        if len(faults) == len(values) and self._settings.channel != CHANNEL and self._aside(cells):
             raise _RowError("", "")
         layout, missing = self.layout, self._settings.missing
         for column, fault in faults:

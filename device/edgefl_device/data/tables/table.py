@@ -16,9 +16,10 @@ from edgefl_device.data.logs import Log
 from edgefl_device.data.settings import ReaderSettings
 from edgefl_device.data.steps.gaps import Gaps
 from edgefl_device.data.tables import suspicions
+from edgefl_device.data.tables.batches import Spread
 from edgefl_device.data.tables.clock_faults import SummerTime, UnsetClock
 from edgefl_device.data.tables.layout import find_layout
-from edgefl_device.data.tables.long import channel_columns, widen
+from edgefl_device.data.tables.long import Long
 from edgefl_device.data.tables.order import Order, reversed_log, runs_backwards
 from edgefl_device.data.tables.rows import Rows
 from edgefl_device.data.targets import positions_of
@@ -46,17 +47,17 @@ class Table:
         self._gaps = Gaps(settings, self.drops)
         self._unset, self._summer_time = UnsetClock(exact=labelled), SummerTime()
         self._order, self._ticks = Order(live=live, exact=labelled), 0.0
-        self._columns: tuple[str, ...] = ()
-        self._unfinished: tuple[Log, NDArray[np.int16]] | None = None  # of a long table: the rows of its latest time
-        self._overwritten = self.kept = 0
+        self._spread, self._long = Spread(settings, live=live), Long(text, settings, labelled=labelled, live=live)
+        self.kept = 0
 
     def read(self, rows: Iterable[Row], end: Lines | None = None) -> Log:
         """With `end`, the lines that they come from, these rows end a file."""
         log, codes = self.rows.read(rows, end)
+        log = log if self._settings.channel else self._spread.timed(log, self.text.batches)
         log, channels = self._timed(log, np.frombuffer(codes, dtype=np.int16), whole=end is not None)
         targets = len(self.rows.layout.targets)
         if self._settings.channel:
-            log = self._widened(log, channels)
+            log = self._long.widened(log, channels, self.rows.channel_names.by_code)
             targets = len(self._settings.targets) * self._settings.traits.has_answers
             targets *= not self._settings.time_left
         log = self._ordered(log, last=end is not None)
@@ -64,7 +65,7 @@ class Table:
             values, answers = (np.ascontiguousarray(part) for part in np.hsplit(log.values, [-targets]))
             answers = np.where(answers == UNAVAILABLE, np.nan, answers)
             log = replace(log, columns=log.columns[:-targets], values=values, answers=answers)
-        elif self._settings.traits.looks_ahead:  # taken before any filling
+        elif self._settings.traits.looks_ahead and log.answers is None and log.columns:  # taken before any filling
             chosen = positions_of(self._settings.targets or log.columns, log.columns)
             log = replace(log, answers=log.values.take(chosen, axis=1))
         self.kept += len(log := self._gaps.mend(log))
@@ -103,9 +104,8 @@ class Table:
                 words = words.replace("1 rows that hold", "a row that holds").replace("1 rows", "a row")
                 words = words.replace("1 lines", "a line").replace("1 times", "once")
             note(Code.ROWS_LEFT_OUT, f"{path}, row {rows.first_aside[kind]}: {words}", count)
-        if self._overwritten:
-            words = f"{path}: left out {self._overwritten:,} rows, since a later one has the same time and channel."
-            note(Code.ROWS_LEFT_OUT, words, self._overwritten)
+        self._spread.report(log)
+        self._long.report(log)
         self.drops.report(kept=self.kept)
         self._unset.report()
         self._order.report(log)
@@ -120,21 +120,3 @@ class Table:
             suspicions.report_labels(log)
         if not settings.channel:
             suspicions.report_long_format(rows, self.text.first_rows, log, settings)
-
-    def _widened(self, log: Log, channels: NDArray[np.int16]) -> Log:
-        if self._unfinished:
-            log, channels = self._unfinished[0].then(log), np.concatenate([self._unfinished[1], channels])
-        names = self.rows.channel_names.by_code
-        if (len(log) or not self._live) and not self._columns:
-            self._columns = channel_columns(names, log, self._settings, strict=not self._live)
-        if self._live and len(log):
-            assert log.times is not None
-            latest = log.times == log.times.max()
-            if len(set(channels[latest].tolist())) >= len(self._columns):
-                latest[:] = False
-            self._unfinished = log.take(np.flatnonzero(latest)), channels[latest]
-            log, channels = log.take(np.flatnonzero(~latest)), channels[~latest]
-        columns = self._columns or channel_columns(names, log, self._settings, strict=False)
-        log, overwritten = widen(log, channels, names, columns, self._settings)
-        self._overwritten += overwritten
-        return log
