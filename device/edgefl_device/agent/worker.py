@@ -25,6 +25,7 @@ from edgefl_device.support.process import peak_memory, resident_memory, return_f
 from edgefl_device.tasks.assignment import Done, program_of
 from edgefl_device.tasks.local import LocalData
 from edgefl_device.tasks.memory import Budget, MemoryPlan, Needs, data_bytes, megabytes
+from edgefl_device.tasks.screen import Screen
 from edgefl_device.tasks.work import Work, failure
 
 _TRAINING_SHARE = 0.7  # of the time left; the rest is for the upload
@@ -61,6 +62,7 @@ class Worker:
         self._data: LocalData | None = None
         self._run = self._round = self._reads = 0
         self._trained: TrainedSet | None = None
+        self._screen: Screen | None = None
         self._arrived: tuple[int, int] | None = None  # a feed's count at the first histogram, and at the latest
         self._adaptation, self._noted = "", gist(())
 
@@ -73,6 +75,7 @@ class Worker:
             self._run, self._settings, self._round = run, wanted, 1
             self.budget = self._data = self._arrived = None
             self._trained = TrainedSet(self._folder / "trained.bin", run) if self._fresh else None
+            self._screen = Screen(self._folder, run) if self._fresh and wanted.traits.needs_threshold else None
             samples = self._load().samples
             log.info("Read %d samples of shape %s", len(samples), "×".join(map(str, samples.shape)))
 
@@ -171,7 +174,7 @@ class Worker:
             samples = self._read(self._settings)
         self._runtime.forget_features()
         self._reads += 1
-        self._data = LocalData(samples, self._settings, self._reads, self._trained)
+        self._data = LocalData(samples, self._settings, self._reads, self._trained, self._screen)
         if self._memory:
             # Measured once a run, so that every round is planned alike.
             idle = self.budget.idle if self.budget else resident_memory() - samples.values.nbytes
