@@ -21,6 +21,7 @@ from edgefl_device.support.traits import TRAITS, Traits
 TIME_LEFT = "time_left"  # the target's name, where `time_left` makes one
 
 PRIVATE = "private"  # beside the settings in a welcome: a device's errors must then not quote its data
+ENDLESS = "endless"  # likewise: a device must then hold a bounded part of its data
 _OTHER_FORMATS = ("channel", "files", "test_files", "file_names", "labels", "time_left", "test_from", "sample_rate")
 _FIRST_DEFAULTS: dict[str, Any] = {"missing": "error", "version": 1}  # of a stored model that does not state these
 
@@ -155,7 +156,7 @@ class ReaderSettings(ReaderKeys):
         except DecodeError as error:
             raise EdgeflError("The reader settings are not a JSON object.") from error
         keys = {field.name for field in fields(cls)}
-        if later := [key for key, value in given.items() if value and key not in (*keys, PRIVATE)]:
+        if later := [key for key, value in given.items() if value and key not in (*keys, PRIVATE, ENDLESS)]:
             raise EdgeflError(f"The data is to be read with data.{later[0]}, which is unknown here. Upgrade edgefl.")
         return cls(**_FIRST_DEFAULTS | {key: given[key] for key in given.keys() & keys})
 
