@@ -9,7 +9,7 @@ from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.notes import Code
 from edgefl_device.data.cells import CellError, Numbers
 from edgefl_device.data.faults import note
-from edgefl_device.data.formats.base import NoCells, Row
+from edgefl_device.data.formats.base import NoCells, Row, unbatched
 from edgefl_device.data.formats.csv_lines import CsvLines
 from edgefl_device.data.formats.json_lines import JsonLines
 from edgefl_device.data.formats.records import Records
@@ -59,7 +59,7 @@ def _spans(messages: Iterable[Message], times: Times) -> Iterator[tuple[float, f
     json, csv = JsonLines("utf-8"), CsvLines(ReaderSettings(header=_KEYS, delimiter=","), {}, set(_KEYS))
     bad = []
     for message in messages:
-        for record in json.decode(message) or csv.decode(message):
+        for record in unbatched(json.decode(message) or csv.decode(message)):
             cells = {} if isinstance(record, NoCells) else {name_key(name): cell for name, cell in record.items()}
             with suppress(KeyError, CellError):
                 if (start := times.parse(cells["start"])) <= (end := times.parse(cells["end"])):
