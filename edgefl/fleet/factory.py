@@ -45,8 +45,10 @@ class ModelFactory:
     def module(self, architecture: str | None = None, variant: int = 0) -> "nn.Module":
         """A freshly initialised torch module. Each variant starts from other random weights."""
         from edgefl.compiler.models import build_model
+        from edgefl.compiler.models.given import Context
 
         table = self._job.architectures[self.known(architecture)]
+        targets = self._schema.target_scale if self._job.objective.traits.has_answers else None
         return build_model(
             self._factory or table.source,
             self._schema.shape,
@@ -56,6 +58,7 @@ class ModelFactory:
             weights=table.weights,
             train=table.train,
             names=self._schema.classes,
+            context=Context(self._schema.columns, table.layout, bool(self._job.data.normalize), targets),
             front_end=table.front_end,
             kind=self._objective.kind,
         )

@@ -32,6 +32,7 @@ class ModelTable(Table):
     weights: JobPath | None = None
     train: tuple[str, ...] = ()
     front_end: FrontEndTable | None = None
+    layout: Literal["channels-first", "channels-last"] | None = None  # of an ONNX file's input
 
     @field_validator("source")
     @classmethod

@@ -11,7 +11,7 @@ from torch import nn
 
 from edgefl.compiler.models.built_in import BUILT_IN
 from edgefl.compiler.models.front_ends import Spectrogram, behind
-from edgefl.compiler.models.given import read_onnx
+from edgefl.compiler.models.given import Context, read_onnx
 from edgefl.compiler.models.pretrained import freeze_others, load_weights
 from edgefl.job.model import FrontEndTable
 from edgefl.support.usercode import load_object
@@ -29,6 +29,7 @@ def build_model(
     weights: Path | None = None,
     train: Sequence[str] = (),
     names: Sequence[str] = (),
+    context: Context | None = None,
     front_end: FrontEndTable | None = None,
     kind: str = "classification",
 ) -> nn.Module:
@@ -44,7 +45,10 @@ def build_model(
         if isinstance(source, str) and source.lower().endswith(".onnx"):
             if args:
                 raise EdgeflError("model.args: an ONNX file takes no options. Remove them.")
-            model = read_onnx(Path(source), inner, classifies=TRAITS[kind].has_classes)
+            asked = {"classifies": TRAITS[kind].has_classes, "rebuilds": TRAITS[kind].needs_threshold}
+            model = read_onnx(Path(source), inner, names=names, context=context or Context(), **asked)
+        elif context and context.layout:
+            raise EdgeflError("model.layout is for an ONNX file. Any other model is given channels first. Remove it.")
         else:
             model = _called(source, inner, outputs, args, seed)
         if TRAITS[kind].looks_ahead and isinstance(source, str) and source in BUILT_IN:
