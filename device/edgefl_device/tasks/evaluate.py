@@ -29,11 +29,15 @@ def evaluate(
     prototypes: Floats | None,
 ) -> Reply:
     """`values` hold the device's own scaling already, and `key` names its data in the runtime's caches."""
-    part = "train" if Option.ON_TRAINING_PART in options else "validation"
+    part = "train" if Option.ON_TRAINING_PART in options else "scored"
     samples, metrics = getattr(parts, part), metrics_of(program)
     values = with_own_threshold(runtime, program, values, parts.train)
     outputs = runtime.outputs(program, values, samples, (key, part))
     sums, loss = metrics.sums(outputs, program, prototypes, values, samples, runtime.metrics)
+    if part == "scored" and parts.with_faults is not None and len(normal := parts.validation):
+        # The loss ranks models, and must not favour one for rebuilding a fault.
+        outputs = runtime.outputs(program, values, normal, (key, "validation"))
+        loss = metrics.sums(outputs, program, prototypes, values, normal, runtime.metrics)[1]
     sections = metrics.sections(
         sums, detailed=Option.LABEL_COUNTS in options, predictions=Option.PREDICTIONS in options
     )
