@@ -88,7 +88,8 @@ def test_edge_impulse_export(tmp_path, caplog):
 
 
 @pytest.mark.parametrize(
-    ("values", "message"), [([[1, 2], [3]], "neither JSON Lines nor"), ([1, 2], "each of"), ([[1, None]], "reading 1")]
+    ("values", "message"),
+    [([[1, 2], [3]], "not in Edge Impulse's format"), ([1, 2], "each of"), ([[1, None]], "reading 1")],
 )
 def test_bad_edge_impulse_file_is_named(tmp_path, values, message):
     write_export(tmp_path / "a.1.json", "xy", values)

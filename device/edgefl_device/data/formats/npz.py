@@ -15,12 +15,14 @@ from numpy.lib.npyio import NpzFile
 from numpy.typing import NDArray
 
 from edgefl_broker.errors import EdgeflError
+from edgefl_device.data.classes import is_number
 from edgefl_device.data.names import listed, name_key
 from edgefl_device.data.samples import Samples
 from edgefl_device.data.settings import ReaderSettings
 from edgefl_device.data.steps.array_jobs import for_job
 from edgefl_device.data.steps.arrays import encode, per_sample, texts
 from edgefl_device.data.steps.cutting import Part
+from edgefl_device.data.steps.file_names import fields_of
 from edgefl_device.data.targets import ANOMALY
 
 # NumPy parses an array's header before zipfile has compared the checksum.
@@ -32,6 +34,23 @@ def has_test_arrays(path: Path) -> bool:
         return "x_test" in archive.files
 
 
+def holds_signal(path: Path) -> bool:
+    """Rather than samples, which are named x. Beside y and z, that is an axis."""
+    try:
+        with _opened(path) as archive:
+            names = set(map(name_key, archive.files))
+    except (EdgeflError, OSError):
+        return False  # reading it names the fault
+    return {"x", "y", "z"} <= names or (bool(names) and names.isdisjoint({"x", "x_train", "x_test"}))
+
+
+def read_arrays(path: Path, settings: ReaderSettings) -> dict[str, NDArray[Any]]:
+    with _opened(path) as archive:
+        assert archive.zip is not None
+        settings.check_size(path, sum(info.file_size for info in archive.zip.infolist()))
+        return {key: _load(archive, key, path) for key in archive.files}
+
+
 def read_npz(path: Path, settings: ReaderSettings, *, part: Part, labelled: bool) -> Samples:
     with _opened(path) as archive:
         suffix = f"_{part}" if f"x_{part}" in archive.files else ""
@@ -39,7 +58,8 @@ def read_npz(path: Path, settings: ReaderSettings, *, part: Part, labelled: bool
         keys = {"x": f"x{suffix}", "y": f"y{suffix}", "group": group + suffix, "log_row": f"log_row{suffix}"}
         keys |= {"classes": "classes", "columns": "columns", "late": f"late{suffix}", "anomaly": f"anomaly{suffix}"}
         keys = {role: key for role, key in keys.items() if key in archive.files}
-        needs_y = labelled and settings.traits.has_classes
+        named = fields_of(path, settings, required=labelled and "y" not in keys)
+        needs_y = labelled and settings.traits.has_classes and "label" not in named
         if "x" not in keys or (needs_y and "y" not in keys):
             wanted = f"x and y, or x_{part} and y_{part}" if needs_y else f"x or x_{part}"
             raise EdgeflError(f"{path} must hold the arrays {wanted}, but holds {listed(archive.files) or 'none'}.")
@@ -47,6 +67,12 @@ def read_npz(path: Path, settings: ReaderSettings, *, part: Part, labelled: bool
         members = [info for info in archive.zip.infolist() if info.filename.removesuffix(".npy") in keys.values()]
         settings.check_size(path, sum(info.file_size for info in members))
         arrays = {role: _load(archive, key, path) for role, key in keys.items()}
+    for role, field in (("y", "label"), ("group", "group")):
+        if field in named and role not in arrays and arrays["x"].ndim:
+            as_number = role == "y" and settings.traits.has_answers and is_number(named[field])
+            arrays[role] = np.full(
+                len(arrays["x"]), float(named[field].replace(",", ".")) if as_number else named[field]
+            )
     given = arrays["x"], arrays.get("y"), arrays.get("classes")
     place, details = f"{path}{f', {part} part' if suffix else ''}: ", partial(_detailed, arrays)
     samples = for_job(*given, settings, path, labelled=labelled, part=part, place=place, details=details)

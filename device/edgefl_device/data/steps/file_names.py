@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data.classes import UNLABELLED, agree_classes, is_number, recode
+from edgefl_device.data.exports import INFO, entry_of, in_export
 from edgefl_device.data.logs import Log
 from edgefl_device.data.names import quoted
 from edgefl_device.data.samples import Samples
@@ -49,10 +50,17 @@ def fields_of(path: Path, settings: ReaderSettings, *, required: bool) -> dict[s
 
 
 def label_of(path: Path, folder: Path, settings: ReaderSettings, *, labelled: bool) -> str:
-    """For a file that holds no label: what its name says, or else the subfolder that it is in. It may be empty."""
+    """For a file that holds no label: what its export or its name says, or else its subfolder. It may be empty."""
     if "{label}" in settings.file_names:
         return fields_of(path, settings, required=labelled).get("label", "")
-    if path.suffix.lower() == ".json":  # Edge Impulse's
+    if entry := entry_of(path):
+        if entry.bounding_boxes and labelled and not settings.traits.needs_threshold:
+            raise EdgeflError(
+                f"{path} is labelled with bounding boxes, and edgefl learns one label for a whole picture. Put each in "
+                f"a subfolder named for its class, without {INFO}."
+            )
+        return entry.label_under(settings.label)
+    if path.suffix.lower() in (".json", ".cbor") or in_export(path):  # Edge Impulse begins a name with its label
         return path.name.partition(".")[0] if path.name.count(".") > 1 or settings.traits.has_classes else ""
     unasked = settings.traits.needs_threshold and not settings.normal
     subfolder = "" if path.parent == folder else path.relative_to(folder).parts[0]
@@ -64,7 +72,7 @@ def named_log(log: Log, label: str | None, settings: ReaderSettings, *, labelled
     fields, zeros = fields_of(log.path, settings, required=labelled), np.zeros(len(log), dtype=np.int16)
     if "group" in fields:
         log = replace(log, groups=zeros, group_names=(fields["group"],))
-    if not (label := fields.get("label", label)):
+    if not (label := fields.get("label", None if log.label_names else label)):
         return log
     if settings.traits.has_answers and log.answers is None and not settings.time_left:
         return replace(log, answers=np.full((len(log), 1), _number(label, log.path), dtype=np.float32))
@@ -89,15 +97,22 @@ def named_samples(
     if settings.traits.looks_ahead:
         raise EdgeflError(f"{files[0]} is one sample, but a forecast needs a log to cut into windows.")
     if labelled and "" in names:
+        unnamed = files[names.index("")]
         raise EdgeflError(
-            f"{files[names.index('')]} has no label. Put it in a subfolder named for its class, or say where its "
-            'name has the label, such as data.file_names = "{label}_*".'
+            f"{unnamed} has no label. Put it in a subfolder named for its class, or say where its "
+            f'name has the label, such as data.file_names = "{_likely_pattern(unnamed)}".'
         )
     if settings.traits.has_answers:
         given = [labelled or is_number(name) for name in names]
         numbers = [_number(name, path) if ok else np.nan for name, path, ok in zip(names, files, given, strict=True)]
         return with_answers(samples, np.array(numbers)[:, None], settings.targets[:1])
     return samples
+
+
+def _likely_pattern(path: Path) -> str:
+    """One that fits this name, with its first word as the label."""
+    mark = re.search(r"(?<=.)[-_. ]", path.stem)
+    return f"{{label}}{mark[0]}*" if mark else "{label}"
 
 
 def _number(label: str, path: Path) -> float:
