@@ -1,7 +1,7 @@
 """`edgefl predict`."""
 
 import sys
-from contextlib import ExitStack
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -25,25 +25,29 @@ def predict(
     publish: Annotated[
         str | None, typer.Option(metavar="mqtt://HOST/TOPIC", help="Also send each result there, as JSON.")
     ] = None,
+    state: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where --publish keeps its outbox and its place in the data.")
+    ] = None,
     overrides: options.DataOverrides = None,
 ) -> None:
     """Print a prediction for each sample. With labels or targets in the data, a score goes to standard error."""
     from edgefl.commands.predict import following, results_of
     from edgefl.commands.predict.models import find_model
-    from edgefl.commands.predict.outputs import Printer, TopicOutput
+    from edgefl.commands.predict.outputs import Printer
+    from edgefl.commands.predict.publishing import outbox_folder, published
     from edgefl_device.data.sources.topics import Topic, is_topic
 
     topic = None if publish is None else Topic.parse(publish)
-    if topic and is_topic(data) and str(topic) == str(Topic.parse(data)):
+    if topic and is_topic(data) and Topic.parse(data).covers(topic):
         raise EdgeflError("--publish names the topic of the readings, where each result would pass for one.")
     run = run if device is None else find_model(run, device)
     results = None if follow else results_of(run, data, overrides or ())
-    with ExitStack() as stack:
-        publisher = topic and stack.enter_context(TopicOutput(topic, live=follow))
+    folder = outbox_folder(state, run, data, topic) if topic else None
+    with published(topic, folder, live=follow) if topic and folder else nullcontext() as output:
         printer = Printer(sys.stdout, table=table, files=Path(data).is_dir())
-        for batch in [results] if results else following.follow(run, data, overrides or ()):
-            if publisher:
-                publisher.send(batch)
+        for batch in [results] if results else following.follow(run, data, overrides or (), folder):
+            if output:
+                output.send(batch)
             printer.send(batch)
     if results and (verdict := results.verdict()):
         typer.echo(verdict, err=True)

@@ -20,7 +20,7 @@ from tests.support.logs import machine_log
 
 @pytest.fixture(params=["regression", "forecast", "anomaly"])
 def bench(request, bench_of, design_of, tmp_path):
-    log = machine_log(tmp_path / "log.csv", faults=slice(135, 145))
+    log = machine_log(tmp_path / "log.csv", faults=slice(140, None))
     return bench_of(request.param, read_samples(log, design_of(request.param).job.reader()))
 
 
@@ -32,6 +32,22 @@ def test_each_task_is_answered_as_by_the_python_device(bench):
     assert_same_reply(bench, *bench.task(Introduce()))
     assert_same_reply(bench, *bench.task(Train(bench.model), replace(PLAIN, learning_rate=0.01)))
     assert Section.METRICS in assert_same_reply(bench, *bench.task(Evaluate(bench.model))).sections
+
+
+def test_what_the_board_labels_as_a_fault_is_not_learnt(bench_of, design_of, tmp_path):
+    def described(faults):
+        samples = read_samples(machine_log(tmp_path / "log.csv", faults=faults), design_of("anomaly").job.reader())
+        bench = bench_of("anomaly", samples)
+        return bench, *bench.task(Describe(bench.design.schema, sums=True))
+
+    bench, task, blobs = described(slice(0, 32))  # the windows end at rows 7, 10 and so on
+    reply = bench.in_c(task, blobs)
+    normal = bench.samples.batch(np.arange(9, 9 + reply.samples))
+    assert reply.samples == bench.in_python(task, blobs).samples + 2  # those that only begin with the fault
+    sums = np.frombuffer(reply.sections[Section.CHANNEL_SUMS], "<f8")[:3]
+    np.testing.assert_allclose(sums, normal.mean(axis=2).sum(axis=0), atol=1e-4)
+    bench, task, blobs = described(slice(None))
+    assert b"no normal sample" in bytes(bench.in_c(task, blobs).sections[Section.ERROR])
 
 
 def test_it_predicts_with_its_own_constants_also_after_a_reset(bench):

@@ -18,7 +18,7 @@ from tests.web.test_work import RECIPE, TRAIN, Twins
 
 @pytest.mark.parametrize("kind", ["regression", "forecast", "anomaly"])
 def test_each_task_is_answered_as_by_the_python_device(node_device, tmp_path, kind):
-    job, text = job_of(kind), machine_log(tmp_path / "log.csv", faults=slice(135, 145)).read_text()
+    job, text = job_of(kind), machine_log(tmp_path / "log.csv", faults=np.r_[40:43, 135:141]).read_text()
     twins = Twins(node_device, tmp_path, text, replace(job.reader(0.2), hold_out="sample"))
     schema = job_schema(job)
     model = job_models(job, schema).model(None)

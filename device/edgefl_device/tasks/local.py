@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from edgefl_broker.errors import EdgeflError, ProtocolError
 from edgefl_broker.protocol.notes import Code, Note
 from edgefl_device.data import ReaderSettings, Samples, TrainedSet, hold_out, relabel, reorder_columns
-from edgefl_device.data.checks.plausibility import find_glitches
+from edgefl_device.data.checks.plausibility import Glitches, find_glitches
 from edgefl_device.data.samples import one_hot
 from edgefl_device.data.steps.normality import labelled_faults
 from edgefl_device.support.payloads import Floats
@@ -27,6 +27,7 @@ class Parts:
     unknown_classes: dict[str, int]  # samples left out because the fleet does not know their class
     with_faults: Samples | None = None  # a detector's validation part, had nothing been kept from it
     alarms: tuple[Note, ...] = ()
+    between: Samples | None = None  # sound samples in neither part, as windows across the cut are; none of a detector
 
     @property
     def scored(self) -> Samples:
@@ -56,7 +57,7 @@ class LocalData:
         screen: Screen | None = None,
     ) -> None:
         self.samples, self.key = samples, key
-        self._settings, self._trained, self._screen = settings, trained, screen
+        self.settings, self._trained, self._screen = settings, trained, screen
         self._fitted: tuple[tuple[tuple[str, ...], tuple[str, ...]], Parts] | None = None
 
     def parts(self, classes: tuple[str, ...], columns: tuple[str, ...]) -> Parts:
@@ -64,19 +65,20 @@ class LocalData:
             known, unknown = fit(self.samples, classes, columns)
             if not len(known):
                 raise EdgeflError(f"none of its classes ({', '.join(list(unknown)[:10])}) is one of the fleet's")
-            if self._settings.traits.needs_threshold:
+            if self.settings.traits.needs_threshold:
                 parts = self._normal_parts(known)
             else:
-                parts = Parts(*sound_parts(known, self._settings, self._trained), unknown)
+                train, validation, glitches = _sound_parts(known, self.settings, self._trained)
+                parts = Parts(train, validation, unknown, between=_between(known, train, validation, glitches))
             self._fitted = (classes, columns), parts
         return self._fitted[1]
 
     def _normal_parts(self, samples: Samples) -> Parts:
         passed, notes = self._screen.passed(samples) if self._screen else (np.ones(len(samples), bool), [])
-        train, scored = sound_parts(_only(samples, passed), self._settings, self._trained)
+        train, scored = sound_parts(_only(samples, passed), self.settings, self._trained)
         validation = _only(scored, ~labelled_faults(scored))
         if not passed.all():
-            scored = hold_out(samples, self._settings.validation, self._settings.seed, self._settings.hold_out)[1]
+            scored = hold_out(samples, self.settings.validation, self.settings.seed, self.settings.hold_out)[1]
             scored = _only(scored, ~np.isin(scored.rows, train.rows))
         if self._screen:
             barred = _only(samples, ~passed | labelled_faults(samples))
@@ -87,6 +89,13 @@ class LocalData:
                 "Check data.label and data.normal"
             )
         return Parts(train, validation, {}, None if scored is validation else scored, tuple(notes))
+
+
+def _between(samples: Samples, train: Samples, validation: Samples, glitches: Glitches) -> Samples | None:
+    if samples.late is not None or len(train) + len(validation) == len(samples):
+        return None
+    used = np.isin(samples.rows, np.concatenate([train.rows, validation.rows]))
+    return _only(samples, ~used & glitches.spare(samples)) or None
 
 
 def _only(samples: Samples, wanted: NDArray[np.bool_]) -> Samples:
@@ -100,15 +109,21 @@ def sound_parts(
 
     A detector's training part lacks those that are labelled as faults, too.
     """
+    return _sound_parts(samples, settings, trained)[:2]
+
+
+def _sound_parts(
+    samples: Samples, settings: ReaderSettings, trained: TrainedSet | None
+) -> tuple[Samples, Samples, Glitches]:
     train, validation = hold_out(samples, settings.validation, settings.seed, settings.hold_out, trained)
     anomalies = settings.traits.needs_threshold  # where such a value is what an alarm is for, and only spoils training
     train = _only(train, ~labelled_faults(train)) if anomalies else train
     glitches = find_glitches(train if anomalies else samples)
     if not glitches.notes:
-        return train, validation
+        return train, validation, glitches
     cure = 'If that is a code for no reading, name it in data.missing_values, and set data.missing to "drop" or "fill"'
     if settings.hold_out == "position":  # a run of version 1 goes on as it began
-        return replace(train, notes=(*glitches.notes, Note(cure), *train.notes)), validation
+        return replace(train, notes=(*glitches.notes, Note(cure), *train.notes)), validation, glitches
     count = len(train) + len(validation)
     train = train.subset(np.flatnonzero(glitches.spare(train)))
     validation = validation if anomalies else validation.subset(np.flatnonzero(glitches.spare(validation)))
@@ -116,7 +131,7 @@ def sound_parts(
         raise EdgeflError(f"every sample holds an impossible value. {glitches.notes[0]}. {cure}")
     gone = count - len(train) - len(validation)
     lost = Note(f"left out {gone:,} of {count:,} samples for that. {cure}", Code.SAMPLES_LEFT_OUT, gone)
-    return replace(train, notes=(*glitches.notes, lost, *train.notes)), validation
+    return replace(train, notes=(*glitches.notes, lost, *train.notes)), validation, glitches
 
 
 def fit(samples: Samples, classes: tuple[str, ...], columns: tuple[str, ...]) -> tuple[Samples, dict[str, int]]:

@@ -8,13 +8,16 @@
 #define TEXT(value) #value
 #define NUMBER(macro) TEXT(macro)
 #define LABELS (EFL_LABELLED ? EDGEFL_CLASSES : 1)
+#define DETECTS (EDGEFL_OBJECTIVE == EDGEFL_ANOMALY)
+#define MAPPED (EFL_HOLDS_OUT || DETECTS)
+#define LAST_MAP (EFL_OVERLAPS || DETECTS ? 1 : 0)
 #define BIT(index) (uint8_t)(1u << (index) % 8)
 
 static const edgefl_config *source;
 static float values[EDGEFL_SAMPLE_VALUES], targets[EFL_LABELLED ? 1 : EDGEFL_OUTPUTS];
 
-/* A bit for each sample. Only a log whose windows overlap has samples in neither part, and so needs both maps. */
-static uint8_t maps[EFL_OVERLAPS ? 2 : 1][EFL_HOLDS_OUT ? (EDGEFL_MAX_SAMPLES + 7) / 8 : 1];
+/* A bit for each sample. Only overlapping windows and a detector's faults are in neither part, and need both maps. */
+static uint8_t maps[LAST_MAP + 1][MAPPED ? (EDGEFL_MAX_SAMPLES + 7) / 8 : 1];
 static uint32_t count, sizes[2], members[LABELS], trained[LABELS];
 static uint32_t next; /* the sample to be set aside by its content */
 
@@ -28,7 +31,7 @@ static uint32_t label_of(uint32_t index) {
 
 static void take_from_training(uint32_t index, uint32_t label, bool validates) {
     maps[0][index / 8] |= BIT(index);
-    if (validates) maps[EFL_OVERLAPS ? 1 : 0][index / 8] |= BIT(index);
+    if (validates) maps[LAST_MAP][index / 8] |= BIT(index);
     trained[label]--, sizes[EFL_TRAINING]--, sizes[EFL_VALIDATION] += validates;
 }
 
@@ -59,7 +62,8 @@ static uint32_t draw_of(uint32_t index) {
 static void spare_whole_classes(void) {
     for (uint32_t index = 0; index < count; index++) {
         const uint32_t label = label_of(index);
-        if (!trained[label]) maps[0][index / 8] &= (uint8_t)~BIT(index);
+        if (trained[label]) continue;
+        maps[0][index / 8] &= (uint8_t)~BIT(index), maps[LAST_MAP][index / 8] &= (uint8_t)~BIT(index);
     }
     for (uint32_t label = 0; label < LABELS; label++) {
         if (trained[label] || !members[label]) continue;
@@ -75,7 +79,7 @@ const char *efl_samples_open(const edgefl_config *config, bool hold_out) {
     source = config;
     next = count = sizes[EFL_TRAINING] = config->sample_count(config->context), sizes[EFL_VALIDATION] = 0;
     if (!count || count > INT32_MAX) return "it has no samples";
-    if (EFL_HOLDS_OUT && count > EDGEFL_MAX_SAMPLES)
+    if ((EFL_HOLDS_OUT || (DETECTS && config->sample_targets)) && count > EDGEFL_MAX_SAMPLES)
         return "it has over " NUMBER(EDGEFL_MAX_SAMPLES) " samples. Build it with a larger EDGEFL_MAX_SAMPLES";
     memset(members, 0, sizeof members);
     for (uint32_t index = 0; index < count; index++) {
@@ -100,6 +104,15 @@ bool efl_samples_advance(void) {
     return true;
 }
 
+const char *efl_samples_drop_faults(void) {
+    if (!DETECTS || !source->sample_targets) return NULL;
+    for (uint32_t index = 0; index < count; index++) {
+        source->sample_targets(source->context, index, targets);
+        if (targets[0] > 0.5f && !(maps[0][index / 8] & BIT(index))) take_from_training(index, 0, false);
+    }
+    return sizes[EFL_TRAINING] ? NULL : "it has no normal sample to learn from: each is labelled as a fault";
+}
+
 uint32_t efl_samples_in(efl_part part) { return sizes[part]; }
 
 uint32_t efl_samples_of(uint32_t label) { return trained[label]; }
@@ -107,7 +120,7 @@ uint32_t efl_samples_of(uint32_t label) { return trained[label]; }
 static uint32_t index_of(efl_part part, uint32_t position) {
     static const uint8_t ONES[16] = {0, 1, 1, 2, 1, 2, 2, 3, 1, 2, 2, 3, 2, 3, 3, 4};
     for (uint32_t byte = 0; byte < sizeof *maps; byte++) {
-        const uint8_t bits = part == EFL_VALIDATION ? maps[EFL_OVERLAPS ? 1 : 0][byte] : (uint8_t)~maps[0][byte];
+        const uint8_t bits = part == EFL_VALIDATION ? maps[LAST_MAP][byte] : (uint8_t)~maps[0][byte];
         const uint32_t here = (uint32_t)ONES[bits & 15] + ONES[bits >> 4];
         if (position >= here) {
             position -= here;
@@ -120,7 +133,7 @@ static uint32_t index_of(efl_part part, uint32_t position) {
 }
 
 efl_example efl_sample(efl_part part, uint32_t position) {
-    const uint32_t index = EFL_HOLDS_OUT && sizes[EFL_VALIDATION] ? index_of(part, position) : position;
+    const uint32_t index = MAPPED && sizes[EFL_TRAINING] < count ? index_of(part, position) : position;
     source->sample_values(source->context, index, values);
     if (!EFL_LABELLED) targets[0] = NAN;
     if (!EFL_LABELLED && source->sample_targets) source->sample_targets(source->context, index, targets);

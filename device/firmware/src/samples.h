@@ -12,6 +12,8 @@ void efl_samples_clear(void);
 const char *efl_samples_open(const edgefl_config *config, bool hold_out);
 /* Take one sample. False once the parts are made. */
 bool efl_samples_advance(void);
+/* Then take what is labelled as a fault out of a detector's training part. Returns what is wrong, or NULL. */
+const char *efl_samples_drop_faults(void);
 uint32_t efl_samples_in(efl_part part);
 
 /* A part's sample: its values, and its label or targets. They last until the next call. */

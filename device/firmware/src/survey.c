@@ -13,8 +13,9 @@
 static struct {
     efl_question question;
     efl_part part;
-    uint32_t position, seen[LABELS];
+    uint32_t position, faults, seen[LABELS];
     float loss;
+    double fault_loss;
     union {
         struct {
             double channels[2][EDGEFL_CHANNELS], targets[3][TARGETS];
@@ -63,7 +64,11 @@ static void add_metrics(const efl_example *example) {
     static float sums[METRICS];
     efl_metrics(efl_store_values(), example, efl_infer(example->x)->scores, sums);
     for (uint32_t i = 0; i < METRICS; i++) survey.found.metrics[i] += sums[i];
-    survey.loss = (float)(survey.found.metrics[0] / survey.position);
+    /* The loss ranks models, and must not favour a detector for rebuilding a fault. */
+    if (EDGEFL_OBJECTIVE == EDGEFL_ANOMALY && example->targets[0] > 0.5f) survey.faults++, survey.fault_loss += sums[0];
+    const bool mixed = survey.faults < survey.position;
+    const double loss = survey.found.metrics[0] - (mixed ? survey.fault_loss : 0);
+    survey.loss = (float)(loss / (survey.position - (mixed ? survey.faults : 0)));
 }
 
 static void add_score(const efl_outputs *outputs, uint32_t label) {

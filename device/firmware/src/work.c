@@ -128,6 +128,10 @@ static void begin_task(void) {
 
 static void begin_on_parts(void) {
     const efl_task *task = work.task;
+    if (uses_samples() && efl_names(task, EFL_CLASSES) && (work.problem = efl_samples_drop_faults())) {
+        work.reply.remarks |= EFL_OWN_FAULT, work.stage = REPLYING;
+        return;
+    }
     if (task->kind == EFL_DESCRIBE) {
         if (board->pixels) work.reply.remarks |= EFL_PIXELS;
         begin_survey(asks(EFL_WITH_CHANNEL_SUMS) ? EFL_CHANNEL_SUMS : EFL_LABELS, EFL_TRAINING);

@@ -21,8 +21,13 @@ from edgefl_device.data.sources.topics import Topic, is_topic
 _LOOK_SECONDS, _REPORT_SECONDS = 2.0, 60.0
 
 
-def follow(run: Path, data: str, overrides: Sequence[str] = ()) -> Iterator[Results | tuple[()]]:
-    """Never ends. It yields several times a second, with or without rows."""
+def follow(
+    run: Path, data: str, overrides: Sequence[str] = (), state: Path | None = None
+) -> Iterator[Results | tuple[()]]:
+    """Never ends. It yields several times a second, with or without rows.
+
+    With a `state` folder, it goes on from where it last stood, give or take a second.
+    """
     ReaderSettings().overridden(overrides)
     if not is_topic(data) and not Path(data).exists():
         raise EdgeflError(f"{data} does not exist.")
@@ -34,7 +39,7 @@ def follow(run: Path, data: str, overrides: Sequence[str] = ()) -> Iterator[Resu
         yield ()
         model = newest.current()
 
-    with _feed(run, data) as feed:
+    with _feed(run, data, state) as feed:
         settled, reported, due, first = None, gist(()), 0.0, True
         while True:
             if (model := newest.current() or model) is not settled:
@@ -50,7 +55,7 @@ def follow(run: Path, data: str, overrides: Sequence[str] = ()) -> Iterator[Resu
                     reported, due = said, time.monotonic() + _REPORT_SECONDS
 
 
-def _feed(run: Path, data: str) -> AbstractContextManager[Feed]:
+def _feed(run: Path, data: str, state: Path | None) -> AbstractContextManager[Feed]:
     if is_topic(data):
         return listening_feed(Topic.parse(data), run)
     return nullcontext(file_feed(chosen_part(Path(data), "test"), labelled=False))

@@ -166,6 +166,12 @@ def test_no_window_with_a_labelled_row_of_a_fault_is_learnt_but_it_is_scored(tmp
     assert parts.scored.targets(slice(None)).sum() == 1
 
 
+def test_only_a_detector_has_no_use_for_the_windows_across_the_cut(tmp_path):
+    parts = parts_of(tmp_path / "log.csv", ["ok"] * 200, stride=1, objective="classification")
+    assert np.concatenate([parts.train.rows, parts.between.rows, parts.validation.rows]).tolist() == list(range(197))
+    assert parts_of(tmp_path / "log.csv", ["ok"] * 200, stride=1).between is None
+
+
 def test_a_log_of_faults_alone_is_refused(tmp_path):
     with pytest.raises(EdgeflError, match="no normal sample"):
         parts_of(tmp_path / "log.csv", ["fault"] * 100)

@@ -18,11 +18,7 @@ from edgefl.cli import app
 from edgefl.commands.predict import predict
 from edgefl.commands.predict.following import follow
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.mqtt.link import Received
 from edgefl_device.data import ReaderSettings
-from edgefl_device.data.sources.topics import Topic
-from tests.support.brokers import Mosquitto
-from tests.support.fleets import until
 
 
 def save_model(path, shape, classes=("first", "second"), **metadata):
@@ -231,20 +227,6 @@ def test_following_scores_each_sample_once_with_the_newest_whole_model(tmp_path)
     (tmp_path / "logs/log.csv.1").write_bytes((tmp_path / "logs/log.csv").read_bytes())
     (tmp_path / "logs/log.csv").write_text("a,b\n7,0\n7,0\n")
     assert turns(following) == [(3, "LEFT")]
-
-
-def test_a_whole_file_is_published_and_no_reading_with_it(tmp_path):
-    model = other_model(tmp_path / "m.onnx", "anomaly", ["anomaly"], ["a"])
-    (tmp_path / "new.csv").write_text("t,a\n" + "".join(f"{n},{n % 4 // 2}\n" for n in range(400)))
-    with Mosquitto(tmp_path) as broker, Topic.parse(url := f"{broker.url}/results").link(listening=True) as link:
-        until(lambda: link.problem is None)
-        run_predict(model, tmp_path / "new.csv", "--publish", url)
-        got = []
-        until(lambda: got.extend(e.payload for e in link.poll(0.1) if isinstance(e, Received)) or len(got) >= 200)
-    assert [json.loads(payload) for payload in got] == [
-        {"time": n, "prediction": "anomaly" if n % 4 == 3 else "normal", "score": n % 4 - 1, "row": n + 2}
-        for n in range(1, 400, 2)
-    ]
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ def labelled_faults(samples: Samples) -> NDArray[np.bool_]:
 
 
 def labelled_normal(samples: Samples) -> NDArray[np.bool_]:
-    return np.asarray(samples.targets(slice(None))[:, 0] == 0) & ~labelled_faults(samples)
+    return np.asarray((samples.targets(slice(None))[:, 0] == 0) & ~labelled_faults(samples))
 
 
 def is_plain_verdict(name: str) -> bool:

@@ -46,9 +46,18 @@ export function unknownClassesOf(own: Samples, classes: string[]): Parts["unknow
   return own.classes.flatMap((name, label) => (known.has(classKey(name)) ? [] : [[name, counts[label]]]));
 }
 
+/** Those that hold no row which is labelled as a fault. */
+export function withoutFaults(part: Samples): Samples {
+  const { faults } = part.table;
+  return faults ? part.subset(range(part.count).filter((at) => !touches(part, at, faults))) : part;
+}
+
 /** The two parts, without the samples that hold an impossible value. */
 function soundParts(samples: Samples, settings: Settings, trained: Trained): Omit<Parts, "unknownClasses"> {
-  const [train, validation] = holdOut(samples, settings, trained);
+  const [early, validation] = holdOut(samples, settings, trained);
+  const train = withoutFaults(early);
+  if (early.count && !train.count)
+    throw new EdgeflError("it has no normal sample to learn from: each is labelled as a fault");
   const anomalies = settings.objective === "anomaly"; // where such a value is what an alarm is for
   const { rows, notes } = findGlitches(anomalies ? train : samples);
   const cure =

@@ -98,13 +98,17 @@ function cut(
     const seen: number[] = [];
     table.late = groups.map((group) => (seen[group] = (seen[group] ?? 0) + 1) > settings.train_rows);
   }
+  const faults = labels.map((label) => label === 1);
+  if (settings.objective === "anomaly") table.faults = faults;
   if (!window) return new Samples(table, order, labels, outputs);
   const starts = windowStarts({ name, steps, labels, groups }, settings, warn);
   starts.sort((one, other) => order[one] - order[other]);
   const background = backgroundLabels(labels, names, settings);
   const labelOf = (start: number) =>
     windowLabel(labels.slice(start, start + window), settings.window_label, background);
-  return new Samples(table, starts, starts.map(labelOf), outputs);
+  const windowLabels = starts.map(labelOf);
+  starts.forEach((start, position) => (faults[start + window - 1] = windowLabels[position] === 1));
+  return new Samples(table, starts, windowLabels, outputs);
 }
 
 /** Without the samples that have no number to learn. */

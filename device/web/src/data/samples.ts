@@ -26,6 +26,7 @@ export interface Table {
   lines: number[]; // each row's in the file
   lost?: string[]; // classes that are in the data, but never for a whole window
   late?: boolean[]; // for each row, whether it is past data.train_rows
+  faults?: boolean[]; // for each row of a detector's, whether it or the window that it ends is labelled as a fault
 }
 
 /** A selection of a table's rows or windows. */

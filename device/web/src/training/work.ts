@@ -1,5 +1,6 @@
 /** A device's work: (task, state) -> (reply, state), as "Tasks" in docs/internals/protocol.md specifies it. */
 
+import { withoutFaults } from "../data/parts.ts";
 import type { Dataset, Samples } from "../data/samples.ts";
 import { withShared } from "../data/shared.ts";
 import { DivergedError } from "../errors.ts";
@@ -114,7 +115,9 @@ export class Work extends Assignment {
     const threshold = await setOwnThreshold(this.shop.program(), values, this.samples);
     const sums = await metricSums(this.shop.program(), values, samples);
     this.add(Section.Metrics, Float64Array.of(...sums, ...threshold));
-    return sums[0];
+    const normal = withoutFaults(samples); // the loss ranks models, and must not favour one for rebuilding a fault
+    if (!normal.count || normal.count === samples.count) return sums[0];
+    return ((await metricSums(this.shop.program(), values, normal))[0] * samples.count) / normal.count;
   }
 
   private async addStatistics(values: Values): Promise<void> {
