@@ -29,8 +29,8 @@ if TYPE_CHECKING:  # a device imports only what its own format needs
     from edgefl_device.data.tables.intervals import Interval
 
 _FORMATS = (
-    "edgefl reads tables (CSV, TSV or JSON Lines, plain or gzipped), .npz, WAV, Edge Impulse's JSON, a folder of them, "
-    "or a folder of images with a subfolder per class."
+    "edgefl reads tables (CSV, TSV or JSON Lines, plain or gzipped), .npz, .npy, MATLAB and WAV files, Edge Impulse's "
+    "exports, a folder of them, or a folder of images with a subfolder per class."
 )
 
 
@@ -51,7 +51,7 @@ def has_test_part(path: Path | str) -> bool:
     path = Path(path)
     with _explained(path):
         if path.is_dir():
-            return bool(folders.train_and_test(path))
+            return folders.has_parts(path)
         return path.suffix.lower() == ".npz" and has_test_arrays(path)
 
 
