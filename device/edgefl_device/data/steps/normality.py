@@ -15,6 +15,7 @@ from edgefl_device.data.names import listed
 from edgefl_device.data.samples import Samples
 from edgefl_device.data.settings import ReaderSettings
 
+IMPLIED = "(in no interval)"  # the label of a detector's rows that data.labels passes over
 _NORMAL = {"0", "false", "no", "normal", "nominal", "ok", "good", "healthy"}
 _ANOMALOUS = {"1", "true", "yes", "anomaly", "anomalous", "abnormal", "fault", "faulty", "failure"}
 
@@ -39,7 +40,22 @@ def labelled_faults(samples: Samples) -> NDArray[np.bool_]:
 
 
 def labelled_normal(samples: Samples) -> NDArray[np.bool_]:
-    return np.asarray((samples.targets(slice(None))[:, 0] == 0) & ~labelled_faults(samples))
+    """By someone's word. Lying in no interval of faults is not that."""
+    targets = samples.targets(slice(None))[:, 0]
+    return np.asarray((targets == 0) & ~np.signbit(targets) & ~labelled_faults(samples))
+
+
+def anomaly_answers(
+    log: Log, implied: NDArray[np.bool_], last_rows: NDArray[np.intp], flags: NDArray[Any]
+) -> NDArray[np.float32]:
+    """A sample's flag at its last row, as −0 if it is only `implied`; and a fault's at its other rows too."""
+    answers = np.where(log.labels == 1, np.float32(1), np.float32(np.nan))
+    answers[last_rows] = np.select([flags == UNLABELLED, (flags == 0) & implied[last_rows]], [np.nan, -0.0], flags)
+    return answers[:, None]
+
+
+def implied_rows(log: Log) -> NDArray[np.bool_]:
+    return np.asarray(log.labels == (log.label_names.index(IMPLIED) if IMPLIED in log.label_names else -2))
 
 
 def is_plain_verdict(name: str) -> bool:
@@ -56,4 +72,4 @@ def background_labels(log: Log, settings: ReaderSettings) -> list[int]:
 
 
 def _normal_keys(settings: ReaderSettings) -> set[str]:
-    return (set(map(class_key, settings.normal)) or _NORMAL) | {class_key(settings.other_label)}
+    return (set(map(class_key, settings.normal)) or _NORMAL) | {class_key(settings.other_label), class_key(IMPLIED)}
