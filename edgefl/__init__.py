@@ -12,6 +12,7 @@ from edgefl_device.support.preflight import require_onnx_runtime  # its package 
 if TYPE_CHECKING:
     from edgefl.commands.demo import demo as demo
     from edgefl.commands.init import init as init
+    from edgefl.commands.inspect import inspect as inspect
     from edgefl.commands.join import join as join
     from edgefl.commands.predict import predict as predict, predict_table as predict_table
     from edgefl.commands.rollback import roll_back as roll_back
@@ -50,6 +51,7 @@ _HOMES = {
     "edgefl.commands.simulate": ("simulate",),
     "edgefl.studies.skew": ("measure_skew",),
     "edgefl.commands.init": ("init",),
+    "edgefl.commands.inspect": ("inspect",),
     "edgefl.runs.status": ("read_status",),
     "edgefl.platforms.web": ("Page", "fetch_page"),
     "edgefl_broker.errors": ("EdgeflError",),

@@ -8,14 +8,14 @@ from typing import Annotated
 
 import typer
 
-from edgefl.cli import broker, device, platforms, predict, runs, studies
+from edgefl.cli import broker, data, device, platforms, predict, runs, studies
 from edgefl.cli.terminal import progress_shown
 from edgefl.support.extras import explained_imports
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.support.preflight import require_onnx_runtime
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for module in (runs, device, predict, studies, platforms):
+for module in (data, runs, device, predict, studies, platforms):
     app.add_typer(module.app)
 app.add_typer(broker.app, name="broker")
 

@@ -15,6 +15,7 @@ from edgefl_device.data.settings import ReaderSettings
 _FEW = {True: 0.1, False: 0.01}  # the share of rows that may lack a reading, and that may be garbled
 _HOPELESS = 2000  # garbled rows
 _notes: ContextVar[tuple[list[Note], bool] | None] = ContextVar("notes", default=None)
+_overheard: ContextVar[list[Note] | None] = ContextVar("overheard", default=None)
 
 
 def note(code: Code, text: str, amount: int = 0, *, minor: bool = False) -> None:
@@ -25,8 +26,20 @@ def note(code: Code, text: str, amount: int = 0, *, minor: bool = False) -> None
     notes, aloud = _notes.get() or ([], True)
     if not minor:
         notes.append(Note(text, code, amount))
-    if aloud:
+    if aloud and (overheard := _overheard.get()) is not None:
+        overheard.append(Note(text, code, amount))
+    elif aloud:
         log.log(logging.INFO if minor else logging.WARNING, "%s", text)
+
+
+@contextmanager
+def overhearing() -> Iterator[list[Note]]:
+    """Gather all that would be logged meanwhile, minor notes too, and log none of it."""
+    token = _overheard.set(notes := list[Note]())
+    try:
+        yield notes
+    finally:
+        _overheard.reset(token)
 
 
 @contextmanager
@@ -63,6 +76,10 @@ class DamagedError(EdgeflError):
     """One file's fault, which `data.missing` may pass over."""
 
 
+class ManyAbsentError(EdgeflError):
+    """More rows lack a reading than are left out by default."""
+
+
 class NoSamplesError(EdgeflError):
     """A file that is sound but gives nothing. In a folder, it is passed over with a warning."""
 
@@ -95,6 +112,11 @@ class Drops:
             self._faults[absent] = earlier + count, first
         self.leave_out(fault, count)
 
+    @property
+    def absent(self) -> int:
+        """How many rows were left out by default for lacking a reading."""
+        return self._faults.get(True, (0, ""))[0]
+
     def leave_out(self, fault: str, count: int = 1) -> None:
         """Whatever `data.missing` says."""
         self.count += count
@@ -118,4 +140,5 @@ class Drops:
     def _refuse_many(self, kept: int) -> None:
         for absent, (count, error) in self._faults.items():
             if count > _FEW[absent] * (self.count + kept) and not self._passed:
-                raise EdgeflError(error + f" {count:,} of {self.count + kept:,} rows are like that." * (count > 1))
+                kind = ManyAbsentError if absent else EdgeflError
+                raise kind(error + f" {count:,} of {self.count + kept:,} rows are like that." * (count > 1))

@@ -27,6 +27,7 @@ from edgefl_device.data.steps.file_names import label_of, named_log
 if TYPE_CHECKING:  # a device imports only what its own format needs
     from edgefl_device.data.stream import Stream
     from edgefl_device.data.tables.intervals import Interval
+    from edgefl_device.data.tables.table import Table
 
 _FORMATS = (
     "edgefl reads tables (CSV, TSV or JSON Lines, plain or gzipped), .npz, .npy, MATLAB and WAV files, Edge Impulse's "
@@ -75,6 +76,7 @@ class Reading:
     part: Part = "train"
     labelled: bool = True
     follow: "Callable[[Path], Stream[Any]] | None" = None  # opens a table that is to be followed as it grows
+    witness: "Callable[[Log, Table | None], None] | None" = None  # is shown each log before it is cut
 
     def explained(self, read: Callable[[], Samples]) -> Samples:
         """With the notes that were made on the way, and clear errors."""
@@ -165,16 +167,19 @@ class Reading:
 
         if self.follow and path.suffix.lower() != ".gz":
             return self.follow(path).read_all(self.annotated, self.part)
-        return Stream(FileSource(path, settings), settings, labelled=labelled).read_all(self.annotated, self.part)
+        stream = Stream(FileSource(path, settings), settings, labelled=labelled)
+        return stream.read_all(lambda log: self.annotated(log, table=stream.table), self.part)
 
-    def annotated(self, log: Log, label: str | None = None) -> Log:
+    def annotated(self, log: Log, label: str | None = None, table: "Table | None" = None) -> Log:
         """With the labels and the group that stand in its name, or in the file of intervals."""
         log = named_log(log, label, self.settings, labelled=self.labelled)
-        if self._intervals is None:
-            return log
-        from edgefl_device.data.tables.intervals import labelled_by
+        if self._intervals is not None:
+            from edgefl_device.data.tables.intervals import labelled_by
 
-        return labelled_by(log, self._intervals, self.settings)
+            log = labelled_by(log, self._intervals, self.settings)
+        if self.witness:
+            self.witness(log, table)
+        return log
 
     @cached_property
     def _intervals(self) -> "list[Interval] | None":

@@ -78,6 +78,14 @@ def cut(log: Log, settings: ReaderSettings, *, labelled: bool, part: Part = "tra
     return _answered(samples, log, settings) if labelled else samples
 
 
+def stretch_lengths(log: Log, settings: ReaderSettings) -> NDArray[np.intp]:
+    """The rows in each stretch that a window may lie within."""
+    if (order := _group_order(log)) is not None:
+        log = log.take(order)
+    by_label = settings.traits.has_classes and not settings.window_label
+    return np.diff(stretch_edges(_breaks(log, settings), [log.labels if by_label else None, log.groups]))
+
+
 def _group_order(log: Log) -> NDArray[np.intp] | None:
     """For a log in which groups take turns, the order that brings the rows of each together."""
     if log.groups is None or log.times is None or not np.any(log.groups[1:] < log.groups[:-1]):

@@ -20,7 +20,7 @@ _USUAL = 0.2  # of the first rows must have a reading in a column, for it to be 
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d")
 _DATE = re.compile(r"\d{1,4}[-/]\d\d?[-/]\d|\d\d?\.\d\d?\.(19|20)\d\d|\d\d?[ -][a-z]{3,9}[ -]\d\d")
 _NO_QUANTITY = re.compile(rf"{_DATE.pattern}|\d+\.\d\d?\.\d|\d+\.\d+\.\d\d?(?!\d)|\w\w?:\w\w|0x")  # or an address
-_LABEL_NAME = re.compile(r"(is[ _]?)?(anomaly|anomalous|fault|failure|outlier|attack|changepoint|class)")
+LABEL_NAME = re.compile(r"(is[ _]?)?(anomaly|anomalous|fault|failure|outlier|attack|changepoint|class)")
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ def find_layout(text: Text, settings: ReaderSettings, *, labelled: bool, label_g
 
     clocks = [index for index in free if is_time_name(header[index], plainly=True)]
     if not time:
-        time = _likely_time(text, clocks or _other_clocks(text, free)[: settings.version > 1])
+        time = likely_time(text, free if settings.version > 1 else clocks)
         clocks, free = ([index for index in some if index not in time] for some in (clocks, free))
         if time:
             words = f"{place}: the time is taken from {listed([header[index] for index in time])}."
@@ -147,8 +147,10 @@ def _other_clocks(text: Text, free: list[int]) -> list[int]:
     return [index for index in free if is_time_name(text.header[index])] + dated
 
 
-def _likely_time(text: Text, clocks: list[int]) -> list[int]:
-    """The only column that is named like one, or a date and the time of day beside it."""
+def likely_time(text: Text, free: list[int]) -> list[int]:
+    """The only one of those columns that is named like a clock, or a date and the time of day beside it."""
+    clocks = [index for index in free if is_time_name(text.header[index], plainly=True)]
+    clocks = clocks or _other_clocks(text, free)[:1]
     dates = [index for index in clocks if name_key(text.header[index]) == "date"]
     if len(clocks) == 2 and len(dates) == 1:
         clock = sum(clocks) - dates[0]
@@ -164,14 +166,14 @@ def _numeric(text: Text, free: list[int], settings: ReaderSettings, place: str) 
         text_columns = f"{place}: left out {names} for holding text, not numbers. Confirm that in data.ignore."
         note(Code.COLUMNS_LEFT_OUT, text_columns, len(words))
     features = [index for index in free if index not in words]
-    if 0 < len(rare := [index for index in features if _is_rare(text.first_rows, index, settings)]) < len(features):
+    if 0 < len(rare := [index for index in features if is_rare(text.first_rows, index, settings)]) < len(features):
         names = listed([text.header[index] for index in rare])
         rare_columns = f"{place}: left out {names} for having few readings or none in the first rows."
         note(Code.COLUMNS_LEFT_OUT, f"{rare_columns} Confirm that in data.ignore, or set data.features.", len(rare))
         features = [index for index in features if index not in rare]
     if not features:
         raise EdgeflError(f"{place}: the header, {listed(text.header)}, leaves no feature column.")
-    answers = [text.header[index] for index in features if _LABEL_NAME.fullmatch(name_key(text.header[index]))]
+    answers = [text.header[index] for index in features if LABEL_NAME.fullmatch(name_key(text.header[index]))]
     if answers and settings.traits.needs_threshold:
         note(
             Code.SUSPECT_COLUMN,
@@ -191,7 +193,7 @@ def holds_words(rows: list[list[str]], column: int, settings: ReaderSettings) ->
     return bool(given) and not any(map(starts_as_number, given)) and 2 * sum(map(is_reading, given)) <= len(given)
 
 
-def _is_rare(rows: list[list[str]], column: int, settings: ReaderSettings) -> bool:
+def is_rare(rows: list[list[str]], column: int, settings: ReaderSettings) -> bool:
     """Filling is for readings that come now and then, so it needs only one."""
     cells = _first_cells(rows, column)
     return sum(cell not in NO_READING for cell in cells) < (1 if settings.missing == "fill" else _USUAL * len(cells))

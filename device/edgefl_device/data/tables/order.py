@@ -25,6 +25,13 @@ class _Marks(NamedTuple):
     keys: NDArray[np.uint64]
     groups: NDArray[np.int16]
 
+    def then(self, later: "_Marks", most: int = 0) -> "_Marks":
+        return _Marks(
+            np.concatenate([self.times, later.times])[-most:],
+            np.concatenate([self.keys, later.keys])[-most:],
+            np.concatenate([self.groups, later.groups])[-most:],
+        )
+
 
 class Order:
     """Of one log, which may come in pieces. Once a row has been late, those after a hole wait for it to be filled.
@@ -49,8 +56,7 @@ class Order:
         if len(self._past.times) or not _rises(log) or (self._depth and not last):
             log = self._ordered(log, new, last)
         if self._live:
-            newest = _marks(log.take(slice(-_REMEMBERED, None)))
-            self._past = _Marks(*(np.concatenate(pair)[-_REMEMBERED:] for pair in zip(self._past, newest, strict=True)))
+            self._past = self._past.then(_marks(log.take(slice(-_REMEMBERED, None))), _REMEMBERED)
         return log
 
     def report(self, log: Log) -> None:
@@ -70,7 +76,7 @@ class Order:
         return bool(ties > max(2, _COARSE * rows))
 
     def _ordered(self, log: Log, new: int, last: bool) -> Log:
-        marks = _Marks(*map(np.concatenate, zip(self._past, _marks(log), strict=True)))
+        marks = self._past.then(_marks(log))
         given, total = len(self._past.times), len(marks.times)
         series = [rows for rows in _series(marks.groups) if rows[-1] >= given]
         kept, waits, order = np.ones(total, dtype=bool), np.zeros(total, dtype=bool), np.arange(total)

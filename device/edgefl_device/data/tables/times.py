@@ -5,6 +5,7 @@ import sys
 from array import array
 from collections.abc import Callable, Sequence
 from datetime import datetime, timezone
+from itertools import takewhile
 
 from edgefl_device.data.cells import CellError, Numbers
 from edgefl_device.data.names import name_key, quoted
@@ -52,7 +53,7 @@ class Times:
         if time_format:
             self._forms = [self._formatted]
         elif len(columns) > 1:
-            self._order = calendar_order(columns)
+            self._order = _calendar_order(columns)
             self._forms = [self._calendar if self._order else self._date]
 
     def parse(self, cell: str) -> float:
@@ -176,10 +177,21 @@ class Times:
         return self._seconds(datetime(int(year), int(month), int(day)), cell) + 3600 * hour + 60 * minute + second
 
 
-def calendar_order(columns: Sequence[str]) -> list[int]:
+def _calendar_order(columns: Sequence[str]) -> list[int]:
     """For columns named year, month, day and so on, the position of each from the year down; otherwise nothing."""
-    parts = [_SHORT_PARTS.get(key, key) for key in (name_key(name).removesuffix("s") for name in columns)]
+    parts = list(map(_part, columns))
     return [parts.index(part) for part in _PARTS[: len(parts)]] if set(parts) == set(_PARTS[: len(parts)]) else []
+
+
+def calendar_columns(header: Sequence[str]) -> list[str]:
+    """Those named year, month, day and so on, if there are the first three."""
+    named = {_part(name): name for name in header}
+    found = [named[part] for part in takewhile(named.__contains__, _PARTS)]
+    return found * (len(found) >= 3)
+
+
+def _part(name: str) -> str:
+    return _SHORT_PARTS.get(key := name_key(name).removesuffix("s"), key)
 
 
 def _in_doubt(cell: str) -> CellError:
