@@ -4,14 +4,16 @@ import time
 from typing import Any
 
 from edgefl.coordinator.joining.bootstrap import Bootstrap
+from edgefl.coordinator.pacing import Pacing
 from edgefl.coordinator.plan import Plan
 from edgefl.coordinator.retries import Retries
 from edgefl.coordinator.run import Run
-from edgefl.coordinator.stages.add_classes import AddClasses
 from edgefl.coordinator.stages.base import Attempt
 from edgefl.coordinator.stages.drift import MeasureDrift
 from edgefl.coordinator.stages.evaluate import Score
 from edgefl.coordinator.stages.finish import Finish, end_run_again, personalized_summary
+from edgefl.coordinator.stages.follow_data import FollowData
+from edgefl.coordinator.stages.muster import Muster
 from edgefl.coordinator.stages.publish import Publish
 from edgefl.coordinator.stages.select import Select, has_stalled
 from edgefl.coordinator.stages.solve_head import SolveHead
@@ -19,9 +21,11 @@ from edgefl.coordinator.stages.train import TakeStep
 from edgefl.coordinator.store import records
 from edgefl.coordinator.store.checkpoint import Checkpoint
 from edgefl.coordinator.store.folder import RunFolder
+from edgefl.coordinator.store.progress import Progress
 from edgefl.coordinator.store.status import StatusWriter
 from edgefl.fleet.round import TooFewRepliesError
 from edgefl.fleet.transport import Transport
+from edgefl.objectives.ranking import NO_ERROR_RATE
 from edgefl.runs.records import Record
 from edgefl.strategies.closed_form import solvable_head
 from edgefl.support.plaintext import counted
@@ -29,14 +33,17 @@ from edgefl_broker import log
 from edgefl_broker.protocol.orders import Traffic
 from edgefl_device.engines.label_offset import offset_bias
 
+_RESTING = "The model has learnt what the devices hold. Waiting for new data."
+
 
 class Coordinator(Run):
     def __init__(self, plan: Plan, folder: RunFolder, transport: Transport, status: StatusWriter) -> None:
         super().__init__(plan, folder, transport, status)
-        self._publisher = Publish(self)
+        self._publisher, self._pacing = Publish(self), Pacing(self)
         self._stages = (
-            AddClasses(self),
-            TakeStep(self, meanwhile=self._attend),
+            Muster(self, meanwhile=self._attend),
+            FollowData(self),
+            TakeStep(self),
             Score(self),
             Select(self),
             SolveHead(self),
@@ -71,7 +78,10 @@ class Coordinator(Run):
         if saved.final and has_stalled(self.plan.job, saved.best, saved.round):
             return 0
         allowed = self.privacy.rounds_left(saved.round) or int(saved.final is None)  # one more, to end the run
-        return min(self.plan.strategy.rounds_left(saved.state, self.fleet), allowed)
+        left = self.plan.strategy.rounds_left(saved.state, self.fleet)
+        if not self.plan.strategy.iterative and self.tasks.unknown_classes.keys() - self.fleet.members.keys():
+            left = max(left, 1)  # for newcomers that wait for their classes
+        return min(left, allowed)
 
     def _start(self) -> Checkpoint:
         self.use(fleet := Bootstrap(self.plan, self.enrolment, self.transport, self.tasks).fleet())
@@ -97,6 +107,8 @@ class Coordinator(Run):
         counts = {device: {"samples": claims[device].believed if device in claims else 0} | blank for device in lost}
         self.census.note(fleet.schema, counts)
         self.census.save()
+        if not self.plan.strategy.iterative and self._rounds_left(saved) <= 0:
+            self.look_for_newcomers()
         if self._rounds_left(saved) > 0:
             log.info("Resuming after round %d", saved.round)
             self.gather()
@@ -112,23 +124,30 @@ class Coordinator(Run):
             stage.attend()
 
     def _between_rounds(self, saved: Checkpoint) -> None:
-        due = min(saved.began, self.transport.now()) + (self.plan.job.fleet.every if saved.round else 0)
+        resting = False
         while True:
             self._attend()
+            due = self._pacing.due(saved)
+            if not resting and (resting := self.plan.job.fleet.every is None and due > self.transport.now()):
+                self.status.waiting(_RESTING)
+                log.info("%s", _RESTING)
             self.transport.wait_until(due)
             if self.transport.now() >= due:
+                self.status.waiting("")
                 return
 
     def _round(self, saved: Checkpoint, *, last: bool) -> Checkpoint:
         timer, retries = time.monotonic(), Retries(self.fleet, self.transport, self.status.waiting)
+        progress = None if self._pacing.begin() else saved.progress
         while True:
-            attempt = Attempt(saved, saved.state, last, saved.best)
+            attempt = Attempt(saved, saved.state, last, saved.best, progress)
             try:
                 for stage in self._stages:
                     attempt = stage.run(attempt)
                 return self._record(attempt, timer)
             except TooFewRepliesError as error:
                 self.note_failures()
+                self.enrolment.survey.doubt(one.device for one in self.tasks.round.receipts if one.diverged)
                 if not (self.tasks.unknown_classes and self.plan.can_grow(self.fleet)):  # perhaps all they hold is new
                     retries.after(str(error))
                 self.tasks.roll_back()
@@ -144,7 +163,8 @@ class Coordinator(Run):
         self.folder.append("devices.jsonl", records.device_lines(round_))
         summary = records.summary_after(earlier, line, self.plan, done.measure, dict(done.outcome.details))
         summary |= records.choices(fleet, done.best, score or earlier.get("score", "")) | self.privacy.summary(fleet)
-        kept = {"began": done.began, "best": done.best, "final": done.final, "unreported": Traffic()}
+        kept: Record = {"began": done.began, "best": done.best, "final": done.final, "unreported": Traffic()}
+        kept["progress"] = self._progress_after(done, line)
         saved = self._save(done.state, summary, published=done.published or self._publisher.current, **kept)
         for stage in self._stages:
             stage.commit(done)
@@ -157,6 +177,13 @@ class Coordinator(Run):
         for callback in self.plan.on_round:
             callback(dict(line))
         return saved
+
+    def _progress_after(self, done: Attempt, line: Record) -> Progress:
+        """A job that holds nothing out is judged by its training loss."""
+        scores, round_ = done.measure.validation_scores, self.fleet.round
+        if not self.plan.validation and line["loss"] is not None:
+            scores = {"": [1, 0 if self.plan.objective.labelled else NO_ERROR_RATE, line["loss"]]}
+        return (done.progress or Progress(round_, {})).after(round_, scores)
 
     def _save(self, state: Any, summary: Record, **rest: Any) -> Checkpoint:
         fleet = self.fleet

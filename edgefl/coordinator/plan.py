@@ -51,13 +51,17 @@ class Plan:
     def publishes(self, round_: int) -> bool:
         return self.job.publish_every is not None and round_ % self.job.publish_every == 0
 
+    @property
+    def live(self) -> bool:
+        """Whether the devices are real, and so may come late, and their data may change."""
+        return self.layout is None
+
     def can_grow(self, fleet: Fleet) -> bool:
         """Firmware runs one program only, and the rest would tie the model to its first list of classes."""
         job, strategy = self.job, self.strategy
-        fixed = job.data.classes or job.objective.balance or job.privacy.wanted
-        fixed = fixed or strategy.personal or strategy.needs_labels
+        fixed = job.data.classes or job.privacy.wanted or strategy.personal or strategy.needs_labels
         firmware = any(Capability.MODEL_FILE not in member.capabilities for member in fleet.members.values())
-        return bool(job.publish_every) and self.objective.labelled and not fixed and not firmware
+        return self.objective.labelled and not fixed and not firmware
 
     @property
     def objective(self) -> Objective:
@@ -74,7 +78,8 @@ class Plan:
             return 0.0
         if self.strategy.personal:
             return 0.25
-        chooses = self.ranks or self.job.publish_every  # among models, which a test set must never do
+        # A test set must never choose among models.
+        chooses = self.ranks or self.job.publish_every or not self.strategy.iterative
         untested = self.test is None or self.job.data.normalize == "device"  # a test set may be no device's
         return 0.2 if untested or chooses or self.job.strategy.personalize else 0.0
 

@@ -24,7 +24,7 @@ class Run:
         saved = folder.checkpoint
         self.privacy = Privacy(plan.job, plan.strategy, folder.path, resumed=saved is not None)
         self.tasks = self.privacy.dispatcher(plan.job, transport, saved.dispatch.copy() if saved else DispatchState())
-        self.enrolment = Enrolment(plan, transport, self.tasks, status.waiting)
+        self.enrolment = Enrolment(plan, transport, self.tasks, status.waiting, folder.path)
         self.census, self.actions = Census(folder), ActionLog(folder.path)
 
     def use(self, fleet: Fleet) -> None:
@@ -34,6 +34,11 @@ class Run:
     def gather(self) -> None:
         patience = _GATHERING_HEARTBEATS * self.plan.job.fleet.heartbeat
         self.enrolment.wait_for(self.fleet.size, lambda: list(self.fleet.present), patience)
+
+    def look_for_newcomers(self) -> None:
+        table = self.plan.job.fleet
+        self.enrolment.gather(table.min_devices and _GATHERING_HEARTBEATS * table.heartbeat)
+        self.enrolment.admit_newcomers(self.fleet)
 
     def note_failures(self) -> None:
         round_ = self.tasks.round

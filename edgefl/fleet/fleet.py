@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,6 +49,8 @@ class Fleet:
     _transport: Transport
     tasks: Dispatcher  # for tasks that outlast a round; none outlasts one that is repeated or resumed
     health: Health
+    folder: Path  # the run's
+    simulated: bool
 
     @property
     def round(self) -> int:

@@ -15,7 +15,7 @@ else:
 
 
 class FleetTable(Table):
-    min_devices: Count = 1
+    min_devices: Count | None = None
     min_updates: Count = 1
     fraction: float = Field(default=1.0, gt=0, le=1)
     round_timeout: float = Field(default=120.0, gt=0, le=1e7)
@@ -27,7 +27,7 @@ class FleetTable(Table):
     share_predictions: bool = False
     max_devices: Count = 10_000
     max_samples: Count = 1_000_000
-    every: Seconds = 0.0
+    every: Seconds | None = None
     publish_every: Count | None = None
     keep_models: Count = 5
     keep_rounds: Count = 1000
@@ -36,6 +36,6 @@ class FleetTable(Table):
 
     @model_validator(mode="after")
     def _limits_agree(self) -> Self:
-        if max(self.min_devices, self.min_updates) > self.max_devices:
+        if max(self.min_devices or 1, self.min_updates) > self.max_devices:
             raise ValueError("min_devices and min_updates cannot be above max_devices")
         return self

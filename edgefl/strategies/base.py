@@ -76,6 +76,10 @@ class Strategy:
         """Asked between rounds."""
         return fleet.job.rounds - fleet.round
 
+    def due(self, state: Any, fleet: Fleet) -> bool:
+        """Whether the devices' new data is worth a round yet. Asked while a job without an end waits."""
+        return True
+
     def capabilities(self) -> Capabilities:
         """What every device must be able to do."""
         return self.needs

@@ -13,6 +13,9 @@ from edgefl.fleet.dispatch import Dispatcher
 from edgefl.fleet.fleet import Fleet
 from edgefl.fleet.transport import Transport
 from edgefl.privacy import public_scale
+from edgefl.support.plaintext import listed
+from edgefl_broker import log
+from edgefl_device.data import agree_classes
 
 
 class Bootstrap:
@@ -20,11 +23,15 @@ class Bootstrap:
         self._plan, self._enrolment, self._transport, self._dispatcher = plan, enrolment, transport, dispatcher
         self._dropped: set[str] = set()
         self._left_out: set[str] = set()  # for their data; the rest do not wait for others in their place
+        self._said = ""
 
     def fleet(self) -> Fleet:
         """Wait for the founders. If one drops out on the way, the rest agree again without it."""
+        if (wanted := self._plan.job.fleet.min_devices) is None:
+            self._enrolment.wait_for(1, self._enrolment.able)
+            self._enrolment.gather()
         while True:
-            least = max(self._plan.job.fleet.min_devices - len(self._left_out), 1)
+            least = max((wanted or 1) - len(self._left_out), 1)
             able = set(self._enrolment.wait_for(least, self._enrolment.able))
             if fleet := self._agree(sorted(able - self._dropped if len(able - self._dropped) >= least else able)):
                 return fleet
@@ -38,8 +45,9 @@ class Bootstrap:
         introductions = ask(founders, Introduce())
         if not everyone(one.device for one in introductions):
             return None
-        live = plan.layout is None  # a split's classes were vetted when it was dealt
-        if live and self._enforce(vet_classes(job, introductions, test=plan.test), "classes"):
+        if plan.live and self._enforce(vet_classes(job, introductions, test=plan.test), "classes"):
+            return None  # a split's classes were vetted when it was dealt
+        if self._waits_for_a_class(introductions):
             return None
         schema = warm_schema(job, agree(plan, introductions), warn=True)
         if withheld := job.privacy.withholds("normalization"):
@@ -59,6 +67,21 @@ class Bootstrap:
         for one in introductions:
             self._enrolment.census.get(one.device, {}).update(self._classes_of(one))
         return fleet if everyone(fleet.members) else None
+
+    def _waits_for_a_class(self, introductions: list[Introduction]) -> bool:
+        """A job without an end may begin while every machine is in one state. Returns after a pause, if it has."""
+        plan, transport = self._plan, self._transport
+        classes = agree_classes(name for one in (*introductions, plan.test) if one for name in one.classes)
+        if not (plan.live and plan.job.endless and plan.objective.labelled) or plan.job.data.classes or classes[1:]:
+            return False
+        message = f"Waiting for a second class: so far the devices hold only {listed(classes)}."
+        if message != self._said:
+            log.info("%s", message)
+        self._said, end = message, transport.now() + plan.job.fleet.heartbeat
+        self._enrolment.waiting(message)
+        while (left := end - transport.now()) > 0 and transport.pause(left):
+            pass
+        return True
 
     def _enforce(self, verdicts: Verdicts, subject: str) -> bool:
         """Whether any founder was refused."""

@@ -3,10 +3,12 @@
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from edgefl.coordinator.joining.agreement import first_description
 from edgefl.coordinator.joining.assignment import assign_model
+from edgefl.coordinator.joining.survey import Survey, follows
 from edgefl.coordinator.joining.vetting import vet_newcomers
 from edgefl.coordinator.plan import Plan
 from edgefl.fleet.claims import SampleCount
@@ -18,6 +20,7 @@ from edgefl.fleet.health import Health
 from edgefl.fleet.requests import Answer, Request
 from edgefl.fleet.schema import Schema
 from edgefl.fleet.transport import Transport
+from edgefl.job import Job
 from edgefl.privacy import privacy_capabilities
 from edgefl.strategies.registry import capabilities_needed
 from edgefl.support.plaintext import counted, listed
@@ -27,18 +30,20 @@ from edgefl_device.data import class_key
 
 _MOST_HISTOGRAMS = 128  # channels; beyond that they are pixels, not sensors
 _REMINDER_SECONDS, _LONGEST_PAUSE = 30.0, 86_400.0
+_QUIET_SECONDS, _LONGEST_GATHERING = 20.0, 300.0
 
 
 class Enrolment:
     """`census` gets what each admitted device said, for fleet.json. `waiting` is told what holds the run up."""
 
     def __init__(
-        self, plan: Plan, transport: Transport, dispatcher: Dispatcher, waiting: Callable[[str], None]
+        self, plan: Plan, transport: Transport, dispatcher: Dispatcher, waiting: Callable[[str], None], folder: Path
     ) -> None:
+        self._folder = folder
         self.census: dict[str, dict[str, Any]] = {}
-        self.health = Health()
+        self.health, self.survey = Health(), Survey()
         self._introduced: set[str] = set()
-        self._plan, self._transport, self._dispatcher, self._waiting = plan, transport, dispatcher, waiting
+        self._plan, self._transport, self._dispatcher, self.waiting = plan, transport, dispatcher, waiting
         self._needed = capabilities_needed(plan.job, plan.strategy, validation=plan.validation > 0)
         self._needed |= privacy_capabilities(plan.job)
         self._to_read = plan.reader.needs
@@ -46,12 +51,24 @@ class Enrolment:
     def fleet(self, schema: Schema, members: dict[str, Member]) -> Fleet:
         plan = self._plan
         self._dispatcher.schema = schema
-        prototypes = Capability.PROTOTYPES in self._needed
-        models = ModelFactory(plan.job, schema, prototypes=prototypes, factory=plan.factory)
+        models = self.models(plan.job, schema)
         shared = None if plan.shared is None else schema.fitted(plan.shared, "The shared set")
         return Fleet(
-            plan.job, plan.objective, schema, models, members, shared, self._transport, self._dispatcher, self.health
+            plan.job,
+            plan.objective,
+            schema,
+            models,
+            members,
+            shared,
+            self._transport,
+            self._dispatcher,
+            self.health,
+            self._folder,
+            not plan.live,
         )
+
+    def models(self, job: Job, schema: Schema) -> ModelFactory:
+        return ModelFactory(job, schema, prototypes=Capability.PROTOTYPES in self._needed, factory=self._plan.factory)
 
     def admit_newcomers(self, fleet: Fleet) -> None:
         if not (new := [device for device in self.able() if device not in fleet.members]):
@@ -60,17 +77,41 @@ class Enrolment:
         new = [device for device in new if device not in backing_off]
         if not new:
             return
-        if self._plan.can_grow(fleet) and (strangers := sorted(set(new) - self._introduced)):
+        if self._plan.can_grow(fleet):
+            strangers, known = sorted(set(new) - self._introduced), set(map(class_key, fleet.classes))
             self._introduced.update(strangers)
-            for one in self.ask(strangers, Introduce()):
-                if not set(map(class_key, one.classes)) & set(map(class_key, fleet.classes)):
+            for one in self.ask(strangers, Introduce()) if strangers else ():
+                if not set(map(class_key, one.classes)) <= known:
                     self._dispatcher.unknown_classes[one.device] = one.classes  # it joins once the model has grown
             new = [device for device in new if device not in self._dispatcher.unknown_classes]
-        descriptions = self.ask(new, Describe(fleet.schema, sums=first_description(fleet.job, fleet.schema).sums))
+        descriptions = self.ask(new, replace(first_description(fleet.job, fleet.schema), label_counts=False))
         refused = vet_newcomers(fleet.job, fleet.schema, descriptions).refused
+        if refused and follows(fleet):
+            outliers = self.survey.outliers(fleet, descriptions)
+            refused = {device: reason for device, reason in refused.items() if device in outliers}
         for device, reason in refused.items():
             self._transport.leave_out(device, reason)
         self.admit(fleet, [one for one in descriptions if one.device not in refused])
+
+    def gather(self, quiet: float | None = None) -> None:
+        """Wait until no device has come for that many seconds. One that is still loading its data has come too."""
+        if not self._plan.live:
+            return
+        quiet = quiet or _QUIET_SECONDS
+        transport, known, said = self._transport, set[tuple[str, bool]](), ""
+        began = came = transport.now()
+        while (left := min(came + quiet, began + _LONGEST_GATHERING) - transport.now()) > 0:
+            here = self.able()
+            if new := {(device, device in here) for device in {*here, *transport.glance().unready}} - known:
+                known, came = known | new, transport.now()
+            names = f" ({listed(here)})" if here else ""
+            message = f"{counted(len(here), 'device')} here{names}. Starting once no other has come for {quiet:g} s."
+            self.waiting(message)
+            if message != said:
+                log.info("%s", said := message)
+            if not transport.pause(min(left, 1)):
+                break
+        self.waiting("")
 
     def wait_for(self, count: int, devices: Callable[[], list[str]], patience: float = float("inf")) -> list[str]:
         """Until there are that many, or for `patience` seconds. A simulation may have all it will ever have."""
@@ -81,11 +122,11 @@ class Enrolment:
             names = f" ({listed(here)})" if here else ""
             problem = self._transport.glance().problem if now > start + 3 else ""
             message = f"Waiting for {counted(count, 'device')}: {len(here)} here{names}. {problem}".strip()
-            self._waiting(message)
+            self.waiting(message)
             if time.monotonic() - said_at > (1 if message != said else _REMINDER_SECONDS):
                 log.info("%s", message)
                 said, said_at = message, time.monotonic()
-        self._waiting("")
+        self.waiting("")
         return here
 
     def able(self) -> list[str]:
@@ -123,9 +164,10 @@ class Enrolment:
         if admitted:
             log.info("%s joined: %s", counted(len(admitted), "device"), listed(list(admitted)))
         self.census |= admitted
-        self._survey(fleet.schema, {device: present[device].capabilities for device in admitted})
+        self.survey.note(fleet, [one for one in descriptions if one.device in admitted])
+        self._count(fleet.schema, {device: present[device].capabilities for device in admitted})
 
-    def _survey(self, schema: Schema, devices: dict[str, Capabilities]) -> None:
+    def _count(self, schema: Schema, devices: dict[str, Capabilities]) -> None:
         """Label counts and value histograms. A simulation always has them, but counts their bytes only if shared."""
         if self._plan.job.fleet.share_histograms:
             self._take_census(schema, devices)

@@ -45,7 +45,7 @@ def vet_classes(
     for one in introductions:
         alone = [name for name in one.classes if holders[class_key(name)] == 1]
         untested = [name for name in alone if class_key(name) not in tested]
-        if not dealt and len(untested) > max(_MANY_CLASSES, _TIMES_THE_REST * usual):
+        if not dealt and too_many_classes(len(untested), usual):
             verdicts.refused[one.device] = (
                 f"it has {len(untested):,} classes that no other device has ({listed(untested, 3)}), where the usual "
                 f"device has {usual} in all. Check its data.label, or list the classes in data.classes"
@@ -59,6 +59,11 @@ def vet_classes(
         if remarks:
             verdicts.remarks[one.device] = "; ".join(remarks)
     return verdicts
+
+
+def too_many_classes(own: int, usual: int) -> bool:
+    """Whether so many that only one device has look like a wrong label column."""
+    return own > max(_MANY_CLASSES, _TIMES_THE_REST * usual)
 
 
 def _rest_agree(keys: dict[str, set[str]], holders: Counter[str], device: str) -> bool:
@@ -111,7 +116,7 @@ def vet_values(
 
 
 def vet_newcomers(job: Job, schema: Schema, descriptions: Sequence[Description]) -> Verdicts:
-    """Once the scaling is fixed, values far beyond it would give updates that wreck the model."""
+    """Unless the scaling follows them, values far beyond it would give updates that wreck the model."""
     verdicts = Verdicts()
     if not _scales_by_all(job, schema):
         return verdicts

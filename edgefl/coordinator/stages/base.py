@@ -6,6 +6,7 @@ from typing import Any
 
 from edgefl.coordinator.run import Run
 from edgefl.coordinator.store.checkpoint import Checkpoint
+from edgefl.coordinator.store.progress import Progress
 from edgefl.coordinator.store.snapshot import Best, Snapshot
 from edgefl.objectives import Measure
 from edgefl.strategies import Outcome
@@ -19,6 +20,7 @@ class Attempt:
     state: Any  # the strategy's
     last: bool
     best: Best | None
+    progress: Progress | None  # None where the data has changed
     began: float = 0.0
     outcome: Outcome = field(default_factory=lambda: Outcome(()))  # as it is to be judged and handed over
     measure: Measure = field(default_factory=Measure)

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import safetensors
 
 from edgefl.coordinator.store.models import ModelFiles
+from edgefl.coordinator.store.progress import Progress
 from edgefl.coordinator.store.snapshot import Best, Snapshot
 from edgefl.coordinator.store.tree import dump_tree, load_tree
 from edgefl.fleet.dispatch import DispatchState
@@ -55,6 +56,7 @@ class Checkpoint:
     published: int = 0  # the round of the model that devices of an unfinished run should hold
     # Format 3.
     defaults: dict[str, Any] | None = None  # of the job's keys, as the run began
+    progress: Progress | None = None
 
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint, strategy: Strategy) -> None:

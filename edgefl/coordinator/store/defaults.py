@@ -21,7 +21,7 @@ def current_defaults(job: Job) -> Defaults:
         name: {field.name: field.default for field in dataclasses.fields(kind) if field.name in keys_of(kind)}
         for name, kind in BUILT_IN.items()
     }
-    defaults = Job().model_dump(mode="json") | {"strategies": strategies}
+    defaults: Defaults = Job().model_dump(mode="json") | {"strategies": strategies}
     defaults["strategy"]["name"] = automatic_strategy(job)
     defaults["model"]["source"] = automatic_source(job.strategy.name)
     return defaults

@@ -1,0 +1,126 @@
+"""The classes and the scaling follow the fleet's data, so the first devices and readings decide nothing for good."""
+
+import tempfile
+from dataclasses import fields, is_dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgefl.coordinator.joining.survey import WIDER, misfit
+from edgefl.coordinator.joining.vetting import too_many_classes
+from edgefl.coordinator.stages.base import Attempt, Stage
+from edgefl.coordinator.store.models import weights_file
+from edgefl.fleet.descriptions import Describe
+from edgefl.fleet.schema import Schema
+from edgefl.job import Job
+from edgefl.strategies import Fleet, Model
+from edgefl.support.plaintext import listed
+from edgefl_broker import log
+from edgefl_broker.protocol.limits import MAX_CLASSES
+from edgefl_broker.protocol.notes import Code
+from edgefl_device.data import agree_classes, class_key
+
+_LONGEST_NAME = 200
+_BEYOND_REPAIR = 20.0  # deviations; weights that have met such values, or never any like them, are worth nothing
+
+
+class FollowData(Stage):
+    _state: Any = None  # for the changed schema, until a round of it has counted
+
+    def run(self, attempt: Attempt) -> Attempt:
+        run, state = self._run, attempt.state if self._state is None else self._state
+        growing = run.plan.can_grow(run.fleet)
+        run.tasks.quiet = (Code.UNKNOWN_CLASSES,) if growing else ()
+        if growing and run.tasks.unknown_classes:
+            if (names := _new_names(run.fleet)) and run.plan.strategy.outcome(state, run.fleet).single:
+                self._state = state = self._grown(state, names)
+            run.enrolment.admit_newcomers(run.fleet)
+        if run.plan.live:
+            run.enrolment.survey.refresh(run.fleet)
+        # A strategy that keeps sums loses those of absent devices to a new scale, which only a gross misfit is worth.
+        costly = not run.plan.strategy.iterative and len(run.fleet.present) < run.fleet.size
+        if schema := run.enrolment.survey.schema(run.fleet, _BEYOND_REPAIR if costly else WIDER):
+            self._state = state = self._rescaled(state, schema)
+        return attempt if self._state is None else replace(attempt, state=state, best=None, progress=None)
+
+    def commit(self, attempt: Attempt) -> None:
+        self._state = None
+
+    def _grown(self, state: Any, names: tuple[str, ...]) -> Any:
+        """An iterative strategy starts again, from the model so far."""
+        plan, fleet = self._run.plan, self._run.fleet
+        log.info("Adding %s to the model's classes", listed(names, 10))
+        schema = replace(fleet.schema, classes=fleet.classes + names)
+        if schema.class_counts is not None:
+            schema = replace(schema, class_counts=self._class_counts(schema, schema.class_counts))
+        if plan.strategy.iterative and (model := (outcome := plan.strategy.outcome(state, fleet)).single):
+            with tempfile.TemporaryDirectory(prefix="edgefl-") as folder:
+                (path := Path(folder, "weights.safetensors")).write_bytes(weights_file(model, outcome, fleet))
+                table = next(iter(plan.job.architectures.values())).model_copy(update={"weights": path})
+                state = plan.strategy.start(
+                    self._fleet(schema, plan.job.model_copy(update={"model": table, "models": {}}))
+                )
+        fleet.tasks.state.published.clear()
+        self._adopt(schema)
+        return state
+
+    def _class_counts(self, schema: Schema, earlier: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Devices that are away still hold what they held."""
+        asked = dict.fromkeys(self._run.enrolment.able(), Describe(schema, label_counts=True))
+        counts = [one.label_counts for one in self._run.tasks.aside(asked)[0] if one.label_counts is not None]
+        padded = np.pad(earlier, (0, schema.outputs - len(earlier)), constant_values=1)
+        return np.maximum(padded, np.sum(counts, axis=0, dtype=np.int64))
+
+    def _rescaled(self, state: Any, schema: Schema) -> Any:
+        strategy, times = self._run.plan.strategy, misfit(self._run.fleet.schema, schema)
+        log.info("The fleet's readings have left the range that they had, so they are scaled anew")
+        self._adopt(schema)
+        if not strategy.iterative:
+            return state
+        if times > _BEYOND_REPAIR and not strategy.personal and not strategy.needs_labels:
+            return strategy.start(self._run.fleet)
+        return _scaled_as(self._run.fleet.new_model(), state)
+
+    def _adopt(self, schema: Schema) -> None:
+        run = self._run
+        run.tasks.cancel(run.tasks.open)
+        run.tasks.schema = schema
+        run.use(self._fleet(schema, run.plan.job))
+        run.census.note(schema, {})
+
+    def _fleet(self, schema: Schema, job: Job) -> Fleet:
+        return replace(self._run.fleet, schema=schema, models=self._run.enrolment.models(job, schema))
+
+
+def _new_names(fleet: Fleet) -> tuple[str, ...]:
+    """The classes that devices have reported since the last call."""
+    known, names = set(map(class_key, fleet.classes)), list[str]()
+    for device, reported in fleet.tasks.unknown_classes.items():
+        own = [name for name in reported if class_key(name) not in known and 0 < len(name.strip()) <= _LONGEST_NAME]
+        crowded = too_many_classes(len(own), len(known)) or len(known) + len({*names, *own}) > MAX_CLASSES
+        crowd = f"it has {len(own):,} new classes ({listed(own, 3)}), so none is added. Check its data.label"
+        fleet.tasks.remark(device, "classes", crowd if crowded else "")
+        names += [] if crowded else own
+    fleet.tasks.unknown_classes.clear()
+    return agree_classes(names)
+
+
+def _scaled_as(fresh: Model, state: Any) -> Any:
+    """The state, with the scaling of `fresh` in each of its models. The weights go on from where they are."""
+    if isinstance(state, Model):
+        constants = state.values.constants.copy()
+        for slot in state.program.given_constants:
+            if (source := fresh.program.constant(slot.name)) and source.shape == slot.shape:
+                np.copyto(slot.view(constants), source.view(fresh.values.constants))
+        return replace(state, values=replace(state.values, constants=constants))
+    if isinstance(state, list | tuple):
+        return type(state)(_scaled_as(fresh, item) for item in state)
+    if isinstance(state, dict):
+        return {key: _scaled_as(fresh, item) for key, item in state.items()}
+    if is_dataclass(state) and not isinstance(state, type):
+        return replace(
+            state, **{one.name: _scaled_as(fresh, getattr(state, one.name)) for one in fields(state) if one.init}
+        )
+    return state

@@ -1,0 +1,28 @@
+"""Whether more rounds on the same data are worth their while."""
+
+from dataclasses import dataclass, replace
+
+from edgefl.objectives.ranking import ValidationScores, clearly_worse, gains
+from edgefl.support.tags import stored
+
+_PATIENCE, _MEASURES = 30, 3  # without a gain: rounds, and measures among them
+
+
+@stored("Progress")
+@dataclass(frozen=True)
+class Progress:
+    gained: int  # the last round that brought a gain, or the one before the data changed
+    scores: ValidationScores  # that round's, if it has any
+    measures: int = 0  # since then
+
+    def after(self, round_: int, scores: ValidationScores) -> "Progress":
+        if not scores:
+            return self
+        if not scores.keys() & self.scores.keys() or gains(scores, self.scores):
+            return Progress(round_, scores)
+        if self.has_stalled(round_ - 1) and clearly_worse(scores, self.scores):  # so the data has changed
+            return Progress(round_, scores)
+        return replace(self, measures=self.measures + 1)
+
+    def has_stalled(self, round_: int) -> bool:
+        return round_ - self.gained >= _PATIENCE and self.measures >= _MEASURES
