@@ -30,7 +30,6 @@ def partition(job: Job, strategy: Strategy, source: tuple[Samples, Samples | Non
     train, split, remarks = vetted(job, train, split_samples(train, job.split, job.seed))
     if train.classes != classes:
         test, shared = (None if held is None else relabel(held, train.classes)[0] for held in (test, shared))
-    if job.split.kind not in ("files", "group"):
-        train = as_one_log(train)
+    train = as_one_log(train, by_group=job.split.kind in ("files", "group"))
     notes = tuple(dict.fromkeys([*train.notes, *remarks, *(test.notes if test else ())]))
     return Partition(replace(train, notes=()), split, test, shared, notes)

@@ -20,6 +20,7 @@ from edgefl_device.data.checks.repeats import report_shared
 from edgefl_device.data.faults import note, noting, quiet_about
 from edgefl_device.data.folders import matches
 from edgefl_device.data.reader import has_test_part, read_parts, read_samples
+from edgefl_device.data.steps.validation import clear_of
 
 
 def load_source(
@@ -44,12 +45,28 @@ def load_source(
     with noting() as notes:
         if test.files and not data.test_from:
             report_shared(train, test)
+            train = _apart_from(test, train)
             for glitch in find_glitches(test).notes if not reader.traits.needs_threshold else ():
                 note(Code.IMPOSSIBLE_VALUES, f"{glitch}. It is test data, and is scored as it is.")
         if data.time_left and data.test:
             words = f"{data.test}: the score holds only if each log ends in a failure, as data.time_left assumes."
             note(Code.SUSPECT_TIME, words)
     return train, replace(test, notes=(*test.notes, *notes))
+
+
+def _apart_from(test: Samples, train: Samples) -> Samples:
+    """Windows that were cut with an overlap and then divided would be tested on what was learnt."""
+    kept = clear_of(train, test)
+    if not (lost := len(train) - len(kept)):
+        return train
+    words = f"{lost:,} of {len(train):,} training windows share readings with test windows"
+    if lost > len(kept) or len(np.unique(train.labels[kept])) < len(np.unique(train.labels)):
+        raise EdgeflError(
+            f"{words}, so the test would be of what was learnt. Divide the log before cutting it, or set "
+            "data.test = false to measure on the newest windows of each class."
+        )
+    note(Code.SAMPLES_LEFT_OUT, f"{words}, and are left out.", lost, minor=lost < 0.05 * len(train))
+    return train.subset(kept)
 
 
 def _read_source(data: DataTable, reader: ReaderSettings, parts: bool) -> tuple[Samples, Samples | None]:

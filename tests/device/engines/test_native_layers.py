@@ -1,13 +1,17 @@
+import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional
 
+from edgefl.compiler import compile_model, read_values
 from edgefl.compiler.models import build_model
 from edgefl.compiler.models.front_ends import Spectrogram
 from edgefl.job.model import FrontEndTable
-from tests.support.native import assert_native_like_torch, random_model
-from tests.support.training import CLASSES, Net, with_head
+from edgefl_broker.protocol.training import TrainingConfig
+from edgefl_device.engines import OnnxEngine
+from tests.support.native import assert_native_like_torch, native, random_model
+from tests.support.training import CLASSES, Net, random_samples, with_head
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -20,6 +24,18 @@ def test_random_models_step_like_torch(seed):
 )
 def test_built_in_models_step_like_torch(name, shape):
     assert_native_like_torch(build_model(name, shape, CLASSES, {}, seed=0), shape)
+
+
+def test_engines_leave_running_statistics_alone_after_a_batch_of_one():
+    torch.manual_seed(0)
+    module = with_head((4,), nn.Linear(4, 8), nn.BatchNorm1d(8), nn.ReLU())
+    program = compile_model(module, (4,), CLASSES)
+    values, config = read_values(program, module, 0, 1), TrainingConfig(batch_size=4, learning_rate=0.1)
+    engines = native(program), OnnxEngine(program)
+    ours, theirs = (engine.train(values, random_samples(5, (4,)), config).values for engine in engines)
+    np.testing.assert_allclose([*ours.weights, *ours.buffers], [*theirs.weights, *theirs.buffers], atol=1e-5)
+    alone = engines[0].train(values, random_samples(1, (4,)), config).values
+    np.testing.assert_array_equal(alone.buffers[:16], values.buffers[:16])
 
 
 def test_recurrent_layers_step_like_torch():

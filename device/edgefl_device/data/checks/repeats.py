@@ -21,7 +21,6 @@ from edgefl_device.data.samples import Samples
 
 _SHORTEST_COPY = 16  # stretches in a row; fewer may be chance, in a signal of few values
 _ONE_IN = 8  # of the stretches, picked by their values, are enough for a warning
-_PAIRS = 16
 _MUCH = 0.2
 
 
@@ -98,24 +97,6 @@ def touching(samples: Samples, entries: NDArray[np.bool_]) -> NDArray[np.bool_]:
 def covered(samples: Samples) -> NDArray[np.bool_]:
     """The entries that any of the samples holds or forecasts."""
     return _spread(samples.rows, _length(samples), len(samples.values))
-
-
-def overlap_stride(values: NDArray[Any]) -> int:
-    """For windows that were cut from a log with an overlap, in order, the rows from each to the next. Otherwise 0."""
-    if values.ndim not in (2, 3) or values.shape[-1] < 4 or len(values) < 3:
-        return 0
-    firsts = np.unique(np.linspace(0, len(values) - 2, _PAIRS).astype(int))
-    strides = np.bincount([_stride(*np.atleast_2d(values[first], values[first + 1])) for first in firsts])
-    return int(strides.argmax()) if 2 * strides.max() > len(firsts) else 0
-
-
-def _stride(first: NDArray[Any], second: NDArray[Any]) -> int:
-    for stride in np.flatnonzero((first[:, 1:] == second[:, :1]).all(axis=0))[:64] + 1:
-        shared = first[:, stride:]
-        equal = np.array_equal(shared, second[:, :-stride])
-        if equal and len(np.unique(shared)) > 2 and np.ptp(shared.astype(float), axis=1).any():
-            return int(stride)
-    return 0
 
 
 def _picked(samples: Samples) -> tuple[NDArray[np.intp], NDArray[np.uint64]]:

@@ -23,6 +23,7 @@ from edgefl_device.data.steps.array_jobs import for_job
 from edgefl_device.data.steps.arrays import encode, per_sample, texts
 from edgefl_device.data.steps.cutting import Part
 from edgefl_device.data.steps.file_names import fields_of
+from edgefl_device.data.steps.validation import spans_of
 from edgefl_device.data.targets import ANOMALY
 
 # NumPy parses an array's header before zipfile has compared the checksum.
@@ -96,8 +97,8 @@ def write_npz(path: Path, samples: Samples) -> None:
         arrays["columns"] = samples.columns
     if samples.groups is not None:
         arrays["group"] = np.array(samples.group_names)[samples.groups]
-    if samples.timed:
-        arrays["log_row"], _ = samples.spans()
+    if (spans := spans_of(samples)) and (samples.timed or samples.shape[1:] == spans[1:]):
+        arrays["log_row"] = spans[0]
     with Path(path).open("wb") as file:
         np.savez(file, **arrays)
 

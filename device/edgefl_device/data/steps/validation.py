@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data.checks.fingerprints import COMMON, GOLDEN, copy_numbers, fingerprints, mixed
-from edgefl_device.data.checks.repeats import covered, marks_of, overlap_stride, touching
+from edgefl_device.data.checks.repeats import covered, marks_of, touching
 from edgefl_device.data.samples import Samples
+from edgefl_device.data.steps.array_order import order_of
 from edgefl_device.data.steps.cutting import divide, looks_back
 from edgefl_device.data.steps.trained import TrainedSet
 from edgefl_device.support.shuffle import mix, shuffled
@@ -17,6 +18,8 @@ from edgefl_device.support.shuffle import mix, shuffled
 Positions = NDArray[np.intp]
 
 _COMMON_SHARE = 0.02
+_DEALT_SHARE = 0.2  # of overlapping neighbours, that lie in different groups
+_CHANCE_LINKS = 0.01  # the share of windows that may seem to overlap others than the data says
 _dealt_sides: list[tuple["weakref.ref[Positions]", float, NDArray[np.int8]]] = []  # the latest, for the next device
 
 
@@ -38,7 +41,7 @@ def hold_out(
     trained = TrainedSet(lasting=False) if trained is None else trained
     if rule == "position":
         train, validation = _by_position(samples, fraction, seed, samples.spans() if samples.timed else None)
-    elif (spans := _spans(samples)) is None:
+    elif (spans := spans_of(samples)) is None:
         train, validation = _by_content(samples, fraction, seed, trained)
     elif samples.dealt is not None:
         train, validation = _as_dealt(samples, fraction)
@@ -47,18 +50,43 @@ def hold_out(
     return samples.subset(np.sort(train)), samples.subset(np.sort(validation))
 
 
-def as_one_log(samples: Samples) -> Samples:
-    """For a split that deals neighbouring samples to different devices. If they overlap, all are cut at one time."""
-    spans = _spans(samples)
-    overlapping = spans is not None and bool(np.any(np.diff(np.sort(spans[0])) < spans[1]))
-    return replace(samples, dealt=(samples.rows, samples.labels)) if overlapping else samples
+def as_one_log(samples: Samples, *, by_group: bool = False) -> Samples:
+    """For a split that deals neighbouring samples to different devices. If they overlap, all are cut at one time.
+
+    A split `by_group` does so only if its groups were dealt from one log themselves.
+    """
+    if (spans := spans_of(samples)) is None:
+        return samples
+    order = np.argsort(spans[0])
+    overlapping = np.diff(spans[0][order]) < spans[1]
+    if by_group and samples.groups is not None:
+        changes = np.count_nonzero(np.diff(samples.groups[order])[overlapping])
+        if changes < max(len(samples.group_names), _DEALT_SHARE * np.count_nonzero(overlapping)):
+            return samples
+    return replace(samples, dealt=(samples.rows, samples.labels)) if overlapping.any() else samples
 
 
-def _spans(samples: Samples) -> tuple[Positions, int] | None:
-    """Those of samples that come from a log, whether or not the job says so."""
-    if samples.timed:
-        return samples.spans()
-    return (samples.rows * stride, samples.shape[-1]) if (stride := overlap_stride(samples.values)) else None
+def spans_of(samples: Samples) -> tuple[Positions, int] | None:
+    """Those of samples that come from a log, whether or not the job says so, and whatever order it takes them in."""
+    stated = samples.spans() if samples.timed else None
+    if (stated and samples.values.ndim == 2) or (order := order_of(samples.values)) is None:
+        return stated
+    if stated and samples.starts is not None:
+        steps = samples.starts[order.following] - samples.starts
+        if np.mean((steps < 0) | (steps >= stated[1])) < _CHANCE_LINKS:
+            return stated
+    return order.starts[samples.rows], order.length + samples.target.horizon
+
+
+def clear_of(train: Samples, test: Samples) -> Positions:
+    """The training samples that share no readings with a test sample, where both are ready-cut windows."""
+    cut = not (train.window or test.window or (train.timed and train.values.ndim == 2))
+    if not cut or not (order_of(test.values) or order_of(train.values)):
+        return np.arange(len(train))
+    if (order := order_of(np.concatenate([train.values, test.values]))) is None:
+        return np.arange(len(train))
+    tested = order.starts[len(train.values) + test.rows]
+    return np.flatnonzero(~_overlap(order.starts[train.rows], tested, order.length))
 
 
 def _as_dealt(samples: Samples, fraction: float) -> tuple[Positions, Positions]:
@@ -68,7 +96,7 @@ def _as_dealt(samples: Samples, fraction: float) -> tuple[Positions, Positions]:
     if sides is None:
         whole = replace(samples, rows=rows, labels=labels, groups=None)
         sides = np.zeros(len(samples.values), dtype=np.int8)
-        spans = _spans(whole)
+        spans = spans_of(whole)
         assert spans is not None
         for side, part in enumerate(_by_time(whole, fraction, spans, TrainedSet(lasting=False)), start=1):
             sides[rows[part]] = side

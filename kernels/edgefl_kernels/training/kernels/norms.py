@@ -129,9 +129,9 @@ def batch_moments(
             squares += each[SQUARES, sample, v] + gap * gap * positions
         squares = clamp(squares, 0.0, math.inf)
         table[MEAN, 0, v], table[SQUARES, 0, v] = centre, squares * (1 / values)
-        if momentum and thread == 0:
+        if momentum and thread == 0 and values > 1:  # one value has no variance
             mean[v] += (centre - mean[v]) * momentum
-            variance[v] += (squares * (1 / max(values - 1, 1)) - variance[v]) * momentum
+            variance[v] += (squares * (1 / (values - 1)) - variance[v]) * momentum
 
 
 @native
