@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Collection
 
+OFFSET = re.compile(r" \(offset (-?\d+(?:\.\d+)?(?:e[-+]?\d\d?)?)\)")  # see offsets.py
 _UNIT = r"([ _]?[(\[]?(s|secs?|seconds|ms|millis|us|μs|ns|utc|iso)[)\]]?)"
 _TIME = re.compile(rf"((unix|epoch|date|up)[ _]?)?time([ _]?stamp)?{_UNIT}?|t{_UNIT}|date|millis|micros")
 _GATEWAY_TIME = re.compile(r"ts|_time|@timestamp|date[/-]time|last_(seen|changed|updated)|(received|created)_at")
@@ -16,7 +17,8 @@ def tidy(name: str) -> str:
 
 
 def name_key(name: str) -> str:
-    """Equal for names that differ only in case and spaces."""
+    """Equal for names that differ only in case, spaces and the offset that comes off a column."""
+    name = OFFSET.sub("", name) if "(offset" in name else name
     return unicodedata.normalize("NFKC", tidy(name)).casefold()
 
 

@@ -22,7 +22,7 @@ class Target(Protocol):
     def horizon(self) -> int:
         """How many rows past a sample's own it draws on."""
 
-    def of(self, samples: "Samples", positions: NDArray[np.intp] | slice) -> NDArray[np.float32]:
+    def of(self, samples: "Samples", positions: NDArray[np.intp] | slice) -> NDArray[np.floating]:
         """A row for each of those samples, as a program's `targets` input takes it."""
 
 
@@ -42,7 +42,7 @@ class Answer:
 
     horizon: int = 0
 
-    def of(self, samples: "Samples", positions: NDArray[np.intp] | slice) -> NDArray[np.float32]:
+    def of(self, samples: "Samples", positions: NDArray[np.intp] | slice) -> NDArray[np.floating]:
         assert samples.answers is not None
         return samples.answers[samples.last_rows(positions)]
 
@@ -53,7 +53,7 @@ class Future:
 
     horizon: int
 
-    def of(self, samples: "Samples", positions: NDArray[np.intp] | slice) -> NDArray[np.float32]:
+    def of(self, samples: "Samples", positions: NDArray[np.intp] | slice) -> NDArray[np.floating]:
         assert samples.answers is not None and samples.ahead is not None
         last, steps = samples.last_rows(positions)[:, None], np.arange(1, self.horizon + 1)
         future = samples.answers.take(last + steps, axis=0, mode="clip")
@@ -76,7 +76,7 @@ class Samples:
     timed: bool = False  # the samples come from a log, so a validation part must be cut by time
     starts: NDArray[np.intp] | None = None  # [m]: each entry's first row in its log, where `values` is not that log
     target: Target = field(default_factory=Label)
-    answers: NDArray[np.float32] | None = None  # [m, k]: what `target` draws on; NaN where that is unknown
+    answers: NDArray[np.floating] | None = None  # [m, k]: what `target` draws on; NaN where that is unknown
     ahead: NDArray[np.int16] | None = None  # [m]: how many rows of a forecast's horizon follow without a break
     late: NDArray[np.bool_] | None = None  # [m]: past data.train_rows
     lines: NDArray[np.uint32] | None = None  # [m]: each entry's line in its file; 0 where it has none
@@ -86,6 +86,7 @@ class Samples:
     dealt: tuple[NDArray[np.intp], NDArray[np.intp]] | None = None  # rows and labels of all that a split dealt out
     notes: tuple[Note, ...] = ()  # what the operator should hear of this data
     lost_classes: tuple[str, ...] = ()  # in the data, but never for a whole window
+    offsets_removed: bool = False  # those in the names of the fleet's columns
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -130,7 +131,7 @@ class Samples:
 
     def targets(self, positions: NDArray[np.intp] | slice) -> NDArray[np.float32]:
         """What those samples should give."""
-        return self.target.of(self, positions)
+        return self.target.of(self, positions).astype(np.float32, copy=False)
 
     def subset(self, positions: NDArray[np.intp]) -> Self:
         """Those samples, without copying their values."""

@@ -32,7 +32,7 @@ def disclosed(work: Assignment, terms: Terms | None, reply: Reply) -> Reply:
         return Reply(task=reply.task)
     allowed = {Section.SHAPE, Section.COLUMNS}
     if terms and terms.normalization:
-        allowed |= {Section.CHANNEL_SUMS, Section.TARGET_SUMS}
+        allowed |= {Section.CHANNEL_SUMS, Section.TARGET_SUMS, Section.OFFSETS}
     sections = {tag: data for tag, data in reply.sections.items() if tag in allowed}
     if Role.CLASSES not in work.blobs:  # other objectives' "classes" only name the target columns
         labelled = isinstance(work.data.samples.target, Label)

@@ -118,7 +118,7 @@ def _lost_classes(log: Log, kept: tuple[str, ...], settings: ReaderSettings) -> 
     return tuple(lost)
 
 
-def _answers(log: Log, settings: ReaderSettings, labelled: bool) -> NDArray[np.float32]:
+def _answers(log: Log, settings: ReaderSettings, labelled: bool) -> NDArray[np.floating]:
     if log.answers is not None:
         return log.answers
     answers = np.full((len(log), len(settings.targets)), np.nan, dtype=np.float32)
@@ -140,7 +140,8 @@ def _after_last_jump(times: NDArray[Any]) -> int:
 def _forecast(samples: Samples, log: Log, edges: NDArray[np.intp], settings: ReaderSettings) -> Samples:
     columns, horizon = channel_names(log.columns, log.values.shape[1]), settings.steps_ahead
     channels = positions_of(settings.targets or columns, columns)
-    answers = log.values[:, channels].astype(np.float32, copy=False) if log.answers is None else log.answers
+    exact = np.result_type(log.values, np.float32)
+    answers = log.values[:, channels].astype(exact, copy=False) if log.answers is None else log.answers
     ahead = np.minimum(np.repeat(edges[1:], np.diff(edges)) - np.arange(1, len(log) + 1), horizon).astype(np.int16)
     names = forecast_names(settings.targets or columns, horizon)
     return replace(samples, classes=names, answers=answers, ahead=ahead, target=Future(horizon))

@@ -4,9 +4,10 @@ import math
 from array import array
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from operator import itemgetter
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +31,7 @@ from edgefl_device.data.formats.base import CHANNEL, LABEL, NoCells, Row, Text
 from edgefl_device.data.formats.lines import DAMAGED, Lines
 from edgefl_device.data.logs import Log
 from edgefl_device.data.names import name_key, quoted
+from edgefl_device.data.offsets import may_need_offsets
 from edgefl_device.data.settings import ReaderSettings
 from edgefl_device.data.tables import asides
 from edgefl_device.data.tables.layout import Layout
@@ -40,12 +42,24 @@ T = TypeVar("T")
 _UNIT_ROWS = 3  # a Campbell logger writes two
 _FOOTER_ROWS = 8
 _MOST_RESTARTS = 200
+_FIRST_CELLS = 300
 
 
 class _RowError(Exception):
     def __init__(self, fault: str, cure: str, column: int | None = None, *, absent: bool = False) -> None:
         super().__init__(fault)
         self.cure, self.column, self.absent = cure, column, absent
+
+
+def _has_large_readings(text: Text, columns: list[int], settings: ReaderSettings) -> bool:
+    """Whether its values must stay float64 until their offsets have come off."""
+    numbers = Numbers(text.decimal, text.delimiter, settings.missing_values)
+    rows = text.first_rows[:: 1 + len(text.first_rows) * len(columns) // _FIRST_CELLS]
+    values = np.full((len(rows), len(columns)), np.nan)
+    for row, place in np.ndindex(values.shape):
+        with suppress(CellError, IndexError):
+            values[row, place] = numbers.parse(rows[row][columns[place]], "")
+    return may_need_offsets(values, settings)
 
 
 class Rows:
@@ -74,6 +88,8 @@ class Rows:
         self._recent: deque[list[str]] = deque(maxlen=100)
         self._under_header, self._last_time, self._broken = 0, "", False
         self._use(layout)
+        exact = layout.channel is not None or _has_large_readings(text, self._numeric, settings)
+        self._type: Literal["f", "d"] = "d" if exact else "f"
 
     def _use(self, layout: Layout) -> None:
         self.layout, self._width = layout, layout.width
@@ -93,7 +109,7 @@ class Rows:
 
         With `end`, the lines that they come from, the last of them may be a footer.
         """
-        self._values, self.tied = array("f"), array("I")  # the rows whose time is written as the one's before
+        self._values, self.tied = array(self._type), array("I")  # the rows whose time is written as the one's before
         self._labels, self._groups, self._channels = array("h"), array("h"), array("h")
         self._lines, self._stamps, self._breaks = array("I"), list[str](), [0] * self._broken
         held: deque[Row] = deque()
@@ -120,7 +136,7 @@ class Rows:
         log = Log(
             path=self._text.path,
             columns=self.columns,
-            values=np.frombuffer(self._values, dtype=np.float32).reshape(count, len(self.columns)),
+            values=np.frombuffer(self._values, dtype=self._type).reshape(count, len(self.columns)),
             labels=np.frombuffer(self._labels, dtype=np.int16),
             label_names=tuple(self._label_names.by_code),
             groups=None if layout.group is None else np.frombuffer(self._groups, dtype=np.int16),
@@ -131,7 +147,7 @@ class Rows:
             lines=np.frombuffer(self._lines, dtype=np.uint32),
             timed=bool(layout.time),
         )
-        self._values, self._stamps = array("f"), []
+        self._values, self._stamps = array(self._type), []
         return log
 
     def _moments(self) -> NDArray[np.float64]:
@@ -300,7 +316,7 @@ class Rows:
             return False
         if not (row := self.numbers.plain(self._pick(cells))):
             return False
-        above = np.frombuffer(self._values, dtype=np.float32).reshape(-1, len(row))
+        above = np.frombuffer(self._values, dtype=self._type).reshape(-1, len(row))
         sums = above.sum(axis=0, dtype=np.float64)
         return bool(np.allclose(row, sums, rtol=1e-4, atol=0) and (sums > 2 * above.max(axis=0)).any())
 

@@ -11,8 +11,10 @@ from edgefl_device.data.cells import UNAVAILABLE
 from edgefl_device.data.checks.changes import report_changes
 from edgefl_device.data.faults import NoSamplesError, note
 from edgefl_device.data.formats.base import Row, Text
+from edgefl_device.data.formats.head import HEAD_LINES
 from edgefl_device.data.formats.lines import Lines
 from edgefl_device.data.logs import Log
+from edgefl_device.data.offsets import may_need_offsets
 from edgefl_device.data.settings import ReaderSettings
 from edgefl_device.data.steps.gaps import Gaps
 from edgefl_device.data.tables import suspicions
@@ -48,6 +50,7 @@ class Table:
         self._unset, self._summer_time = UnsetClock(exact=labelled), SummerTime()
         self._order, self._ticks = Order(live=live, exact=labelled), 0.0
         self._spread, self._long = Spread(settings, live=live), Long(text, settings, labelled=labelled, live=live)
+        self._exact: bool | None = None  # whether a long table needs float64
         self.kept = 0
 
     def read(self, rows: Iterable[Row], end: Lines | None = None) -> Log:
@@ -57,7 +60,7 @@ class Table:
         log, channels = self._timed(log, np.frombuffer(codes, dtype=np.int16), whole=end is not None)
         targets = len(self.rows.layout.targets)
         if self._settings.channel:
-            log = self._long.widened(log, channels, self.rows.channel_names.by_code)
+            log = self._narrowed(self._long.widened(log, channels, self.rows.channel_names.by_code))
             targets = len(self._settings.targets) * self._settings.traits.has_answers
             targets *= not self._settings.time_left
         log = self._ordered(log, last=end is not None)
@@ -80,6 +83,14 @@ class Table:
         if (strays := self._unset.strays(log, dated=self.rows.times.zoned is not None)) is not None:
             log, channels = log.without(strays), channels[~strays[: len(channels)]]
         return self._summer_time.unfolded(log, channels) if self.rows.times.zoned is False else log, channels
+
+    def _narrowed(self, log: Log) -> Log:
+        if self._exact is None and len(log):
+            self._exact = may_need_offsets(log.values[:HEAD_LINES], self._settings)
+        if self._exact:
+            return log
+        answers = None if log.answers is None else log.answers.astype(np.float32)
+        return replace(log, values=log.values.astype(np.float32), answers=answers)
 
     def _ordered(self, log: Log, *, last: bool) -> Log:
         """Times that nothing needs are not read, but equal ones still show a repeated message in training data."""
