@@ -13,7 +13,7 @@ from edgefl_device.data.logs import Log
 from edgefl_device.data.names import listed
 from edgefl_device.data.samples import Answer, Future, Samples
 from edgefl_device.data.settings import ReaderSettings
-from edgefl_device.data.steps.normality import anomaly_flags, background_labels
+from edgefl_device.data.steps.normality import anomaly_answers, anomaly_flags, background_labels, implied_rows
 from edgefl_device.data.steps.windows import stretch_edges, time_breaks, window_labels, window_starts
 from edgefl_device.data.targets import ANOMALY, channel_names, forecast_names, positions_of
 
@@ -27,6 +27,7 @@ def cut(log: Log, settings: ReaderSettings, *, labelled: bool, part: Part = "tra
     if order is not None:
         log = log.take(order)
     if settings.traits.needs_threshold:
+        implied = implied_rows(log)
         log = replace(log, labels=anomaly_flags(log.labels, log.label_names, settings, log.path))
     if settings.window:
         by_label = classifies and not settings.window_label
@@ -66,8 +67,7 @@ def cut(log: Log, settings: ReaderSettings, *, labelled: bool, part: Part = "tra
         lost_classes=_lost_classes(log, classes, settings) if settings.window and classifies and labelled else (),
     )
     if settings.traits.needs_threshold:
-        answers = np.where(log.labels == 1, np.float32(1), np.float32(np.nan))[:, None]  # a fault amid a window
-        answers[samples.last_rows(), 0] = np.where(codes == UNLABELLED, np.nan, codes)
+        answers = anomaly_answers(log, implied, samples.last_rows(), codes)
         samples = replace(samples, classes=ANOMALY, answers=answers, target=Answer())
     elif settings.traits.has_answers:
         samples = replace(samples, classes=settings.targets, answers=_answers(log, settings, labelled), target=Answer())

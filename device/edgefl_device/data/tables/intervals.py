@@ -22,6 +22,7 @@ from edgefl_device.data.logs import Log
 from edgefl_device.data.names import name_key, quoted
 from edgefl_device.data.settings import ReaderSettings
 from edgefl_device.data.sources.files import FileSource
+from edgefl_device.data.steps.normality import IMPLIED
 from edgefl_device.data.tables.clock_faults import unfolded
 from edgefl_device.data.tables.times import Times
 
@@ -132,7 +133,7 @@ def labelled_by(log: Log, intervals: list[Interval], settings: ReaderSettings) -
     times = np.arange(len(log)) / log.rate if log.rate else log.times
     if times is None:
         raise EdgeflError(f"{log.path} has no time column, by which data.labels could label it. Set data.time.")
-    other = settings.other_label or ("normal" if settings.traits.needs_threshold else "")
+    other = IMPLIED if settings.traits.needs_threshold else settings.other_label
     names = {class_key(other): other} if other else {}
     labels = np.full(len(log), 0 if other else UNLABELLED, dtype=np.int16)
     order = np.argsort(times, kind="stable")
