@@ -87,7 +87,7 @@ def write_npz(path: Path, samples: Samples) -> None:
     """Write the samples so that reading them gives the same ones, and the same validation part."""
     arrays: dict[str, Any] = {"x": samples.stored(slice(None)), "y": samples.labels, "classes": samples.classes}
     if samples.answers is not None:
-        arrays["y"] = samples.targets(slice(None))
+        arrays["y"] = samples.target.of(samples, slice(None))  # not yet rounded
     if samples.answers is not None and samples.classes == ANOMALY:
         arrays["anomaly"] = arrays.pop("y")
         del arrays["classes"]
