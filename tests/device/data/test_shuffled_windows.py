@@ -54,6 +54,17 @@ def test_each_window_is_put_where_it_lay():
     assert (np.abs(found[~near]) >= LENGTH).all()
 
 
+def test_shuffling_again_moves_no_window_and_ordered_runs_keep_their_order():
+    starts = np.concatenate([np.arange(first, first + 40, 4) for first in range(0, 2900, 100)])
+
+    def validated(starts):
+        return sorted(starts[hold_out(from_arrays(cut(starts)[0], starts * 0), 0.2, 0, "sample")[1].rows])
+
+    assert validated(starts) == starts[-58:].tolist()
+    once, again = (np.random.default_rng(seed).permutation(starts) for seed in (1, 2))
+    assert validated(once) == validated(again)
+
+
 def test_window_key_does_not_make_shuffled_windows_ordered():
     samples = from_arrays(*cut(shuffled(4)), settings=ReaderSettings(window=LENGTH, stride=4, hold_out="sample"))
     train, validation = hold_out(samples, 0.2, 0, "sample")

@@ -15,6 +15,7 @@ Positions = NDArray[np.intp]
 
 _PROBES = 128
 _HEAD_VALUES = 16  # of a window's start, by which it is looked for within the others
+_IN_ORDER = 0.9  # of the windows come before the one that continues them, if the order of the runs means anything
 _VALUES_AT_ONCE = 1 << 18
 
 
@@ -96,9 +97,10 @@ def _ordered(windows: NDArray[Any]) -> Order:
         run, offset = runs[at], offsets[at]  # a known run, this one's end, or where a periodic signal comes round
         for place in reversed(path):
             runs[place], offsets[place] = run, (offset := offset - shifts[place])
-    # Runs follow each other as their first windows do, which keeps the order of data that was saved in order.
     by_time = np.lexsort((offsets, runs))
     firsts = np.sort(by_time[np.flatnonzero(np.diff(runs[by_time], prepend=-1))])
+    if np.mean((following > np.arange(count))[shifts > 0]) < _IN_ORDER:  # then shuffling again must move no run
+        firsts = firsts[np.argsort(fingerprints(windows, firsts), kind="stable")]
     ends = np.zeros(count, dtype=np.intp)
     ends[runs[firsts]] = np.cumsum(length - offsets[firsts]) - length
     return Order(ends[runs] + offsets, length, following)
