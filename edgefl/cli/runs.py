@@ -21,18 +21,6 @@ def demo(
 
 
 @app.command()
-def init(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", show_default=False)],
-    objective: Annotated[
-        str, typer.Option(metavar="KIND", help="classification, regression, forecast or anomaly.")
-    ] = "classification",
-) -> None:
-    """Write a commented job.toml and a model.py to start from."""
-    job = edgefl.init(folder, objective=objective)
-    typer.echo(f"Wrote {job} and {folder / 'model.py'}. Try: edgefl simulate {job} --out {folder / 'run'}")
-
-
-@app.command()
 def serve(
     context: typer.Context,
     job: options.Job,
