@@ -12,6 +12,7 @@ from edgefl_broker.errors import EdgeflError, ProtocolError
 from edgefl_broker.protocol.notes import Code, Note
 from edgefl_device.data import ReaderSettings, Samples, TrainedSet, hold_out, relabel, reorder_columns
 from edgefl_device.data.checks.plausibility import Glitches, find_glitches
+from edgefl_device.data.offsets import less_offsets
 from edgefl_device.data.samples import one_hot
 from edgefl_device.data.steps.normality import labelled_faults
 from edgefl_device.support.payloads import Floats
@@ -136,7 +137,8 @@ def _sound_parts(
 
 def fit(samples: Samples, classes: tuple[str, ...], columns: tuple[str, ...]) -> tuple[Samples, dict[str, int]]:
     """The samples in the fleet's class and column order, and how many of other classes were left out."""
-    return relabel(reorder_columns(samples, columns), classes)
+    known, others = relabel(reorder_columns(samples, columns), classes)
+    return less_offsets(known, columns, classes), others
 
 
 def pack_shared(samples: Samples) -> bytes:

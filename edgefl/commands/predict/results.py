@@ -12,6 +12,7 @@ from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import ReaderSettings, Samples, reorder_columns
 from edgefl_device.data.classes import UNLABELLED, recode
 from edgefl_device.data.names import listed
+from edgefl_device.data.offsets import less_offsets, offsets_in
 from edgefl_device.data.targets import channel_names
 from edgefl_device.objectives.judge import judge
 from edgefl_device.support.payloads import Floats
@@ -80,7 +81,8 @@ class Results:
         if self.model.reader.traits.needs_threshold:
             words = ("anomaly" if alarm else "normal" for alarm in self.alarms())
             return zip(words, map(_short, self.outputs[:, 0]), strict=True)
-        return ((tuple(map(_short, row)), None) for row in self.outputs)
+        offsets = offsets_in(self.model.classes).tolist()
+        return ((tuple(map(_restored, row, offsets)), None) for row in self.outputs)
 
     def _causes(self) -> Iterator[dict[str, float] | None]:
         alarms, detects = self.alarms(), self.model.reader.traits.needs_threshold
@@ -97,7 +99,7 @@ def fitted(model: StoredModel, samples: Samples, settings: ReaderSettings, sourc
         raise EdgeflError(
             f"{source} has samples of the shape {list(samples.shape)}, but the model takes {list(model.reader.shape)}."
         )
-    return samples
+    return less_offsets(samples, model.reader.features, model.classes)
 
 
 def scored(model: StoredModel, samples: Samples) -> Results:
@@ -114,3 +116,7 @@ def _ranked(names: tuple[str, ...], shares: Floats) -> dict[str, float]:
 def _short(number: np.float32) -> float:
     """With no more digits than a float32 has."""
     return float(str(number))
+
+
+def _restored(number: np.float32, offset: float) -> float:
+    return float(f"{_short(number) + offset:.15g}")
