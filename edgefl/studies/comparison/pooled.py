@@ -34,13 +34,14 @@ def pooled(dealt: Partition, parts: list[Parts]) -> Partition:
 
 def device_metrics(entry: Entry, run: Path, parts: list[Parts]) -> list[dict[str, float]]:
     """The run's model on each validation part. An anomaly detector gets each device's own threshold."""
-    state = read_checkpoint(run / "checkpoint.bin", entry.strategy).state
-    model, objective = getattr(state, "model", state), objective_of(entry.job)
+    saved = read_checkpoint(run / "checkpoint.bin", entry.strategy)
+    model, objective = getattr(saved.state, "model", saved.state), objective_of(entry.job)
     program, runtime, found = model.program, Runtime(), []
     for own in parts:
         if len(own.scored):
-            values = with_own_threshold(runtime, program, model.values, own.train)
-            outputs = runtime.outputs(program, values, own.scored, "scored")
-            sums = metrics_of(program).sums(outputs, program, None, values, own.scored, runtime.metrics)[0]
+            train, scored = (saved.schema.fitted(part, "A device") for part in (own.train, own.scored))
+            values = with_own_threshold(runtime, program, model.values, train)
+            outputs = runtime.outputs(program, values, scored, "scored")
+            sums = metrics_of(program).sums(outputs, program, None, values, scored, runtime.metrics)[0]
             found.append(objective.metrics(sums))
     return found
