@@ -150,7 +150,7 @@ def _record(plan: Plan, outline: Outline, codec: str, codec_down: str, evaluate_
 def _made_up_fleet(plan: Plan, outline: Outline) -> tuple[Samples, dict[str, NDArray[np.intp]]]:
     """A device for each cluster. Each holds every class, in shares unlike the others'."""
     clusters, classes = getattr(plan.strategy, "clusters", 1), len(outline.classes)
-    count = clusters if isinstance(clusters, int) else max(plan.job.fleet.min_devices, plan.job.split.devices)
+    count = clusters if isinstance(clusters, int) else max(plan.job.fleet.min_devices or 1, plan.job.split.devices)
     devices = {
         f"device-{k}": np.concatenate([np.arange(2 * classes), np.full(8 + 8 * (k // classes), k % classes)])
         for k in range(count)
