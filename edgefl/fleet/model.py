@@ -1,6 +1,6 @@
 """A model on the coordinator: a compiled program and its numbers."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -29,11 +29,20 @@ class Model:
     name: str
     program: Program
     values: Values
+    fit: bytes = b""  # of a frozen program that has been solved: the FIT blob
+    personal: dict[str, float] = field(default_factory=dict)  # the devices that correct it, and under what penalty
 
     @property
     def weights(self) -> Floats:
         """All trainable weights, as one vector."""
         return self.values.weights
+
+    def tensors(self) -> dict[str, Floats]:
+        """By their slots' names, without the constants that the job gives."""
+        program, values = self.program, self.values
+        frozen = program.constants[len(program.given_constants) :]
+        vectors = (program.weights, values.weights), (program.buffers, values.buffers), (frozen, values.constants)
+        return {slot.name: slot.view(vector) for slots, vector in vectors for slot in slots}
 
     def with_weights(self, weights: NDArray[Any]) -> Self:
         return replace(self, values=replace(self.values, weights=weights.astype(np.float32)))

@@ -6,13 +6,18 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Self
 
+from edgefl.support.tags import stored
 from edgefl_broker.errors import ProtocolError
-from edgefl_broker.protocol.replies import Reply, Section
+from edgefl_broker.protocol.replies import Remark, Reply, Section
 from edgefl_device.codecs import Packed, codec_of, codec_with, expanded
 from edgefl_device.objectives import Sums
 from edgefl_device.objectives.classification import read_label_counts
+from edgefl_device.objectives.comparison import Comparison
+from edgefl_device.objectives.feature_sums import FeatureSums
 from edgefl_device.program import Program
 from edgefl_device.support.payloads import Floats, section, section_array
+
+stored("Comparison")(Comparison)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +42,7 @@ class Update:
         return replace(self, change=codec_of(self.change).scaled(self.change, np.float32(factor)))
 
 
+@stored("Evaluation")
 @dataclass(frozen=True, eq=False)
 class Evaluation:
     device: str
@@ -44,6 +50,19 @@ class Evaluation:
     correct: int
     loss: float
     sums: Sums = field(default_factory=dict)  # the objective's own
+    comparison: Comparison | None = None  # of a frozen model with those that the device fits itself
+    block_thresholds: NDArray[np.float64] | None = None  # what a frozen detector needs, to find the device normal
+
+
+@dataclass(frozen=True, eq=False)
+class Increment:
+    """The sums of a device's samples that were not counted before."""
+
+    device: str
+    total: FeatureSums
+    trained: FeatureSums
+    whole: bool  # they take the place of all that it has sent
+    cut_short: bool  # it has more
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,3 +105,26 @@ def statistics(device: str, reply: Reply, program: Program, *, counts: bool, sca
         read_label_counts(reply, program.outputs)[held] if counts else None,
         section_array(reply, Section.FEATURE_SCATTER, (width * (width + 1) // 2,)) if scatter else None,
     )
+
+
+def increment(device: str, reply: Reply, shape: tuple[int, int]) -> Increment:
+    found = []
+    for tag in (Section.FEATURE_SUMS, Section.TRAINING_SUMS)[: 1 + (Section.TRAINING_SUMS in reply.sections)]:
+        with section(reply, tag) as data:
+            found.append(sums := FeatureSums.from_bytes(data))
+            if sums.cross.shape != shape or sums.count >> 48:
+                raise ProtocolError(f"it is of {sums.count:,} samples and {len(sums.features)} features")
+    if (found[0].variances() < 0).any():
+        raise ProtocolError("one of its features has a negative variance")
+    whole, cut_short = Remark.ALL_SUMS in reply.remarks, Remark.CUT_SHORT in reply.remarks
+    return Increment(device, found[0], found[-1], whole, cut_short)
+
+
+def own_figures(reply: Reply, program: Program) -> tuple[Comparison | None, NDArray[np.float64] | None]:
+    """What an evaluation of a frozen program adds."""
+    sizes = {Section.COMPARISON: 4, Section.BLOCK_THRESHOLDS: len(program.blocks)}
+    found = {tag: section_array(reply, tag, (size,), "<f8") for tag, size in sizes.items() if tag in reply.sections}
+    if any((numbers < 0).any() for numbers in found.values()):
+        raise ProtocolError("one of its errors or thresholds is negative")
+    comparison = Comparison(*found[Section.COMPARISON].tolist()) if Section.COMPARISON in found else None
+    return comparison, found[Section.BLOCK_THRESHOLDS].clip(min=1e-12) if Section.BLOCK_THRESHOLDS in found else None

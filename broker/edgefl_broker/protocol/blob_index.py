@@ -15,7 +15,7 @@ _FOR_THE_RUN = _OF_THE_PROGRAM | {Role.SHARED_SAMPLES}
 PUBLIC_ROLES = (  # those that may be broadcast
     _OF_THE_PROGRAM
     | ROUTES_TO_MODEL
-    | {Role.MODEL, Role.CONTROL, Role.PROTOTYPES, Role.MODEL_FILE, Role.MODEL_FILE_PARTS}
+    | {Role.MODEL, Role.CONTROL, Role.PROTOTYPES, Role.MODEL_FILE, Role.MODEL_FILE_PARTS, Role.FIT}
 )
 
 

@@ -35,6 +35,7 @@ class Capability(IntEnum):
     SECURE_AGGREGATION = 27
     DIFFERENTIAL_PRIVACY = 28
     MODEL_FILE_PARTS = 29
+    FEATURE_SUMS = 30
 
 
 Capabilities = frozenset[Capability]

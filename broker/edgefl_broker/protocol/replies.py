@@ -38,6 +38,11 @@ class Section(IntEnum):
     PREDICTIONS = 19
     LOST_CLASSES = 20
     SINGLE_CLASSES = 21
+    FEATURE_SUMS = 22
+    TRAINING_SUMS = 23
+    COMPARISON = 24
+    BLOCK_THRESHOLDS = 25
+    OFFSETS = 26
 
 
 class Remark(IntFlag):
@@ -48,6 +53,7 @@ class Remark(IntFlag):
     NOT_THROTTLED = 1 << 4
     OWN_FAULT = 1 << 5  # the error comes from the device's disk, memory or data, and not from the job
     DIVERGED = 1 << 6  # the error is that training gave numbers that are not finite
+    ALL_SUMS = 1 << 7  # these sums take the place of all that it has sent before
 
 
 _HEAD = "BBQiIffIff"  # the fields of a Reply, in order

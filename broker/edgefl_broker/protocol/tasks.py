@@ -29,6 +29,7 @@ class Kind(IntEnum):
     CLASS_STATISTICS = 4, Capability.CLASS_STATISTICS, False, "summed"
     KEEP_MODEL = 5, None, False, "public"
     MASKING = 6, Capability.SECURE_AGGREGATION, False, "public"  # a step of secure aggregation
+    FEATURE_SUMS = 7, Capability.FEATURE_SUMS, True, "summed"
 
     capability: Capability | None
     contributes: bool
@@ -53,6 +54,8 @@ class Option(IntFlag):
     INTERIM = 1 << 6  # the model to keep is not the last: the job goes on
     TARGET_SUMS = 1 << 7
     PREDICTIONS = 1 << 8
+    ALL_SUMS = 1 << 9  # the coordinator holds no sums of this device
+    KEEP_SUMS = 1 << 10  # rows may leave, and their sums be asked for again
 
 
 class Selector(IntEnum):
@@ -88,6 +91,7 @@ class Role(IntEnum):
     MASKING = 16
     MODEL_FILE_PARTS = 17  # MODEL_FILE without what CONSTANTS holds
     MODEL_HISTORY = 18
+    FIT = 19  # what a device needs to fit a model of its own to frozen features
 
 
 class BlobName(NamedTuple):

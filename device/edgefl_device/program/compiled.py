@@ -18,9 +18,10 @@ from numpy.typing import NDArray
 from typing_extensions import Self
 
 from edgefl_broker.errors import EdgeflError
+from edgefl_device.program.filters import Bank, draw
 from edgefl_device.program.onnx_bytes import check_plain
 
-FORMAT = 1
+FORMAT = 2  # of a frozen program; one that trains has format 1
 MAX_BYTES = 32 << 20
 MAX_VALUES = 1 << 28  # in one vector, sample or mask
 
@@ -96,6 +97,21 @@ class Program:
     metrics: int = 0  # how many sums the metrics graph gives; a classifier has no such graph
     own_loss: bool = False  # only the gradient graph knows the loss
     own_scaling: bool = False  # each device normalises by the statistics of its own training part
+    blocks: tuple[tuple[str, int], ...] = ()  # of frozen features, by name and size; then there is no gradient graph
+    banks: tuple[Bank, ...] = ()  # whose features come last
+
+    @property
+    def frozen(self) -> bool:
+        """Its weights are solved for, from sums of its features."""
+        return bool(self.blocks)
+
+    @property
+    def spans(self) -> dict[str, slice]:
+        """Where each block lies among the features."""
+        return {
+            slot.name: slice(slot.offset, slot.offset + slot.size)
+            for slot in lay_out((name, [size]) for name, size in self.blocks)
+        }
 
     @property
     def own_constants(self) -> bool:
@@ -139,7 +155,14 @@ class Program:
                 raise EdgeflError(f"The program has {count} {prefix} values, but {vector.size} were given.")
             vector = np.ascontiguousarray(vector, np.float32)
             views |= {f"{prefix}{index}": slot.view(vector) for index, slot in enumerate(slots)}
+        for index, filters in enumerate(map(draw, self.banks)):
+            views |= {f"taps{index}": filters.taps, f"cuts{index}": filters.cuts}
         return views
+
+    def features_digest(self, values: Values) -> bytes:
+        """Sums of frozen features add up only where this is equal. More classes do not change it."""
+        described = json.dumps(to_builtins([self.loss, self.shape, self.blocks, self.banks])).encode()
+        return hashlib.sha256(described + values.constants.tobytes()).digest()[:16]
 
     @cached_property
     def data(self) -> bytes:
@@ -149,8 +172,9 @@ class Program:
         header["head"] = self.head and [slot and self.weights.index(slot) for slot in self.head]
         header["masks"] = [(mask.size, mask.keep) for mask in self.masks]
         header["graphs"] = [(name, len(graph)) for name, graph in self.graphs.items()]
+        header |= {"blocks": list(self.blocks), "banks": list(self.banks)}
         text = json.dumps(to_builtins(_Header(**header)), separators=(",", ":")).encode()
-        return b"".join([_PREFIX.pack(_MAGIC, FORMAT, len(text)), text, *self.graphs.values()])
+        return b"".join([_PREFIX.pack(_MAGIC, FORMAT if self.frozen else 1, len(text)), text, *self.graphs.values()])
 
     @cached_property
     def digest(self) -> bytes:
@@ -164,8 +188,10 @@ class Program:
         if len(data) < _PREFIX.size or not data.startswith(_MAGIC):
             raise EdgeflError("This is not an edgefl program. `edgefl compile` makes one.")
         _, version, length = _PREFIX.unpack_from(data)
-        if version != FORMAT:
-            raise EdgeflError(f"The program has format {version}, and this edgefl reads {FORMAT}. Upgrade edgefl.")
+        if not 1 <= version <= FORMAT:
+            raise EdgeflError(
+                f"The program has format {version}, and this edgefl reads up to {FORMAT}. Upgrade edgefl."
+            )
         end = _PREFIX.size + length
         try:
             header = decode(data[_PREFIX.size : end], type=_Header)
@@ -205,6 +231,8 @@ class _Header(Struct, omit_defaults=True, rename={"outputs": "classes"}):
     metrics: _Size = 0
     own_loss: bool = False
     own_scaling: bool = False
+    blocks: list[tuple[str, _Size]] = []
+    banks: Annotated[list[Bank], Meta(max_length=8)] = []
 
 
 def _read_header(header: _Header, body: bytes) -> dict[str, Any]:
@@ -213,7 +241,13 @@ def _read_header(header: _Header, body: bytes) -> dict[str, Any]:
         raise ValueError(f"a sample or a vector has more than {MAX_VALUES:,} values")
     head = header.head and tuple(None if index is None else slots["weights"][index] for index in header.head)
     masks = tuple(Mask(*mask) for mask in header.masks)
-    return asdict(header) | slots | {"head": head, "masks": masks, "graphs": _read_graphs(header.graphs, body)}
+    graphs = _read_graphs(header.graphs, body)
+    if not {"forward", "signals" if header.banks else "forward" if header.blocks else "gradient"} <= graphs.keys():
+        raise ValueError("a graph is missing")
+    if header.blocks and sum(size for _, size in header.blocks) != header.feature_width:
+        raise ValueError("its blocks do not add up to its features")
+    frozen = {"blocks": tuple(header.blocks), "banks": tuple(header.banks)}
+    return asdict(header) | slots | frozen | {"head": head, "masks": masks, "graphs": graphs}
 
 
 def _read_graphs(lengths: list[tuple[str, int]], data: bytes) -> dict[str, bytes]:
@@ -224,6 +258,4 @@ def _read_graphs(lengths: list[tuple[str, int]], data: bytes) -> dict[str, bytes
         graphs[name] = data[start : start + length]
         check_plain(graphs[name])
         start += length
-    if not {"gradient", "forward"} <= graphs.keys():
-        raise ValueError("a graph is missing")
     return graphs

@@ -3,6 +3,7 @@
 import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors
@@ -10,11 +11,13 @@ import safetensors.numpy
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.tasks import Task
+from edgefl_device.storage.counted import Counted
 from edgefl_device.support.files import write_atomically
 from edgefl_device.support.payloads import Floats
 
-FORMAT = 1
+FORMAT = 2  # with counted samples; a state without them has format 1
 _ARRAYS = ("residual", "control", "personal")
+_COUNTED = "counted."
 
 
 def _empty() -> Floats:
@@ -27,11 +30,14 @@ class State:
     lineage: int = 0  # the model that the residual belongs to
     control: Floats = field(default_factory=_empty)  # SCAFFOLD's c_i
     personal: Floats = field(default_factory=_empty)  # its own weights, then buffers
+    counted: Counted | None = None
 
     def to_bytes(self) -> bytes:
-        numbers = {"format": np.array([FORMAT], np.uint32), "lineage": np.array([self.lineage], np.uint32)}
-        numbers["checksum"] = np.array([self._checksum()], np.uint32)
-        return safetensors.numpy.save(numbers | {name: getattr(self, name) for name in _ARRAYS})
+        arrays = {name: getattr(self, name) for name in _ARRAYS}
+        arrays |= {_COUNTED + name: array for name, array in self.counted.arrays().items()} if self.counted else {}
+        numbers = {"format": FORMAT if self.counted else 1, "lineage": self.lineage}
+        numbers["checksum"] = _checksum(self.lineage, arrays)
+        return safetensors.numpy.save({name: np.array([own], np.uint32) for name, own in numbers.items()} | arrays)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "State | None":
@@ -40,17 +46,22 @@ class State:
             arrays = safetensors.numpy.load(data)
             if (found := arrays["format"].item()) > FORMAT:
                 raise EdgeflError(f"its state has format {found}, from a later edgefl. Update edgefl on this device")
-            state = cls(lineage=arrays["lineage"].item(), **{name: arrays[name] for name in _ARRAYS})
-            return state if "checksum" not in arrays or arrays["checksum"].item() == state._checksum() else None
+            lineage = arrays["lineage"].item()
+            if "checksum" in arrays and arrays["checksum"].item() != _checksum(lineage, arrays):
+                return None
+            own = {name.removeprefix(_COUNTED): array for name, array in arrays.items() if name.startswith(_COUNTED)}
+            counted = Counted.from_arrays(own) if own else None
+            return cls(lineage=lineage, counted=counted, **{name: arrays[name] for name in _ARRAYS})
         except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
             return None
 
-    def _checksum(self) -> int:
-        """A card that loses power may keep a file's length and not its contents."""
-        checksum = self.lineage
-        for name in _ARRAYS:
-            checksum = zlib.crc32(np.ascontiguousarray(getattr(self, name)).data, checksum)
-        return checksum
+
+def _checksum(lineage: int, arrays: dict[str, Any]) -> int:
+    """A card that loses power may keep a file's length and not its contents."""
+    checksum = lineage
+    for name in (*_ARRAYS, *sorted(name for name in arrays if name.startswith(_COUNTED))):
+        checksum = zlib.crc32(np.ascontiguousarray(arrays[name]).ravel().data, checksum)
+    return checksum
 
 
 class StateFolder:

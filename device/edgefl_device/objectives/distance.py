@@ -1,0 +1,79 @@
+"""A detector of frozen features: for each block of them, the Mahalanobis distance from normal over its threshold."""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import NDArray
+from typing_extensions import Self
+
+from edgefl_device.objectives.feature_sums import Doubles
+from edgefl_device.program import Program
+from edgefl_device.support.payloads import Floats
+
+LEVEL, SPREAD = "level", "spread"  # blocks of each channel's recent mean, and of its deviation and more
+
+_LEAST_VARIANCE = 1e-10  # of a feature that has stood still, in normalised units
+
+
+@dataclass(frozen=True, eq=False)
+class Detector:
+    """As a program's weights have it: for each block, a mean and a whitening matrix."""
+
+    spans: list[slice]
+    means: list[Doubles]
+    whitenings: list[Doubles]
+
+    @classmethod
+    def within(cls, program: Program, weights: Floats) -> Self:
+        arrays = [slot.view(weights).astype(np.float64) for slot in program.weights]
+        return cls(list(program.spans.values()), arrays[::2], arrays[1::2])
+
+    @property
+    def weights(self) -> Floats:
+        arrays = [array.ravel() for pair in zip(self.means, self.whitenings, strict=True) for array in pair]
+        return np.concatenate(arrays, dtype=np.float32)
+
+    def distances(self, features: Floats) -> Doubles:
+        """[samples, blocks], squared."""
+        blocks = zip(self.spans, self.means, self.whitenings, strict=True)
+        return np.column_stack([np.square((features[:, own] - mean) @ by).sum(axis=1) for own, mean, by in blocks])
+
+    def over(self, thresholds: Doubles) -> Self:
+        """With those distances as 1."""
+        return type(self)(
+            self.spans, self.means, [w / t**0.5 for w, t in zip(self.whitenings, thresholds, strict=True)]
+        )
+
+
+class Covariance:
+    """Ready to be shrunk toward its diagonal by any share."""
+
+    def __init__(self, matrix: Doubles) -> None:
+        self.deviations = np.sqrt(np.maximum(matrix.diagonal(), _LEAST_VARIANCE))
+        correlations = matrix / np.outer(self.deviations, self.deviations)
+        np.fill_diagonal(correlations, 1)
+        values, self._vectors = np.linalg.eigh(correlations)
+        self._values = np.maximum(values, 0)
+
+    def whitening(self, shrinkage: float) -> Doubles:
+        """The symmetric one, so that each whitened value still belongs to its own feature (Kessy et al., 2018)."""
+        root = self._vectors / np.sqrt(self._shrunk(shrinkage)) @ self._vectors.T
+        return np.asarray(root / self.deviations[:, None])
+
+    def distances(self, centred: NDArray[np.floating], shrinkages: tuple[float, ...]) -> Doubles:
+        """[samples, shrinkages], squared."""
+        squares = np.square(centred / self.deviations @ self._vectors)
+        return np.asarray(squares @ np.column_stack([1 / self._shrunk(share) for share in shrinkages]))
+
+    def log_determinant(self, shrinkage: float) -> float:
+        return float(np.log(self._shrunk(shrinkage)).sum() + 2 * np.log(self.deviations).sum())
+
+    def _shrunk(self, shrinkage: float) -> Doubles:
+        return np.asarray((1 - shrinkage) * self._values + shrinkage)
+
+
+def normal_distance(width: int, quantile: float) -> float:
+    """That quantile of χ², by Wilson and Hilferty's rule. No threshold lies lower, however calm a short history was."""
+    spread = 2 / (9 * width)
+    return float(width * (1 - spread + NormalDist().inv_cdf(min(max(quantile, 0.5), 0.9999)) * spread**0.5) ** 3)
