@@ -115,8 +115,9 @@ def test_a_topic_store_gives_the_samples_that_it_gave_then(site):
     labels, readings = map(MessageStore, sorted((site.folder / "home/edgefl/endless/a/topics").iterdir()))
     samples = stored_feed("pump/readings", readings, labels).refresh(load_job(site.folder / "endless.toml").reader())
     then = np.load(site.folder / "topic.npz")
-    np.testing.assert_array_equal(samples.batch(slice(None)), then["x"])
-    assert [samples.classes[label] for label in samples.labels] == then["y"].tolist()
+    newest = slice(-len(then["x"]), None)  # it may hold up to a tenth more than data.keep
+    np.testing.assert_array_equal(samples.batch(newest), then["x"])
+    assert [samples.classes[label] for label in samples.labels[newest]] == then["y"].tolist()
 
 
 @since_site_2

@@ -4,7 +4,7 @@ import os
 import secrets
 import tempfile
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -145,7 +145,7 @@ def _data_opener(
 
         if not (path := Path(data)).exists():
             raise EdgeflError(f"{data} does not exist. Give --data a file or folder on this device, or a topic.")
-        return lambda _: nullcontext(file_feed(path))
+        return lambda folder: closing(file_feed(path, state=folder))
 
     def read(settings: ReaderSettings) -> Samples:
         source = data() if callable(data) else data

@@ -76,7 +76,7 @@ def test_a_device_trains_on_a_topic_labelled_later_and_publishes_nothing_there(t
             sensor.publish("pump", json.dumps({"time": n, "a": a, "b": b}).encode())
         sensor.publish("labels", b"0,39,x\n40,79,y")
         stored = lambda: sum(path.read_bytes().count(b"\n") for path in tmp_path.glob("state/topics/*/*.log"))  # noqa: E731
-        until(lambda: stored() == 102 + 4)
+        until(lambda: stored() == 102 + 2)
         edgefl.serve(lone_job("rounds=1"), out=tmp_path / "run", broker=fleets.url)
         device.result(60)
         assert sum(isinstance(event, Received) for event in sensor.poll(0)) == 102

@@ -24,6 +24,7 @@ from edgefl_device.tasks.work import failure
 _POLL = 0.1
 _REMINDER_SECONDS = 15.0
 _LONGEST_REREAD = 30.0
+_LOOK_SECONDS, _REST_AFTER_LOOKING = 1.0, 10  # a look for new data may take a tenth of the time
 _FIRST_RETURN, _LONGEST_RETURN = 15.0, 600.0  # seconds until a device that stays tries again where it was sent away
 
 
@@ -54,6 +55,7 @@ class Agent:
         self._reminded = self._complained = -math.inf
         self._return_after = _FIRST_RETURN
         self._unreadable = ""
+        self._look_at = math.inf
 
     def run(self) -> None:
         """Take part until the job is over."""
@@ -92,6 +94,8 @@ class Agent:
         if self._retry and self._clock() >= self._retry[0]:
             (_, action), self._retry = self._retry, None
             action()
+        if self._clock() >= self._look_at and not self._pending and not session.task_id:
+            self._look()
         session.compiling(self._worker.compiling, self._clock())
         try:
             session.tick(self._clock())
@@ -126,6 +130,21 @@ class Agent:
             lambda: self._worker.perform(task, blobs, lambda: self._session.task_id == task.id and not self.over),
             lambda done: self._session.finish(task.id, done.result()),
         )
+
+    def _look(self) -> None:
+        """Between tasks, so that a log is read before it is rotated away, and an endless job hears of new data."""
+        started = self._clock()
+
+        def then(looked: Future[str]) -> None:
+            self._look_at = self._clock() + max(_LOOK_SECONDS, _REST_AFTER_LOOKING * (self._clock() - started))
+            if error := looked.exception():
+                self._complain(f"Cannot look for new data: {type(error).__name__}: {error}")
+                return
+            self._session.arrived(self._worker.arrived)
+            if not self._retry:
+                self._session.unready((trouble := looked.result()) and self._tellable(trouble), self._clock())
+
+        self._in_background(self._worker.look, then)
 
     def _fail_task(self, problem: str) -> None:
         self._complain(f"This device has to sit out: {problem}")
@@ -183,12 +202,17 @@ class Agent:
         log.warning("%s. %s", problem.rstrip("."), otherwise)
 
     def _prepare(self, welcome: Welcome, wait: float) -> None:
-        def then(loaded: Future[None]) -> None:
+        def load() -> int | None:
+            self._worker.prepare(welcome.run, welcome.text)
+            return self._worker.arrived
+
+        def then(loaded: Future[int | None]) -> None:
             current = self._session.welcome
             if not current or (current.session, current.status) != (welcome.session, Status.RUNNING):
                 return
             if (error := loaded.exception()) is None:
-                self._unreadable = ""
+                self._unreadable, self._look_at = "", self._clock() + _LOOK_SECONDS
+                self._session.arrived(loaded.result())
                 self._session.ready(welcome.session, self._clock())
                 return
             if self._patience is not None and not isinstance(error, NoSamplesError):
@@ -200,7 +224,7 @@ class Agent:
             longer = 1.0 if isinstance(error, NoSamplesError) else min(2 * wait, _LONGEST_REREAD)
             self._retry = self._clock() + wait, lambda: self._prepare(welcome, longer)
 
-        self._in_background(lambda: self._worker.prepare(welcome.run, welcome.text), then)
+        self._in_background(load, then)
 
     def _tellable(self, problem: str) -> str:
         """An error may quote the data."""

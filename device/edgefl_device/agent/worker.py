@@ -16,7 +16,7 @@ from edgefl_broker.protocol.tasks import Kind, Option, Role, Task
 from edgefl_device.agent.sensors import read_sensors
 from edgefl_device.data import ReaderSettings, Samples, TrainedSet
 from edgefl_device.data.live.feed import Feed
-from edgefl_device.data.settings import PRIVATE
+from edgefl_device.data.settings import ENDLESS, PRIVATE
 from edgefl_device.engines.runtime import Runtime
 from edgefl_device.privacy import Guard
 from edgefl_device.storage.models import ModelStore
@@ -68,9 +68,13 @@ class Worker:
 
     def prepare(self, run: int, settings: str) -> None:
         """Read the data as the job says, unless this is the same run resumed."""
+        endless = False
         with suppress(ValueError, AttributeError):
+            endless = bool(json.loads(settings).get(ENDLESS))
             self.secretive = self._always_secretive or bool(json.loads(settings).get(PRIVATE))
         wanted = ReaderSettings.from_json(settings).overridden(self._overrides)
+        if isinstance(self._read, Feed):
+            self._read.begin(run, endless=endless)
         if self._data is None or (run, wanted) != (self._run, self._settings):
             self._run, self._settings, self._round = run, wanted, 1
             self.budget = self._data = self._arrived = None
@@ -78,6 +82,15 @@ class Worker:
             self._screen = Screen(self._folder, run) if self._fresh and wanted.traits.needs_threshold else None
             samples = self._load().samples
             log.info("Read %d samples of shape %s", len(samples), "×".join(map(str, samples.shape)))
+
+    @property
+    def arrived(self) -> int | None:
+        """How many samples have come so far, if that is known."""
+        return self._read.arrived if isinstance(self._read, Feed) else None if self._fresh else 0
+
+    def look(self) -> str:
+        """Take in new data. Returns why none can come, if none can."""
+        return self._read.poll() if isinstance(self._read, Feed) else ""
 
     def forget(self) -> None:
         """Make the next `prepare` read the data again."""
@@ -120,9 +133,11 @@ class Worker:
             self.compiling = False
 
     def _reply(self, task: Task, blobs: dict[Role, bytes], stop: Callable[[], bool]) -> Reply:
-        if self._data is None or (self._fresh and task.round > self._round and task.kind not in _NO_NEW_DATA):
+        introduces = task.kind is Kind.DESCRIBE and Role.CLASSES not in blobs  # it may be asked again before round 1
+        new_round = task.round > self._round and task.kind not in _NO_NEW_DATA
+        if self._data is None or (self._fresh and new_round) or (introduces and isinstance(self._read, Feed)):
             self._load()
-            self._round = task.round
+            self._round = max(self._round, task.round)
         self._folder.mkdir(parents=True, exist_ok=True)  # it may have been deleted
         done = self._work(task, blobs, stop)
         self.fitted = done.fitted

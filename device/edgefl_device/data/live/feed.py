@@ -1,153 +1,219 @@
 """Data that grows, as a device trains on it and as `predict --follow` scores it."""
 
-from collections.abc import Callable, Iterator
-from typing import Protocol
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import asdict, replace
+from pathlib import Path
 
-from typing_extensions import Self
-
+from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.notes import Code, Note
+from edgefl_broker.protocol.wire import digest_of
 from edgefl_device.data.checks.repeats import report_repeats
 from edgefl_device.data.faults import NoSamplesError, RewrittenError, noting
-from edgefl_device.data.live.pool import Pool
+from edgefl_device.data.live.holdings import Holdings
+from edgefl_device.data.live.watch import Watch
 from edgefl_device.data.samples import Samples
 from edgefl_device.data.settings import ReaderSettings
 
 FIRST_SAMPLES = 32  # a device's first samples help to set the fleet's scaling, so one is not enough
-
-
-class Watch(Protocol):
-    """One reading of the data under one set of settings, and of what is added afterwards."""
-
-    keep: int  # how many rows a device holds; 0 for all
-
-    def read_all(self, *, at_rest: bool) -> Samples: ...
-
-    def added(self, held: Samples | None) -> Iterator[Samples]:
-        """The samples that have come since the last call. `held` are those that a rewritten file might repeat."""
-
-    def notes(self) -> list[Note]: ...
-
-    def why_none(self) -> str:
-        """Of the last rows that gave no sample."""
-
-    def wait(self) -> bool:
-        """For a moment. Returns whether there may be something new."""
-        return True
-
-    def unseen(self, samples: Samples, before: Self) -> Samples:
-        """Of its `read_all`, those that an earlier watch did not give."""
-        return samples
-
-    def is_being_written(self) -> bool:
-        """Whether its `read_all` failed only on a file that may be half written."""
-        return False
+_POLLED_SECONDS, _TAKEN_SECONDS = 30.0, 1.0  # between saves
+_TAKEN_ROWS = 2000  # that a feed holds for `take`, by which it finds its place in a window
+_NOT_OF_SAMPLES = ("keep", "max_megabytes", "min_samples", "validation", "seed", "hold_out")  # of the settings
 
 
 class Feed:
-    """Use either `refresh` or `take`."""
+    """Use either `refresh` and `poll`, or `take`. With a `state` folder, a new feed goes on where the last stood."""
 
-    def __init__(self, name: str, watch: Callable[[ReaderSettings], Watch], *, least: int = 1) -> None:
-        self.arrived = 0  # samples so far, with those that are no longer kept
-        self._name, self._open, self._least = name, watch, least
+    def __init__(
+        self, name: str, watch: Callable[[ReaderSettings], Watch], *, least: int = 1, state: Path | None = None
+    ) -> None:
+        self._name, self._open, self._least, self._state = name, watch, least, state
+        self._job = (0, False)
+        self._settings: ReaderSettings | None = None
+        self._holdings: Holdings | None = None
         self._watch: Watch | None = None
         self._sound: Watch | None = None  # the last one whose reading did not fail
-        self._pool: Pool | None = None
-        self._settings: ReaderSettings | None = None
-        self._begun, self._fault, self._why_none = False, "", ""
+        self._follows = self._resumes = False  # whether the watch can go on; whether a new one can, from the bookmark
+        self._taken: list[Samples] | None = None
+        self._given: tuple[Samples, Samples] | None = None  # the pool's, and the same with its notes
+        self._given_at = self._passed_over = 0
+        self._anew, self._begun, self._fault, self._why_none = True, False, "", ""
         self._told: tuple[Note, ...] = ()
+        self._save_at = 0.0
+
+    @property
+    def arrived(self) -> int:
+        """Samples so far, with those that are no longer held. It also rises when some are corrected."""
+        return self._holdings.arrived if self._holdings else 0
+
+    def begin(self, run: int, *, endless: bool) -> None:
+        """An endless job holds a bounded part of any source. A new run forgets files that were rotated away."""
+        if (run, endless) != self._job:
+            self.close()
+            self._job, self._settings = (run, endless), None
 
     def refresh(self, settings: ReaderSettings) -> Samples:
         """The samples so far, the newest last: the very same object while nothing has changed.
 
         Raises NoSamplesError while there are too few.
         """
-        anew, pieces = settings != self._settings, list[Samples]()
-        self._pool = None if anew else self._pool
-        if not (self._read_on(settings, pieces) and all(map(self._add, pieces))):
-            self._refill(settings, at_rest=anew or (bool(self._fault) and not self._begun))
-        count, least = len(self._pool.samples) if self._pool else 0, settings.min_samples or self._least
-        if self._pool and (self._begun or count >= least):
-            self._told, self._begun = self._pool.samples.notes if anew or not self._begun else self._told, True
-            return self._pool.samples
+        holdings = self._catch_up(settings)
+        if time.monotonic() >= self._save_at or (self._begun and holdings.pool):
+            self._save()
+        pool, least = holdings.pool, settings.min_samples or self._least
+        count = len(pool.samples) if pool else 0
         if not count:
             self._least, why = FIRST_SAMPLES, (self._watch and self._watch.why_none()) or self._why_none
             raise NoSamplesError(f"There is no sample in {self._name} yet: {why.rstrip('.')}.")
-        raise NoSamplesError(f"{self._name} has {count:,} of the {least:,} samples to start with (data.min_samples).")
+        if pool is None or (count < least and not self._begun):
+            raise NoSamplesError(
+                f"{self._name} has {count:,} of the {least:,} samples to start with (data.min_samples)."
+            )
+        if (passed_over := holdings.arrived - self._given_at - pool.recent) > 0 and holdings.forgets:
+            self._passed_over += passed_over
+            log.info("%s: %s", self._name, _passed_over(self._passed_over, pool.recent))
+        self._given_at = holdings.arrived
+        if self._anew:
+            self._save()
+            self._told, self._anew, self._begun = tuple(self.notes()), False, True
+        if self._given is None or self._given[0] is not pool.samples:
+            self._given = pool.samples, replace(pool.samples, notes=self._told)
+        return self._given[1]
+
+    def poll(self) -> str:
+        """Take in what has come, between rounds. Returns why nothing can come, if so, in words that may quote data."""
+        if self._settings is not None:
+            with suppress(EdgeflError):  # it is raised again by the next `refresh`
+                self._catch_up(self._settings)
+            if time.monotonic() >= self._save_at:
+                self._save()
+        return self._fault or (self._watch.trouble() if self._watch else "")
 
     def take(self, settings: ReaderSettings) -> list[Samples]:
-        """After a moment's wait, the samples that were not given before. Only the first reading's fault is raised."""
-        before, pieces = self._sound, list[Samples]()
-        idle = self._watch and settings == self._settings and not self._watch.wait()
-        if idle or self._read_on(settings, pieces):
-            return pieces
-        try:
-            samples = self._read_all(settings, at_rest=False)
-        except EdgeflError:
-            if before is None:
-                raise
-            return pieces
-        if samples and before is None:
-            self._told = samples.notes
-        elif samples and before and self._watch:
-            samples = self._watch.unseen(samples, before)
-        return [*pieces, samples] if samples else pieces
+        """After a moment's wait, the samples that were not given before. Only the first reading's fault is raised.
+
+        After a restart, those of the last second or so may come again, with the same `lines`.
+        """
+        self._taken, first = (taken := list[Samples]()), self._sound is None
+        if time.monotonic() >= self._save_at:
+            self._save()
+        if not (self._watch and settings == self._settings and not self._watch.wait()):
+            try:
+                self._catch_up(settings)
+            except EdgeflError:
+                if first:
+                    raise
+            if first:
+                self._told = taken[0].notes if taken else ()
+        return taken
+
+    def close(self) -> None:
+        if self._taken is None:  # what `take` gave last may not have been dealt with
+            self._save(now=True)
 
     def notes(self) -> list[Note]:
         """What the operator should hear of the data as it is now."""
         notes = self._watch.notes() if self._watch else []
-        with noting(aloud=False) as repeats:
-            if self._pool:
-                report_repeats(self._pool.samples)
+        pool = self._holdings.pool if self._holdings and self._taken is None else None
+        with noting(aloud=False) as more:
+            if pool:
+                report_repeats(pool.samples)
+        if pool and self._passed_over and not (self._settings and self._settings.keep):
+            words = f"{self._name}: {_passed_over(self._passed_over, pool.recent)}"
+            more.append(Note(words, Code.SAMPLES_LEFT_OUT, self._passed_over))
         fault = [Note(self._fault, Code.SOURCE_FAILING)] * bool(self._fault)
-        return [note for note in notes if note.code != Code.REPEATS] + repeats + fault
+        return [note for note in notes if note.code != Code.REPEATS] + more + fault
 
     def news(self) -> list[Note]:
         """Those notes that did not come with the first samples."""
         told = {(note.code, note.amount) for note in self._told}
         return [note for note in self.notes() if (note.code, note.amount) not in told]
 
-    def _read_on(self, settings: ReaderSettings, pieces: list[Samples]) -> bool:
-        """False where only a fresh reading will do. That also words any error."""
-        if self._watch is None or settings != self._settings or self._fault:
-            return False
-        try:
-            pieces += self._watch.added(self._pool.samples if self._pool else None)
-        except (RewrittenError, EdgeflError, OSError):
-            return False
-        return True
-
-    def _read_all(self, settings: ReaderSettings, *, at_rest: bool) -> Samples | None:
-        watch, samples = self._open(settings), None
-        self._watch, self._fault, anew, self._settings = watch, "", settings != self._settings, settings
+    def _catch_up(self, settings: ReaderSettings) -> Holdings:
+        anew = settings != self._settings
+        holdings = self._holdings_for(settings) if anew or self._holdings is None else self._holdings
+        at_rest = self._taken is None and (anew or (bool(self._fault) and not self._begun))
         try:
             with noting(aloud=anew):
-                samples = watch.read_all(at_rest=at_rest)
+                if not self._read_on(settings, holdings):
+                    self._read_again(settings, holdings, at_rest=at_rest)
+        except (EdgeflError, OSError) as error:
+            self._follows, self._fault = False, str(error)
+            if isinstance(error, OSError):
+                self._fault = f"Cannot read {error.filename or self._name}: {error.strerror or error}."
+            if not (holdings.pool and self._taken is None and self._watch and self._watch.is_being_written()):
+                raise (error if isinstance(error, EdgeflError) else EdgeflError(self._fault)) from None
+        else:
+            self._follows, self._resumes, self._fault, self._sound = True, True, "", self._watch
+        return holdings
+
+    def _holdings_for(self, settings: ReaderSettings) -> Holdings:
+        self.close()
+        watch, (run, endless) = self._open(settings), self._job
+        if self._taken is None:
+            how = {key: value for key, value in asdict(settings).items() if key not in _NOT_OF_SAMPLES}
+            changed = {key: value for key, value in how.items() if value != getattr(ReaderSettings, key)}
+            reading, rows = repr((self._name, 0 if watch.lasting else run, changed)), settings.keep or watch.keep
+        else:
+            reading, rows, endless = self._name, _TAKEN_ROWS, False
+        path = self._state and self._state / "samples.bin"
+        holdings = Holdings(settings, rows, endless=endless, reading=digest_of(reading.encode()).hex(), path=path)
+        self._resumes, self._follows, self._anew, self._passed_over = holdings.load(), False, True, 0
+        self._settings, self._holdings, self._given, self._given_at = settings, holdings, None, holdings.arrived
+        return holdings
+
+    def _read_on(self, settings: ReaderSettings, holdings: Holdings) -> bool:
+        """False where only a fresh reading will do."""
+        try:
+            if not self._follows:
+                if not (self._resumes and holdings.bookmark):
+                    return False
+                self._new_watch(settings, piecemeal=holdings.bounded).resume(holdings.bookmark, holdings.held)
+            assert self._watch is not None
+            for piece in self._watch.added(holdings.held):
+                if self._taken is None or self._state:
+                    holdings.add(piece, self._watch.bookmark())
+                if self._taken is not None:
+                    self._taken.append(piece)
+            holdings.add(None, self._watch.bookmark())
+        except RewrittenError:
+            return False
+        return True
+
+    def _read_again(self, settings: ReaderSettings, holdings: Holdings, *, at_rest: bool) -> None:
+        for piecemeal in dict.fromkeys([holdings.bounded and self._taken is None, False]):
+            watch = self._new_watch(settings, piecemeal=piecemeal)
+            pieces = self._giving(watch.read_all(holdings.bookmark, holdings.held, at_rest=at_rest), watch)
+            try:
+                return holdings.replace(pieces, watch)
+            except RewrittenError:  # its pieces do not fit together
+                continue
+        raise EdgeflError(f"{self._name} changed while it was being read.")
+
+    def _new_watch(self, settings: ReaderSettings, *, piecemeal: bool) -> Watch:
+        self._watch = self._open(settings)
+        self._watch.piecemeal = piecemeal
+        return self._watch
+
+    def _giving(self, pieces: Iterable[Samples], watch: Watch) -> Iterator[Samples]:
+        try:
+            for piece in pieces:
+                unseen = watch.unseen(piece, self._sound) if self._taken is not None and self._sound else piece
+                if self._taken is not None and unseen:
+                    self._taken.append(unseen)
+                if self._taken is None or self._state:
+                    yield piece
         except NoSamplesError as error:
             self._why_none = str(error)
-        except EdgeflError as error:
-            self._fault = str(error)
-            raise
-        self._sound = watch
-        return samples
 
-    def _refill(self, settings: ReaderSettings, *, at_rest: bool) -> None:
-        try:
-            samples = self._read_all(settings, at_rest=at_rest)
-        except EdgeflError:
-            if self._pool and self._watch and self._watch.is_being_written():
-                return
-            raise
-        arrived, count, self._pool = self.arrived, len(self._pool.samples) if self._pool else 0, None
-        if samples and self._add(samples) and self._pool:
-            self.arrived = arrived + max(len(self._pool.samples) - count, 1)
+    def _save(self, *, now: bool = False) -> None:
+        holdings, taking = self._holdings, self._taken is not None
+        self._save_at = time.monotonic() + (_TAKEN_SECONDS if taking else _POLLED_SECONDS)
+        if holdings and (holdings.save(now=now or taking) or not self._state) and self._watch and holdings.bookmark:
+            self._watch.saved(holdings.bookmark)
 
-    def _add(self, piece: Samples) -> bool:
-        """False if the piece cannot join the others."""
-        assert self._settings is not None and self._watch is not None
-        if self._pool is None:
-            self._pool = Pool(piece, self._watch.keep, self._settings.max_megabytes * 1_000_000)
-        elif not self._pool.add(piece):
-            return False
-        self.arrived += len(piece)
-        return True
+
+def _passed_over(count: int, held: int) -> str:
+    return f"{count:,} samples left before a round used them, since it holds only the newest {held:,} (data.keep)"

@@ -1,159 +1,133 @@
 """A topic of the device's own broker: by way of a store on disk for training, and from now on for `predict`."""
 
-import math
+import csv
+import io
 import socket
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import Generic
 from urllib.parse import quote
 
 from msgspec import DecodeError, Struct, json
 
-from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.notes import Code, Note
 from edgefl_broker.protocol.wire import digest_of
-from edgefl_device.data.checks.repeats import report_repeats
-from edgefl_device.data.faults import RewrittenError, noting
-from edgefl_device.data.formats.csv_lines import Headers
-from edgefl_device.data.live.feed import FIRST_SAMPLES, Feed, Watch
+from edgefl_device.data.faults import noting
+from edgefl_device.data.formats.context import context_of
+from edgefl_device.data.live.bookmarks import Bookmark
+from edgefl_device.data.live.feed import FIRST_SAMPLES, Feed
+from edgefl_device.data.live.store_watch import DEFAULT_KEEP, StoreWatch, labels_kept, why_none
+from edgefl_device.data.live.watch import Watch
 from edgefl_device.data.samples import Samples
 from edgefl_device.data.settings import ReaderSettings
 from edgefl_device.data.sources.base import Message
+from edgefl_device.data.sources.contexts import newest_contexts
 from edgefl_device.data.sources.recorder import Recorder
-from edgefl_device.data.sources.store import MessageStore, StoreSource
+from edgefl_device.data.sources.store import MessageStore, Position
 from edgefl_device.data.sources.topics import Listener, Topic
-from edgefl_device.data.stream import S, Stream
-from edgefl_device.support.files import write_atomically
+from edgefl_device.data.stream import Stream
 
-DEFAULT_KEEP = 100_000
-_LABELS_KEPT = 10_000
 _CONNECTING_SECONDS = 2.0
 
 
 @contextmanager
-def recorded_feed(topic: Topic, labels: Topic | None, state: Path, keep: int, session: str = "") -> Iterator[Feed]:
-    """Records until the block ends, whether or not a job is running."""
-    topics = {topic: keep or DEFAULT_KEEP} | ({labels: _LABELS_KEPT} if labels else {})
+def recorded_feed(
+    topic: Topic, labels: Topic | None, state: Path, keep: int, session: str = "", *, labelled: bool = True
+) -> Iterator[Feed]:
+    """Records until the block ends, whether or not a job is running. `session` names this listener at the broker."""
+    rows = keep or DEFAULT_KEEP
+    topics = {topic: rows} | ({labels: labels_kept(rows)} if labels else {})
     stores = [_store(state, each, least) for each, least in topics.items()]
+    if not keep:
+        stores[0].read_until = 0
     session = session or f"{socket.gethostname()} {state.resolve()}"
     with ExitStack() as stack:
         recorders = [
-            stack.enter_context(closing(Recorder(*each, session))) for each in zip(topics, stores, strict=True)
+            stack.enter_context(closing(Recorder(each, store, session)))
+            for each, store in zip(topics, stores, strict=True)
         ]
-        yield stored_feed(topic.name, stores[0], stores[1] if labels else None, recorders)
+        feed = stored_feed(topic.name, stores[0], stores[1] if labels else None, recorders, labelled=labelled)
+        yield stack.enter_context(closing(feed))
 
 
-def stored_feed(topic: str, readings: MessageStore, labels: MessageStore | None, by: Sequence[Recorder] = ()) -> Feed:
-    return Feed(f'the topic "{topic}"', partial(_StoreWatch, topic, readings, labels, by), least=FIRST_SAMPLES)
+def stored_feed(
+    topic: str,
+    readings: MessageStore,
+    labels: MessageStore | None,
+    by: Sequence[Recorder] = (),
+    *,
+    labelled: bool = True,
+) -> Feed:
+    readings.context_of = context_of
+    if (old := readings.folder / "headers.json").exists():
+        readings.keep_context(_old_headers(readings, topic))
+        old.unlink()
+    watch = partial(StoreWatch, topic, readings, labels, by, labelled)
+    return Feed(f'the topic "{topic}"', watch, least=FIRST_SAMPLES, state=readings.folder)
 
 
 @contextmanager
 def listening_feed(topic: Topic, state: Path) -> Iterator[Feed]:
     """CSV lines are named by the header that the device with this `state` folder last saw, until another comes."""
-    stored, listener = _stored_headers(_folder(state, topic)), Listener(topic)
+    store = MessageStore(_folder(state, topic))
+    stored = chain(_old_headers(store, topic.name), store.context(), chain.from_iterable(store.read(Position())))
+    listener = Listener(topic, context_of, newest_contexts(stored, context_of))
     with closing(listener.link):
-        yield Feed(str(topic), partial(_ListeningWatch, listener, {0: stored[max(stored)]} if stored else {}))
+        yield Feed(str(topic), partial(_ListeningWatch, listener))
 
 
-class _TopicWatch(Watch, Generic[S]):
-    def __init__(self, stream: Stream[S], keep: int = 0) -> None:
-        self._stream, self.keep = stream, keep
+class _ListeningWatch(Watch):
+    def __init__(self, listener: Listener, settings: ReaderSettings) -> None:
+        listener.begin()
+        self._stream = Stream(listener, settings, labelled=False, live=True)
+        self._listener, self._started = listener, time.monotonic()
 
-    def read_all(self, *, at_rest: bool) -> Samples:
+    def read_all(self, before: Bookmark | None, held: Samples | None, *, at_rest: bool) -> Iterator[Samples]:
         with noting() as notes:
-            report_repeats(samples := self._stream.read_all())
-        return replace(samples, notes=tuple(notes))
+            samples = self._stream.read_all()
+        yield replace(samples, notes=tuple(notes))
 
     def added(self, held: Samples | None) -> Iterator[Samples]:
         return self._stream.added()
 
-    def why_none(self) -> str:
-        failing = (note for note in self.notes() if note.code in (Code.SOURCE_FAILING, Code.ROWS_LEFT_OUT))
-        return "; ".join(note.rstrip(".") for note in failing) or self._stream.cutter.why_none
-
-
-class _ListeningWatch(_TopicWatch[Listener]):
-    def __init__(self, listener: Listener, headers: Headers, settings: ReaderSettings) -> None:
-        super().__init__(Stream(listener, settings, labelled=False, live=True, headers=headers))
-        self._started = time.monotonic()
-
     def wait(self) -> bool:
-        return self._stream.source.wait()
+        return self._listener.wait()
 
     def notes(self) -> list[Note]:
-        gaps = self._stream.source.gaps.notes(self._stream.source.filter)
-        problem = self._stream.source.link.problem if time.monotonic() > self._started + _CONNECTING_SECONDS else None
-        return [Note(problem, Code.SOURCE_FAILING)] if problem else gaps + self._stream.notes()
+        listener = self._listener
+        if listener.link.problem and time.monotonic() > self._started + _CONNECTING_SECONDS:
+            return [Note(listener.link.problem, Code.SOURCE_FAILING)]
+        return listener.gaps.notes(listener.filter) + self._stream.notes()
 
-
-class _StoreWatch(_TopicWatch[StoreSource]):
-    def __init__(
-        self,
-        topic: str,
-        readings: MessageStore,
-        labels: MessageStore | None,
-        recorders: Sequence[Recorder],
-        settings: ReaderSettings,
-    ) -> None:
-        if unfit := settings.whole_files:
-            cure = " Give --labels a topic." if unfit[0] == "labels" else ""
-            raise EdgeflError(f"data.{unfit[0]} is for files, and cannot be used with a topic.{cure}")
-        self._readings, self._recorders, self._labels = readings, recorders, labels and StoreSource(labels, "")
-        self._headers, self._saved = _stored_headers(readings.folder), _stored_headers(readings.folder)
-        source, given = StoreSource(readings, topic), self._new_labels()
-        stream = Stream(source, settings, labelled=True, live=True, headers=self._headers, labels=given)
-        super().__init__(stream, settings.keep or DEFAULT_KEEP)
-        readings.keep, readings.most_bytes = self.keep, settings.max_megabytes * 1_000_000
-
-    def read_all(self, *, at_rest: bool) -> Samples:
-        try:
-            return super().read_all(at_rest=at_rest)
-        finally:
-            self._tidy()
-
-    def added(self, held: Samples | None) -> Iterator[Samples]:
-        if self._new_labels():
-            raise RewrittenError
-        yield from super().added(held)
-        self._tidy()
-
-    def notes(self) -> list[Note]:
-        gaps = self._stream.source.gaps.notes(self._stream.source.filter)
-        problems = filter(None, (recorder.problem for recorder in self._recorders))
-        return [Note(problem, Code.SOURCE_FAILING) for problem in problems] + gaps + self._stream.notes()
-
-    def _new_labels(self) -> list[Message]:
-        return [message for message in self._labels.poll() if message.data] if self._labels else []
-
-    def _tidy(self) -> None:
-        """The store counts messages, and a message may hold many rows."""
-        if table := self._stream.table:
-            self._readings.keep = math.ceil(self.keep * min(self._stream.source.given / max(table.kept, 1), 1))
-        if self._headers != self._saved:
-            with suppress(OSError):  # the recorder reports a full disk
-                write_atomically(self._readings.folder / "headers.json", json.encode(_HeaderFile(1, self._headers)))
-                self._saved = dict(self._headers)
+    def why_none(self) -> str:
+        return why_none(self.notes()) or self._stream.cutter.why_none
 
 
 class _HeaderFile(Struct):
-    format: int
-    headers: Headers
+    headers: dict[int, list[str]]  # by the number of the message that held each
 
 
-def _stored_headers(folder: Path) -> Headers:
+def _old_headers(store: MessageStore, topic: str) -> Iterator[Message]:
+    """Those that have left a store of format 1 or 2, which kept their names in a file of its own."""
     try:
-        return json.decode((folder / "headers.json").read_bytes(), type=_HeaderFile).headers
+        headers = json.decode((store.folder / "headers.json").read_bytes(), type=_HeaderFile).headers
     except (OSError, DecodeError):
-        return {}
+        return
+    rows = [message.data for message in next(store.read(Position()), [])]
+    for number, names in sorted(headers.items()):
+        if number < store.first_number:
+            fits = {mark: sum(row.count(mark.encode()) == len(names) - 1 for row in rows) for mark in ",;\t|"}
+            csv.writer(line := io.StringIO(), delimiter=max(fits, key=fits.__getitem__)).writerow(names)
+            yield Message(topic, number, 0.0, line.getvalue().encode())
 
 
 def _store(state: Path, topic: Topic, keep: int) -> MessageStore:
     """Until the job says how much to keep, it keeps no less than it held."""
-    store = MessageStore(_folder(state, topic))
+    store = MessageStore(_folder(state, topic), context_of)
     store.keep, store.most_bytes = max(keep, store.count()), max(ReaderSettings.max_megabytes * 1_000_000, store.size())
     return store
 

@@ -12,16 +12,17 @@ import math
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import accumulate, chain, takewhile
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 from urllib.parse import quote, unquote, unquote_to_bytes
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data.sources.base import Message, Source
+from edgefl_device.data.sources.contexts import ContextOf, newest_contexts
 from edgefl_device.data.sources.gaps import Gap, Gaps
 from edgefl_device.support.files import sync_folder, write_atomically
 
@@ -31,10 +32,6 @@ _SEGMENTS = 8  # to a full store
 _SYNC_SECONDS = 0.8
 _BLOCK = 1 << 18
 _SEGMENT_BYTES = 8_000_000  # at most, so that one is soon read again when it is deleted
-_CONTEXTS_OF_A_KEY, _CONTEXT_BYTES = 20, 8_000_000
-
-Context = Callable[[Message], tuple[str, bytes] | None]
-"""For a message that later ones depend on, such as a CSV header: what it is about, and the part to keep."""
 
 
 class Entry(NamedTuple):
@@ -55,10 +52,10 @@ class Position:
 class MessageStore:
     """One thread may write while another reads. Nothing is deleted until `keep` or `most_bytes` is lowered."""
 
-    def __init__(self, folder: Path, context_of: Context | None = None) -> None:
-        self.folder, self._context_of = folder, context_of
+    def __init__(self, folder: Path, context_of: ContextOf = lambda _: None) -> None:
+        self.folder, self.context_of = folder, context_of
         self.keep, self.most_bytes = math.inf, math.inf
-        self.needed_from = math.inf  # messages from that number on are deleted only for `most_bytes`
+        self.read_until = math.inf  # only messages before that number count towards `keep`
         self._file: BinaryIO | None = None
         self._first = self._size = 0
         self._unsynced_since: float | None = None
@@ -122,20 +119,9 @@ class MessageStore:
         return [_entry(int(number), line, version).message for number, _, line in numbered if number.isdigit()]
 
     def keep_context(self, messages: Iterable[Message]) -> None:
-        """Of messages that are about to be deleted: the last few that differ, for each thing that they are about."""
-        if (context_of := self._context_of) is None:
-            return
-        kept, by_key = self.context(), dict[str, list[Message]]()
-        for message in chain(kept, messages):
-            if message.data and (found := context_of(message)):
-                earlier = by_key.setdefault(found[0], [])
-                if not earlier or earlier[-1].data != found[1]:
-                    earlier[:] = [each for each in earlier[-_CONTEXTS_OF_A_KEY:] if each.data != found[1]]
-                    earlier.append(message._replace(data=found[1]))
-        newest_first = sorted(chain(*by_key.values()), key=lambda message: -message.number)
-        sizes = accumulate(len(message.data) for message in newest_first)
-        wanted = [message for message, size in zip(newest_first, sizes, strict=True) if size <= _CONTEXT_BYTES][::-1]
-        if wanted != kept:
+        """Of messages that are about to be deleted."""
+        kept = self.context()
+        if (wanted := newest_contexts(chain(kept, messages), self.context_of)) != kept:
             lines = (b"%d %s" % (message.number, _line(Entry(message))) for message in wanted)
             write_atomically(self.folder / "context", b"".join([_MAGIC + b"%d\n" % FORMAT, *lines]))
 
@@ -184,7 +170,7 @@ class MessageStore:
     def _drop_the_oldest(self) -> None:
         segments, size = self._segments(), self.size()
         for first, following in zip(segments, [*segments[1:], self.next_number], strict=False):
-            if size <= self.most_bytes and (self.next_number - following < self.keep or following > self.needed_from):
+            if size <= self.most_bytes and min(self.next_number, self.read_until) - following < self.keep:
                 break
             size -= self._path(first).stat().st_size
             messages = chain.from_iterable(self.read(Position(first)))
@@ -217,13 +203,13 @@ class StoreSource(Source):
     def __init__(self, store: MessageStore, topic: str) -> None:
         self.path, self.filter, self.gaps = Path(topic), topic, Gaps()
         self.until, self.most_bytes = math.inf, math.inf
-        self.given = self.next_number = 0
-        self.first_time = math.nan
+        self.given = self.first_number = self.next_number = 0
+        self.first_time = self.last_time = math.nan
         self._store, self._cursor, self._block = store, Position(), deque[Message]()
 
     @property
     def behind(self) -> bool:
-        return bool(self._block)
+        return bool(self._block) and self._block[0].number < self.until
 
     def poll(self) -> Iterator[Message]:
         size, blocks = 0, self._store.read(self._cursor)
@@ -233,11 +219,12 @@ class StoreSource(Source):
             if not self._block or (message := self._block[0]).number >= self.until or size >= self.most_bytes:
                 return
             if not self.given:
-                self.first_time = message.time
+                self.first_number, self.first_time = message.number, message.time
                 yield from (kept for kept in self._store.context() if kept.number < message.number)
             if self.next_number and message.number > self.next_number:
                 self.gaps.count(Gap.UNREAD.mark(message.time, message.number - self.next_number))
             self.given, self.next_number, size = self.given + 1, message.number + 1, size + len(message.data) + 100
+            self.last_time = message.time
             yield self.gaps.count(self._block.popleft())
 
 

@@ -3,7 +3,7 @@
 import re
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -17,6 +17,7 @@ from edgefl_broker.mqtt.access import Access, resolve_access
 from edgefl_broker.mqtt.link import Connected, Event, Link, Received, Skipped
 from edgefl_broker.protocol.wire import digest_of
 from edgefl_device.data.sources.base import Message, Source
+from edgefl_device.data.sources.contexts import ContextOf, newest_contexts
 from edgefl_device.data.sources.gaps import Gap, Gaps
 
 _POLL, _BATCH_SECONDS = 0.1, 0.008  # each batch has a fixed cost, so a fast topic's messages are gathered
@@ -94,11 +95,17 @@ class Listener(Source):
 
     framed = True
 
-    def __init__(self, topic: Topic) -> None:
+    def __init__(self, topic: Topic, context_of: ContextOf = lambda _: None, context: Iterable[Message] = ()) -> None:
         self.path, self.link = Path(topic.name), topic.link(listening=True)
         self.filter, self.gaps, self._topic = topic.name, Gaps(), topic
         self._events: list[Event] = []
         self._numbers, self._polled = count(1), 0.0
+        self._context_of, self._first = context_of, list[Message]()
+        self._context = [message._replace(number=next(self._numbers)) for message in context]
+
+    def begin(self) -> None:
+        """For a new reader, which first gets the headers and births that have gone by."""
+        self._first = self._context
 
     def wait(self) -> bool:
         """For a moment at most. Returns whether anything has come."""
@@ -109,8 +116,13 @@ class Listener(Source):
 
     def poll(self) -> Iterator[Message]:
         events, self._events, now = self._events + self.link.poll(0), [], time.time()
+        first, self._first = self._first, []
+        yield from first
         for event in events:
             if isinstance(event, Connected):
                 yield Message("", next(self._numbers), now, b"")
             elif message := self._topic.message(event, now):
-                yield self.gaps.count(message._replace(number=next(self._numbers)))
+                message = message._replace(number=next(self._numbers))
+                if message.data and self._context_of(message):
+                    self._context = newest_contexts([*self._context, message], self._context_of)
+                yield self.gaps.count(message)

@@ -134,9 +134,11 @@ def test_csv_lines_are_named_by_a_header_that_outlasts_the_store_and_a_restart(t
     assert sensor.held(settings) == [(1, 2, "x")]
     sensor.send(b"label;b;a", b"y;4;3")
     assert sensor.held(settings) == [(1, 2, "x"), (3, 4, "y")]
-    sensor.send(*(b"y;%d;0" % n for n in range(100)))
+    for start in range(0, 100, 10):
+        sensor.held(settings)
+        sensor.send(*(b"y;%d;0" % n for n in range(start, start + 10)))
     assert b"label;b;a" not in texts(sensor.readings)
-    assert Sensor(tmp_path).held(settings)[-1] == (99, 0, "y")
+    assert Sensor(tmp_path).held(settings)[-1] == (0, 99, "y")
 
 
 def test_no_window_crosses_a_lost_connection_or_a_bad_message(tmp_path):
