@@ -55,11 +55,14 @@ def choose_engine(
 
 def native_wanted(engine: str | None, provider: str | None, memory: int | None) -> bool:
     """Whether such a device has any use for lists of layers."""
+    return native_target(engine, provider, memory) is not None
+
+
+def native_target(engine: str | None, provider: str | None, memory: int | None) -> Cpu | None:
     try:
-        _target(engine, provider, memory)
+        return _target(engine, provider, memory)
     except UncoveredError:
-        return False
-    return True
+        return None
 
 
 def _asked(engine: str | None) -> str:

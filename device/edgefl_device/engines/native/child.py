@@ -5,6 +5,7 @@ It reads the program on its input, and writes the machine code, or why there is 
 
 import contextlib
 import sys
+from importlib import import_module
 from pathlib import Path
 
 from edgefl_broker.errors import EdgeflError
@@ -28,11 +29,20 @@ def build(program: Program, target: Cpu, library: Path) -> Image:
     return image
 
 
-def main(length: int, target: Cpu) -> None:
+def build_kernel(name: str, target: Cpu, library: Path) -> Image:
+    module, machine = specialise(import_module(f"{__package__}.{name}").passes(), target, library)
+    return link(machine.emit_object(module))
+
+
+def main(what: int | str, target: Cpu) -> None:
+    """`what` is the length of the program, or the name of a kernel."""
     given = sys.stdin.buffer.read()
     try:
         with contextlib.redirect_stdout(sys.stderr):
-            answer = build(Program.from_bytes(given[:length], given[length:]), target, library_folder()).to_bytes()
+            if isinstance(what, str):
+                answer = build_kernel(what, target, library_folder()).to_bytes()
+            else:
+                answer = build(Program.from_bytes(given[:what], given[what:]), target, library_folder()).to_bytes()
     except EdgeflError as error:
         answer = REFUSED + str(error).encode()
     sys.stdout.buffer.write(answer)

@@ -24,18 +24,27 @@ _CHILD = """
 import sys
 sys.path[:] = sys.argv[1:]
 from edgefl_device.engines.native.child import Cpu, main
-main({length}, Cpu(*{target!r}))
+main({what!r}, Cpu(*{target!r}))
 """
 
 
 def image_of(program: Program, target: Cpu) -> Image:
+    return _image(program.digest + program.layers, len(program.data), program.data + program.layers, target)
+
+
+def kernel_image(name: str, target: Cpu) -> Image:
+    """Of the `passes` in that module of this package, which suit any program."""
+    return _image(name.encode(), name, b"", target)
+
+
+def _image(identity: bytes, what: int | str, given: bytes, target: Cpu) -> Image:
     """Of several processes that want the same one, the first compiles it and the others wait."""
-    key = hashlib.sha256(b"".join([program.digest, program.layers, repr(_described(target)).encode()])).hexdigest()
+    key = hashlib.sha256(identity + repr(_described(target)).encode()).hexdigest()
     path = cache_folder() / "native" / source.LOADED / key[:32]
     if (answer := read_sealed(path)) is None:
         with _alone(path.with_suffix(".lock")):
             if (answer := read_sealed(path)) is None:
-                answer = _compile(program, target)
+                answer = _compile(what, given, target)
                 with suppress(OSError):
                     write_sealed(path, answer)
     if answer.startswith(REFUSED):
@@ -47,14 +56,14 @@ def library_folder() -> Path:
     return cache_folder() / "native" / f"kernels-{source.digest(source.KERNELS)}-{_version('numba')}"
 
 
-def _compile(program: Program, target: Cpu) -> bytes:
+def _compile(what: int | str, given: bytes, target: Cpu) -> bytes:
     if tuple(map(int, _version("numba").split(".")[:2])) < (0, 62):
         raise UncoveredError("the native engine needs Numba 0.62 or later")
     log.info("Compiling the model for this processor, once")
-    script = _CHILD.format(length=len(program.data), target=_described(target))
+    script = _CHILD.format(what=what, target=_described(target))
     command = [sys.executable, "-c", script, *filter(None, sys.path)]
     try:
-        done = subprocess.run(command, input=program.data + program.layers, capture_output=True, timeout=_MOST_SECONDS)
+        done = subprocess.run(command, input=given, capture_output=True, timeout=_MOST_SECONDS)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise UncoveredError(f"its compiler did not run ({type(error).__name__})") from error
     if source.on_disk() != source.LOADED:

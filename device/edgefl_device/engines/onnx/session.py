@@ -39,7 +39,7 @@ def session_options(threads: int, *, small: bool = False) -> onnxruntime.Session
     options = sealed_options()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # failures arrive as exceptions
-    # The highest level only repacks constant weights, which these graphs do not have.
+    # The highest level only repacks constant weights, which a graph that trains does not have.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     options.enable_mem_pattern = small  # a planned block saves a few microseconds a run, and doubles the activations
     options.add_session_config_entry("session.force_spinning_stop", "1")
@@ -55,11 +55,15 @@ def runtime_errors() -> Iterator[None]:
         raise EdgeflError(f"ONNX Runtime could not run the program: {error}") from error
 
 
-def open_session(graph: bytes, threads: int, provider: str, *, small: bool = False) -> onnxruntime.InferenceSession:
+def open_session(
+    graph: bytes, threads: int, provider: str, *, small: bool = False, frozen: bool = False
+) -> onnxruntime.InferenceSession:
+    """A `frozen` graph has its weights built in."""
+    options = session_options(threads, small=small)
+    if frozen:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     with runtime_errors():
-        session = onnxruntime.InferenceSession(
-            graph, session_options(threads, small=small), [provider], enable_fallback=0
-        )
+        session = onnxruntime.InferenceSession(graph, options, [provider], enable_fallback=0)
     if provider not in session.get_providers():
         raise EdgeflError(f"{provider} is installed but did not start. Check its driver and libraries.")
     return session
