@@ -116,7 +116,7 @@ def increment(device: str, reply: Reply, shape: tuple[int, int]) -> Increment:
                 raise ProtocolError(f"it is of {sums.count:,} samples and {len(sums.features)} features")
     if (found[0].variances() < 0).any():
         raise ProtocolError("one of its features has a negative variance")
-    whole, cut_short = Remark.ALL_SUMS in reply.remarks, Remark.CUT_SHORT in reply.remarks
+    whole, cut_short = Section.ALL_SUMS in reply.sections, Remark.CUT_SHORT in reply.remarks
     return Increment(device, found[0], found[-1], whole, cut_short)
 
 

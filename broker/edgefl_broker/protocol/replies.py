@@ -43,6 +43,7 @@ class Section(IntEnum):
     COMPARISON = 24
     BLOCK_THRESHOLDS = 25
     OFFSETS = 26
+    ALL_SUMS = 27  # empty: these sums take the place of all that it has sent before
 
 
 class Remark(IntFlag):
@@ -53,7 +54,7 @@ class Remark(IntFlag):
     NOT_THROTTLED = 1 << 4
     OWN_FAULT = 1 << 5  # the error comes from the device's disk, memory or data, and not from the job
     DIVERGED = 1 << 6  # the error is that training gave numbers that are not finite
-    ALL_SUMS = 1 << 7  # these sums take the place of all that it has sent before
+    PLAIN_UPDATE = 1 << 7  # its selection of steps strayed from their sum, so it sent the sum
 
 
 _HEAD = "BBQiIffIff"  # the fields of a Reply, in order

@@ -119,7 +119,7 @@ class Task:
     id: int = 0  # the coordinator's session in the high 32 bits, a counter in the low
     after: int = 0  # this device's last counted training task: start from the state it left
     saved: int = 0  # the same at the last checkpoint: keep that state too
-    lineage: int = 0  # error feedback carries over only between tasks of one lineage
+    lineage: int = 0  # error feedback carries over only between tasks of one lineage; see also `model_round`
     seconds: float = 0.0  # time left for the reply to arrive; 0 is no limit
     codec: CodecId = CodecId.FLOAT32
     selector: Selector = Selector.ALL
@@ -127,6 +127,11 @@ class Task:
     herding_kib: int = 0
     config: TrainingConfig = field(default_factory=TrainingConfig)
     blobs: Mapping[Role, BlobName] = field(default_factory=dict)
+
+    @property
+    def model_round(self) -> int:
+        """Of the model to keep. One that devices get late, or go back to, is older than its task."""
+        return self.lineage if Option.INTERIM in self.options else self.round
 
     @property
     def summed(self) -> bool:
