@@ -21,7 +21,7 @@ class Log:
     label_names: tuple[str, ...] = ()
     groups: NDArray[Any] | None = None  # positions in `group_names`
     group_names: tuple[str, ...] = ()
-    answers: NDArray[np.float32] | None = None  # the target columns, NaN where missing
+    answers: NDArray[np.floating] | None = None  # the target columns, NaN where missing
     breaks: NDArray[np.bool_]  # rows were lost before this one
     times: NDArray[np.float64] | None = None  # where they were needed
     stamps: NDArray[Any] | None = None  # the times as the file has them
