@@ -29,7 +29,7 @@ class Pacing:
             return began
         if not run.plan.strategy.due(saved.state, run.fleet):
             return math.inf
-        if new >= _WORTH_A_ROUND * self._held():
+        if not run.plan.strategy.iterative or new >= _WORTH_A_ROUND * self._held():
             return began
         return began + _LONGEST_WAIT if new or None in arrived.values() else math.inf
 

@@ -200,7 +200,9 @@ class Dispatcher:
     def _close(
         self, one: OpenTask[Any], reply: Reply | None, rejected: str | None = None, diverged: bool = False
     ) -> None:
-        bare = reply and replace(reply, sections={})
+        bare = reply and replace(
+            reply, sections={}, loss=math.nan if one.task.kind is Kind.FEATURE_SUMS else reply.loss
+        )
         self.round.receipts.append(Receipt(one.device, one.task.kind, one.required, bare, rejected, diverged))
         if rejected and self.round.number and next(self._rejections) < _REJECTIONS_LOGGED:
             log.warning("Round %d: rejected %s: %s", self.round.number, one.device, rejected)
@@ -212,7 +214,8 @@ class Dispatcher:
             if one.task.kind is not Kind.DESCRIBE and reply.samples > most:
                 raise ProtocolError(f"it claims {reply.samples:,} samples here, and far fewer in training")
             return reply
-        claim = claim.after(reply, one.task.config) if claim else SampleCount(reply.samples)
+        weighs = claim and one.task.kind is Kind.TRAIN
+        claim = claim.after(reply, one.task.config) if claim and weighs else SampleCount(reply.samples)
         self.state.claims[one.device] = claim
         jump = "it claims far more samples than it had, so it weighs as twice as many until its steps bear that out"
         if not claim.doubted or "samples" not in self.notes.get(one.device, {}):

@@ -108,7 +108,7 @@ class Packer:
 
     def _weights(self, model: Model, codec: Codec, suffix: str) -> dict[Role, Blob]:
         exact = to_bytes(model.weights) + to_bytes(model.values.buffers)
-        if codec.lossless:
+        if codec.lossless or model.program.frozen:  # solved weights cancel each other, and bear no rounding
             return {Role.MODEL: Blob.of(exact)}
         key = lineage(model) + suffix
         earlier = self._published.get(key)

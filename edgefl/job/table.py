@@ -32,13 +32,13 @@ def resolve(path: str | Path, info: ValidationInfo) -> Path:
 JobPath = Annotated[Path, AfterValidator(resolve)]
 
 
-def _resolve_code(source: str, info: ValidationInfo) -> str:
+def resolve_code(source: str, info: ValidationInfo) -> str:
     """Make the file in "file.py:name" absolute, and leave a built-in name alone."""
     file, colon, name = source.rpartition(":")
     return f"{resolve(file, info)}:{name}" if colon else source
 
 
-Code = Annotated[str, AfterValidator(_resolve_code)]
+Code = Annotated[str, AfterValidator(resolve_code)]
 Count = Annotated[int, Field(ge=1, le=2**31 - 1, strict=True)]
 Size = Annotated[int, BeforeValidator(parse_size)]
 

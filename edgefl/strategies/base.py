@@ -1,6 +1,6 @@
 """What every strategy is: a way to make state, and a way to advance it by a round."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar
 
@@ -8,6 +8,7 @@ from typing_extensions import Self
 
 from edgefl.fleet.fleet import Fleet
 from edgefl.fleet.model import Model
+from edgefl.fleet.results import Evaluation
 from edgefl.job import Job
 from edgefl.strategies.aggregation import Aggregator, weighted_mean
 from edgefl.strategies.shared_set import SharedSet
@@ -31,6 +32,7 @@ class Outcome:
     own_weights: bool = False  # the models are only where devices started; each has weights of its own
     prototypes: Floats | None = None  # predict by the nearest of these
     module: Callable[[], Any] | None = None  # makes the torch module, where it is not the job's
+    evaluations: Sequence[Evaluation] | None = None  # if the strategy has asked the devices already
     phase: str = ""
     details: Mapping[str, Any] = field(default_factory=dict)  # for summary.json
 
