@@ -18,7 +18,7 @@ from edgefl_broker.protocol.limits import MAX_CHUNK, MAX_TEXT, WEBSOCKET_CHUNK
 from edgefl_broker.protocol.messages import Status
 from edgefl_broker.protocol.spool import Spool
 from edgefl_broker.protocol.topics import topic
-from edgefl_device.data.settings import PRIVATE
+from edgefl_device.data.settings import ENDLESS, PRIVATE
 
 _FAREWELL_SECONDS = {Status.FINISHED: 5.0, Status.FAILED: 1.5, Status.STOPPED: 0.5}
 
@@ -30,6 +30,8 @@ def mqtt_transport(
     job, settings = plan.job, plan.reader.to_json()
     if job.privacy.epsilon is not None:
         settings = json.dumps(json.loads(settings) | {PRIVATE: True})
+    if job.endless:
+        settings = json.dumps(json.loads(settings) | {ENDLESS: True})
     if len(settings) > MAX_TEXT:
         raise EdgeflError(f"[data] takes {len(settings):,} bytes, and the limit is {MAX_TEXT:,}. Name fewer columns.")
     client_id = client_id or f"coordinator-{folder.run % 2**32:08x}"  # the same when the run resumes

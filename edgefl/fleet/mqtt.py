@@ -86,7 +86,7 @@ class MqttTransport(Transport):
                 problem=self._link.problem or loyal,
                 absent=hub.absent(),
                 unready=hub.unready(),
-                contested=hub.contested(self.now()),
+                remarks=hub.remarks(self.now()),
             )
 
     def close(self, status: Status, reason: str, seconds: float, last_round: int | None = None) -> None:

@@ -21,7 +21,7 @@ class Glance:
     problem: str = ""  # why devices may be unable to reach us
     absent: dict[str, str] = field(default_factory=dict)  # why each cannot take a task
     unready: dict[str, str] = field(default_factory=dict)  # why each is here but not ready for one
-    contested: dict[str, str] = field(default_factory=dict)  # ids that a second device uses too
+    remarks: dict[str, str] = field(default_factory=dict)  # an id that is used twice, or data that cannot come
 
 
 class Transport(Protocol):

@@ -82,7 +82,7 @@ class StatusWriter:
             device: {"last_seen": glance.last_seen.get(device)} | noted.get(device, {}) | known.get(device, {})
             for device in sorted(glance.last_seen.keys() | noted.keys() | known.keys())
         }
-        for device, reason in glance.contested.items():
+        for device, reason in glance.remarks.items():
             own = devices.setdefault(device, {})
             own["notes"] = [*own.get("notes", ()), reason]
         for state, reasons in (("absent", glance.absent), ("not ready", glance.unready), ("refused", glance.refused)):
