@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime, timezone
 from itertools import chain
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -13,6 +12,7 @@ import numpy as np
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.notes import Code, Note
+from edgefl_device.data.arrivals import Arrivals
 from edgefl_device.data.cells import is_reading
 from edgefl_device.data.faults import NoSamplesError, RewrittenError, note, noting
 from edgefl_device.data.formats.base import Row, Text
@@ -66,6 +66,7 @@ class Stream(Generic[S]):
         self._settings, self._labelled, self._live = settings, labelled, live
         self._headers, self._label_messages = {} if headers is None else headers, labels
         self._labels: LateLabels | None = None
+        self._arrivals = Arrivals(settings, labelled=labelled)
         # A header that is half written would be refused for the columns that it lacks.
         self._lines = lines_of(source.path, settings.encoding, lone=not live or bool(settings.header))
         self._head: list[Any] = []
@@ -174,6 +175,7 @@ class Stream(Generic[S]):
         if self._labelled or not self.source.framed:
             raise RewrittenError
         given, self.recent, self.cutter = self.last_line, None, Cutter(self._settings, labelled=False)
+        self._arrivals = Arrivals(self._settings, labelled=False)
         try:
             log = self._read_first(rest)
         except NoSamplesError:
@@ -207,9 +209,14 @@ class Stream(Generic[S]):
     def _text(self, settings: ReaderSettings) -> Text:
         named, awaited = wanted_names(settings), (settings.targets or (settings.label,)) * self._live
         if not self.source.framed:
-            return open_text(self._lines, self._head, settings, named, awaited)
+            return open_text(self._lines, self._head, settings, named, awaited, self._again())
         expected = awaited + settings.features * (not settings.channel)
         return Records(self.source.path, self._head, settings, named, expected, self.source.filter, self._headers)
+
+    def _again(self) -> Iterator[str]:
+        """A file's lines from the first, if the head is not all of them."""
+        if self._settled:
+            yield from lines_of(path := self.source.path, self._settings.encoding).of(FileSource(path, None).poll())
 
     def _table(self, settings: ReaderSettings) -> Table:
         settings = (text := self._text(settings)).fitted(settings)
@@ -226,15 +233,8 @@ class Stream(Generic[S]):
         with noting(passed_on=True) as said:
             log = table.read(self._labels.applied(rows) if self._labels else rows, end)
         self._of_rows += said
-        if self.source.framed and isinstance(table.text, Records) and not table.rows.layout.time:
-            log = self._with_arrivals(log, table.text)
-        if (
-            log.times is None
-            and isinstance(table.text, Records)
-            and table.text.interleaved
-            and not self._settings.time_left
-        ):
-            log = replace(log, times=np.zeros(len(log)))  # groups may take turns only in a log with times
+        if isinstance(table.text, Records) and not table.rows.layout.time:
+            log = self._arrivals.timed(log, table.text)
         if (self.remembers or self._grown) and (len(log) or not self.recent):
             most = min(_RECENT_ROWS, _RECENT_VALUES // max(len(log.columns), 1))
             newest = log.take(np.arange(max(len(log) - most, 0), len(log)))
@@ -244,18 +244,6 @@ class Stream(Generic[S]):
             self.first_row = self.first_row or log.values[0].tobytes() + str(clock is None or clock[0]).encode()
             self.last_line = int(log.lines.max())
         return log
-
-    def _with_arrivals(self, log: Log, text: Records) -> Log:
-        """Messages come in bursts, so their times of arrival break windows only where data.max_gap says how."""
-        assert log.lines is not None
-        times = np.array(text.arrivals).take(
-            log.lines.astype(np.int64) - text.number + len(text.arrivals) - 1, mode="clip"
-        )
-        log = replace(log, timed=True, times=times if self._settings.max_gap else None)
-        if self._labelled:
-            return log
-        stamps = [datetime.fromtimestamp(time, timezone.utc).isoformat(timespec="milliseconds") for time in times]
-        return replace(log, stamps=np.array(stamps, dtype=np.dtypes.StringDType()))
 
     def _check(self, table: Table, log: Log) -> None:
         if self._lines.began_with_nuls:

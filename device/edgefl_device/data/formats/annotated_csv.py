@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Sequence
 
-from edgefl_device.data.formats.base import Decoded, Format, NoCells, job_names
+from edgefl_device.data.formats.base import Decoded, Format, NoCells, job_names, until_hopeless
 from edgefl_device.data.formats.line_protocol import point_readings
 from edgefl_device.data.formats.lines import decoder_of, text_of
 from edgefl_device.data.names import quoted
@@ -43,7 +43,7 @@ class AnnotatedCsv(Format):
                 return None
             self._seen.add(message.origin)
         lines = text_of(message.data, self._decoder).replace("\r", "").split("\n")
-        return [record for line in lines if line.strip(", ") and (record := self._line(line)) is not None]
+        return until_hopeless(one for line in lines if line.strip(", ") and (one := self._line(line)) is not None)
 
     def _line(self, line: str) -> Decoded | None:
         try:

@@ -17,6 +17,7 @@ NO_SENSOR = "unavailable"  # the cell for a sensor that is known to be out
 Record = dict[str, str]  # cells, by the names of their columns
 Row = tuple[int, list[str]]  # its first line, as an editor counts, and its cells
 
+_MOST_FAULTS = 100
 _EPOCH = datetime(1970, 1, 1)
 
 
@@ -122,6 +123,18 @@ def unix_time(count: float) -> str:
 def per_second(count: float) -> int:
     """Any of these units puts a date between 1973 and 5138 in a range of its own."""
     return 1 if count < 1e11 else 10**3 if count < 1e14 else 10**6 if count < 1e17 else 10**9
+
+
+def until_hopeless(records: Iterable[Decoded]) -> list[Decoded]:
+    """Of a message's lines. If none can be read they are one fault, and once most are bad the rest are not tried."""
+    found: list[Decoded] = []
+    faults = 0
+    for record in records:
+        found.append(record)
+        faults += isinstance(record, NoCells) and bool(record.why)
+        if faults > max(_MOST_FAULTS, len(found) / 2):
+            break
+    return found if faults < len(found) else found[:1]
 
 
 def unbatched(records: Iterable[Decoded]) -> Iterator[Record | NoCells]:

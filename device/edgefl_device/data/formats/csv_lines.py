@@ -4,7 +4,7 @@ import csv
 from collections.abc import Sequence
 
 from edgefl_device.data.cells import NUL, starts_as_number
-from edgefl_device.data.formats.base import Format, NoCells, Record
+from edgefl_device.data.formats.base import Decoded, Format, NoCells, Record, until_hopeless
 from edgefl_device.data.formats.lines import decoder_of, text_of
 from edgefl_device.data.names import name_key
 from edgefl_device.data.settings import ReaderSettings
@@ -28,10 +28,10 @@ class CsvLines(Format):
     def has_header(self) -> bool:
         return bool(self._headers)
 
-    def decode(self, message: Message) -> list[Record | NoCells]:
+    def decode(self, message: Message) -> list[Decoded]:
         earlier = [names for number, names in sorted(self._headers.items()) if number < message.number]
         lines = text_of(message.data, self._decoder).replace("\0", NUL).replace("\r", "\n").split("\n")
-        return [self._record(line.strip(" "), message.number, earlier) for line in lines if line.strip()]
+        return until_hopeless(self._record(line.strip(" "), message.number, earlier) for line in lines if line.strip())
 
     def _record(self, line: str, number: int, earlier: list[list[str]]) -> Record | NoCells:
         settings = self._settings

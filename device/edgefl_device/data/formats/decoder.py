@@ -19,7 +19,7 @@ from edgefl_device.data.formats.base import (
 from edgefl_device.data.formats.csv_lines import CsvLines, Headers
 from edgefl_device.data.formats.json_lines import NO_OBJECT, JsonLines, parsed
 from edgefl_device.data.formats.levels import Levels, has_wildcard, levels_of
-from edgefl_device.data.formats.line_protocol import LineProtocol
+from edgefl_device.data.formats.line_protocol import REMARKS, LineProtocol
 from edgefl_device.data.formats.lines import LONGEST_LINE, TOO_LONG
 from edgefl_device.data.formats.packed import Packed
 from edgefl_device.data.formats.shapes import Shapes
@@ -32,6 +32,10 @@ from edgefl_device.data.sources.base import Message
 _MOST_TOPICS = 10_000
 _PLAIN = re.compile(r"-?\d+\.")
 _NO_LEVELS = Levels()
+
+
+class Undecoded(NoCells):
+    """A message that may well hold readings."""
 
 
 class Decoder:
@@ -86,14 +90,14 @@ class Decoder:
                 if (records := kind.decode(message)) is not None:
                     return levels, kind, records
             if not pattern:
-                return levels, None, [NO_OBJECT]
+                return levels, None, [] if message.data.decode().startswith(REMARKS) else [NO_OBJECT]
             kind = self._csv_lines(message.origin)
             bare = not (self._settings.header or kind.has_header) and (pattern == "#" or self._is_bare())
             if bare and (records := self._values.decode(message)) is not None:
                 return levels, self._values, records
             return levels, kind, kind.decode(message)
         except MalformedError as error:
-            return levels, None, [NoCells(str(error))]
+            return levels, None, [Undecoded(str(error))]
 
     def _is_bare(self) -> bool:
         """On a lone topic, a job's features name a line's cells."""

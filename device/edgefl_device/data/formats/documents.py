@@ -19,6 +19,7 @@ _PACKED = {".cbor": CBOR, ".senmlc": CBOR, ".msgpack": MESSAGEPACK, ".mpk": MESS
 _BEGINS = re.compile(r'\s*(\[\s*(\{\s*"|\[|\]\s*\Z)|\{\s*")')
 _BETWEEN = re.compile(r"[\s,]*")
 _ENOUGH = 1 << 16
+_LONGEST_TOKEN = len("-Infinity")
 
 
 def lines_of(path: Path, encoding: str, *, lone: bool = True) -> Lines:
@@ -53,7 +54,8 @@ class _TextLines(Lines):
             text = data.decode(self._encoding, "ignore").replace("\ufeff", "").lstrip()
         except UnicodeError:
             return False
-        lines = text.replace("\r", "\n").split("\n")
+        if len(lines := text.replace("\r", "\n").split("\n")) == 1 and text[:2] == "[{" and parsed(text):
+            return True
         lines = list(filter(str.strip, lines if ended else lines[:-1]))[:2]
         if text[:1] not in "[{" or any(parsed(line) is not None for line in lines[:1]):
             return False
@@ -111,9 +113,7 @@ class _TextLines(Lines):
         try:
             JSON.raw_decode(text)
         except json.JSONDecodeError as error:
-            if (re.search(r"[}\]]", text[error.pos :]) and '"' in text[error.pos + 1 :]) or error.pos < len(
-                text
-            ) - 1000:
+            if error.pos < len(text.rstrip("\0 \r\n")) - _LONGEST_TOKEN and not error.msg.startswith("Unterminated"):
                 place = f"{self.path}, line {self._passed + error.lineno}"
                 raise EdgeflError(f"{place} is not JSON: {error.msg.removesuffix(' at')}. Mend it there.") from None
         except RecursionError:

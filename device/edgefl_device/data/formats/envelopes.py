@@ -1,15 +1,13 @@
 """The wrappers that some products put around their readings."""
 
-from collections.abc import Callable
 from typing import Any
 
-from edgefl_device.data.formats.base import TIME, Decoded, MalformedError, Readings, Record, unix_time
+from edgefl_device.data.formats.base import TIME, Decoded, MalformedError, Readings, unix_time
+from edgefl_device.data.formats.flat import flat
 from edgefl_device.data.formats.line_protocol import point_readings
 
-Flatten = Callable[[Any], Record]
 
-
-def telegraf(message: dict[str, Any], flat: Flatten) -> list[Decoded] | None:
+def telegraf(message: dict[str, Any]) -> list[Decoded] | None:
     """Its JSON is a point of the line protocol, or several under "metrics"."""
     points = message["metrics"] if message.keys() == {"metrics"} else [message]
     if not isinstance(points, list) or not points or not all(map(_is_point, points)):
@@ -20,7 +18,7 @@ def telegraf(message: dict[str, Any], flat: Flatten) -> list[Decoded] | None:
     ]
 
 
-def things_network(message: dict[str, Any], flat: Flatten) -> list[Decoded] | None:
+def things_network(message: dict[str, Any]) -> list[Decoded] | None:
     """An uplink as its payload formatter decoded it. The Storage Integration wraps it in "result"."""
     event = message["result"] if message.keys() == {"result"} else message
     if not isinstance(event, dict) or not isinstance(ids := event.get("end_device_ids"), dict):

@@ -9,7 +9,7 @@ from edgefl_device.data.formats.base import Text
 from edgefl_device.data.formats.closed_rows import ClosedRows, closing_mark
 from edgefl_device.data.formats.delimited import Delimited
 from edgefl_device.data.formats.json_lines import parsed
-from edgefl_device.data.formats.line_protocol import is_point
+from edgefl_device.data.formats.line_protocol import REMARKS, is_point
 from edgefl_device.data.formats.lines import LONGEST_LINE, Lines
 from edgefl_device.data.formats.records import Records
 from edgefl_device.data.settings import ReaderSettings
@@ -31,12 +31,17 @@ def fill_head(head: list[Line], lines: Iterator[Line]) -> bool:
 
 
 def open_text(
-    lines: Lines, head: Sequence[str], settings: ReaderSettings, named: Sequence[str], expected: Iterable[str] = ()
+    lines: Lines,
+    head: Sequence[str],
+    settings: ReaderSettings,
+    named: Sequence[str],
+    expected: Iterable[str] = (),
+    whole: Iterable[str] = (),
 ) -> Text:
     if not any(map(str.strip, head)):
         raise NoSamplesError(f"{lines.path} is empty.")
     if lines.format or _holds_records(head):
-        text = Records(lines.path, head, settings, named, expected)
+        text = Records(lines.path, head, settings, named, expected, whole=whole)
         text.format = text.format.replace("JSON", lines.format or "JSON Lines", 1)
         return text
     if mark := closing_mark(head, settings):
@@ -45,9 +50,9 @@ def open_text(
 
 
 def _holds_records(head: Sequence[str]) -> bool:
-    """The first line may be cut, as in a log that was rotated by size. An export has statements above its points."""
+    """The first line may be cut, as in a log that was rotated by size."""
     lines = [line.strip() for line in head if line.strip()]
     if any(isinstance(document, dict | list) and document for document in map(parsed, lines[:2])):
         return True
-    points = [line for line in lines if not line.startswith(("#", "CREATE DATABASE"))][:10]
+    points = [line for line in lines if not line.startswith(REMARKS)][:10]
     return is_annotated(head) or 2 * sum(map(is_point, points)) >= max(len(points), 1)

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from edgefl_device.data.formats.base import Decoded, Format, MalformedError, NoCells
+from edgefl_device.data.formats.base import Decoded, Format, MalformedError, NoCells, until_hopeless
 from edgefl_device.data.formats.lines import decoder_of, text_of
 from edgefl_device.data.formats.shapes import Shapes
 from edgefl_device.data.settings import ReaderSettings
@@ -11,7 +11,6 @@ from edgefl_device.data.sources.base import Message
 
 NO_OBJECT = NoCells("it is no JSON object")
 JSON = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)  # numbers stay as written
-_MOST_BAD_LINES = 100
 
 
 class JsonLines(Format):
@@ -25,13 +24,8 @@ class JsonLines(Format):
             return None
         if (document := parsed(text)) is not None:
             return self._records(document)
-        records: list[Decoded] = []
-        bad = 0
-        for line in filter(None, map(str.strip, text.replace("\r", "\n").split("\n"))):
-            records += self._records(document := parsed(line))
-            if (bad := bad + (document is None)) > _MOST_BAD_LINES:
-                break
-        return records if any(records) else records[:1]
+        lines = filter(str.strip, text.replace("\r", "\n").split("\n"))
+        return until_hopeless(record for line in lines for record in self._records(parsed(line)))
 
     def _records(self, document: Any) -> list[Decoded]:
         try:

@@ -8,12 +8,13 @@ from itertools import count
 from typing import Any
 
 from edgefl_device.data.formats.base import Decoded, Format, MalformedError
+from edgefl_device.data.formats.flat import DEEPEST
 from edgefl_device.data.formats.senml import CBOR_LABELS
-from edgefl_device.data.formats.shapes import DEEPEST, Shapes
+from edgefl_device.data.formats.shapes import Shapes
 from edgefl_device.data.sources.base import Message
 
 CBOR, MESSAGEPACK = "CBOR", "MessagePack"
-_FIRST_BYTES = {CBOR: {*range(0x80, 0xC0), 0xD9}, MESSAGEPACK: {*range(0x80, 0xA0), *range(0xDC, 0xE0)}}
+_FIRST_BYTES = {CBOR: {*range(0x80, 0xC0), 0xD8, 0xD9}, MESSAGEPACK: {*range(0x80, 0xA0), *range(0xDC, 0xE0)}}
 # Big numbers, references, fractions, patterns and mail: no sensor sends them, and each can cost more than its bytes.
 _COSTLY_TAGS = (2, 3, 5, 25, 29, 30, 35, 36)
 

@@ -24,7 +24,7 @@ class LongRows:
         self._latest: dict[str, list[str]] = {}  # each group's time
         lead: Counter[object] = Counter()
         for levels, record in head:
-            if (sender := series.sender(levels, record)) in series.heard:
+            if (sender := series.sender(levels, record)) in series.heard or not series.heard:
                 lead[sender] += 1 if any(self._time(record)) else -1
         self.time = (settings.time_columns or (TIME,)) * (timed and bool(lead) and min(lead.values()) > 0)
         self.group = (settings.group or GROUP,) * (series.grouped or series.given_groups)

@@ -17,6 +17,8 @@ from edgefl_device.data.formats.base import (
     TIME,
     VALUE,
     Batch,
+    Decoded,
+    Format,
     NoCells,
     Offline,
     Readings,
@@ -26,7 +28,7 @@ from edgefl_device.data.formats.base import (
     unbatched,
 )
 from edgefl_device.data.formats.csv_lines import Headers
-from edgefl_device.data.formats.decoder import Decoder
+from edgefl_device.data.formats.decoder import Decoder, Undecoded
 from edgefl_device.data.formats.levels import Levels
 from edgefl_device.data.formats.lines import DAMAGED
 from edgefl_device.data.formats.readings import LongRows
@@ -45,7 +47,8 @@ _MOST_TOPICS = 10_000
 class Records(Text):
     """The columns are the keys of the head and any `expected` later, unless sensors report apart and it is long.
 
-    With a `pattern`, the filter of a topic, the head and the lines are its messages.
+    With a `pattern`, the filter of a topic, the head and the lines are its messages. A file that is longer than its
+    head may give its `whole` lines once more.
     """
 
     cuts_cells = False
@@ -59,14 +62,19 @@ class Records(Text):
         expected: Iterable[str],
         pattern: str = "",
         headers: Headers | None = None,
+        whole: Iterable[str] = (),
     ) -> None:
         self.path, self._settings, self._pattern = path, settings, pattern
+        self.framed = bool(pattern)
         self.number, self.arrivals = 0, array("d")  # the last row's; and the time of each row up to that one
         self._wanted = set() if settings.channel else set(map(name_key, settings.features))
         self._shapes, self._headers = Shapes(settings), {} if headers is None else headers
         self._last, self._useful, self._passed, self._first_passed = 0, set[str](), 0, ""
+        self._undecoded = False
         records, spaced = self._first_records(head)
         self._decoder = self._new_decoder(self.decimal)
+        if any(isinstance(record, Readings) for _, record in records):
+            records += self._every_series(whole)
         self._series = series = Series(path, records, settings)
         if records[0][0].topic:  # of several topics, some hold no readings
             records = [one for one in records if series.sender(*one) in series.heard] or records
@@ -77,10 +85,10 @@ class Records(Text):
             self.first_rows = list(islice((row for one in records for row in self._long.of(*one)), 1000))
         else:
             self._choose_columns([self._grouped(*one) for one in records], set(map(name_key, named)), expected)
-        for place, name in self._shapes.positions.items():
+        for place, name in self._shapes.by_name.positions.items():
             words = f"{path}: the feature {quoted(place)} is read as {quoted(name)}, wherever that stands in its list."
             note(Code.SUSPECT_COLUMN, f"{words} Name it so in data.features, since other devices may differ.")
-        self.plan = self._long and self.header, series.plan, self._shapes.unrolled, self._shapes.positions
+        self.plan = self._long and self.header, series.plan, self._shapes.unrolled, self._shapes.by_name.positions
 
     @property
     def interleaved(self) -> bool:
@@ -129,7 +137,8 @@ class Records(Text):
     def report(self) -> None:
         if self._passed:
             words = f"{self.path}: left out {self._passed:,} messages of topics that have given no reading."
-            note(Code.ROWS_LEFT_OUT, f"{words} The first is of {self._first_passed}.", self._passed)
+            asked = bool(self._settings.features) and not self._undecoded  # for other topics than those
+            note(Code.ROWS_LEFT_OUT, f"{words} One is of {self._first_passed}.", self._passed, minor=asked)
 
     def _rows(self, message: Message, levels: Levels, record: Record | NoCells) -> Iterator[Row]:
         number = self.number + 1
@@ -148,24 +157,30 @@ class Records(Text):
             if rows and not isinstance(rows[0], NoCells):
                 self._useful.update([levels.topic] * (len(self._useful) < _MOST_TOPICS))
             elif rows and isinstance(rows[0], NoCells) and levels.topic not in self._useful:
-                self._passed += bool(rows[0].why)
-                self._first_passed = self._first_passed or (rows[0].why and f"{quoted(levels.topic)}: {rows[0].why}")
+                self._pass_over(levels.topic, rows[0])
                 return
         yield from ((number, row) for row in rows)
 
+    def _pass_over(self, topic: str, fault: NoCells) -> None:
+        """A wildcard takes in logs and commands too, which break no window."""
+        self._passed += bool(fault.why)
+        if fault.why and not self._undecoded and (isinstance(fault, Undecoded) or not self._first_passed):
+            self._first_passed, self._undecoded = f"{quoted(topic)}: {fault.why}", isinstance(fault, Undecoded)
+
     def _first_records(self, head: Sequence[Any]) -> tuple[list[tuple[Levels, Record]], bool]:
         """Those of the head that hold a reading, and whether any is of a batch whose rows share one time."""
-        learnt = None
-        while learnt != (learnt := (len(self._shapes.unrolled), dict(self._shapes.positions))):
-            decoder = self._new_decoder("")
-            decoded = [decoder.decode(message) for message in self._messages(head, 1) if message.data]
+        decoded = list(self._decoded(head))
         self._shapes.learning = False
+        if self._shapes.unrolled or self._shapes.by_name.positions:  # which its first messages may not have shown
+            decoded = list(self._decoded(head))
         every = [(levels, one) for levels, _, some in decoded for one in islice(unbatched(some), _HEAD_ROWS)]
         records = [(levels, one) for levels, one in every if isinstance(one, dict)]
         if not (records := [one for one in records if self._has_reading(*one)] or records * (not self._pattern)):
             faults = (one.why for _, one in every if isinstance(one, NoCells) and one.why)
             raise NoSamplesError(f"{self.path}: {next(faults, 'no reading has come')}")
-        kinds = Counter(kind for _, kind, some in decoded if kind and any(some))
+        kinds = Counter(
+            kind for _, kind, some in decoded if kind and any(isinstance(one, dict | Batch) for one in some)
+        )
         ((usual, _),) = kinds.most_common(1)
         self.format = ", ".join(dict.fromkeys(filter(None, (usual.name, self._shapes.name))))
         self.by_exception = usual.by_exception
@@ -173,6 +188,18 @@ class Records(Text):
         self.decimal, self.delimiter = marks.decimal, marks.delimiter
         batches = (one for _, _, some in decoded for one in some if isinstance(one, Batch) and len(one) > 1)
         return records, any(all(one[0][n] == one[1][n] for n in filter(is_time_name, one[0])) for one in batches)
+
+    def _decoded(self, lines: Iterable[Any]) -> Iterator[tuple[Levels, Format | None, Sequence[Decoded]]]:
+        return map(self._new_decoder("").decode, (message for message in self._messages(lines, 1) if message.data))
+
+    def _every_series(self, lines: Iterable[str]) -> list[tuple[Levels, Record]]:
+        """A record of each. An export may list one series whole before it begins the next."""
+        found: dict[object, tuple[Levels, Record]] = {}
+        for levels, _, records in self._decoded(lines):
+            for one in records:
+                if isinstance(one, Readings) and len(found) < _MOST_TOPICS:
+                    found.setdefault((levels, one.kind, *one.tags.items(), *one), (levels, one))
+        return [*found.values()] * 2  # so that none passes for a stray
 
     def _new_decoder(self, decimal: str) -> Decoder:
         return Decoder(self._settings, self._shapes, self._pattern, self._headers, self._wanted, decimal)

@@ -1,10 +1,12 @@
 """SenML (RFC 8428): a pack of records, each resolved against the base fields that stand before it."""
 
+import math
 import re
 from operator import itemgetter
 from typing import Any
 
 from edgefl_device.data.formats.base import TIME, MalformedError, Readings, unix_time
+from edgefl_device.data.formats.flat import cell_of
 from edgefl_device.data.names import quoted
 
 # Section 6: in CBOR the labels are integers.
@@ -67,13 +69,15 @@ def _resolved(pack: list[Any]) -> list[tuple[float, str, str, str, str]]:
             raise MalformedError("it has a later version of SenML")
         if "v" in record or "s" in record:
             label = "v" if "v" in record else "s"
-            cell = record[label] and repr(float(record[label]) + float(base.get("b" + label, 0)))
-        elif (cell := record.get("vb", record.get("vs"))) is None:
+            cell = repr(float(record[label]) + float(base.get("b" + label, 0))) if record[label] else ""
+        elif "vb" in record or "vs" in record:
+            cell = cell_of(record.get("vb", record.get("vs")))
+        else:
             continue
         unit = record.get("u", base.get("bu", ""))
         device, name = _split(base.get("bn", ""), record.get("n", ""), unit)
         time = float(base.get("bt", 0)) + float(record.get("t", 0))
-        if not all(isinstance(field, str) for field in (cell, unit)) or time != time:
+        if not isinstance(unit, str) or math.isnan(time):
             raise TypeError
         found.append((time, device, name, unit, cell))
     return found

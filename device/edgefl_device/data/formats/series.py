@@ -4,7 +4,7 @@ Senders that report the same things are groups. Otherwise they are channels, nam
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -21,6 +21,7 @@ from edgefl_device.data.settings import ReaderSettings
 Sensor = tuple[str, ...]  # the parts of its longest name
 # Topics such as imu/accel and imu/gyro both send x, y and z, and are one machine.
 _QUANTITY = re.compile(r"(acc|gyr|mag|vel|vib|temp|hum|press|volt|curr|power|flow)[a-z]*\d?")
+_USUAL = 4  # records, beside which one of another kind with the same names is a stray
 _MOST_SENSORS = 20_000
 
 
@@ -39,10 +40,16 @@ class Series:
         self._roles = job_names(settings) - self._wanted.keys()
         self._group_key, self._ignored = name_key(settings.group), set(map(name_key, settings.ignore))
         self.heard: dict[Sender, set[str]] = defaultdict(set)  # the names under which each sent a number
+        counts: Counter[Sender] = Counter()
         for levels, record in head:
-            sender = self.sender(levels, record)
+            counts[sender := self.sender(levels, record)] += 1
             self.heard[sender].update(self._names(sender, record))
-        self.heard = {sender: names for sender, names in self.heard.items() if self._is_wanted(sender, names)}
+        common = set[str]().union(*(names for sender, names in self.heard.items() if counts[sender] >= _USUAL))
+        self.heard = {
+            sender: names
+            for sender, names in self.heard.items()
+            if self._is_wanted(sender, names) and (counts[sender] > 1 or not (sender.kind and names <= common))
+        }
         self.given_groups = any(sender.group for sender in self.heard)
         self.has_machines = any(sender.machine for sender in self.heard)
         self.grouped = self.has_machines and not self.given_groups and self._are_alike()
@@ -97,9 +104,9 @@ class Series:
                 fitting = [sensor for sensor in sensors if _is_name_of(key, sensor)]
                 exact = [sensor for sensor in fitting if name_key(short[sensor]) == key] or fitting
                 if len(exact) > 1:
-                    names = listed(sorted(short[sensor] for sensor in exact))
+                    choice = listed(sorted(short[sensor] for sensor in exact))
                     raise EdgeflError(
-                        f"{self._path}: {quoted(feature)} could be any of {names}. "
+                        f"{self._path}: {quoted(feature)} could be any of {choice}. "
                         "Name one of those in data.features. If each is another machine's, write {group} at that "
                         "level of the topic, or name the tag in data.group."
                     )

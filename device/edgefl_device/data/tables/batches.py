@@ -2,8 +2,9 @@
 
 from bisect import bisect_right, insort
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from operator import itemgetter
 from statistics import median
 from typing import NamedTuple
 
@@ -33,6 +34,10 @@ class _Sender:
         self._intervals: deque[tuple[float, int]] = deque(maxlen=_TO_START)  # between distinct times, and the rows
         self._stamp, self._rows = np.inf, 0
 
+    def has(self, stamp: float, content: int) -> bool:
+        known = self.spans if self.spans and stamp <= self.spans[-1].stamp else ()
+        return any(span.content == content and span.stamp == stamp for span in known)
+
     def learn(self, stamp: float, count: int) -> None:
         if stamp > self._stamp:
             self._intervals.append((stamp - self._stamp, self._rows))
@@ -51,12 +56,12 @@ class _Sender:
     def place(self, stamp: float, count: int, content: int, step: float) -> tuple[_Span, bool]:
         """Its rows' times, which overlap no other message's, and whether the clock went back."""
         spans, length = self.spans, count * step
-        at = bisect_right([span.stamp for span in spans[-_TO_START:]], stamp) + max(len(spans) - _TO_START, 0)
+        at = bisect_right(spans, stamp, key=itemgetter(0))
         first, own, reset = stamp, step, False
         if 0 < at < len(spans) and spans[at].first - spans[at - 1].last > length / 2:  # late
             before, after = spans[at - 1].last, spans[at].first
-            first = max(min(stamp, after - length), before + min(step, (after - before) / (count + 1)))
-            own = min(step, (after - first) / count)
+            own = (after - before) / (count + 1) if after - before < 1.5 * length else step
+            first = max(min(stamp, after - count * own), before + own)
         elif at < len(spans):
             if reset := stamp + length > spans[0].first:
                 first = spans[-1].last + step
@@ -71,11 +76,21 @@ class _Sender:
         return span, reset
 
 
+class _Message(NamedTuple):
+    group: int
+    stamp: float
+    content: int
+    length: int
+    step: float  # in the time column's unit; zero unless stated
+    line: int
+    rows: slice
+
+
 class Spread:
     """With `live`, a first message waits for the second, which shows how fast rows come."""
 
     def __init__(self, settings: ReaderSettings, *, live: bool) -> None:
-        self._rate, self._live, self._repeats = settings.sample_rate, live, 0
+        self._step, self._live, self._repeats = settings.sample_rate and 1 / settings.sample_rate, live, 0
         self._senders: dict[int, _Sender] = defaultdict(_Sender)
         self._waiting: tuple[Log, list[tuple[int, int, float]]] | None = None
 
@@ -84,44 +99,45 @@ class Spread:
             log, batches, self._waiting = self._waiting[0].then(log), [*self._waiting[1], *batches], None
         if not batches or log.times is None or log.lines is None:
             return log
-        times, breaks, kept = log.times.copy(), log.breaks.copy(), np.ones(len(log), dtype=bool)
-        messages = []
-        for line, count, step in batches:
-            start, end = np.searchsorted(log.lines, [line, line + count]).tolist()
-            if start < end and times[start] == times[end - 1]:
-                group, stamp = 0 if log.groups is None else int(log.groups[start]), float(times[start])
-                seconds = step or (1 / self._rate if self._rate else 0)
-                messages.append((group, stamp, count, seconds * per_second(stamp) * (stamp > 1e8), line, start, end))
-        early: dict[int, _Sender] = defaultdict(_Sender)  # for the first messages, what those after them show
-        for group, stamp, count, *_ in messages[: _TO_START * len({message[0] for message in messages})]:
-            early[group].learn(stamp, count)
-        unknown = (
-            not (step or self._senders[group].step() or early[group].step()) for group, _, _, step, *_ in messages
-        )
-        if (
-            self._live
-            and len(messages) < _TO_START
-            and any(unknown)
-            and not any(s.spans for s in self._senders.values())
-        ):
+        messages = list(self._messages(log, batches))
+        ahead = _steps_ahead(messages)
+        if self._live and not self._senders and 0 < len(messages) < _TO_START and not (messages[0].step or ahead):
             self._waiting = log, list(batches)
             return log.take(slice(0))
-        for group, stamp, count, step, line, start, end in messages:
-            sender, content = self._senders[group], hash(log.values[start:end].tobytes())
-            if any(span.content == content and span.stamp == stamp for span in sender.spans):
-                kept[start:end], self._repeats = False, self._repeats + 1
+        times, breaks, kept = log.times.copy(), log.breaks.copy(), np.ones(len(log), dtype=bool)
+        for group, stamp, content, length, step, line, rows in messages:
+            if (sender := self._senders[group]).has(stamp, content):
+                kept[rows], self._repeats = False, self._repeats + 1
                 continue
-            sender.learn(stamp, count)
-            known = (early[group].step() if len(sender.spans) < _TO_START // 2 else 0) or sender.step()
-            others = known or next(filter(None, (other.step() for other in self._senders.values())), 1e-3)
-            span, reset = sender.place(stamp, count, content, step or others)
-            places = log.lines[start:end].astype(np.int64) - line
-            times[start:end] = span.first + places * (span.last - span.first) / max(count - 1, 1)
-            breaks[start] |= reset
+            sender.learn(stamp, length)
+            step = step or (len(sender.spans) < _TO_START // 2 and ahead.get(group)) or sender.step()
+            step = step or next(filter(None, map(_Sender.step, self._senders.values())), 1e-3)
+            span, reset = sender.place(stamp, length, content, step)
+            times[rows] = span.first + (log.lines[rows] - line) * (span.last - span.first) / max(length - 1, 1)
+            breaks[rows.start] |= reset
         log = replace(log, times=times, breaks=breaks)
         return log if kept.all() else log.take(np.flatnonzero(kept))
+
+    def _messages(self, log: Log, batches: Sequence[tuple[int, int, float]]) -> Iterator[_Message]:
+        """Those whose rows share a time. Only a date shows the unit in which a stated step counts."""
+        assert log.times is not None and log.lines is not None
+        edges = np.searchsorted(log.lines, [(line, line + length) for line, length, _ in batches]).tolist()
+        for (line, length, step), (start, end) in zip(batches, edges, strict=True):
+            if start < end and (stamp := float(log.times[start])) == log.times[end - 1]:
+                group, content = 0 if log.groups is None else int(log.groups[start]), log.values[start:end].tobytes()
+                step = (step or self._step) * per_second(stamp) * (stamp > 1e8)
+                yield _Message(group, stamp, hash(content), length, step, line, slice(start, end))
 
     def report(self, log: Log) -> None:
         if self._repeats:
             words = f"{log.path}: {self._repeats:,} messages came again, and count once."
             note(Code.ROWS_LEFT_OUT, words, self._repeats)
+
+
+def _steps_ahead(messages: list[_Message]) -> dict[int, float]:
+    """For each group's first messages, the step that those after them show."""
+    senders: dict[int, _Sender] = defaultdict(_Sender)
+    first = messages[: _TO_START * len({message.group for message in messages})]
+    for group, stamp, _, length in dict.fromkeys(message[:4] for message in first):
+        senders[group].learn(stamp, length)
+    return {group: step for group, sender in senders.items() if (step := sender.step())}

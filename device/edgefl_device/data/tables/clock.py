@@ -6,7 +6,7 @@ come at the pace of the fastest sensor, and a slower one keeps its last value.
 
 import math
 from array import array
-from collections import Counter
+from collections import Counter, deque
 
 from edgefl_device.data.cells import UNAVAILABLE
 from edgefl_device.data.classes import UNLABELLED
@@ -31,14 +31,21 @@ class Ticks:
 
 
 class Clock:
-    """Of one group. Of its `width` channels the first `features` keep their values, and a row waits for `needed`."""
+    """Of one group. Of its `width` channels the first `features` keep their values, and a row waits for `needed`.
 
-    def __init__(self, ticks: Ticks, width: int, features: int, needed: int, *, patient: bool, fresh: bool) -> None:
+    A `patient` one never gives a sensor up. With `fresh`, rows are also given without the values that were kept.
+    An `eager` one does not wait for a feature that most recent rows have lacked.
+    """
+
+    def __init__(
+        self, ticks: Ticks, width: int, features: int, needed: int, *, patient: bool, fresh: bool, eager: bool
+    ) -> None:
         self.source, self.broken, self.era, self.label = -1, False, 0, UNLABELLED
         self.open: set[int] = set()
         self.unheard = set(range(features))
         self._ticks, self._features, self._needed = ticks, features, frozenset(range(needed))
-        self._patient, self._fresh = patient, fresh
+        self._patient, self._fresh, self._eager = patient, fresh, eager
+        self._awaited, self._recent = self._needed, deque[set[int]](maxlen=3)
         self._values, self._heard = [math.nan] * width, [-math.inf] * width
         self._time, self._pace, self._own_label, self._behind = -math.inf, math.inf, UNLABELLED, 0
         self._row, self._rows, self._reports = 0, [0] * width, [0] * width
@@ -65,7 +72,7 @@ class Clock:
             self._own_label = self.label if label == UNLABELLED else label
         self.open.update(readings)
         self.source = source
-        if whole or self.open >= self._needed:
+        if self.open >= self._awaited:
             self.close()
 
     def _is_new(self, time: float, readings: dict[int, float], label: int, source: int, whole: bool) -> bool:
@@ -104,10 +111,20 @@ class Clock:
             self._emit(values, fresh, self._time, self._own_label, self.source)
         values[features:] = [math.nan] * (len(values) - features)
         self.unheard -= self.open
+        if self._eager and not self.unheard:
+            self._recent.append(self.open)
+            self._awaited = self._regular() or self._needed
         self.open, self._pace = set(), math.inf
 
     def forget(self) -> None:
         self._values = [math.nan] * len(self._values)
+
+    def _regular(self) -> frozenset[int]:
+        if len(self._recent) < 3:
+            return self._needed
+        one, two, three = self._recent
+        regular = self._needed & (one & two | one & three | two & three)
+        return regular and regular | self._needed.difference(range(self._features))
 
     def _expect(self) -> None:
         """A switch may rest for any time. A sensor that measures is expected back about as often as it has come."""

@@ -67,7 +67,11 @@ class Long:
         for counts, why, cure in (
             (ticks.out, "while {} was unavailable", ""),
             (ticks.silent, "while {} was silent for long", ' If it only reports changes, set data.missing = "fill".'),
-            (ticks.early, "before the first reading of {}", ""),
+            (
+                ticks.early,
+                "before the first reading of {}",
+                " Have the edge node send its birth." * self._text.by_exception,
+            ),
         ):
             if count := counts.total():
                 names = listed([columns[channel] for channel in sorted(counts)])
@@ -189,7 +193,9 @@ class Long:
         labels, latest = (np.maximum.reduceat(each[rows], edges[:-1]).tolist() for each in (log.labels, eras))
         sources, bounds = (rows + offset).tolist(), edges.tolist()
         for start, end, time, group, label, era in zip(bounds, bounds[1:], times, groups, labels, latest, strict=False):
-            clock = self._clocks.get(group) or self._clocks.setdefault(group, self._new_clock(era))
+            clock = self._clocks.get(group) or self._clocks.setdefault(
+                group, self._new_clock(era, timed=time is not None)
+            )
             if era > clock.era:
                 clock.close()
                 clock.era, clock.broken = era, True
@@ -211,10 +217,11 @@ class Long:
                 if self._settings.missing != "fill":
                     clock.forget()
 
-    def _new_clock(self, era: int) -> Clock:
+    def _new_clock(self, era: int, *, timed: bool) -> Clock:
+        """A prediction should not wait. Timed rows to train on can, and then do not depend on when they are read."""
         width, patient = len(self._columns), self._text.by_exception or self._settings.missing == "fill"
         features = width - len(self._targets)
-        needed = width if self._labelled else features
-        clock = Clock(self._ticks, width, features, needed, patient=patient, fresh=self._fresh)
+        needed, eager = width if self._labelled else features, not (timed and self._labelled)
+        clock = Clock(self._ticks, width, features, needed, patient=patient, fresh=self._fresh, eager=eager)
         clock.era = era
         return clock
