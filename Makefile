@@ -26,6 +26,6 @@ bench: $(READY)
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	if [ "$$(uname)" = Linux ] && ! $(BIN)/pip config list | grep -Eq '\.(index-url|extra-index-url|no-index)='; then \
-		$(BIN)/pip install --quiet --no-compile --no-deps -c constraints.txt --index-url $(TORCH_CPU) torch; fi
+		$(BIN)/pip install --quiet --no-compile --no-deps -c constraints.txt --index-url $(TORCH_CPU) torch torchvision; fi
 	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e ".[coordinator,cluster,firmware,dev]"
 	touch $@

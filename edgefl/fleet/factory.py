@@ -1,7 +1,7 @@
 """The job's architectures: built and compiled."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,12 +9,16 @@ import numpy as np
 from edgefl.fleet.model import Model
 from edgefl.fleet.schema import Schema
 from edgefl.job import Job
+from edgefl.job.auto import RIDGE
 from edgefl.job.loading import nearest
+from edgefl.job.model import BACKBONE
+from edgefl.job.table import AUTO
 from edgefl.objectives import Known, Objective, objective_of
 from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.limits import MAX_BLOB
 from edgefl_device.data.targets import channel_names
+from edgefl_device.engines.augment import channels_last
 from edgefl_device.program import Program
 from edgefl_device.support.shuffle import mix
 
@@ -24,6 +28,7 @@ if TYPE_CHECKING:
 
 Factory = Callable[..., Any]
 
+_PHOTO_BACKBONE, _SMALLEST_PHOTO = f"{BACKBONE}mobilenetv3_large_100.ra_in1k", 32
 _MAX_VALUES = MAX_BLOB // 16  # SCAFFOLD's reply holds two float32 copies; this leaves as much again to spare
 
 
@@ -49,8 +54,14 @@ class ModelFactory:
 
         table = self._job.architectures[self.known(architecture)]
         targets = self._schema.target_scale if self._job.objective.traits.has_answers else None
+        source: str | Factory = self._factory or self._source(self.known(architecture))
+        if isinstance(source, str) and source.startswith(BACKBONE):
+            from edgefl.compiler.models.backbones import Backbone
+
+            pixels = self._schema.pixels and not self._objective.own_scaling
+            source = partial(Backbone, name=source.removeprefix(BACKBONE), pixels=pixels)
         return build_model(
-            self._factory or table.source,
+            source,
             self._schema.shape,
             self._objective.module_outputs(self._schema.shape, self._schema.outputs),
             table.args,
@@ -64,14 +75,43 @@ class ModelFactory:
         )
 
     def program(self, architecture: str | None = None) -> Program:
-        name = self.known(architecture)
+        return self._frozen.program if self._job.strategy.name == RIDGE else self._trainable(self.known(architecture))
+
+    def _trainable(self, name: str) -> Program:
         if name not in self._programs:
             log.info("Compiling %s", "the model" if len(self._job.architectures) == 1 else f'the model "{name}"')
             self._programs[name] = self._compile(name, self.module(name), prototypes=self._prototypes)
         return self._programs[name]
 
     def model(self, architecture: str | None = None, variant: int = 0) -> Model:
+        if self._job.strategy.name == RIDGE:
+            return self._frozen
         return self._read(self.known(architecture), self.program(architecture), self.module(architecture, variant))
+
+    @cached_property
+    def _frozen(self) -> Model:
+        from edgefl import features
+
+        schema, objective, name = self._schema, self._objective, self.known(None)
+        constants = objective.constants(schema.outputs, Known(schema.target_scale, schema.class_counts))
+        given = {"<mean>": schema.mean, "<deviation>": schema.deviation} | constants
+        layout = features.Layout(schema.shape, schema.outputs, objective, given, self._job.seed)
+        if self._source(name) == AUTO:
+            return Model(name, *features.automatic_program(layout, self._job.architectures[name].args))
+        encoder = self._read(name, self._trainable(name), self.module())
+        return Model(name, *features.encoder_program(layout, encoder.program, encoder.values))
+
+    @property
+    def has_module(self) -> bool:
+        """Whether a frozen model's weights are those of a torch module."""
+        return "encoder" in self._frozen.program.spans and not self._job.objective.traits.needs_threshold
+
+    def _source(self, name: str) -> str:
+        """Colour photos get a pretrained backbone, unless the job says how many random features it wants."""
+        table, shape = self._job.architectures[name], self._schema.shape
+        colours, *sides = (shape[-1], *shape[:-1]) if channels_last(shape) else shape
+        photos = self._schema.pixels and colours == 3 and len(sides) == 2 and min(sides) >= _SMALLEST_PHOTO
+        return _PHOTO_BACKBONE if table.source == AUTO and photos and not table.args else table.source
 
     def head_model(self, name: str, module: "nn.Module") -> Model:
         """A model that trains only its last layer, on features that each device computes once."""
@@ -115,6 +155,8 @@ class ModelFactory:
         raw = raw_channels(module, schema.shape)
         known = Known(schema.target_scale, schema.class_counts)
         scaling = np.where(raw, 0, schema.mean), np.where(raw, 1, schema.deviation)
+        if getattr(module, "takes_pixels", False):
+            scaling = np.zeros(1), np.full(1, 255.0)
         return Model(
             name, program, read_values(program, module, *scaling, self._objective.constants(schema.outputs, known))
         )

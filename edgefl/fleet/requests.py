@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from edgefl.fleet import results
 from edgefl.fleet.model import Model
 from edgefl.fleet.packing import Blob, Packer, lineage
-from edgefl.fleet.results import Evaluation, Statistics, Update
+from edgefl.fleet.results import Evaluation, Increment, Statistics, Update
 from edgefl_broker.errors import ProtocolError
 from edgefl_broker.protocol.replies import Reply, Section
 from edgefl_broker.protocol.tasks import Kind, Option, Role, Selector, Task
@@ -20,7 +20,8 @@ from edgefl_broker.protocol.training import TrainingConfig
 from edgefl_device.codecs import CODECS
 from edgefl_device.data import Samples
 from edgefl_device.objectives import metrics_of
-from edgefl_device.program import Program
+from edgefl_device.objectives.feature_sums import FeatureSums
+from edgefl_device.program import ANOMALY, Program
 from edgefl_device.support.payloads import Floats
 from edgefl_device.tasks.local import pack_shared
 
@@ -65,6 +66,15 @@ def flags(**wanted: bool) -> Option:
 
 def optional(packer: Packer, **arrays: NDArray[np.generic] | None) -> Blobs:
     return {Role[name.upper()]: packer.blob(array) for name, array in arrays.items() if array is not None}
+
+
+def _with_fit(packer: Packer, model: Model) -> Blobs:
+    return packer.model(model) | ({Role.FIT: packer.blob(model.fit, bytes)} if model.fit else {})
+
+
+def _needs_own_sums(model: Model) -> bool:
+    """A device makes its own detector from them, and they are part of its state."""
+    return model.program.frozen and model.program.loss == ANOMALY
 
 
 def _statistics_bytes(program: Program) -> int:
@@ -177,13 +187,14 @@ class Evaluate(Request[Evaluation]):
 
     def pack(self, packer: Packer, config: TrainingConfig) -> tuple[Task, Blobs]:
         options = flags(on_training_part=self.on_training_part, personal=self.personal, label_counts=self.by_class)
-        options |= flags(predictions=self.predictions)
-        blobs = packer.model(self.model) | optional(packer, prototypes=self.prototypes)
+        options |= flags(predictions=self.predictions, personal=_needs_own_sums(self.model))
+        blobs = _with_fit(packer, self.model) | optional(packer, prototypes=self.prototypes)
         return Task(kind=self.KIND, options=options), blobs
 
     def read(self, device: str, task: Task, reply: Reply) -> Evaluation:
         sums = metrics_of(self.model.program).read(reply, self.model.program, detailed=self.by_class)
-        return Evaluation(device, reply.samples, int(np.sum(sums.get("correct", 0))), reply.loss, sums)
+        correct, own = int(np.sum(sums.get("correct", 0))), results.own_figures(reply, self.model.program)
+        return Evaluation(device, reply.samples, correct, reply.loss, sums, *own)
 
     @property
     def reply_bytes(self) -> int:
@@ -214,6 +225,37 @@ class ClassStatistics(Request[Statistics]):
 
 
 @dataclass(frozen=True, eq=False)
+class SumFeatures(Request[Increment]):
+    """Report the sums of a frozen model's features, over the samples that the device has not counted yet."""
+
+    KIND = Kind.FEATURE_SUMS
+
+    model: Model
+    _: KW_ONLY
+    whole: bool  # over all of its samples, as if it had counted none
+    lasting: bool  # it is to keep the sums, since its rows may leave
+
+    def pack(self, packer: Packer, config: TrainingConfig) -> tuple[Task, Blobs]:
+        options = flags(all_sums=self.whole, keep_sums=self.lasting)
+        return Task(kind=self.KIND, options=options), packer.model(self.model)
+
+    def read(self, device: str, task: Task, reply: Reply) -> Increment:
+        found = results.increment(device, reply, self._shape)
+        if self.whole and not found.whole:
+            raise ProtocolError("it sent only its newest sums, and was asked for all")
+        return found
+
+    @property
+    def reply_bytes(self) -> int:
+        return 2 * FeatureSums.most_bytes(*self._shape)
+
+    @property
+    def _shape(self) -> tuple[int, int]:
+        program = self.model.program
+        return program.feature_width, 0 if program.loss == ANOMALY else program.outputs
+
+
+@dataclass(frozen=True, eq=False)
 class KeepModel(Confirmed):
     """Keep a trained model: as an ONNX file if one is given, else as weights for the firmware's own program."""
 
@@ -227,17 +269,25 @@ class KeepModel(Confirmed):
     prototypes: Floats | None = None
     personal: bool = False
     interim: bool = False
+    correction: float = 0.0  # the device is to fit a frozen model to its own samples, under this penalty
+
+    def for_device(self, device: str) -> "KeepModel":
+        return replace(self, correction=self.model.personal[device]) if device in self.model.personal else self
 
     def pack(self, packer: Packer, config: TrainingConfig) -> tuple[Task, Blobs]:
         task = Task(kind=self.KIND, options=flags(personal=self.personal, interim=self.interim))
         if self.file is None:
             return task, packer.model(self.model) | optional(packer, prototypes=self.prototypes)
-        blobs = packer.model(self.model) if self.model.program.own_constants else {}
+        own = self.model.program.own_constants or self.correction
+        blobs = _with_fit(packer, self.model) if own else {}
+        if Role.FIT in blobs:
+            options = task.options | flags(personal=_needs_own_sums(self.model))
+            task = replace(task, options=options, config=replace(task.config, weight_decay=self.correction))
         if self.parts is None:
             blobs[Role.MODEL_FILE] = packer.blob(self.file, bytes)
         else:
             blobs[Role.MODEL_FILE_PARTS] = packer.blob(self.parts, bytes)
             blobs[Role.CONSTANTS] = packer.blob(self.model.values.constants)
-        if self.layout is not None:
+        if self.layout is not None and (own or self.personal):
             blobs[Role.MODEL_FILE_LAYOUT] = packer.blob(self.layout, lambda layout: layout.astype("<u4").tobytes())
         return task, blobs

@@ -1,21 +1,36 @@
 """What `strategy.name = "auto"` and `model.source = "auto"` stand for in a job."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from typing import Protocol
 
-from edgefl.job.model import ModelTable
+from edgefl.job.data import DataTable
+from edgefl.job.fleet import FleetTable
+from edgefl.job.model import BACKBONE, ListedModel, ModelTable
+from edgefl.job.objective import ObjectiveTable
+from edgefl.job.privacy import PrivacyTable
+from edgefl.job.strategy import StrategyTable
 from edgefl.job.table import AUTO
-
-if TYPE_CHECKING:
-    from edgefl.job.job import Job
+from edgefl.job.training import TrainingTable
 
 RIDGE, GRADIENT_MODEL = "ridge", "mlp"
-WITHOUT_A_MODEL = "fedavg"  # the strategy of a job that names only its data
 
 
-def automatic_strategy(job: "Job") -> str:
+class Tables(Protocol):
+    objective: ObjectiveTable
+    model: ModelTable
+    models: dict[str, ListedModel]
+    data: DataTable
+    training: TrainingTable
+    strategy: StrategyTable
+    fleet: FleetTable
+    privacy: PrivacyTable
+
+
+def automatic_strategy(job: Tables) -> str:
     if job.training.model_fields_set:
         return "fedavg"
-    return "soap" if job.models or _names_a_model(job.model) or _needs_gradients(job) else WITHOUT_A_MODEL
+    soap_keys = (job.strategy.model_extra or {}).keys() & {"learning_rate", "weight_decay", "batch_size"}
+    return "soap" if job.models or _names_a_model(job.model) or soap_keys or any(keys_for_gradients(job)) else "fedavg"
 
 
 def automatic_source(strategy: str) -> str:
@@ -24,22 +39,26 @@ def automatic_source(strategy: str) -> str:
 
 
 def _names_a_model(model: ModelTable) -> bool:
-    """Weights, layers and options are those of a network too, which then is the `mlp`."""
+    """Weights, layers and options are those of a network too, which then is the `mlp`. A backbone is only features."""
     options = model.args.keys() - {"features"}
-    named = "source" in model.model_fields_set and model.source != AUTO
+    named = "source" in model.model_fields_set and model.source != AUTO and not model.source.startswith(BACKBONE)
     return named or bool(model.weights or model.train or model.front_end or options)
 
 
-def _needs_gradients(job: "Job") -> bool:
-    """Whether some key would do nothing without them."""
+def keys_for_gradients(job: Tables) -> Iterator[str]:
+    """Those of the job's keys that would do nothing without them."""
     strategy, fleet = job.strategy, job.fleet
-    return any(
-        (
-            job.privacy.wanted,
-            job.objective.loss or job.objective.balance,
-            job.data.crop or job.data.flip,
-            strategy.head != "trained" or strategy.personalize or strategy.aggregate != "mean",
-            (strategy.model_extra or {}).keys() & {"learning_rate", "weight_decay", "batch_size"},
-            fleet.keep_best or fleet.early_stopping,
-        )
-    )
+    used = {
+        "[privacy]": job.privacy.wanted,
+        "objective.loss": job.objective.loss,
+        "objective.balance": job.objective.balance,
+        "data.crop": job.data.crop,
+        "data.flip": job.data.flip,
+        "model.train": job.model.train,
+        "strategy.head": strategy.head != "trained",
+        "strategy.personalize": strategy.personalize,
+        "strategy.aggregate": strategy.aggregate != "mean",
+        "fleet.keep_best": "keep_best" in fleet.model_fields_set and fleet.keep_best,
+        "fleet.early_stopping": "early_stopping" in fleet.model_fields_set and fleet.early_stopping,
+    }
+    return (key for key, on in used.items() if on)

@@ -5,7 +5,9 @@ from typing import Any, Literal
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 from typing_extensions import Self
 
-from edgefl.job.table import AUTO, Code, JobPath, Size, Table, resolve
+from edgefl.job.table import AUTO, JobPath, Size, Table, resolve, resolve_code
+
+BACKBONE = "timm:"
 
 
 class FrontEndTable(Table):
@@ -27,7 +29,7 @@ class FrontEndTable(Table):
 
 
 class ModelTable(Table):
-    source: Code = AUTO
+    source: str = AUTO
     args: dict[str, Any] = Field(default_factory=dict)
     weights: JobPath | None = None
     train: tuple[str, ...] = ()
@@ -36,8 +38,11 @@ class ModelTable(Table):
 
     @field_validator("source")
     @classmethod
-    def _resolve_onnx_file(cls, source: str, info: ValidationInfo) -> str:
-        return str(resolve(source, info)) if source.lower().endswith(".onnx") else source
+    def _resolve_source(cls, source: str, info: ValidationInfo) -> str:
+        if source.startswith(BACKBONE):
+            folder = resolve(source.removeprefix(BACKBONE), info)
+            return f"{BACKBONE}{folder}" if folder.is_dir() else source
+        return str(resolve(source, info)) if source.lower().endswith(".onnx") else resolve_code(source, info)
 
     @field_validator("front_end", mode="before")
     @classmethod

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from edgefl.job import Job
+from edgefl.job.auto import keys_for_gradients
 from edgefl.job.loading import nearest
 from edgefl.job.strategy import StrategyTable
 from edgefl.objectives import objective_of
@@ -23,6 +24,7 @@ from edgefl.strategies.fedproto import FedProto
 from edgefl.strategies.fedprox import FedProx
 from edgefl.strategies.ifca import Ifca
 from edgefl.strategies.protonorm import ProtoNorm
+from edgefl.strategies.ridge import Ridge
 from edgefl.strategies.scaffold import Scaffold
 from edgefl.strategies.sharing import Sharing
 from edgefl.strategies.soap import Soap
@@ -32,7 +34,7 @@ from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.capabilities import Capabilities, Capability
 from edgefl_broker.protocol.tasks import Kind, Task
 
-_GENERAL = (FedAvg, FedProx, Scaffold, FedNova, FedAdam, Soap, FedBuff)
+_GENERAL = (Ridge, FedAvg, FedProx, Scaffold, FedNova, FedAdam, Soap, FedBuff)
 _FOR_SKEW = (Ifca, Sharing, BHerd, FedConcat, FedProto, ProtoNorm)
 BUILT_IN: dict[str, type[Strategy]] = {kind.__name__.lower(): kind for kind in (*_GENERAL, *_FOR_SKEW, Alone)}
 _NOT_KEYS = {"aggregate", "selection"}
@@ -83,6 +85,10 @@ def _refuse_misfits(job: Job, strategy: Strategy) -> None:
     ):
         if used and not objective_of(job).labelled:
             raise EdgeflError(f'{name} needs class labels, which objective.kind = "{job.objective.kind}" has not.')
+    if isinstance(strategy, Ridge) and (key := next(keys_for_gradients(job), None)):
+        raise EdgeflError(f'{key} is for gradient training, which ridge has none of. Remove it, or use "soap".')
+    if isinstance(strategy, Ridge) and job.training.model_fields_set:
+        log.warning("[training] has no effect on ridge")
     if strategy.personal and (table.head == "closed-form" or table.personalize):
         key = "strategy.personalize" if table.personalize else 'head = "closed-form"'
         raise EdgeflError(f"{key} needs a strategy that ends in one model, which {table.name} does not.")
@@ -97,7 +103,9 @@ def _refuse_misfits(job: Job, strategy: Strategy) -> None:
 
 def capabilities_needed(job: Job, strategy: Strategy, *, validation: bool) -> Capabilities:
     """All that a device will be asked to do in this job."""
-    needed = Task(kind=Kind.TRAIN, config=strategy.training_config(job)).needs | strategy.capabilities()
+    needed = strategy.capabilities()
+    if strategy.iterative:
+        needed |= Task(kind=Kind.TRAIN, config=strategy.training_config(job)).needs
     if job.strategy.head == "closed-form":
         needed |= {Capability.CLASS_STATISTICS, Capability.FEATURE_SCATTER}
     return needed | ({Capability.DESCRIBE, Capability.EVALUATE} if validation else {Capability.DESCRIBE})

@@ -1,7 +1,7 @@
 """Running a model over samples, for its outputs and features."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -13,9 +13,12 @@ from edgefl_broker import log
 from edgefl_broker.protocol.wire import digest_of
 from edgefl_device.data import Samples
 from edgefl_device.engines import Choice, Engine, choose_engine, native_wanted
+from edgefl_device.engines.choice import native_target
+from edgefl_device.engines.frozen import Extractor
 from edgefl_device.engines.onnx.session import CPU, find_provider, open_session
 from edgefl_device.engines.predictor import EnginePredictor
 from edgefl_device.objectives.base import Outputs
+from edgefl_device.objectives.linear import statistic_of
 from edgefl_device.program import Program, Values
 from edgefl_device.support.payloads import Floats
 
@@ -23,6 +26,7 @@ _VALUES_AT_ONCE = 50_000  # of input; keeps the activations no larger than train
 _ENGINES = 8
 _SAID: set[tuple[bytes, str]] = set()  # a simulation has several runtimes, which need not all name their engine
 _FEATURE_CACHE_BYTES = 256 * 1024 * 1024
+_FROZEN_PART_BYTES = 32 * 1024 * 1024  # sums need each sample's features only once
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,7 @@ class Runtime:
         self._batch: int | None = None
         self._programs: OrderedDict[bytes, Program] = OrderedDict()
         self._choices: OrderedDict[tuple[bytes, bytes], Choice] = OrderedDict()
+        self._extractors: dict[bytes, Extractor] = {}  # the latest
         self._features: OrderedDict[Hashable, Floats] = OrderedDict()
         self._feature_limit: int | None = None
 
@@ -80,7 +85,7 @@ class Runtime:
     def prepare(self, program: Program) -> None:
         """Do now whatever compiling the program's first task would have to, and say which engine runs it."""
         self._prepares = True
-        self.engine(program)
+        self._extractor(program) if program.frozen else self.engine(program)
 
     def confine(self, batch: int | None, feature_bytes: int | None) -> None:
         """Evaluate at most `batch` samples at a time from now on, and keep at most that many bytes of features."""
@@ -91,6 +96,8 @@ class Runtime:
         """A session holds on to the most memory that it ever used."""
         for choice in self._choices.values():
             choice.engine.release()
+        for extractor in self._extractors.values():
+            extractor.release()
 
     def forget_features(self) -> None:
         self._features.clear()
@@ -100,13 +107,20 @@ class Runtime:
         key = (key, program.digest, _fingerprint(values.constants))
         if key not in self._features:
             size = 4 * len(samples) * program.feature_width
-            if self._feature_limit is not None and size > self._feature_limit:
+            most = _FROZEN_PART_BYTES if program.frozen else size
+            if size > (most if self._feature_limit is None else min(most, self._feature_limit)):
                 return Features(samples, lambda some: self._encode(program, values, samples.subset(some)))
             self._make_room(size)
             self._features[key] = self._encode(program, values, samples)
         return Features(samples, self._features[key].__getitem__)
 
     def outputs(self, program: Program, values: Values, samples: Samples, key: Hashable) -> Outputs:
+        if program.frozen:
+            source, statistic = self.features(program, values, samples, key), statistic_of(program, values)
+            for start in range(0, len(samples), 256):
+                features = source.batch(positions := np.arange(start, min(start + 256, len(samples))))
+                yield samples.targets(positions), statistic.scores(features, samples, positions), features
+            return
         if not (program.cached_features and program.head):
             yield from self._forward(program, values, samples)
             return
@@ -129,10 +143,25 @@ class Runtime:
 
     def _encode(self, program: Program, values: Values, samples: Samples) -> Floats:
         rows, done = np.empty((len(samples), program.feature_width), np.float32), 0
-        for _, _, features in self._forward(program, values, samples):
+        for features in self._features_of(program, values, samples):
             rows[done : done + len(features)] = features
             done += len(features)
         return rows
+
+    def _features_of(self, program: Program, values: Values, samples: Samples) -> Iterator[Floats]:
+        if not program.frozen:
+            return (features for _, _, features in self._forward(program, values, samples))
+        step = min(self._batch or 256, max(1, 4 * _VALUES_AT_ONCE // int(np.prod(program.shape))), 256)
+        batches = (samples.batch(slice(start, start + step)) for start in range(0, len(samples), step))
+        return self._extractor(program).features(values, batches)
+
+    def _extractor(self, program: Program) -> Extractor:
+        if program.digest not in self._extractors:
+            target = native_target(self._engine, self._provider, self._memory)
+            self._extractors = {program.digest: Extractor(program, target, self._threads, self._provider)}
+            if self._prepares:
+                log.info("The features run on %s", self._extractors[program.digest])
+        return self._extractors[program.digest]
 
     def _forward(self, program: Program, values: Values, samples: Samples) -> Outputs:
         # The native engine's activations do not grow with a call, but each call lays the weights out afresh.

@@ -1,22 +1,25 @@
 """The evaluate task."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 
 from edgefl_broker.protocol.replies import Reply
-from edgefl_broker.protocol.tasks import Option
+from edgefl_broker.protocol.tasks import Option, Role
 from edgefl_device.engines.runtime import Runtime
 from edgefl_device.objectives import metrics_of
 from edgefl_device.program import Program, Values
 from edgefl_device.support.payloads import Floats
 from edgefl_device.tasks.assignment import Assignment, Done
 from edgefl_device.tasks.local import Parts
+from edgefl_device.tasks.own_fits import to_judge
 from edgefl_device.tasks.thresholds import with_own_threshold
 
 
 def perform(work: Assignment) -> Done:
     fitted, key, options = work.confined(), work.data.key, work.task.options
-    reply = evaluate(work.runtime, work.program, work.values, work.parts, key, options, work.prototypes)
-    return Done(reply, fitted=fitted)
+    values, sections = to_judge(work) if Role.FIT in work.blobs else (work.values, {})
+    reply = evaluate(work.runtime, work.program, values, work.parts, key, options, work.prototypes)
+    return Done(replace(reply, sections={**reply.sections, **sections}), fitted=fitted)
 
 
 def evaluate(
@@ -31,8 +34,8 @@ def evaluate(
     """`values` hold the device's own scaling already, and `key` names its data in the runtime's caches."""
     part = "train" if Option.ON_TRAINING_PART in options else "scored"
     samples, metrics = getattr(parts, part), metrics_of(program)
-    values = with_own_threshold(runtime, program, values, parts.train)
-    outputs = runtime.outputs(program, values, samples, (key, part))
+    values = values if program.frozen else with_own_threshold(runtime, program, values, parts.train)
+    outputs = runtime.outputs(program, values, samples, (key, "validation" if samples is parts.validation else part))
     sums, loss = metrics.sums(outputs, program, prototypes, values, samples, runtime.metrics)
     if part == "scored" and parts.with_faults is not None and len(normal := parts.validation):
         # The loss ranks models, and must not favour one for rebuilding a fault.

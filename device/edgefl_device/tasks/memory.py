@@ -21,6 +21,7 @@ _NUMBA_COMPILING = 200_000_000  # the first time, before its cache is filled
 _SESSIONS = 18_000_000  # ONNX Runtime's code, once a graph has run, and the buffers of the link and the batches
 _ARENA = 1.4  # what ONNX Runtime's allocator takes for each byte of activations
 _REARRANGED = 9  # copies of a convolution's kernel that the graph makes
+_FROZEN_SQUARES = 30
 _MARGIN = 0.03
 
 
@@ -84,6 +85,8 @@ class Needs:
         program = self.program
         kernels = sum(slot.size for slot in (*program.weights, *program.constants) if len(slot.shape) > 2)
         scatter = 32 * program.feature_width**2 if Option.FEATURE_SCATTER in self.task.options else 0
+        if program.frozen:  # the sums as they grow, travel and are stored; or a device's own fits
+            return _FROZEN_SQUARES * program.feature_width**2 + 64 * program.weight_count + at_once * self.sample
         return 4 * _REARRANGED * kernels + scatter + at_once * self.sample
 
     def herding(self, window: int) -> int:
@@ -206,6 +209,8 @@ class Budget:
         parts = self._parts(needs, least, window)
         figures = ", ".join(f"{name} {megabytes(size)}" for name, size in parts.items() if size)
         cure = "Raise --memory, or use a smaller model or less data"
+        if needs.program.frozen:
+            cure = f"Raise --memory, or set model.args = {{ features = {needs.program.feature_width // 2} }}"
         if needs.whole_batches and (largest := self.largest_batch(needs)) > 1:
             cure = (
                 f"BatchNorm needs each batch of {needs.batch} whole, and {largest} samples fit. "

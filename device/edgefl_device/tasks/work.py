@@ -10,7 +10,7 @@ from edgefl_broker.protocol.replies import Remark, Reply, Section
 from edgefl_broker.protocol.tasks import Kind
 from edgefl_broker.protocol.wire import pack_names
 from edgefl_device.data import relabel
-from edgefl_device.tasks import class_statistics, describe, evaluate, keep_model, train
+from edgefl_device.tasks import class_statistics, describe, evaluate, feature_sums, keep_model, train
 from edgefl_device.tasks.assignment import Assignment, Done
 
 PERFORM: dict[Kind, Callable[[Assignment], Done]] = {  # the steps of masking are the privacy guard's
@@ -19,6 +19,7 @@ PERFORM: dict[Kind, Callable[[Assignment], Done]] = {  # the steps of masking ar
     Kind.EVALUATE: evaluate.perform,
     Kind.CLASS_STATISTICS: class_statistics.perform,
     Kind.KEEP_MODEL: keep_model.perform,
+    Kind.FEATURE_SUMS: feature_sums.perform,
 }
 _MOST_NEW_CLASSES, _NEW_CLASS_BYTES = 100, 2000
 _SAMPLES_OF_A_CLASS = 10  # fewer may be a slip of the pen

@@ -1,0 +1,1 @@
+"""The default learner on public data, with jobs that name only their objective, data and split."""

@@ -1,0 +1,184 @@
+"""The sums of a frozen model's features, over the samples that the coordinator has not had yet.
+
+Two sums grow: that of all samples, which gives the model, and that of the training part, whose model the difference
+can judge. A sample enters each at most once. The record of that is part of the device's state, so it goes back with a
+round that does not count.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgefl_broker.errors import EdgeflError, ProtocolError
+from edgefl_broker.protocol.notes import Code, Note, pack_notes
+from edgefl_broker.protocol.replies import Remark, Reply, Section
+from edgefl_broker.protocol.tasks import Option
+from edgefl_device.data import Samples
+from edgefl_device.data.checks.fingerprints import copy_numbers
+from edgefl_device.data.keys import sample_keys
+from edgefl_device.engines.runtime import Features
+from edgefl_device.objectives.feature_sums import FeatureSums
+from edgefl_device.objectives.linear import Positions, Statistic, statistic_of
+from edgefl_device.program import ANOMALY
+from edgefl_device.storage.counted import Counted
+from edgefl_device.support.payloads import Floats
+from edgefl_device.tasks.assignment import Assignment, Done
+
+_AT_ONCE = 512  # samples
+_SPARE = 1 << 16  # keys of samples that have left, in case their file comes back
+_COPY = np.uint64(0x9E3779B97F4A7C15)
+
+
+@dataclass(frozen=True, eq=False)
+class Increment:
+    counted: Counted  # with it
+    sums: tuple[FeatureSums, FeatureSums]  # what it adds to all, and to the training part
+    whole: bool  # nothing was counted before
+    cut_short: bool
+    incomplete: int  # samples that lack a target
+
+
+def perform(work: Assignment) -> Done:
+    if not work.program.frozen:
+        raise ProtocolError("the task asks for sums of features that are not frozen")
+    fitted, options, detects = work.confined(), work.task.options, work.program.loss == ANOMALY
+    earlier = counted_so_far(work)
+    if earlier and Option.ALL_SUMS in options and not earlier.sums:
+        earlier = None
+    new = increment(work, earlier, keep=detects or Option.KEEP_SUMS in options)
+    whole = new.whole or Option.ALL_SUMS in options
+    everything, trained = (*new.counted.sums, new.sums[1])[:2] if whole and not new.whole else new.sums
+    if detects:  # whose second sum is about each device's own mean
+        before = 0 if whole or not earlier else earlier.sums[0].scatter
+        scatter = new.counted.sums[0].scatter - before
+        trained = replace(everything, features=np.zeros_like(everything.features), scatter=scatter)
+    sections = {Section.FEATURE_SUMS: everything.to_bytes()} | ({Section.ALL_SUMS: b""} if whole else {})
+    if trained is not everything:
+        sections[Section.TRAINING_SUMS] = trained.to_bytes()
+    if notes := work.parts.notes() + _notes(new, work):
+        sections[Section.NOTE] = pack_notes(notes)
+    reply = Reply(remarks=Remark(Remark.CUT_SHORT * new.cut_short), samples=len(work.parts.train), sections=sections)
+    return Done(reply, replace(work.state, counted=new.counted), fitted=fitted)
+
+
+def counted_so_far(work: Assignment) -> Counted | None:
+    counted = work.state.counted
+    return counted if counted and counted.digest == work.program.features_digest(work.values) else None
+
+
+def learnable(work: Assignment) -> dict[str, Samples]:
+    """The parts that the model learns from, by name. Rows past data.train_rows are a test, and never among them."""
+    parts = work.parts
+    others = {} if work.data.samples.late is not None else {"validation": parts.validation, "between": parts.between}
+    return {"train": parts.train} | {name: part for name, part in others.items() if part is not None and len(part)}
+
+
+def features_of(work: Assignment, name: str, samples: Samples) -> Features:
+    return work.runtime.features(work.program, work.values, samples, (work.data.key, name))
+
+
+def increment(work: Assignment, earlier: Counted | None, *, keep: bool) -> Increment:
+    statistic, parts = statistic_of(work.program, work.values), learnable(work)
+    keys = np.concatenate([sample_keys(part) for part in parts.values()])
+    keys += copy_numbers(keys)[0].astype(np.uint64) * _COPY  # equal samples count one by one
+    answers = np.concatenate([statistic.answers(part) for part in parts.values()])
+    countable = np.concatenate([statistic.countable(part) for part in parts.values()])
+    if not countable.any() and not earlier:
+        raise EdgeflError("none of its samples has all of its targets. Learn each target in a job of its own")
+    digest = work.program.features_digest(work.values)
+    known = earlier or Counted(digest, keys[:0], countable[:0], answers[:0])
+    places = known.find(keys)
+    record = _Record(places >= 0, np.zeros(len(keys), bool), answers.copy())
+    record.trained[record.counted] = known.trained[places[record.counted]]
+    record.answers[record.counted] = known.answers[places[record.counted]]
+
+    sums, start, cut_short = _Adder(statistic), 0, False
+    for name, part in parts.items():
+        own, source = slice(start, start + len(part)), features_of(work, name, part)
+        stale = (record.answers[own] != answers[own]).any(axis=1)
+        due = countable[own] & (~record.counted[own] | stale | (name == "train") & ~record.trained[own])
+        for positions in _chunks(np.flatnonzero(due)):
+            if cut_short := bool(sums.started and work.stop and work.stop()):
+                break
+            sums.add(source, positions, record, start + positions, answers[start + positions], name == "train")
+        start = own.stop
+        if cut_short:
+            break
+
+    new = sums.result()
+    counted = _merged(known, places, keys, record)
+    if keep and (known.sums or not earlier):
+        before = [own.widened(statistic.outputs) for own in known.sums]
+        totals = [own + more for own, more in zip(before, new, strict=False)] or list(new)
+        counted = replace(counted, sums=tuple(totals[: 1 if work.program.loss == ANOMALY else 2]))
+    return Increment(counted, new, not earlier, cut_short, int((~countable).sum()))
+
+
+@dataclass(frozen=True, eq=False)
+class _Record:
+    """For each sample at hand."""
+
+    counted: NDArray[np.bool_]
+    trained: NDArray[np.bool_]
+    answers: Floats
+
+
+class _Adder:
+    def __init__(self, statistic: Statistic) -> None:
+        self.started = False
+        self._statistic = statistic
+        self._sums: dict[tuple[bool, bool], FeatureSums] = {}  # by whether they go to all, and to the training part
+
+    def add(
+        self, source: Features, positions: Positions, record: _Record, at: Positions, answers: Floats, trains: bool
+    ) -> None:
+        """Count those samples with these answers, and note it `at` their places in the record."""
+        self.started, features = True, source.batch(positions)
+        if not np.isfinite(features).all():
+            raise EdgeflError("a sample's features are not finite. Look for readings that are far too large")
+        old, new = (self._statistic.targets(source.samples, positions, own) for own in (record.answers[at], answers))
+        counted, trained = record.counted[at], record.trained[at]
+        for sides, some in (((True, False), counted & ~trained), ((True, True), trained)):
+            if (some := some & (old != new).any(axis=1)).any():
+                self._sums[sides] = self._held(sides).relabelled(features[some], old[some], new[some])
+        for sides, some in (((True, trains), ~counted), ((False, True), counted & ~trained & trains)):
+            if some.any():
+                more = FeatureSums.of(features[some], new[some])
+                self._sums[sides] = self._sums[sides] + more if sides in self._sums else more
+        record.counted[at], record.trained[at], record.answers[at] = True, trained | trains, answers
+
+    def result(self) -> tuple[FeatureSums, FeatureSums]:
+        both = self._held((True, True))
+        everything, trained = (both + self._sums[own] if own in self._sums else both for own in _ONE_SIDE)
+        return everything, trained
+
+    def _held(self, sides: tuple[bool, bool]) -> FeatureSums:
+        return self._sums.get(sides) or FeatureSums.zero(self._statistic.program.feature_width, self._statistic.outputs)
+
+
+_ONE_SIDE = (True, False), (False, True)
+
+
+def _chunks(positions: Positions) -> Iterator[Positions]:
+    return (positions[start : start + _AT_ONCE] for start in range(0, len(positions), _AT_ONCE))
+
+
+def _merged(known: Counted, places: Positions, keys: NDArray[np.uint64], record: _Record) -> Counted:
+    gone = np.ones(len(known.keys), bool)
+    gone[places[places >= 0]] = False
+    gone &= gone.sum() <= len(keys) + _SPARE
+    keys = np.concatenate([known.keys[gone], keys[record.counted]])
+    trained = np.concatenate([known.trained[gone], record.trained[record.counted]])
+    answers = np.concatenate([known.answers[gone], record.answers[record.counted]])
+    order = np.argsort(keys)
+    return Counted(known.digest, keys[order], trained[order], answers[order])
+
+
+def _notes(new: Increment, work: Assignment) -> list[Note]:
+    """A log always has a few samples whose targets lie in a gap, or past its end."""
+    if 2 * new.incomplete <= len(work.data.samples):
+        return []
+    text = f"left out {new.incomplete:,} samples that lack some of their targets. Learn each target in a job of its own"
+    return [Note(text, Code.SAMPLES_LEFT_OUT, new.incomplete)]
