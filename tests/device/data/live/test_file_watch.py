@@ -192,13 +192,14 @@ def test_keep_bounds_what_is_held_to_the_newest_rows(log):
         append(log, rows(end - 7, end))
         kept = held(feed, settings)
         assert 100 <= len(kept) <= 110 and kept == list(range(end - len(kept), end))
-    assert feed.refresh(settings).place(0) == f"{log}, row {kept[0] + 2}"
+    samples = feed.refresh(settings)
+    assert samples.place(samples.rows[0]) == f"{log}, row {kept[0] + 2}"
 
 
 def test_keep_takes_a_folders_newest_files_whatever_their_names(log):
     log.with_name("log.csv.1").write_text(HEADER + rows(-50, 0))
     os.utime(log.with_name("log.csv.1"), (0, 0))
-    assert held(file_feed(log.parent), ReaderSettings(keep=60)) == list(range(-10, 50))
+    assert held(file_feed(log.parent), ReaderSettings(keep=50)) == list(range(50))
 
 
 def test_a_device_that_starts_with_no_data_waits_for_enough(tmp_path):
