@@ -16,7 +16,8 @@ from edgefl.coordinator.plan import Plan
 from edgefl.fleet.descriptions import Describe
 from edgefl.objectives import Anomaly, Coverage, Measure
 from edgefl.objectives.coverage import with_class_coverage
-from edgefl.strategies import Evaluate, Fleet, Outcome
+from edgefl.strategies import Fleet, Outcome
+from edgefl.strategies.evaluation import MOST_DRAWN, evaluations, withheld
 from edgefl_device.data import Samples
 from edgefl_device.engines.runtime import Runtime
 from edgefl_device.objectives import Sums, metrics_of
@@ -24,7 +25,6 @@ from edgefl_device.objectives.statistics import mean_and_deviation
 from edgefl_device.support.payloads import Floats
 from edgefl_device.tasks.thresholds import with_scaling, with_threshold
 
-_MOST_DRAWN = 24  # devices whose predictions are kept for the report
 _NOT_SUMS = {"rows", "threshold"}
 _TEST_UNUSED = (
     'The test set was not scored: with data.normalize = "device" it needs the scaling of the device that it comes '
@@ -83,7 +83,7 @@ class Evaluator:
             sums=_total(list(each.values())),
             source="test set",
             coverage=Coverage(sum(map(len, parts.values()))),
-            predictions=self._predictions(dict(islice(each.items(), _MOST_DRAWN)), "test set") if last else None,
+            predictions=self._predictions(dict(islice(each.items(), MOST_DRAWN)), "test set") if last else None,
             withheld={key: why for key, why in asked.withheld.items() if key not in ("classes", "predictions")},
         )
 
@@ -107,23 +107,8 @@ class Evaluator:
 
     def _on_devices(self, outcome: Outcome, *, last: bool) -> Measure:
         fleet, objective = self._fleet, self._fleet.objective
-        what, key = ("classes", "share_histograms") if objective.labelled else ("predictions", "share_predictions")
-        shared = getattr(fleet.job.fleet, key) or self._plan.layout is not None
-        users = outcome.users(fleet.devices)
-        drawn = set(users if objective.labelled else list(users)[:: -(-len(users) // _MOST_DRAWN) or 1] if last else ())
-        tasks = {
-            (index, predictions): Evaluate(
-                model,
-                personal=outcome.own_weights,
-                prototypes=outcome.prototypes,
-                by_class=shared and objective.labelled,
-                predictions=shared and predictions,
-            )
-            for index, model in enumerate(outcome.models)
-            for predictions in (False, True)
-        }
-        asked = {device: tasks[index, device in drawn] for device, index in users.items()}
-        answers = sorted(fleet.ask(asked), key=lambda one: one.device)
+        answers = outcome.evaluations
+        answers = evaluations(outcome, fleet, fleet.devices, last=last) if answers is None else answers
         thresholds = {one.device: own for one in answers if (own := float(np.sum(one.sums.get("threshold", 0))))}
         median = float(np.median(list(thresholds.values()))) if thresholds else None
         measure = replace(unmeasured(outcome), thresholds=thresholds, threshold=median)
@@ -142,7 +127,7 @@ class Evaluator:
             device_sums=by_device if last else {},
             validation_scores={one.device: [one.samples, objective.error_rate(one.sums), one.loss] for one in found},
             predictions=self._predictions(by_device, "validation parts"),
-            withheld={} if shared else {what: f"fleet.{key}"},
+            withheld=withheld(fleet),
         )
 
     def _predictions(self, sums: Mapping[str, Sums], source: str) -> dict[str, Any] | None:
