@@ -16,11 +16,13 @@ ENCODING_CURE = 'Set data.encoding to the encoding of the file, such as "cp1252"
 MISSING = ("", "nan", "n/a", "#n/a")
 OUTAGES = {"unavailable", "unknown", "offline"}
 NO_READING = {*MISSING, *OUTAGES, "na", "null", "none", "inf", "-inf", "-", "?", "-nan", "--", "#div/0!", "#value!"}
+NO_READING |= {"infinity", "-infinity", "ovf"}
 UNAVAILABLE = math.inf  # the value of a sensor that is known to be out. NaN is a reading that is merely absent
 MOST_NAMES = 30_000
 
 _OTHER_MARK = {".": ",", ",": "."}
 _MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_ACCOUNTANTS_MINUS = re.compile(r"^\((\d[\d., ]*)\)$|^(\d[\d., ]*)-$")
 _PLAIN = re.compile(r"[+-]?\d{1,30}(\.\d*)?(e[+-]?\d+)?")
 _STATES = dict.fromkeys(("true", "on", "open", "yes"), "1") | dict.fromkeys(
     ("false", "off", "closed", "close", "no"), "0"
@@ -82,7 +84,7 @@ class Numbers:
     def parse(self, cell: str, place: str) -> float:
         if plain := self.plain((cell,)):
             return plain[0]
-        text = tidy(cell).replace("−", "-")
+        text = _ACCOUNTANTS_MINUS.sub(r"-\1\2", tidy(cell).replace("−", "-"))
         if not text:
             raise CellError("is empty")
         if (word := text.casefold()) in self._words:

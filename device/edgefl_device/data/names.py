@@ -12,7 +12,8 @@ _GATEWAY_TIME = re.compile(r"ts|_time|@timestamp|date[/-]time|last_(seen|changed
 
 
 def tidy(name: str) -> str:
-    """The name without stray spaces, and with accents composed one way."""
+    """The name without stray spaces or a terminal's colours, and with accents composed one way."""
+    name = re.sub(r"\x1b\[[\d;]*m", "", name) if "\x1b" in name else name
     return " ".join(unicodedata.normalize("NFC", name).replace("\u200b", "").split())
 
 

@@ -115,6 +115,9 @@ def _windows(data: Data, found: Guess) -> Read:
         found.pick("window", window, reason)
         found.pick("stride", stride * (stride != window), "rows from one window to the next")
     read = data.read(found.settings())
+    if read.samples and read.samples.lost_classes:
+        found.pick("window_label", "any", f"{listed(read.samples.lost_classes, 3)} never lasts for a whole window")
+        read = data.read(found.settings())
     if read.lacks_readings and "missing" not in found.keys:
         filled = data.read(found.settings(missing="fill"))
         if len(filled.samples or ()) > _WORTH_FILLING * len(read.samples or ()):

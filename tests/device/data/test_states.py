@@ -92,3 +92,9 @@ def test_rare_and_empty_columns_are_left_out_by_name(read, form):
     assert '"never", "battery" for having few readings' in samples.notes[0]
     assert read(lines, missing="fill").columns == ("x", "battery")
     assert read(lines, ignore=["never", "battery"]).notes == ()
+
+
+def test_row_numbers_and_marks_of_faults_are_no_features_unless_named(read):
+    lines = ["No,x,changepoint", *(f"{row},{row % 7},0" for row in range(9))]
+    assert read(lines).columns == ("x",)
+    assert read(lines, features=["No", "changepoint"]).columns == ("No", "changepoint")

@@ -57,6 +57,9 @@ SAVED_FORMS = {
     "other case": CLEAN.replace("label", "LABEL").replace("time", "Time").replace("walking", "Walking", 1),
     "decomposed accent": CLEAN.replace("é", "e\u0301"),
     "minus sign": CLEAN.replace("-", "−"),
+    "minus in brackets": CLEAN.replace("-0.5", "(0.5)"),
+    "trailing minus": CLEAN.replace("-0.5", "0.5-"),
+    "a terminal's colours": CLEAN.replace("walking", "\x1b[32mwalking\x1b[0m"),
     "exponent": CLEAN.replace("1020.25", "1.02025E+3"),
     "thousands commas": CLEAN.replace("1020.25", '"1,020.25"'),
     "thousands points": EUROPEAN.replace("1020,25", "1.020,25"),
@@ -264,7 +267,7 @@ def test_whatever_the_csv_module_writes_is_read_back(tmp_path, rows, delimiter, 
         writer = csv.writer(file, delimiter=delimiter, quoting=quoting, lineterminator=ending)
         writer.writerows([row[index] for index in order] for row in table)
     samples = read_samples(tmp_path / "log.csv", ReaderSettings(features=("x", "y")))
-    assert samples.values.tolist() == [row for row, _ in rows]
+    assert samples.batch(slice(None)).tolist() == [row for row, _ in rows]
     assert names(samples) == [label for _, label in rows]
 
 

@@ -111,7 +111,7 @@ def test_anomaly_needs_no_labels_and_does_not_guess_at_them(read, caplog):
     with pytest.raises(EdgeflError, match=r"data\.normal"):
         read("x,label\n1,1\n2,-1\n", objective="anomaly")
     read("x,anomaly\n1,0\n2,1\n", objective="anomaly")
-    assert '"anomaly" looks like a label' in caplog.text
+    assert '"anomaly" for looking like a label' in caplog.text
 
 
 @pytest.mark.parametrize(("rule", "expected"), [("last", "fooo"), ("majority", "oofo"), ("any", "fffo")])

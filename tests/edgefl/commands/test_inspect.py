@@ -31,6 +31,7 @@ def table(header, row, rows=range(ROWS)):
         {"n": n, "at": START + timedelta(minutes=n), "flow": FLOW[n], "heat": HEAT[n], "unix": 1749888000 + 60 * n}
         | {"mode": ("idle", "run")[n // 150 % 2], "bad": int(n > 580), "unit": n // 200, "a": NOISE[n, 0]}
         | {"b": NOISE[n, 1], "kind": "xyz"[n % 3], "gappy": "NA" if n % 5 == 3 else HEAT[n]}
+        | {"jam": "jam" if n % 200 == 150 else "ok"}
         for n in rows
     )
     return "".join(line + "\n" for line in [*filter(None, [header]), *(row.format(**each) for each in cells)])
@@ -44,6 +45,11 @@ TABLES = {
         table("Zeit;flow;mode", "{at:%d.%m.%Y %H:%M};{flow};{mode}"),
         "classification",
         {"time": "Zeit", "label": "mode", **WINDOW},
+    ),
+    "a brief class": (
+        table("time,flow,label", "{at},{flow},{jam}"),
+        "classification",
+        {"time": "time", "label": "label", **WINDOW, "window_label": "any"},
     ),
     "marked faults": (
         table("t,flow,heat,anomaly,changepoint", "{n},{flow},{heat},{bad}.0,0"),

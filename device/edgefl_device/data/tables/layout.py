@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
 
 from typing_extensions import Self
 
@@ -20,6 +22,7 @@ _USUAL = 0.2  # of the first rows must have a reading in a column, for it to be 
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d")
 _DATE = re.compile(r"\d{1,4}[-/]\d\d?[-/]\d|\d\d?\.\d\d?\.(19|20)\d\d|\d\d?[ -][a-z]{3,9}[ -]\d\d")
 _NO_QUANTITY = re.compile(rf"{_DATE.pattern}|\d+\.\d\d?\.\d|\d+\.\d+\.\d\d?(?!\d)|\w\w?:\w\w|0x")  # or an address
+_ROW_NUMBER = re.compile(r"(id|no|nr|index|idx|row|record|sample|seq|sequence|entry_id)\.?|unnamed: 0")
 LABEL_NAME = re.compile(r"(is[ _]?)?(anomaly|anomalous|fault|failure|outlier|attack|changepoint|class)")
 
 
@@ -161,26 +164,33 @@ def likely_time(text: Text, free: list[int]) -> list[int]:
 
 def _numeric(text: Text, free: list[int], settings: ReaderSettings, place: str) -> list[int]:
     """The features of a job that names none."""
-    if words := [index for index in free if holds_words(text.first_rows, index, settings)]:
-        names = listed([text.header[index] for index in words])
-        text_columns = f"{place}: left out {names} for holding text, not numbers. Confirm that in data.ignore."
-        note(Code.COLUMNS_LEFT_OUT, text_columns, len(words))
-    features = [index for index in free if index not in words]
-    if 0 < len(rare := [index for index in features if is_rare(text.first_rows, index, settings)]) < len(features):
-        names = listed([text.header[index] for index in rare])
-        rare_columns = f"{place}: left out {names} for having few readings or none in the first rows."
-        note(Code.COLUMNS_LEFT_OUT, f"{rare_columns} Confirm that in data.ignore, or set data.features.", len(rare))
-        features = [index for index in features if index not in rare]
+    features, faults = free, (
+        (holds_words, "holding text, not numbers"),
+        (is_rare, "having few readings or none in the first rows"),
+        (partial(_numbers_rows, text.header), "only numbering the rows"),
+        (partial(_marks_anomalies, text.header), "looking like a label (data.label), which gives faults away"),
+    )  # fmt: skip
+    for is_faulty, why in faults:
+        faulty = [index for index in features if is_faulty(text.first_rows, index, settings)]
+        if faulty and (len(faulty) < len(features) or is_faulty is holds_words):
+            names = listed([text.header[index] for index in faulty])
+            cure = "Confirm that in data.ignore" + ", or set data.features" * (is_faulty is not holds_words)
+            note(Code.COLUMNS_LEFT_OUT, f"{place}: left out {names} for {why}. {cure}.", len(faulty))
+            features = [index for index in features if index not in faulty]
     if not features:
         raise EdgeflError(f"{place}: the header, {listed(text.header)}, leaves no feature column.")
-    answers = [text.header[index] for index in features if LABEL_NAME.fullmatch(name_key(text.header[index]))]
-    if answers and settings.traits.needs_threshold:
-        note(
-            Code.SUSPECT_COLUMN,
-            f"{place}: the feature {listed(answers)} looks like a label, which would give the anomalies away. "
-            "Name it in data.label or data.ignore, or in data.features to confirm it.",
-        )
     return features
+
+
+def _numbers_rows(header: list[str], rows: list[list[str]], column: int, settings: ReaderSettings) -> bool:
+    if not _ROW_NUMBER.fullmatch(name_key(header[column])):
+        return False
+    numbers = [int(cell) for cell in _first_cells(rows, column) if cell.isdecimal() and len(cell) < 20]
+    return 2 * sum(after - before == 1 for before, after in pairwise(numbers)) >= max(len(rows), 2)
+
+
+def _marks_anomalies(header: list[str], rows: list[list[str]], column: int, settings: ReaderSettings) -> bool:
+    return settings.traits.needs_threshold and LABEL_NAME.fullmatch(name_key(header[column])) is not None
 
 
 def holds_words(rows: list[list[str]], column: int, settings: ReaderSettings) -> bool:
