@@ -3,12 +3,14 @@
 import time
 from typing import Any
 
+from edgefl.coordinator.guards import check_keys, check_size
 from edgefl.coordinator.joining.bootstrap import Bootstrap
 from edgefl.coordinator.pacing import Pacing
 from edgefl.coordinator.plan import Plan
 from edgefl.coordinator.retries import Retries
 from edgefl.coordinator.run import Run
 from edgefl.coordinator.stages.base import Attempt
+from edgefl.coordinator.stages.converge import Converge
 from edgefl.coordinator.stages.drift import MeasureDrift
 from edgefl.coordinator.stages.evaluate import Score
 from edgefl.coordinator.stages.finish import Finish, end_run_again, personalized_summary
@@ -21,11 +23,9 @@ from edgefl.coordinator.stages.train import TakeStep
 from edgefl.coordinator.store import records
 from edgefl.coordinator.store.checkpoint import Checkpoint
 from edgefl.coordinator.store.folder import RunFolder
-from edgefl.coordinator.store.progress import Progress
 from edgefl.coordinator.store.status import StatusWriter
 from edgefl.fleet.round import TooFewRepliesError
 from edgefl.fleet.transport import Transport
-from edgefl.objectives.ranking import NO_ERROR_RATE
 from edgefl.runs.records import Record
 from edgefl.strategies.closed_form import solvable_head
 from edgefl.support.plaintext import counted
@@ -41,7 +41,7 @@ class Coordinator(Run):
         super().__init__(plan, folder, transport, status)
         self._publisher, self._pacing = Publish(self), Pacing(self)
         self._stages = (
-            Muster(self, meanwhile=self._attend),
+            Muster(self),
             FollowData(self),
             TakeStep(self),
             Score(self),
@@ -50,9 +50,10 @@ class Coordinator(Run):
             self._publisher,
             MeasureDrift(self),
             Finish(self),
+            Converge(self),
         )
         self._rounds = folder.checkpoint.round if folder.checkpoint else plan.job.rounds  # as far as is known
-        status.progress = self._progress
+        status.progress, self.tasks.meanwhile = self._progress, self._attend
 
     def run(self) -> Record:
         """Do the rounds that are left, and return the summary."""
@@ -65,11 +66,18 @@ class Coordinator(Run):
         self.folder.write("summary.json", summary)  # the last round's may have been cut off
         return summary
 
+    @property
+    def _total(self) -> int | None:
+        """The run's rounds, if they are known yet."""
+        job, saved = self.plan.job, self.folder.checkpoint
+        undecided = job.open_ended and not (saved and (saved.final or not self.plan.validation))
+        return None if job.endless or undecided else self._rounds
+
     def _progress(self) -> Record:
         saved, job = self.folder.checkpoint, self.plan.job
         return {
             "round": self.tasks.round.number,
-            "rounds": None if job.endless else self._rounds,
+            "rounds": self._total,
             "score": saved.summary.get("score", "") if saved else "",
             "published": self._publisher.record() if job.publish_every else None,
         }
@@ -84,7 +92,9 @@ class Coordinator(Run):
         return min(left, allowed)
 
     def _start(self) -> Checkpoint:
+        check_keys(self.plan.job)
         self.use(fleet := Bootstrap(self.plan, self.enrolment, self.transport, self.tasks).fleet())
+        check_size(self.plan, fleet.size, sum(claim.believed for claim in self.tasks.state.claims.values()))
         strategy, details = self.plan.strategy, {}
         if fleet.job.strategy.head == "closed-form":
             solvable_head(fleet.new_model())
@@ -151,6 +161,7 @@ class Coordinator(Run):
                 if not (self.tasks.unknown_classes and self.plan.can_grow(self.fleet)):  # perhaps all they hold is new
                     retries.after(str(error))
                 self.tasks.roll_back()
+                self._attend()
 
     def _record(self, done: Attempt, timer: float) -> Checkpoint:
         fleet, job, round_, earlier = self.fleet, self.plan.job, self.tasks.round, done.saved.summary
@@ -162,28 +173,26 @@ class Coordinator(Run):
         self.folder.append("metrics.jsonl", [line])
         self.folder.append("devices.jsonl", records.device_lines(round_))
         summary = records.summary_after(earlier, line, self.plan, done.measure, dict(done.outcome.details))
-        summary |= records.choices(fleet, done.best, score or earlier.get("score", "")) | self.privacy.summary(fleet)
+        summary |= records.choices(
+            self.plan, done.best, fleet.round, score or earlier.get("score", "")
+        ) | self.privacy.summary(fleet)
+        summary["still_improving"] = done.cut_off
         kept: Record = {"began": done.began, "best": done.best, "final": done.final, "unreported": Traffic()}
-        kept["progress"] = self._progress_after(done, line)
+        kept["progress"] = done.progress
         saved = self._save(done.state, summary, published=done.published or self._publisher.current, **kept)
         for stage in self._stages:
             stage.commit(done)
         self.folder.write("summary.json", summary, durable=False)
-        self._rounds = fleet.round if done.last else self._rounds
-        total = None if job.endless else self._rounds
+        self._rounds = fleet.round + (0 if done.last else self._rounds_left(saved))
+        total = self._total
         log.info("%s", records.in_words(line, score, total), extra={"progress": (fleet.round, total)})
+        if done.cut_off:
+            log.info("The model was still improving when the run ended. Raise rounds, and the same command goes on.")
         if job.endless and fleet.round % job.fleet.keep_rounds == 0:
             self.folder.forget_before(fleet.round - job.fleet.keep_rounds + 1)
         for callback in self.plan.on_round:
             callback(dict(line))
         return saved
-
-    def _progress_after(self, done: Attempt, line: Record) -> Progress:
-        """A job that holds nothing out is judged by its training loss."""
-        scores, round_ = done.measure.validation_scores, self.fleet.round
-        if not self.plan.validation and line["loss"] is not None:
-            scores = {"": [1, 0 if self.plan.objective.labelled else NO_ERROR_RATE, line["loss"]]}
-        return (done.progress or Progress(round_, {})).after(round_, scores)
 
     def _save(self, state: Any, summary: Record, **rest: Any) -> Checkpoint:
         fleet = self.fleet

@@ -14,6 +14,8 @@ from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.capabilities import Capability
 from edgefl_device.data import ReaderSettings, Samples
 
+_FEW_SAMPLES = 500
+
 
 @dataclass(frozen=True, eq=False)
 class Plan:
@@ -46,7 +48,9 @@ class Plan:
     @property
     def ranks(self) -> bool:
         """Whether the run ends with its best model rather than its last."""
-        return bool(self.job.fleet.keep_best or self.job.fleet.early_stopping)
+        return bool(
+            self.job.fleet.keep_best or self.job.fleet.early_stopping or (self.job.open_ended and self.validation)
+        )
 
     def publishes(self, round_: int) -> bool:
         return self.job.publish_every is not None and round_ % self.job.publish_every == 0
@@ -79,9 +83,17 @@ class Plan:
         if self.strategy.personal:
             return 0.25
         # A test set must never choose among models.
-        chooses = self.ranks or self.job.publish_every or not self.strategy.iterative
+        table, stops = self.job.fleet, self.job.open_ended and not self._has_few_samples
+        chooses = (
+            table.keep_best or table.early_stopping or stops or self.job.publish_every or not self.strategy.iterative
+        )
         untested = self.test is None or self.job.data.normalize == "device"  # a test set may be no device's
         return 0.2 if untested or chooses or self.job.strategy.personalize else 0.0
+
+    @property
+    def _has_few_samples(self) -> bool:
+        """So few that a part of them could not tell models apart, and would be missed in training."""
+        return self.layout is not None and sum(map(len, self.layout["devices"].values())) < _FEW_SAMPLES
 
     @property
     def reader(self) -> ReaderSettings:

@@ -36,7 +36,7 @@ class Retries:
             self._waiting(f"Round {fleet.round} cannot do without a device that fails.{cause}")
             end, self._wait = self._transport.now() + self._wait, min(2 * self._wait, _LONGEST_WAIT)
             while (left := end - self._transport.now()) > 0 and self._transport.pause(left):
-                pass
+                fleet.tasks.meanwhile()
             self._waiting("")
         self._receipts = list({(one.device, one.usable): one for one in self._receipts}.values())
 

@@ -3,13 +3,16 @@
 import itertools
 import math
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic
 
+import numpy as np
+
 from edgefl.fleet.claims import SampleCount
-from edgefl.fleet.packing import Packer, Published, loaders
+from edgefl.fleet.model import Model
+from edgefl.fleet.packing import Packer, Published, lineage, loaders, model_blob
 from edgefl.fleet.requests import Answer, Request
 from edgefl.fleet.round import Receipt, Round
 from edgefl.fleet.schema import Schema
@@ -27,6 +30,7 @@ from edgefl_broker.protocol.replies import Remark, Reply, Section
 from edgefl_broker.protocol.tasks import Kind, Role, Task
 from edgefl_broker.protocol.wire import printable, unpack_names
 from edgefl_device.codecs import CODECS, codec_for
+from edgefl_device.support.payloads import to_array
 from edgefl_device.support.shuffle import mix
 
 _REPLY_SLACK = 4096  # for the header, and an error or a note
@@ -67,6 +71,7 @@ class Dispatcher:
         self.notes: dict[str, dict[str, str]] = {}  # for the operator: by device, the latest on each subject
         self.unknown_classes: dict[str, tuple[str, ...]] = {}  # by device, those that the model lacks
         self.quiet: tuple[Code, ...] = ()  # of notes that the coordinator acts on itself
+        self.meanwhile: Callable[[], None] = lambda: None  # to call again and again while a round waits for devices
         self._gists: dict[tuple[str, str], object] = {}
 
     def begin(self, number: int) -> None:
@@ -110,6 +115,17 @@ class Dispatcher:
             yield
         finally:
             self.state.published = published
+
+    def as_held(self, model: Model) -> Model:
+        """The copy of it that devices get under the job's `codec_down`."""
+        blob = Packer(self.state.published, CODECS[self._job.fleet.codec_down]).model(model)[Role.MODEL]
+        weights, buffers = np.split(to_array(blob.load(), (blob.name.length // 4,)), [model.weights.size])
+        return replace(model, values=replace(model.values, weights=weights, buffers=buffers))
+
+    def is_held(self, model: Model) -> bool:
+        """Whether it is the newest such copy, so that sending it as differences changes nothing of it."""
+        copy = self.state.published.get(lineage(model))
+        return copy is not None and copy.data == model_blob(model)
 
     def run(self, requests: Mapping[str, Request[Answer]], *, required: bool = False) -> Iterator[Answer]:
         """Submit, take all that arrive, and leave nothing open."""

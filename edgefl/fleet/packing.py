@@ -56,7 +56,7 @@ class Published:
 
     def following(self, model: Model, exact: bytes, codec: Codec) -> "Published":
         """The next copy. It is measured from this copy, not from the exact model, so errors never add up."""
-        if digest_of(exact) == self.source:
+        if exact == self.data or digest_of(exact) == self.source:
             return self
         held = to_array(self.data, (len(self.data) // 4,))
         difference = model_difference(held, model.weights, model.values.buffers, codec)
@@ -107,7 +107,7 @@ class Packer:
         return {Role.PROGRAM: program, Role.CONSTANTS: self.blob(model.values.constants), **blobs}
 
     def _weights(self, model: Model, codec: Codec, suffix: str) -> dict[Role, Blob]:
-        exact = to_bytes(model.weights) + to_bytes(model.values.buffers)
+        exact = model_blob(model)
         if codec.lossless or model.program.frozen:  # solved weights cancel each other, and bear no rounding
             return {Role.MODEL: Blob.of(exact)}
         key = lineage(model) + suffix
@@ -132,6 +132,10 @@ def loaders(blobs: Mapping[Role, Blob]) -> dict[bytes, Callable[[], bytes]]:
     """All that a device may pull for a task that names these, by digest."""
     named = [blob for role, blob in blobs.items() if role is not Role.MODEL_BASE]
     return {one.name.digest: one.load for blob in named for one in (blob, *blob.parts)}
+
+
+def model_blob(model: Model) -> bytes:
+    return to_bytes(model.weights) + to_bytes(model.values.buffers)
 
 
 def lineage(model: Model) -> str:

@@ -15,7 +15,7 @@ from edgefl.job.model import ListedModel, ModelTable
 from edgefl.job.objective import ObjectiveTable
 from edgefl.job.privacy import PrivacyTable
 from edgefl.job.split import SplitTable
-from edgefl.job.strategy import StrategyTable
+from edgefl.job.strategy import FEWEST_TO_OUTVOTE, StrategyTable
 from edgefl.job.table import AUTO, Count, Table
 from edgefl.job.training import TrainingTable
 from edgefl_broker.protocol.topics import checked_name
@@ -25,6 +25,8 @@ from edgefl_device.privacy.steps import SMALLEST_GROUP
 
 ModelName = Annotated[str, AfterValidator(lambda name: checked_name(name, "a model's name"))]
 FOREVER = 2**31 - 1
+MOST_ROUNDS = 1000  # of a job that goes on while it improves
+_ROUNDS, _SOAP_ROUNDS = 10, 100
 Rounds = Annotated[
     Count,
     BeforeValidator(lambda rounds: FOREVER if rounds == "forever" else rounds),
@@ -34,7 +36,7 @@ Rounds = Annotated[
 
 class Job(Table):
     name: Annotated[str, AfterValidator(lambda name: checked_name(name, "a job's name"))] = "job"
-    rounds: Rounds = 10
+    rounds: Rounds = _ROUNDS
     seed: int = Field(default=0, ge=0, le=2**32 - 1)
     objective: ObjectiveTable = ObjectiveTable()
     model: ModelTable = ModelTable()
@@ -65,6 +67,10 @@ class Job(Table):
             for name, table in self.architectures.items()
         }
         vars(self).update({"models": tables} if self.models else tables)
+        if self.strategy.outvotes and "min_updates" not in self.fleet.model_fields_set:
+            vars(self)["fleet"] = self.fleet.implying(min_updates=FEWEST_TO_OUTVOTE)
+        if "rounds" not in self.model_fields_set:
+            vars(self)["rounds"] = self.usual_rounds
         return self
 
     @model_validator(mode="after")
@@ -72,6 +78,16 @@ class Job(Table):
         if self.privacy.secure_aggregation and self.fleet.min_updates < SMALLEST_GROUP:
             vars(self)["fleet"] = self.fleet.model_copy(update={"min_updates": SMALLEST_GROUP})
         return self
+
+    @property
+    def usual_rounds(self) -> int:
+        """What stands for `rounds` where it is not given."""
+        return _SOAP_ROUNDS if self.strategy.name == "soap" and not self.training.model_fields_set else _ROUNDS
+
+    @property
+    def open_ended(self) -> bool:
+        """Whether it goes on for as long as it improves. Noise is worked out for a number of rounds."""
+        return self.rounds == _SOAP_ROUNDS and "rounds" not in self.model_fields_set and self.privacy.epsilon is None
 
     @property
     def endless(self) -> bool:

@@ -6,6 +6,8 @@ from pydantic import ConfigDict, Field
 
 from edgefl.job.table import AUTO, Code, Table
 
+FEWEST_TO_OUTVOTE = 3  # updates
+
 
 class StrategyTable(Table):
     """Other keys are the named strategy's own, and are checked when it is built."""
@@ -19,3 +21,8 @@ class StrategyTable(Table):
     aggregate: Literal["mean", "clip", "median", "trimmed-mean"] = "mean"
     max_norm: float = Field(default=1.0, gt=0)
     trim: float = Field(default=0.2, ge=0, lt=0.5)
+
+    @property
+    def outvotes(self) -> bool:
+        """Whether its rule discards extreme updates, which takes several."""
+        return self.aggregate in ("median", "trimmed-mean")

@@ -14,8 +14,14 @@ _FAILURE = 1e-3  # the chance that the most dropouts allowed, falling at random,
 def group_of(size: int, job: Job) -> Group:
     table = job.privacy
     least = max(size - math.floor(size * table.dropouts + 1e-9), fewest(job))
-    sharers = 1 if table.epsilon is None else max(least - table.colluders, 1)
+    hidden = table.epsilon is not None and table.colluders < threshold_of(size)  # or each adds the whole noise
+    sharers = max(least - table.colluders, 1) if hidden else 1
     return Group(secrets.token_bytes(16), size, _reach(size), least, sharers)
+
+
+def threshold_of(size: int) -> int:
+    """How many devices of a sum of that size can together unmask another."""
+    return Group(b"", size, _reach(size), size, 1).threshold
 
 
 def fewest(job: Job) -> int:

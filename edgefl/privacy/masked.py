@@ -121,6 +121,7 @@ class Masker:
         if away:
             log.warning("Round %d: its masked sum waits for %s", self._tasks.round.number, listed(sorted(away)))
         while away and away.isdisjoint(transport.present()) and (left := end - transport.now()) > 0:
+            self._tasks.meanwhile()
             if not transport.pause(left):
                 return
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 import edgefl_kernels as kernels
 from edgefl.fleet.model import Change
 from edgefl.fleet.results import Update
-from edgefl.job.strategy import StrategyTable
+from edgefl.job.strategy import FEWEST_TO_OUTVOTE, StrategyTable
 from edgefl_device.codecs import Packed, codec_of, expanded
 from edgefl_device.support.payloads import Floats
 
@@ -65,7 +65,9 @@ class Middle:
         self._vectors.append(vector if isinstance(vector, kernels.Quantized) else expanded(vector))
 
     def result(self) -> NDArray[Any]:
-        return kernels.median(self._vectors) if self._trim is None else kernels.trimmed_mean(self._vectors, self._trim)
+        if self._trim is None or len(self._vectors) <= FEWEST_TO_OUTVOTE:
+            return kernels.median(self._vectors)
+        return kernels.trimmed_mean(self._vectors, max(self._trim, 1.5 / len(self._vectors)))  # at least one a side
 
 
 class Fold:

@@ -78,6 +78,10 @@ class Strategy:
         """Asked between rounds."""
         return fleet.job.rounds - fleet.round
 
+    def settle(self, state: Any, fleet: Fleet) -> Any:
+        """Bring a job without `rounds` to an end. Called after each round, once it has stopped improving."""
+        return state
+
     def due(self, state: Any, fleet: Fleet) -> bool:
         """Whether the devices' new data is worth a round yet. Asked while a job without an end waits."""
         return True

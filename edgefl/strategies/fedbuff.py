@@ -16,6 +16,8 @@ from edgefl.strategies import Change, Fleet, Model, Strategy, Train, Update
 from edgefl.support.tags import stored
 from edgefl_device.support.payloads import Floats
 
+_KEPT_ROUNDS = 10_000  # after which even the length of an absence is of no use
+
 
 @stored("strategy.Remembered")
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Remembered:
     buffers: Floats
     samples: int
     round: int
+    longest_gap: int = 0  # the most rounds that have passed between two of its updates
 
 
 @stored("strategy.Buffered")
@@ -41,7 +44,7 @@ class FedBuff(Strategy):
     learning_rate: PositiveFloat = 1.0
     remember: bool = True
     fading: Annotated[float, Field(gt=0, le=1)] = 0.5
-    forget_after: PositiveInt = 10_000  # rounds, so that a device that has left for good lets the model go
+    forget_after: PositiveInt = 25  # rounds, so that a device that has left lets the model go
 
     def start(self, fleet: Fleet) -> Buffered:
         return Buffered(fleet.new_model(), {})
@@ -58,16 +61,25 @@ class FedBuff(Strategy):
             return replace(
                 state, model=state.model.moved_by(replace(change, weights=self.learning_rate * change.weights))
             )
-        devices = {name: own for name, own in state.devices.items() if fleet.round - own.round <= self.forget_after}
-        devices |= {update.device: self._remembered(update, starts[update.device]) for update in updates}
-        return Buffered(state.model.moved_by(self._change(state.model, devices)), devices)
+        kept = max(self.forget_after, _KEPT_ROUNDS)
+        devices = {name: own for name, own in state.devices.items() if fleet.round - own.round <= kept}
+        for update in updates:
+            devices[update.device] = self._remembered(update, starts[update.device], devices.get(update.device))
+        here = {*fleet.devices, *(update.device for update in updates)}
+        steering = {
+            name: own
+            for name, own in devices.items()
+            if name in here or fleet.round - own.round <= max(self.forget_after, 2 * own.longest_gap)
+        }
+        return Buffered(state.model.moved_by(self._change(state.model, steering)), devices)
 
-    def _remembered(self, update: Update, start: Model) -> Remembered:
+    def _remembered(self, update: Update, start: Model, earlier: Remembered | None) -> Remembered:
         return Remembered(
             update.weights + np.float32(self.fading) * start.weights,
             update.buffers.copy(),
             update.samples,
             update.round,
+            max(earlier.longest_gap, update.round - earlier.round) if earlier else 0,
         )
 
     def _change(self, model: Model, devices: dict[str, Remembered]) -> Change:

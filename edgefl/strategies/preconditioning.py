@@ -58,7 +58,9 @@ def no_curvature(slots: tuple[Slot, ...]) -> Curvature:
     return Curvature(0, np.zeros(sum(slot.size for slot in slots), np.float32), np.zeros(len(layout(slots)[1])), ())
 
 
-def preconditioned(gradient: Floats, known: Curvature, slots: tuple[Slot, ...]) -> tuple[Floats, Curvature]:
+def preconditioned(
+    gradient: Floats, known: Curvature, slots: tuple[Slot, ...], damping: float = DAMPING
+) -> tuple[Floats, Curvature]:
     """The direction to step against, whose values are about 1 at most, and what is known after this gradient."""
     blocks, rest = layout(slots)
     steps, direction = known.steps + 1, np.empty_like(gradient)
@@ -70,9 +72,9 @@ def preconditioned(gradient: Floats, known: Curvature, slots: tuple[Slot, ...]) 
     direction[rest] = ahead[rest] / np.sqrt(correction * second + _TINY)
     followed = []
     for positions, sides in itertools.zip_longest(blocks, known.blocks):
-        rows, columns = _followed(gradient[positions], sides)
+        rows, columns = _followed(gradient[positions], sides, damping)
         spread = np.sqrt(np.outer(rows.second * (correction / (rows.second.sum() + _TINY)), columns.second))
-        spread += DAMPING * math.sqrt(correction * rows.second.sum() / positions.size + _TINY)
+        spread += damping * math.sqrt(correction * rows.second.sum() / positions.size + _TINY)
         turned = rows.basis.T @ ahead[positions] @ columns.basis / spread
         turned /= max(np.linalg.norm(turned) / math.sqrt(turned.size), 1)  # the bases can turn faster than the moments
         turned *= max(SMALL / sum(map(math.sqrt, turned.shape)), 1)
@@ -81,12 +83,13 @@ def preconditioned(gradient: Floats, known: Curvature, slots: tuple[Slot, ...]) 
     return direction, Curvature(steps, first, second, tuple(followed))
 
 
-def _followed(gradient: Floats, sides: tuple[Side, Side] | None) -> tuple[Side, Side]:
+def _followed(gradient: Floats, sides: tuple[Side, Side] | None, damping: float) -> tuple[Side, Side]:
     unit, length = _unit(gradient)
     if sides is None:
         rows, columns = _solved(unit), _solved(unit.T)
     else:
-        rows, columns = _refined(sides[0], _whitened(unit, sides[1])), _refined(sides[1], _whitened(unit.T, sides[0]))
+        rows = _refined(sides[0], _whitened(unit, sides[1], damping))
+        columns = _refined(sides[1], _whitened(unit.T, sides[0], damping))
     squares = np.square(rows.basis.T @ unit @ columns.basis, dtype=np.float64) * length**2
     return (
         replace(rows, second=MEMORY * rows.second + squares.sum(axis=1)),
@@ -101,8 +104,8 @@ def _unit(matrix: NDArray[Any]) -> tuple[Floats, float]:
     return (wide / (length + _TINY)).astype(np.float32), length
 
 
-def _whitened(gradient: Floats, columns: Side) -> Floats:
-    spread = np.sqrt(columns.eigenvalues + DAMPING * columns.eigenvalues.mean(dtype=np.float64) + _TINY)
+def _whitened(gradient: Floats, columns: Side, damping: float) -> Floats:
+    spread = np.sqrt(columns.eigenvalues + damping * columns.eigenvalues.mean(dtype=np.float64) + _TINY)
     return _unit(gradient @ columns.basis / spread)[0]
 
 

@@ -9,9 +9,16 @@ from pydantic import Field
 from edgefl.fleet.packing import Packer
 from edgefl.fleet.requests import Blobs
 from edgefl.job import Job
+from edgefl.job.job import MOST_ROUNDS
 from edgefl.job.table import Count
 from edgefl.strategies import Fleet, Model, Strategy, Train
-from edgefl.strategies.preconditioning import Curvature, Side, no_curvature, preconditioned  # noqa: F401 (checkpoints)
+from edgefl.strategies.preconditioning import (
+    DAMPING,
+    Curvature,
+    Side as Side,  # so that checkpoints find it
+    no_curvature,
+    preconditioned,
+)
 from edgefl.support.tags import stored
 from edgefl_broker import log
 from edgefl_broker.protocol.tasks import Task
@@ -21,6 +28,9 @@ from edgefl_device.support.payloads import to_floats
 _SAMPLES_A_ROUND, _LEAST_BATCH, _MOST_WITH_BATCH_NORM = 4096, 64, 128
 _FALLING = 0.7  # the share of the rounds over which the rate falls to nothing
 _ENDLESS_ROUNDS, _ENDLESS_FLOOR = 100, 0.1
+_LEAST_LEVEL, _LEAST_FALLING = 30, 70  # rounds, in a run without a set length
+# Directions of little variance hold most of the noise. A run that has time seeks them less, and overfits less.
+_PATIENT_DAMPING = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +48,7 @@ class Gradient(Train):
 class Preconditioned:
     model: Model
     curvature: Curvature
+    ends: int = 0  # the last round of a run without a set length, once it has stopped improving
 
 
 @dataclass(frozen=True)
@@ -57,15 +68,24 @@ class Soap(Strategy):
         return Preconditioned(model, no_curvature(model.program.weights))
 
     def step(self, state: Preconditioned, fleet: Fleet) -> Preconditioned:
-        model, devices, share = state.model, fleet.sample(), _schedule(state.curvature.steps, fleet.job)
-        if share < 1 and any(slot.name.endswith("running_var") for slot in model.program.buffers):
+        model, devices, job, done = state.model, fleet.sample(), fleet.job, state.curvature.steps
+        share = _share(state, fleet)
+        if _schedule(done, job) < 1 and any(slot.name.endswith("running_var") for slot in model.program.buffers):
             # A batch's own statistics are skewed like its device, and so would the gradient be (Zhong et al., 2023).
             model = fleet.models.with_fixed_statistics(model)
         task = Gradient(model, batch_size=self.batch_size or _batch_size(model, len(devices)))
         change = self.aggregate(fleet.run(dict.fromkeys(devices, task)))
-        direction, curvature = preconditioned(-to_floats(change.weights), state.curvature, model.program.weights)
+        gradient, damping = -to_floats(change.weights), _PATIENT_DAMPING if job.open_ended else DAMPING
+        direction, curvature = preconditioned(gradient, state.curvature, model.program.weights, damping)
         step = -self.learning_rate * share * (direction + self.weight_decay * model.weights)
-        return Preconditioned(model.moved_by(replace(change, weights=step)), curvature)
+        return Preconditioned(model.moved_by(replace(change, weights=step)), curvature, state.ends)
+
+    def settle(self, state: Preconditioned, fleet: Fleet) -> Preconditioned:
+        level = max(fleet.round, fleet.round - state.curvature.steps + _LEAST_LEVEL)
+        return replace(state, ends=state.ends or min(level + max(_LEAST_FALLING, level // 2), MOST_ROUNDS))
+
+    def rounds_left(self, state: Preconditioned, fleet: Fleet) -> int:
+        return ((state.ends or MOST_ROUNDS) if fleet.job.open_ended else fleet.job.rounds) - fleet.round
 
     def training_config(self, job: Job) -> TrainingConfig:
         return replace(_one_step(job.config()), batch_size=self.batch_size or _LEAST_BATCH)
@@ -78,6 +98,14 @@ def _one_step(config: TrainingConfig) -> TrainingConfig:
 def _batch_size(model: Model, devices: int) -> int:
     share = max(math.ceil(_SAMPLES_A_ROUND / max(devices, 1)), _LEAST_BATCH)
     return min(share, _MOST_WITH_BATCH_NORM) if model.program.batch_statistics else share  # it needs a batch whole
+
+
+def _share(state: Preconditioned, fleet: Fleet) -> float:
+    """Of the rate, in this round. A job without end counts from the strategy's start, which new classes repeat."""
+    if not fleet.job.open_ended:
+        return _schedule(state.curvature.steps if fleet.job.endless else fleet.round - 1, fleet.job)
+    ends = state.ends or MOST_ROUNDS
+    return min((ends - fleet.round + 1) / max(_LEAST_FALLING, ends // 3), 1.0)
 
 
 def _schedule(done: int, job: Job) -> float:

@@ -1,6 +1,9 @@
 """When a live job starts, and when one without an end rests."""
 
+import time
+
 import numpy as np
+import pytest
 
 import edgefl
 from tests.support.brokers import Mosquitto
@@ -30,3 +33,41 @@ def test_without_min_devices_it_gathers_until_none_has_come_for_a_while(tmp_path
         for device in devices.values():
             device.result(60)
     assert '"devices": 2' in (run / "metrics.jsonl").read_text()
+
+
+def test_an_endless_job_rests_until_there_is_new_data_and_scales_it_anew(tmp_path, monkeypatch):
+    monkeypatch.setattr("edgefl.coordinator.store.progress._PATIENCE", 5)
+    keys = "rounds=forever", "fleet.min_devices=1", "fleet.heartbeat=1", "training.learning_rate=0.5"
+    job, log, lines, stop = small_job(*keys, data=None), tmp_path / "log.csv", [], []
+    log.write_text("level,label\n" + rows({"idle": 0, "warm": 0.01}, 50, spread=0.001))
+
+    def note(line):
+        lines.append(line)
+        if stop:
+            raise StoppedError
+
+    def rests():
+        status = edgefl.read_status(tmp_path / "run")
+        return "new data" in status["message"] and status["round"] == len(lines)
+
+    def grow(text):
+        done = len(lines)
+        with log.open("a") as file:
+            file.write(text)
+        until(lambda: len(lines) > done)
+
+    with Mosquitto(tmp_path) as broker:
+        join_all(job, broker.url, {"a": log}, tmp_path)
+        serving = in_thread(edgefl.serve, job, out=tmp_path / "run", broker=broker.url, on_round=note)
+        until(lambda: lines and rests())
+        done = len(lines)
+        time.sleep(1.5)
+        assert len(lines) == done
+
+        grow(rows({"run": 1000, "race": 2000}, 500, spread=100))
+        until(rests)
+        assert lines[-1]["accuracy"] > 0.9
+        stop.append(True)
+        grow(rows({"run": 1000}, 50, seed=1, spread=100))
+        with pytest.raises(StoppedError):
+            serving.result(100)

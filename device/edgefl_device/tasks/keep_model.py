@@ -12,7 +12,7 @@ from edgefl_device.tasks.thresholds import filled, with_own_threshold
 
 def perform(work: Assignment) -> Done:
     if Role.MODEL_FILE_PARTS in work.blobs:
-        model = assemble(work.blobs[Role.MODEL_FILE_PARTS], work.blob(Role.CONSTANTS))
+        model = assemble(work.blobs[Role.MODEL_FILE_PARTS], work.blob(Role.CONSTANTS) + work.blobs.get(Role.MODEL, b""))
     else:
         model = work.blob(Role.MODEL_FILE)
     personal = Option.PERSONAL in work.task.options

@@ -16,6 +16,8 @@ from edgefl_device.tasks.assignment import Assignment, Done
 from edgefl_device.tasks.class_statistics import statistics
 from edgefl_device.tasks.selection import selection
 
+_FURTHEST = 0.2  # that a selection of steps may lie from the plain update, in its lengths
+
 
 def perform(work: Assignment) -> Done:
     task, state, fitted, sections = work.task, work.state, work.confined(), _note(work)
@@ -33,12 +35,15 @@ def perform(work: Assignment) -> Done:
     if Role.CONTROL in work.blobs:
         sections[Section.CONTROL_CHANGE], control = _control_change(work, moved, trained.steps)
         state = replace(state, control=control)
+    remarks = Remark.CUT_SHORT if trained.steps < work.needs.steps else Remark(0)
+    if selected is not None and _strays(selected, moved):
+        selected, remarks = None, remarks | Remark.PLAIN_UPDATE
     if Option.PERSONAL not in task.options:
         sections[Section.UPDATE], residual = _update(work, moved if selected is None else selected)
         sections[Section.BUFFERS] = to_bytes(end.buffers)
         state = replace(state, lineage=task.lineage, residual=residual)
     reply = Reply(
-        remarks=Remark.CUT_SHORT if trained.steps < work.needs.steps else Remark(0),
+        remarks=remarks,
         codec=task.codec,
         samples=work.needs.trained,
         steps=trained.steps,
@@ -84,6 +89,15 @@ def _take_steps(work: Assignment) -> tuple[TrainingResult, Floats | None]:
         work.runtime.close_sessions()
     with np.errstate(all="ignore"):
         return trained, chosen.update() if chosen else None
+
+
+def _strays(selected: Floats, plain: Floats) -> bool:
+    """Whether the chosen steps no longer stand for all. At high rates steps cancel, and any half of them is far off."""
+
+    def dot(first: Floats, second: Floats) -> float:
+        return float(np.einsum("i,i", first, second, dtype=np.float64))
+
+    return not dot(selected, selected) - 2 * dot(selected, plain) <= (_FURTHEST**2 - 1) * dot(plain, plain)
 
 
 def _update(work: Assignment, change: Floats) -> tuple[bytes, Floats]:

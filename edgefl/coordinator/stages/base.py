@@ -26,6 +26,7 @@ class Attempt:
     measure: Measure = field(default_factory=Measure)
     published: int = 0  # the round of a model that this one is to hand over
     final: Snapshot | None = None
+    cut_off: bool = False  # the run ends with it, though more rounds would help
 
 
 class Stage(ABC):

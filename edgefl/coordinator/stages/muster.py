@@ -1,16 +1,9 @@
 """The start of a round: newcomers are admitted, and it waits until enough devices are there."""
 
-from collections.abc import Callable
-
-from edgefl.coordinator.run import Run
 from edgefl.coordinator.stages.base import Attempt, Stage
 
 
 class Muster(Stage):
-    def __init__(self, run: Run, meanwhile: Callable[[], None]) -> None:
-        super().__init__(run)
-        self._meanwhile = meanwhile
-
     def run(self, attempt: Attempt) -> Attempt:
         run, least = self._run, self._run.plan.job.fleet.min_updates
         run.tasks.begin(attempt.saved.round + 1)
@@ -24,6 +17,6 @@ class Muster(Stage):
         fleet = self._run.fleet
         self._run.enrolment.admit_newcomers(fleet)
         if len(fleet.devices) < fleet.job.fleet.min_updates:
-            self._meanwhile()
+            fleet.tasks.meanwhile()
             fleet.health.woken.update(fleet.health.failures)
         return sorted({*fleet.devices, *fleet.tasks.unknown_classes.keys() - fleet.members.keys()})

@@ -1,6 +1,7 @@
 """Handing newer models to the devices while a job goes on, and keeping the last few to go back to."""
 
 import shutil
+from contextlib import nullcontext
 from dataclasses import replace
 
 from edgefl.coordinator.run import Run
@@ -9,10 +10,12 @@ from edgefl.coordinator.store.checkpoint import read_model_files, store_model_fi
 from edgefl.coordinator.store.models import ModelFiles
 from edgefl.coordinator.store.snapshot import Snapshot
 from edgefl.objectives import Measure, clearly_worse
+from edgefl.objectives.ranking import ValidationScores
 from edgefl.runs.records import Record, published_folder, published_rounds
 from edgefl.strategies import Outcome
 from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
+from edgefl_device.codecs import CODECS
 
 
 class Publish(Stage):
@@ -23,6 +26,7 @@ class Publish(Stage):
         self._written: ModelFiles | None = None
         self._delivered: dict[str, tuple[int, int]] = {}  # the model's round and the device's boot
         self._pinned = self._held_back = 0
+        self._scores: ValidationScores = {}  # of the model that devices hold, when it was new
         for number in published_rounds(self._folder):
             if number > (saved.round if saved else 0):  # it never counted
                 shutil.rmtree(published_folder(self._folder, number))
@@ -43,6 +47,8 @@ class Publish(Stage):
         fleet, outcome = self._run.fleet, attempt.outcome
         if attempt.last or not self._run.plan.publishes(fleet.round):
             return attempt
+        if self._hands_over_copies:
+            outcome = replace(outcome, models=tuple(map(fleet.tasks.as_held, outcome.models)))
         if not attempt.measure.validation_scores:
             attempt = replace(attempt, measure=self._ranked(outcome))
         if self._pinned or (len(outcome.models) > 1 and outcome.assigned is None):
@@ -61,7 +67,7 @@ class Publish(Stage):
     def commit(self, attempt: Attempt) -> None:
         """So devices get only models of rounds that have counted."""
         if attempt.published and self._load(attempt.published):
-            self._held_back = 0
+            self._held_back, self._scores = 0, attempt.measure.validation_scores
 
     def attend(self) -> None:
         fleet = self._run.fleet
@@ -70,6 +76,7 @@ class Publish(Stage):
         if (pinned := self._run.actions.directives().pinned) != self._pinned:
             self._pinned = pinned
             if pinned and self._load(pinned):
+                self._scores = {}
                 log.info("The devices go back to the model of round %d", pinned)
         if not (files := self._files):
             return
@@ -85,16 +92,25 @@ class Publish(Stage):
             self._delivered |= {device: wanted[device] for device in files.hand_over(fleet, behind, interim=True)}
         self._run.note_failures()
 
+    @property
+    def _hands_over_copies(self) -> bool:
+        """The quantized copy that devices train from costs no byte more. A solved model is no such copy."""
+        job, trained = self._run.plan.job, self._run.plan.strategy.iterative
+        return trained and job.strategy.head == "trained" and not CODECS[job.fleet.codec_down].lossless
+
     def _is_worse(self, attempt: Attempt, held: Snapshot) -> bool:
         """Clearly, and on the data that the devices have now."""
         model, scores = attempt.outcome.single, attempt.measure.validation_scores
         if not model or held.models[0].program.digest != model.program.digest or not scores:
             return False
+        if self._hands_over_copies and scores.keys() == self._scores.keys() and not clearly_worse(scores, self._scores):
+            return False  # to score the other again, it would have to travel whole
         earlier = self._ranked(replace(attempt.outcome, models=held.models)).validation_scores
         return bool(earlier) and clearly_worse(scores, earlier)
 
     def _ranked(self, outcome: Outcome) -> Measure:
-        with self._run.tasks.exact_models():
+        tasks = self._run.tasks
+        with nullcontext() if all(map(tasks.is_held, outcome.models)) else tasks.exact_models():
             return self._run.evaluator.measure(outcome, {}, last=False, rank=True)
 
     def _load(self, round_: int) -> bool:

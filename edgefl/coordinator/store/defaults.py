@@ -9,6 +9,7 @@ from typing import Any
 from edgefl.coordinator.store.checkpoint import read_field
 from edgefl.job import Job
 from edgefl.job.auto import automatic_source, automatic_strategy
+from edgefl.job.strategy import FEWEST_TO_OUTVOTE
 from edgefl.strategies.registry import BUILT_IN, keys_of
 from edgefl_broker.errors import EdgeflError
 
@@ -24,7 +25,8 @@ def current_defaults(job: Job) -> Defaults:
     defaults: Defaults = Job().model_dump(mode="json") | {"strategies": strategies}
     defaults["strategy"]["name"] = automatic_strategy(job)
     defaults["model"]["source"] = automatic_source(job.strategy.name)
-    return defaults
+    defaults["fleet"]["min_updates"] = FEWEST_TO_OUTVOTE if job.strategy.outvotes else 1
+    return defaults | {"rounds": job.usual_rounds}
 
 
 def recorded_defaults(stored: Defaults | None) -> Defaults:

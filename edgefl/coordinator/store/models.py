@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,8 @@ from typing_extensions import Self
 
 from edgefl.coordinator.store.snapshot import Snapshot
 from edgefl.coordinator.warm_start import context_metadata
+from edgefl.fleet.hand_over import KeepInterim
+from edgefl.fleet.packing import model_blob
 from edgefl.fleet.requests import KeepModel
 from edgefl.runs.model import MODEL_FORMAT
 from edgefl.strategies import Fleet, Model, Outcome
@@ -61,7 +65,8 @@ class ModelFiles:
             for device, k in users.items()
             if device in present
         }
-        with fleet.tasks.exact_models():
+        held = interim and all(map(fleet.tasks.is_held, self.snapshot.models))
+        with nullcontext() if held else fleet.tasks.exact_models():
             return list(fleet.ask(tasks))
 
     def _lacking(self, model: Model) -> bytes:
@@ -78,13 +83,16 @@ class ModelFiles:
 
         personal = self.snapshot.own_weights
         layout = standalone_layout(model.program, file) if personal or model.program.own_constants else None
-        whole = KeepModel(model, file=file, layout=layout, personal=personal, interim=interim)
+        request = partial(KeepInterim, round=self.snapshot.round) if interim else KeepModel
+        whole: KeepModel = request(model, file=file, layout=layout, personal=personal, interim=interim)
         forms = [
             ({Capability.MODEL_FILE}, whole),
             (set(), replace(whole, file=None, prototypes=self.snapshot.prototypes)),
         ]
-        if model.program.constant_count >= _WORTH_LEAVING_OUT:
-            parts = without_constants(file, model.program, to_bytes(model.values.constants))
+        if interim or model.program.constant_count >= _WORTH_LEAVING_OUT:
+            parts = without_constants(
+                file, model.program, to_bytes(model.values.constants), model_blob(model) * interim
+            )
             forms.insert(0, ({Capability.MODEL_FILE_PARTS}, replace(whole, parts=parts)))
         return forms
 

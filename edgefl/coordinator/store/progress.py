@@ -17,15 +17,19 @@ class Progress:
     gained: int  # the last round that brought a gain, or the one before the data changed
     scores: ValidationScores  # that round's, if it has any
     measures: int = 0  # since then
+    compared: bool = False  # it was a gain on other scores, and not the first of them
 
     def after(self, round_: int, scores: ValidationScores) -> "Progress":
         if not scores:
             return self
-        if not scores.keys() & self.scores.keys() or _gains(scores, self.scores):
-            return Progress(round_, scores)
+        if not (compared := bool(scores.keys() & self.scores.keys())) or _gains(scores, self.scores):
+            return Progress(round_, scores, compared=compared)
         if self.has_stalled(round_ - 1) and clearly_worse(scores, self.scores):  # so the data has changed
             return Progress(round_, scores)
         return replace(self, measures=self.measures + 1)
+
+    def still_gains(self, round_: int) -> bool:
+        return self.compared and round_ - self.gained <= 1 + round_ // 5
 
     def has_stalled(self, round_: int) -> bool:
         return round_ - self.gained >= _PATIENCE and self.measures >= _MEASURES

@@ -3,27 +3,35 @@
 from edgefl.coordinator.plan import Plan
 from edgefl.coordinator.store.snapshot import Best
 from edgefl.coordinator.store.status import finite, readings
-from edgefl.fleet.fleet import Fleet
 from edgefl.fleet.round import Round
 from edgefl.objectives import Measure
 from edgefl.runs.records import Record
 from edgefl.strategies import Outcome
 from edgefl.support.plaintext import counted, duration
 from edgefl_broker.protocol.orders import Traffic
+from edgefl_broker.protocol.replies import Reply
 
 _TOTALS = ("bytes_up", "bytes_down", "bytes_sent", "bytes_resent", "bytes_heartbeat", "seconds")
 
 
-def metrics_line(round_: Round, outcome: Outcome, figures: Record, traffic: Traffic, seconds: float) -> Record:
-    replies = {
-        one.device: one.reply for one in round_.receipts if one.contributes and one.reply and not one.rejected
-    }.values()
+def training_loss(round_: Round) -> float | None:
+    replies = _replies(round_)
     samples = sum(reply.samples for reply in replies)
+    return finite(sum(reply.loss * reply.samples for reply in replies) / samples) if samples else None
+
+
+def _replies(round_: Round) -> list[Reply]:
+    return list(
+        {one.device: one.reply for one in round_.receipts if one.contributes and one.reply and one.usable}.values()
+    )
+
+
+def metrics_line(round_: Round, outcome: Outcome, figures: Record, traffic: Traffic, seconds: float) -> Record:
     return {
         "round": round_.number,
         **figures,
-        "loss": finite(sum(reply.loss * reply.samples for reply in replies) / samples) if samples else None,
-        "devices": len(replies),
+        "loss": training_loss(round_),
+        "devices": len(_replies(round_)),
         "bytes_up": traffic.up,
         "bytes_down": traffic.down,
         "bytes_sent": traffic.sent,
@@ -58,13 +66,12 @@ def summary_after(earlier: Record, line: Record, plan: Plan, measure: Measure, d
     }
 
 
-def choices(fleet: Fleet, best: Best | None, score: str) -> Record:
+def choices(plan: Plan, best: Best | None, round_: int, score: str) -> Record:
     """More for the summary."""
-    table = fleet.job.fleet
     return {
         "score": score,
         "best_round": best.snapshot.round if best else None,
-        "model_round": best.snapshot.round if best and (table.keep_best or table.early_stopping) else fleet.round,
+        "model_round": best.snapshot.round if best and plan.ranks else round_,
     }
 
 

@@ -46,7 +46,7 @@ def entries_for(job: Job, strategies: str | Sequence[str]) -> list[Entry]:
         raise EdgeflError("A comparison needs runs that end. Set rounds to a number, such as with --set rounds=50.")
     if job.data.validation == 0:
         raise EdgeflError("A comparison scores each device on its validation part. Set data.validation above 0.")
-    job = load_job(job, [f"data.validation={job.data.validation or _VALIDATION}"])
+    job = load_job(job, [f"data.validation={job.data.validation or _VALIDATION}", f"rounds={job.rounds}"])
     named = {name for name, *_ in parts.values()}
     controls = (ALONE,) if job.data.normalize == "device" else (ALONE, POOLED)
     if POOLED in named and POOLED not in controls:

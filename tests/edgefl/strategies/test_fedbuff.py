@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 
+import edgefl
 from edgefl.strategies.fedbuff import FedBuff
 from tests.edgefl.coordinator.test_resume import interrupt_before_saving
 from tests.support.fleets import metrics
 from tests.support.mishaps import tamper
-from tests.support.toy import assert_close
+from tests.support.toy import assert_close, blobs, keep_away
 
 FEDBUFF = "strategy.name=fedbuff"
 SLOW_C = ("clock.latency=0", 'clock.groups=[{devices = ["c"], slowdown = 2}]')  # 24, 40 and 124 ms
@@ -38,6 +39,29 @@ def test_a_remembered_update_fades_as_the_model_goes_its_way(toy):
     first = start + updates["a"]
     now = {device: updates[device] - FedBuff.fading * (first - start) for device in "ab"}
     assert_close(toy.weights(toy.run(FEDBUFF, *SLOW_C, "rounds=2")), first + toy.mean(now))
+
+
+def test_a_device_that_has_left_stops_steering(toy, monkeypatch):
+    x, y = toy.devices["c"]
+    toy.devices = {"good": blobs([20, 20, 20]), "bad": (x.repeat(5, 1), (y.repeat(5) + 1) % 3)}
+    job, leave = toy.job(FEDBUFF, "rounds=60"), lambda line: line["round"] == 10 and keep_away(monkeypatch, "bad")
+    run = edgefl.simulate(job, out=toy.folder / "run", model=toy.model, workers=1, report=False, on_round=leave).folder
+    x, y = blobs([50, 50, 50], seed=9)
+    assert (toy.loaded(run)(x).argmax(1) == y).float().mean() > 0.9
+
+
+def test_a_device_that_has_come_back_before_is_remembered_for_longer(toy, monkeypatch):
+    """Away for rounds 3 to 12, and again from round 15."""
+    counted, change = {}, FedBuff._change
+    monkeypatch.setattr(
+        FedBuff, "_change", lambda *given: counted.update({len(counted) + 1: "c" in given[2]}) or change(*given)
+    )
+    with monkeypatch.context() as patch:
+        moves = {2: lambda: keep_away(patch, "c"), 12: patch.undo, 14: lambda: keep_away(patch, "c")}
+        job = toy.job(FEDBUFF, "rounds=40", "strategy.buffer=3", "strategy.forget_after=3")
+        options = {"workers": 1, "report": False, "on_round": lambda line: moves.get(line["round"], bool)()}
+        edgefl.simulate(job, out=toy.folder / "run", model=toy.model, **options)
+    assert [round_ for round_, counts in counted.items() if not counts] == [*range(6, 13), *range(37, 41)]
 
 
 def test_after_a_kill_no_update_counts_twice(toy, monkeypatch):

@@ -1,0 +1,79 @@
+"""A named model with no `rounds` goes on while it improves."""
+
+import logging
+
+import numpy as np
+import pytest
+
+import edgefl
+from edgefl.coordinator.store.progress import Progress
+from tests.support.fleets import metrics, weights
+from tests.support.toy import summary
+
+
+class StoppedError(Exception):
+    pass
+
+
+def noisy_line(count, seed=0):
+    """One input of forty says something of the target. A network can learn the noise by heart."""
+    random = np.random.default_rng(seed)
+    x = random.normal(size=(count, 40)).astype(np.float32)
+    return x, x[:, 0] + random.normal(0, 0.7, count).astype(np.float32)
+
+
+def run(out, *overrides, count=300, **options):
+    job = {"objective": {"kind": "regression"}, "model": {"args": {"hidden": [32]}}, "split": {"devices": 2}}
+    return edgefl.simulate(
+        job, out=out, data=noisy_line(count), overrides=overrides, workers=1, report=False, **options
+    )
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    return run(tmp_path_factory.mktemp("open-ended")).folder
+
+
+def test_it_stops_by_itself_and_keeps_the_model_that_validated_best(finished):
+    found, errors = summary(finished), [line["metrics"]["rmse"] for line in metrics(finished)]
+    assert (found["strategy"], found["still_improving"]) == ("soap", False)
+    assert 100 < found["rounds"] < 200
+    assert found["model_round"] == found["best_round"] < found["rounds"] - 70
+    assert errors[-1] == pytest.approx(min(errors), rel=1e-3)
+    assert errors[-2] > 1.05 * errors[-1]
+
+
+def test_it_ends_alike_after_a_stop_and_stays_ended(finished, tmp_path):
+    def stop(line):
+        if line["round"] == 60:
+            raise StoppedError
+
+    with pytest.raises(StoppedError):
+        run(tmp_path, on_round=stop)
+    assert run(tmp_path).rounds == run(tmp_path).rounds == summary(finished)["rounds"]
+    np.testing.assert_array_equal(weights(tmp_path), weights(finished))
+
+
+@pytest.mark.parametrize("keys", [[], ["training.learning_rate=0.02"], ["data.validation=0"]])
+def test_a_run_that_is_cut_off_while_it_improves_says_so(tmp_path, caplog, keys):
+    caplog.set_level(logging.INFO, "edgefl")
+    assert summary(run(tmp_path, "rounds=3", *keys, count=2000).folder)["still_improving"]
+    assert "still improving" in caplog.text
+
+
+def test_a_job_with_a_training_key_has_ten_rounds_of_fedavg(tmp_path):
+    found = summary(run(tmp_path, "training.learning_rate=0").folder)
+    assert (found["strategy"], found["rounds"], found["model_round"], found["still_improving"]) == (
+        "fedavg",
+        10,
+        10,
+        False,
+    )
+
+
+def test_a_loss_that_creeps_toward_nothing_stalls_and_one_that_then_jumps_starts_again():
+    progress = Progress(0, {})
+    for round_ in range(1, 200):
+        progress = progress.after(round_, {"a": [500, 0.0, 0.1 / round_]})
+    assert progress.has_stalled(199)
+    assert not progress.after(200, {"a": [500, 0.3, 1.0]}).has_stalled(200)
