@@ -7,6 +7,7 @@ from edgefl_device.engines.model_file import holds_trained_weights
 from edgefl_device.program import Values
 from edgefl_device.program.model_parts import assemble
 from edgefl_device.tasks.assignment import Assignment, Done
+from edgefl_device.tasks.own_fits import own_values
 from edgefl_device.tasks.thresholds import filled, with_own_threshold
 
 
@@ -15,6 +16,8 @@ def perform(work: Assignment) -> Done:
         model = assemble(work.blobs[Role.MODEL_FILE_PARTS], work.blob(Role.CONSTANTS) + work.blobs.get(Role.MODEL, b""))
     else:
         model = work.blob(Role.MODEL_FILE)
+    if Role.FIT in work.blobs:
+        return Done(Reply(), model_file=filled(model, work.blob(Role.MODEL_FILE_LAYOUT), own_values(work)))
     personal = Option.PERSONAL in work.task.options
     if personal and not work.state.personal.size and not holds_trained_weights(model):
         raise EdgeflError("it has no trained weights of its own, so it does not take this model")

@@ -61,7 +61,7 @@ class ModelFiles:
         forms = [self._forms(model, file, interim) for model, file in zip(self.snapshot.models, self.onnx, strict=True)]
         users, present = self.snapshot.within(Outcome(())).users(list(devices)), fleet.present
         tasks = {
-            device: next(task for needs, task in forms[k] if needs <= present[device].capabilities)
+            device: next(task for needs, task in forms[k] if needs <= present[device].capabilities).for_device(device)
             for device, k in users.items()
             if device in present
         }
@@ -82,7 +82,8 @@ class ModelFiles:
         from edgefl.compiler import standalone_layout
 
         personal = self.snapshot.own_weights
-        layout = standalone_layout(model.program, file) if personal or model.program.own_constants else None
+        completed = personal or model.fit or model.program.own_constants
+        layout = standalone_layout(model.program, file) if completed else None
         request = partial(KeepInterim, round=self.snapshot.round) if interim else KeepModel
         whole: KeepModel = request(model, file=file, layout=layout, personal=personal, interim=interim)
         forms = [
@@ -98,6 +99,8 @@ class ModelFiles:
 
 
 def weights_file(model: Model, outcome: Outcome, fleet: Fleet) -> bytes:
+    if model.program.frozen and not fleet.models.has_module:
+        return safetensors.numpy.save(model.tensors(), context_metadata(fleet))
     from edgefl.compiler import state_dict
 
     module = outcome.module() if outcome.module else fleet.models.module()
