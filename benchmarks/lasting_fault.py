@@ -2,7 +2,9 @@
 
 Its log begins with normal running. Then come ten times as many rows, in forty pieces, and half way the device is
 killed and started again. Each piece is scored by the device's model before it is added, as `predict --follow` would.
-Beside that stands the first model's verdict on the last piece. Name detectors as arguments to run only those.
+Beside that stands the first model's verdict on the last piece.
+
+Arguments name a detector, and then words of the stories to run.
 """
 
 import json
@@ -33,9 +35,9 @@ class Story(NamedTuple):
 STORIES = {
     "A clog": Story(lambda _: 1),
     "A clog that fills `data.keep`": Story(lambda _: 1, keep=4000),
-    "A slight clog": Story(lambda _: 0.08),
-    "Slow drift": Story(lambda passed: 0.3 * passed),
-    "Slow drift, with `data.keep`": Story(lambda passed: 0.3 * passed, keep=4000),
+    "A slight clog": Story(lambda _: 0.25),
+    "Slow drift": Story(lambda passed: 0.5 * passed),
+    "Slow drift, with `data.keep`": Story(lambda passed: 0.5 * passed, keep=4000),
     "No change, after only 40 windows": Story(lambda _: 0, history=40 * WINDOW),
 }
 
@@ -51,11 +53,12 @@ def model_round(state: Path) -> int:
     return int(json.loads(record.read_bytes())["round"]) if (record := state / "model.json").exists() else 0
 
 
-def wait(condition: Callable[[], bool], seconds: float) -> bool:
+def wait_for_round(state: Path, number: int, seconds: float) -> bool:
+    """A job that has nothing to learn does not get that far."""
     deadline = time.monotonic() + seconds
-    while not condition() and time.monotonic() < deadline:
+    while model_round(state) < number and time.monotonic() < deadline:
         time.sleep(0.05)
-    return condition()
+    return model_round(state) >= number
 
 
 def row(detector: str, name: str, story: Story) -> list[str]:
@@ -72,9 +75,9 @@ def row(detector: str, name: str, story: Story) -> list[str]:
             "join", "--broker", live.broker.url, "--job", "pump", "--id", "p", "--data", log, "--state", state
         )
         device = live.start(join)
-        if not wait(lambda: model_round(state) > 0, 300):
+        if not wait_for_round(state, 1, 300):
             raise RuntimeError((live.folder / "log").read_text()[-3000:])
-        wait(lambda: model_round(state) >= 20, 10)
+        wait_for_round(state, 40, 20)
         first, shares = shutil.copy(state / "model.onnx", live.folder / "first.onnx"), []
         for number in range(PIECES):
             clog = [story.clog((number * size + offset) / (PIECES * size)) for offset in range(size)]
@@ -86,8 +89,7 @@ def row(detector: str, name: str, story: Story) -> list[str]:
                 device.kill()
                 device.wait()
                 device = live.start(join)
-            before = model_round(state)
-            wait(lambda before=before: model_round(state) >= before + 2, 15 if number == PIECES // 2 else 3)  # type: ignore[misc]
+            wait_for_round(state, model_round(state) + 1, 20 if number == PIECES // 2 else 5)
         frozen = edgefl.predict(first, piece).count("anomaly") * WINDOW / size
         piece.write_text(header + rows(random, 0, np.zeros(4000)))
         normal = edgefl.predict(state, piece).count("anomaly") * WINDOW / 4000
@@ -97,5 +99,6 @@ def row(detector: str, name: str, story: Story) -> list[str]:
 
 if __name__ == "__main__":
     header = ["Detector", "Story", "Alarms at first", "Throughout", "In the last tenth", "First model, at the end"]
-    table = (row(detector, *story) for detector in sys.argv[1:] or DETECTORS for story in STORIES.items())
+    stories = [story for story in STORIES.items() if any(word in story[0] for word in sys.argv[2:] or [""])]
+    table = (row(detector, *story) for detector in sys.argv[1:2] or DETECTORS for story in stories)
     print_table([*header, "Last model, on the first way of running", "Last model's round"], table)

@@ -43,8 +43,9 @@ def predict(
     run = run if device is None else find_model(run, device)
     results = None if follow else results_of(run, data, overrides or ())
     folder = outbox_folder(state, run, data, topic) if topic else None
-    with published(topic, folder, live=follow) if topic and folder else nullcontext() as output:
-        printer = Printer(sys.stdout, table=table, files=Path(data).is_dir())
+    files = Path(data).is_dir()
+    with published(topic, folder, live=follow, files=files) if topic and folder else nullcontext() as output:
+        printer = Printer(sys.stdout, table=table, files=files)
         for batch in [results] if results else following.follow(run, data, overrides or (), folder):
             if output:
                 output.send(batch)

@@ -96,4 +96,5 @@ def _whole(like: Samples, values: NDArray[Any]) -> Samples:
         columns=like.columns,
         target=like.target,
         notes=like.notes,
+        offsets_removed=like.offsets_removed,
     )

@@ -1,5 +1,6 @@
 """A device's own data, fitted to the fleet's classes and columns."""
 
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
@@ -16,7 +17,7 @@ from edgefl_device.data.offsets import less_offsets
 from edgefl_device.data.samples import one_hot
 from edgefl_device.data.steps.normality import labelled_faults
 from edgefl_device.support.payloads import Floats
-from edgefl_device.tasks.screen import Screen
+from edgefl_device.tasks.screen import Screen, Screened
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Parts:
     unknown_classes: dict[str, int]  # samples left out because the fleet does not know their class
     with_faults: Samples | None = None  # a detector's validation part, had nothing been kept from it
     alarms: tuple[Note, ...] = ()
+    recent: Samples | None = None  # a detector's validation part, where that is the end of a growing log
     between: Samples | None = None  # sound samples in neither part, as windows across the cut are; none of a detector
 
     @property
@@ -75,11 +77,17 @@ class LocalData:
         return self._fitted[1]
 
     def _normal_parts(self, samples: Samples) -> Parts:
-        passed, notes = self._screen.passed(samples) if self._screen else (np.ones(len(samples), bool), [])
-        train, scored = sound_parts(_only(samples, passed), self.settings, self._trained)
+        found = self._screen.screened(samples) if self._screen else Screened(np.ones(len(samples), bool))
+        passed, settings = found.passed, self.settings
+
+        def share(held: Samples) -> float:
+            return min(settings.validation, found.most_held_out / max(len(held), 1))
+
+        normal = _only(samples, passed)
+        train, scored = sound_parts(normal, replace(settings, validation=share(normal)), self._trained)
         validation = _only(scored, ~labelled_faults(scored))
         if not passed.all():
-            scored = hold_out(samples, self.settings.validation, self.settings.seed, self.settings.hold_out)[1]
+            scored = hold_out(samples, share(samples), settings.seed, settings.hold_out)[1]
             scored = _only(scored, ~np.isin(scored.rows, train.rows))
         if self._screen:
             barred = _only(samples, ~passed | labelled_faults(samples))
@@ -89,7 +97,8 @@ class LocalData:
                 "it has no normal sample to learn from: each is labelled as a fault, or has raised the alarm. "
                 "Check data.label and data.normal"
             )
-        return Parts(train, validation, {}, None if scored is validation else scored, tuple(notes))
+        recent = validation if math.isfinite(found.most_held_out) else None
+        return Parts(train, validation, {}, None if scored is validation else scored, found.notes, recent)
 
 
 def _between(samples: Samples, train: Samples, validation: Samples, glitches: Glitches) -> Samples | None:

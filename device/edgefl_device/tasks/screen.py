@@ -4,6 +4,8 @@ The judge is the device's own model.onnx, which raises its alarms. A change that
 next model has learnt it is drift, and passes. One that crosses the threshold does not, however long it lasts.
 """
 
+import math
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +21,18 @@ from edgefl_device.engines.model_file import ModelFile
 from edgefl_device.storage.models import ModelStore
 from edgefl_device.storage.reserve import Reserve
 
-_NEW, _ALARM, _AMONG_ALARMS, _NORMAL = range(4)  # a stored key's last two bits; of several verdicts, the last counts
+# The first four are a stored key's last two bits. Of several verdicts on one sample, the last counts.
+_ALARM, _AMONG_ALARMS, _BEFORE_ANY_MODEL, _NORMAL, _NEW = range(5)
 _EPISODE_ALARMS, _EPISODE_GAP = 3, 32  # so many alarms, each within so many windows of the one before
+_WORTH_A_NOTE = 16  # alarms in episodes; fewer come by chance
+_MOST_HELD_OUT = 256  # windows of a growing log. They are its newest, and drift must not outrun what is learnt
+
+
+@dataclass(frozen=True)
+class Screened:
+    passed: NDArray[np.bool_]
+    most_held_out: float = math.inf
+    notes: tuple[Note, ...] = ()
 
 
 class Screen:
@@ -31,11 +43,11 @@ class Screen:
         self._verdicts = TrainedSet(self._folder / "verdicts.bin")
         self.reserve = Reserve(self._folder / "reserve.safetensors")
 
-    def passed(self, samples: Samples) -> tuple[NDArray[np.bool_], list[Note]]:
-        """Which of all that the device holds, oldest first, may be learnt; and what the operator should hear."""
+    def screened(self, samples: Samples) -> Screened:
+        """Which of all that the device holds, oldest first, may be learnt."""
         self._folder.mkdir(parents=True, exist_ok=True)
         keys, verdicts = sample_keys(samples) & ~np.uint64(3), np.full(len(samples), _NEW, np.uint8)
-        for verdict in (_ALARM, _AMONG_ALARMS, _NORMAL):
+        for verdict in range(_NEW):
             verdicts[self._verdicts.holds(keys | np.uint64(verdict))] = verdict
         new, marked = verdicts == _NEW, labelled_normal(samples)
         if new.all() and (not len(self._verdicts) or self.reserve.run not in (self._run, None)):
@@ -43,14 +55,17 @@ class Screen:
         self.reserve.serve(self._run)
         if new.any():
             verdicts[new] = self._judged(samples.subset(np.flatnonzero(new)), alarmed=_ALARM in verdicts)
-        episodes = _episodes((verdicts == _ALARM) & ~marked, _overlap(samples))
+        episodes = _episodes((verdicts == _ALARM) & ~marked, overlap := _overlap(samples))
         if new.any():
             verdicts[new & episodes & (verdicts == _NORMAL)] = _AMONG_ALARMS
             self._verdicts.add((keys | verdicts)[verdicts != _NEW], present=len(keys))
-        passed = (verdicts == _NORMAL) | marked
-        count = int(np.count_nonzero(episodes & ~passed & ~labelled_faults(samples)))
+        passed = np.isin(verdicts, (_BEFORE_ANY_MODEL, _NORMAL)) | marked
+        unexplained = episodes & ~passed & ~labelled_faults(samples)
+        count, alarms = int(unexplained.sum()), np.count_nonzero(unexplained & (verdicts == _ALARM))
         words = f"does not learn from {count:,} samples among its alarms. If they are normal running, label them so"
-        return passed, [Note(words, Code.SAMPLES_LEFT_OUT, count)] * bool(count)
+        grows = samples.timed and (verdicts != _BEFORE_ANY_MODEL).any()
+        notes = (Note(words, Code.SAMPLES_LEFT_OUT, count),) * bool(alarms >= _WORTH_A_NOTE * overlap)
+        return Screened(passed, _MOST_HELD_OUT * overlap if grows else math.inf, notes)
 
     def _judged(self, samples: Samples, *, alarmed: bool) -> NDArray[np.intp] | int:
         """What comes before the first model has raised no alarm. If a model was lost, they wait for the next."""
@@ -61,7 +76,7 @@ class Screen:
                     return np.where(model.scores(samples)[:, 0] <= 1, _NORMAL, _ALARM)
             except EdgeflError:
                 return _NEW
-        return _NEW if alarmed else _NORMAL
+        return _NEW if alarmed else _BEFORE_ANY_MODEL
 
     def _model_file(self) -> bytes:
         return self._model.read_bytes() if self._model.is_file() else b""

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _MOST_SCORED = 1024  # few enough for a microcontroller to hold their scores
 _LEAST_THRESHOLD = 1e-12
+_RECENT_QUANTILE = 0.9  # a higher one would let the first few windows of a growing fault lift the threshold
 
 _scalings: WeakKeyDictionary[Samples, Floats] = WeakKeyDictionary()
 
@@ -34,21 +35,32 @@ def with_scaling(program: Program, values: Values, scaling: Floats | None) -> Va
     return _with_constants(program, values, named) if named else values
 
 
-def with_own_threshold(runtime: "Runtime", program: Program, values: Values, train: Samples) -> Values:
-    """The threshold is a margin times a quantile of the training part's errors."""
+def with_own_threshold(
+    runtime: "Runtime", program: Program, values: Values, train: Samples, recent: Samples | None = None
+) -> Values:
+    """The threshold is a margin times a quantile of the training part's errors.
+
+    It also covers most of the `recent` normal samples, since a model of a long history is slow to learn a drift.
+    """
     if program.loss != ANOMALY:
         return values
     if not len(train):
         raise EdgeflError("it has no training samples to set its threshold from")
-    count = min(len(train), _MOST_SCORED)
-    scored = train.subset(np.arange(count) * len(train) // count)
-    batches = runtime.outputs(program, with_threshold(program, values, 1.0), scored, "threshold")
-    errors = np.sort(np.concatenate([scores[:, 0] for _, scores, _ in batches]))
-    if not np.isfinite(errors).all():
-        raise EdgeflError("the model's errors are no longer finite. Lower training.learning_rate")
     given = {slot.name: float(values.constants[slot.offset]) for slot in program.given_constants}
-    rank = min(max(math.ceil(given["<quantile>"] * count - 0.001), 1), count)  # a float32 quantile may lie just above
-    return with_threshold(program, values, max(given["<margin>"] * float(errors[rank - 1]), _LEAST_THRESHOLD))
+
+    def error(samples: Samples, quantile: float, key: str) -> float:
+        count = min(len(samples), _MOST_SCORED)
+        scored = samples.subset(np.arange(count) * len(samples) // count)
+        batches = runtime.outputs(program, with_threshold(program, values, 1.0), scored, key)
+        errors = np.sort(np.concatenate([scores[:, 0] for _, scores, _ in batches]))
+        if not np.isfinite(errors).all():
+            raise EdgeflError("the model's errors are no longer finite. Lower training.learning_rate")
+        rank = min(max(math.ceil(quantile * count - 0.001), 1), count)  # a float32 quantile may lie just above
+        return float(errors[rank - 1])
+
+    usual = error(train, given["<quantile>"], "threshold")
+    lately = error(recent, min(given["<quantile>"], _RECENT_QUANTILE), "recent") if recent else 0.0
+    return with_threshold(program, values, max(given["<margin>"] * max(usual, lately), _LEAST_THRESHOLD))
 
 
 def with_threshold(program: Program, values: Values, threshold: float | None) -> Values:

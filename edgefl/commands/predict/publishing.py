@@ -11,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryFile
 
+from edgefl.commands.predict.folder_marks import FolderMarks
 from edgefl.commands.predict.ids import Ids
 from edgefl.commands.predict.results import Results, Row
 from edgefl_broker import log
@@ -39,12 +40,16 @@ def outbox_folder(state: Path | None, run: Path, data: str, topic: Topic) -> Pat
 
 
 @contextmanager
-def published(topic: Topic, folder: Path, *, live: bool) -> Iterator["TopicOutput"]:
-    """If `live`, results wait in the `folder` for the broker. Otherwise it is an error if they cannot be sent."""
+def published(topic: Topic, folder: Path, *, live: bool, files: bool = False) -> Iterator["TopicOutput"]:
+    """If `live`, results wait in the `folder` for the broker. Otherwise it is an error if they cannot be sent.
+
+    `files` says that the data is a folder, whose feed keeps no place in it.
+    """
     with ExitStack() as stack:
         outbox = stack.enter_context(closing(Outbox(folder / "outbox.sqlite" if live else None)))
         publisher = Publisher(stack.enter_context(topic.link(listening=False)), topic.name, outbox)
-        output = TopicOutput(publisher, outbox, Ids(folder / "ids.json"), live=live)
+        marks = FolderMarks(folder / "marks.json") if live and files else None
+        output = TopicOutput(publisher, outbox, Ids(folder / "ids.json"), marks, live=live)
         stack.callback(output.finish)
         yield output
 
@@ -52,13 +57,17 @@ def published(topic: Topic, folder: Path, *, live: bool) -> Iterator["TopicOutpu
 class TopicOutput:
     """None of a sample's values is in its message."""
 
-    def __init__(self, publisher: Publisher, outbox: Outbox, ids: Ids, *, live: bool) -> None:
+    def __init__(
+        self, publisher: Publisher, outbox: Outbox, ids: Ids, marks: FolderMarks | None, *, live: bool
+    ) -> None:
         self._publisher, self._outbox, self._ids, self._live = publisher, outbox, ids, live
+        self._marks = marks
         self._said, self._dropped, self._due = "", 0, time.monotonic() + _STALL
 
     def send(self, results: Results | tuple[()]) -> None:
         """On return each result is with the broker, or on disk."""
-        messages = self._messages(results) if results else iter(())
+        results = self._marks.unpublished(results) if self._marks and results else results
+        messages = self._messages(results) if results and len(results.samples) else iter(())
         while some := list(islice(messages, _AT_ONCE)):
             if len(self._outbox) + len(some) > self._outbox.most and not self._publisher.problem:
                 self._publisher.advance(_STALL)
@@ -71,6 +80,8 @@ class TopicOutput:
                 self._publisher.finish()
         self._publisher.advance(_MOMENT * bool(results))
         self._outbox.save()
+        if self._marks:
+            self._marks.save()
         self._report()
 
     def finish(self) -> None:

@@ -11,7 +11,7 @@ from edgefl.runs.model import StoredModel
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import ReaderSettings, Samples, reorder_columns
 from edgefl_device.data.classes import UNLABELLED, recode
-from edgefl_device.data.names import listed
+from edgefl_device.data.names import OFFSET, listed
 from edgefl_device.data.offsets import less_offsets, offsets_in
 from edgefl_device.data.targets import channel_names
 from edgefl_device.objectives.judge import judge
@@ -88,7 +88,8 @@ class Results:
         alarms, detects = self.alarms(), self.model.reader.traits.needs_threshold
         if (shares := self.model.file.causes(self.samples.subset(np.flatnonzero(alarms)))) is None:
             return ({} if detects else None for _ in alarms)
-        names, rows = channel_names(self.samples.columns or self.model.reader.features, shares.shape[1]), iter(shares)
+        columns = [OFFSET.sub("", name).strip() for name in self.samples.columns or self.model.reader.features]
+        names, rows = channel_names(columns, shares.shape[1]), iter(shares)
         return (_ranked(names, next(rows)) if alarm else {} for alarm in alarms)
 
 

@@ -1,4 +1,4 @@
-"""A device whose log grows, with a detector of the simplest kind: the distance from its training part's mean."""
+"""A device whose log grows, with a detector of the simplest kind: the distance from the mean of what is normal."""
 
 import json
 from dataclasses import replace
@@ -11,6 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import ReaderSettings, Samples, TrainedSet, read_samples
 from edgefl_device.data.samples import Answer
+from edgefl_device.data.steps.normality import labelled_normal
 from edgefl_device.tasks.local import LocalData
 from edgefl_device.tasks.screen import Screen
 
@@ -18,8 +19,8 @@ WINDOW, COLUMNS = 4, ("a", "b")
 SETTINGS = ReaderSettings(objective="anomaly", window=WINDOW, validation=0.2, hold_out="sample")
 
 
-def detector(train):
-    x = train.batch(slice(None))
+def detector(train, recent):
+    x = np.concatenate([part.batch(slice(None)) for part in (train, recent) if part])
     mean = x.mean((0, 2), keepdims=True)
     threshold = 1.5 * np.quantile(np.square(x - mean).sum((1, 2)), 0.99)
     nodes = [
@@ -58,7 +59,7 @@ class Device:
         samples = Samples(values=self.log, rows=rows, labels=np.full(len(rows), -1), classes=("anomaly",), timed=True)
         samples = replace(samples, window=WINDOW, columns=COLUMNS, answers=self.labels, target=Answer())
         self.parts = LocalData(samples, SETTINGS, 0, self.trained, self.screen).parts(samples.classes, COLUMNS)
-        model, self.score = detector(self.parts.train)
+        model, self.score = detector(self.parts.train, self.parts.recent)
         onnx.save(model, self.folder / "model.onnx")
 
     def alarms(self, offset):
@@ -96,11 +97,12 @@ def test_a_fault_that_filled_the_log_while_the_device_was_away_is_not_learnt(tmp
     assert device.alarms(5) > 0.99 and device.alarms(0) < 0.01
 
 
-def test_slow_drift_is_followed_far_past_the_first_threshold(tmp_path):
-    device = Device(tmp_path, keep=300)
+@pytest.mark.parametrize("keep", [10**6, 300])
+def test_slow_drift_is_followed_far_past_the_first_threshold(tmp_path, keep):
+    device = Device(tmp_path, keep)
     device.add(300)
     assert device.alarms(5) > 0.99
-    for offset in np.linspace(0, 5, 50):
+    for offset in np.linspace(0, 6, 60):
         assert device.alarms(offset) < 0.02
         device.add(100, offset)
         assert not device.parts.notes()
@@ -164,6 +166,15 @@ def test_no_window_with_a_labelled_row_of_a_fault_is_learnt_but_it_is_scored(tmp
     ]
     assert holds_one == [False, False] and len(parts.train) > 0.7 * 200 / stride
     assert parts.scored.targets(slice(None)).sum() == 1
+
+
+@pytest.mark.parametrize("normal", [(), ("ok",)])
+def test_a_row_in_no_interval_is_scored_as_normal_but_nobody_has_marked_it_so(tmp_path, normal):
+    (tmp_path / "log.csv").write_text("t,a\n" + "".join(f"{row},{row % 7}\n" for row in range(12)))
+    (tmp_path / "labels.csv").write_text("start,end,label\n0,3,fault\n4,7,ok\n")
+    samples = read_samples(tmp_path / "log.csv", replace(SETTINGS, time="t", labels="labels.csv", normal=normal))
+    assert samples.targets(slice(None))[:, 0].tolist() == [1, 0, 0]
+    assert labelled_normal(samples).tolist() == [False, True, False]
 
 
 def test_only_a_detector_has_no_use_for_the_windows_across_the_cut(tmp_path):

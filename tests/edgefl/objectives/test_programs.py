@@ -174,6 +174,16 @@ def test_devices_model_file_holds_its_own_scaling_and_threshold():
     np.testing.assert_allclose(scores, errors / (2 * errors.max()), 1e-3)
 
 
+@pytest.mark.parametrize(("drifted", "lifted"), [(9, False), (11, True)])
+def test_the_threshold_covers_nine_in_ten_of_a_growing_logs_newest_samples(drifted, lifted):
+    module, program, values = compiled(Anomaly(), 1, "autoencoder")
+    train, recent = data(np.zeros((100, 1))), data(np.zeros((100, 1)), seed=1)
+    recent.values[-drifted:] += 30
+    own = with_own_threshold(Runtime(), program, values, train, recent)
+    covered = np.sort(errors_of(module, recent))[89] if lifted else np.sort(errors_of(module, train))[98]
+    assert program.constant("<threshold>").view(own.constants) == pytest.approx(1.5 * covered, rel=1e-3)
+
+
 def test_an_autoencoders_cause_is_each_channels_share_of_its_error():
     module, program, values = compiled(Anomaly(), 1, "autoencoder")
     x = data(np.zeros((7, 1))).batch(slice(None))
