@@ -147,7 +147,7 @@ class Worker:
             self._states.save(task, done.state)
             self._models.outdate()
         if done.model_file is not None:
-            self._models.keep(done.model_file, self._run, task.round, final=Option.INTERIM not in task.options)
+            self._models.keep(done.model_file, self._run, task.model_round, final=Option.INTERIM not in task.options)
         if task.kind.contributes and isinstance(self._read, Feed) and (notes := self._read.news()):
             notes += unpack_notes(done.reply.sections.get(Section.NOTE, b""))
             return replace(done.reply, sections={**done.reply.sections, Section.NOTE: pack_notes(notes)})
