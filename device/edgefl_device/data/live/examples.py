@@ -1,6 +1,7 @@
 """Which samples stand for a class once its rows have left: those that herding picks (Welling, 2009)."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,17 +12,31 @@ _VALUES_AT_ONCE = 1 << 20
 _PARTS = 32  # of a large sample, each of which is summed up in three numbers
 _LEAST_NEW = 0.1  # of the examples, so that they follow a class that drifts
 
+Positions = NDArray[np.intp]
+Herding = Callable[[NDArray[np.float32], int], NDArray[np.intp]]
+"""Of centred vectors, the first so many in the order that keeps their running sum least."""
 
-def examples_of(samples: Samples, positions: NDArray[np.intp], count: int, behind: int) -> NDArray[np.intp]:
+
+def plain_herding(vectors: NDArray[np.float32], count: int) -> NDArray[np.intp]:
+    """The kernel's order, for a device that cannot compile it."""
+    costs, order = np.square(vectors).sum(axis=1), np.empty(count, dtype=np.intp)
+    for pick in range(count):
+        order[pick] = best = costs.argmin()
+        costs += vectors @ (2 * vectors[best])
+        costs[best] = np.inf
+    return order
+
+
+def examples_of(samples: Samples, positions: Positions, count: int, behind: int, herding: Herding) -> Positions:
     """`count` of those positions, in order. The first `count` were picked before, and stand for `behind` samples."""
     if not behind:
-        return _herded(samples, positions, count)
+        return _herded(samples, positions, count, herding)
     old, new = positions[:count], positions[count:]
     share = min(len(new), round(count * max(len(new) / (len(new) + behind), _LEAST_NEW)))
-    return np.concatenate([_herded(samples, old, count - share), _herded(samples, new, share)])
+    return np.concatenate([_herded(samples, old, count - share, herding), _herded(samples, new, share, herding)])
 
 
-def _herded(samples: Samples, positions: NDArray[np.intp], count: int) -> NDArray[np.intp]:
+def _herded(samples: Samples, positions: Positions, count: int, herding: Herding) -> Positions:
     if not 0 < count < len(positions):
         return positions[:count]
     step = max(1, _VALUES_AT_ONCE // math.prod(samples.shape))
@@ -29,17 +44,8 @@ def _herded(samples: Samples, positions: NDArray[np.intp], count: int) -> NDArra
     features = np.concatenate([_features(batch.astype(np.float64), windows=bool(samples.window)) for batch in batches])
     features = _standard(np.nan_to_num(features))
     # With the squares, the picks have the spread of the class as well as its mean.
-    vectors = np.hstack([features, _standard(features**2)])
-    return positions[np.sort(herding_order(vectors, count))]
-
-
-def herding_order(vectors: NDArray[np.float64], count: int) -> NDArray[np.intp]:
-    costs, order = np.square(vectors).sum(axis=1), np.empty(count, dtype=np.intp)
-    for pick in range(count):
-        order[pick] = best = costs.argmin()
-        costs += 2 * (vectors @ vectors[best])
-        costs[best] = np.inf
-    return order
+    vectors = np.hstack([features, _standard(features**2)]).astype(np.float32)
+    return positions[np.sort(herding(vectors, count))]
 
 
 def _features(batch: NDArray[np.float64], *, windows: bool) -> NDArray[np.float64]:

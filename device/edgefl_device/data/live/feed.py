@@ -12,6 +12,7 @@ from edgefl_broker.protocol.notes import Code, Note
 from edgefl_broker.protocol.wire import digest_of
 from edgefl_device.data.checks.repeats import report_repeats
 from edgefl_device.data.faults import NoSamplesError, RewrittenError, noting
+from edgefl_device.data.live.examples import Herding, plain_herding
 from edgefl_device.data.live.holdings import Holdings
 from edgefl_device.data.live.watch import Watch
 from edgefl_device.data.samples import Samples
@@ -30,6 +31,7 @@ class Feed:
         self, name: str, watch: Callable[[ReaderSettings], Watch], *, least: int = 1, state: Path | None = None
     ) -> None:
         self._name, self._open, self._least, self._state = name, watch, least, state
+        self.herding: Herding = plain_herding
         self._job = (0, False)
         self._settings: ReaderSettings | None = None
         self._holdings: Holdings | None = None
@@ -159,7 +161,8 @@ class Feed:
         else:
             reading, rows, endless = self._name, _TAKEN_ROWS, False
         path = self._state and self._state / "samples.bin"
-        holdings = Holdings(settings, rows, endless=endless, reading=digest_of(reading.encode()).hex(), path=path)
+        reading = digest_of(reading.encode()).hex()
+        holdings = Holdings(settings, rows, self.herding, endless=endless, reading=reading, path=path)
         self._resumes, self._follows, self._anew, self._passed_over = holdings.load(), False, True, 0
         self._settings, self._holdings, self._given, self._given_at = settings, holdings, None, holdings.arrived
         return holdings

@@ -15,6 +15,7 @@ from edgefl_device.data.checks.fingerprints import fingerprints
 from edgefl_device.data.faults import RewrittenError
 from edgefl_device.data.keys import sample_keys
 from edgefl_device.data.live.bookmarks import Bookmark, InTopic
+from edgefl_device.data.live.examples import Herding
 from edgefl_device.data.live.journal import Journal, State
 from edgefl_device.data.live.pool import Ages, Pool
 from edgefl_device.data.live.watch import Watch
@@ -29,12 +30,14 @@ _REWRITE_SECONDS = 300.0  # between two saves of a pool that has been read again
 class Holdings:
     """`reading` names the source and the way of reading it. What was saved under another name is not used."""
 
-    def __init__(self, settings: ReaderSettings, rows: int, *, endless: bool, reading: str, path: Path | None) -> None:
+    def __init__(
+        self, settings: ReaderSettings, rows: int, herding: Herding, *, endless: bool, reading: str, path: Path | None
+    ) -> None:
         self.pool: Pool | None = None
         self.bookmark: Bookmark | None = None
         self.arrived = 0  # samples so far, with those that are no longer held
         self.bounded = bool(rows or endless)
-        self._settings, self._rows, self._reading = settings, rows, reading
+        self._settings, self._rows, self._reading, self._herding = settings, rows, reading, herding
         self._journal = Journal(path) if path else None
         self._unsaved: list[Samples] | None = None  # None where only the whole pool will do
         self._saved: tuple[Bookmark | None, int] | None = None
@@ -54,13 +57,13 @@ class Holdings:
             if state.reading != self._reading:
                 return False
             if state.ages is not None:
-                self.pool = Pool(pieces.pop(), state.keep, state.ages) if pieces else None
+                self.pool = Pool(pieces.pop(), state.keep, self._herding, state.ages) if pieces else None
             for piece in pieces:
                 self._add(piece)
             self.bookmark, self.arrived = state.bookmark, state.arrived
             self._unsaved, self._saved, self._grown = [], (self.bookmark, self.arrived), True
         if (pool := self.pool) and pool.keep != (keep := self._keep(pool.all)):
-            self.pool, self._unsaved = Pool(pool.all, keep, pool.ages), None
+            self.pool, self._unsaved = Pool(pool.all, keep, self._herding, pool.ages), None
             return keep < pool.keep
         return True
 
@@ -137,7 +140,7 @@ class Holdings:
 
     def _add(self, piece: Samples) -> None:
         if self.pool is None:
-            self.pool = Pool(piece, self._keep(piece))
+            self.pool = Pool(piece, self._keep(piece), self._herding)
         elif not _joins(self.pool, piece):
             raise RewrittenError
 
@@ -148,7 +151,7 @@ class Holdings:
                 if _joins(pool, piece):
                     return pool
                 log.warning("The data's columns have changed, so %d samples from before are left out.", len(pool.all))
-        return Pool(piece, self._keep(piece))
+        return Pool(piece, self._keep(piece), self._herding)
 
     def _keep(self, like: Samples) -> int:
         """In samples."""

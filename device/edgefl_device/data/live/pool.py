@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from edgefl_device.data.classes import class_key, recode, resolve
 from edgefl_device.data.columns import reorder_columns
-from edgefl_device.data.live.examples import examples_of
+from edgefl_device.data.live.examples import Herding, examples_of
 from edgefl_device.data.samples import Samples
 
 _BY_SAMPLE = ("rows", "labels", "groups")  # the other arrays of Samples go by entry
@@ -31,7 +31,8 @@ class Ages(Struct):
 class Pool:
     """Holds the newest `keep` samples and up to a tenth more. Until it grows, it holds `samples` as they are."""
 
-    def __init__(self, samples: Samples, keep: int, ages: Ages | None = None) -> None:
+    def __init__(self, samples: Samples, keep: int, herding: Herding, ages: Ages | None = None) -> None:
+        self._herding = herding
         self.all, self.ages, self.keep = samples, ages or Ages(), max(keep, 1)
         self._examples = min(max(self.keep // 100, _FEWEST_EXAMPLES), _MOST_EXAMPLES, self.keep)
         self._room: dict[str, NDArray[Any]] = {}  # arrays of which those of `all` are the start
@@ -77,16 +78,17 @@ class Pool:
         old = np.bincount(kept.labels[: self.ages.old] + 1, minlength=len(kept.classes) + 1)[1:]
         whole = {class_key(name) for name, held in zip(kept.classes, old, strict=False) if held >= self._examples}
         herded = {key: behind for key, behind in self.ages.herded.items() if key in whole}
-        return Pool(kept, self.keep, Ages(min(self.ages.old, count), min(self.ages.sealed, count), herded))
+        ages = Ages(min(self.ages.old, count), min(self.ages.sealed, count), herded)
+        return Pool(kept, self.keep, self._herding, ages)
 
     def after(self, lost: Samples) -> "Pool":
         """This pool, with examples of older samples whose source is gone."""
         lost = _packed(lost, np.arange(len(lost)))
-        pool = Pool(lost, len(lost))
+        pool = Pool(lost, len(lost), self._herding)
         if not pool._join(self.all):
             return self
         ages = structs.replace(self.ages, old=self.ages.old + len(lost), sealed=self.ages.sealed + len(lost))
-        pool = Pool(pool.all, self.keep, ages)
+        pool = Pool(pool.all, self.keep, self._herding, ages)
         pool._herd()
         return pool
 
@@ -151,8 +153,10 @@ class Pool:
         return [(int(label), np.flatnonzero(labels == label)) for label in np.unique(labels[labels >= 0])]
 
     def _picked(self, label: int, members: NDArray[np.intp]) -> NDArray[np.intp]:
+        if len(members) <= self._examples:
+            return members
         behind = self.ages.herded.get(class_key(self.all.classes[label]), 0)
-        return members if len(members) <= self._examples else examples_of(self.all, members, self._examples, behind)
+        return examples_of(self.all, members, self._examples, behind, self._herding)
 
 
 def arrays_of(samples: Samples) -> dict[str, NDArray[Any]]:
