@@ -73,11 +73,23 @@ def stored_feed(
 @contextmanager
 def listening_feed(topic: Topic, state: Path) -> Iterator[Feed]:
     """CSV lines are named by the header that the device with this `state` folder last saw, until another comes."""
-    store = MessageStore(_folder(state, topic))
-    stored = chain(_old_headers(store, topic.name), store.context(), chain.from_iterable(store.read(Position())))
-    listener = Listener(topic, context_of, newest_contexts(stored, context_of))
+    listener = Listener(topic, context_of, _contexts_in(state, topic))
     with closing(listener.link):
         yield Feed(str(topic), partial(_ListeningWatch, listener))
+
+
+def inherit_contexts(topic: Topic, source: Path, state: Path) -> None:
+    """Give a new store in `state` the headers that the device with the `source` folder last saw."""
+    if not (folder := _folder(state, topic)).exists() and (known := _contexts_in(source, topic)):
+        folder.mkdir(parents=True)
+        newest = {found[0]: message._replace(number=0) for message in known if (found := context_of(message))}
+        MessageStore(folder, context_of).keep_context(newest.values())
+
+
+def _contexts_in(state: Path, topic: Topic) -> list[Message]:
+    store = MessageStore(_folder(state, topic))
+    stored = chain(_old_headers(store, topic.name), store.context(), chain.from_iterable(store.read(Position())))
+    return newest_contexts(stored, context_of)
 
 
 class _ListeningWatch(Watch):
