@@ -79,6 +79,11 @@ class Hub:
     def contested(self, now: float) -> dict[str, str]:
         return {device: _CONTESTED for device, peer in self.peers.items() if peer.is_contested(now)}
 
+    def remarks(self, now: float) -> dict[str, str]:
+        """What the operator should know of devices that can take a task, such as why one gets no new data."""
+        problems = {device: printable(hello.problem) for device, hello in self.present().items() if hello.problem}
+        return problems | self.contested(now)
+
     def expect(self, devices: Mapping[str, Capabilities]) -> None:
         """Name the devices of an earlier session, to be called on rather than waited for."""
         self._expected, self._unheard = devices, set(devices)
