@@ -16,7 +16,7 @@ class StrategyTable(Table):
 
     name: Code = AUTO
     head: Literal["trained", "closed-form"] = "trained"
-    head_shrinkage: float = Field(default=1e-3, gt=0)
+    head_shrinkage: float | None = Field(default=None, gt=0)
     personalize: int = Field(default=0, ge=0, le=10_000, strict=True)  # epochs
     aggregate: Literal["mean", "clip", "median", "trimmed-mean"] = "mean"
     max_norm: float = Field(default=1.0, gt=0)
