@@ -32,6 +32,7 @@ class Introduction:
     pixels: bool
     lost_classes: tuple[str, ...] = ()  # in its data, but never for a whole window
     single_classes: tuple[str, ...] = ()  # of which it has one sample
+    offsets: tuple[float, ...] = ()  # that its columns and targets need; NaN where it keeps one to itself
 
 
 class Introduce(Request[Introduction]):
@@ -51,7 +52,12 @@ class Introduce(Request[Introduction]):
             raise ProtocolError(f"it has {len(classes):,} classes; the limit is {MAX_CLASSES:,}. Check data.label")
         if not all(name.strip() and len(name) <= _MAX_NAME for name in classes + columns + lost):
             raise ProtocolError(f"one of its class or column names is empty, or over {_MAX_NAME} characters")
-        return Introduction(device, _shape(reply), classes, columns, Remark.PIXELS in reply.remarks, lost, single)
+        given = reply.sections.get(Section.OFFSETS, b"")
+        offsets = np.frombuffer(given, "<f8", len(given) // 8)
+        if (np.abs(offsets) > 1e38).any():
+            raise ProtocolError("one of its offsets is too large")
+        pixels = Remark.PIXELS in reply.remarks
+        return Introduction(device, _shape(reply), classes, columns, pixels, lost, single, tuple(offsets.tolist()))
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ from edgefl_broker.protocol.replies import Remark, Reply, Section
 from edgefl_broker.protocol.tasks import Option, Role, Task
 from edgefl_broker.protocol.wire import pack_names
 from edgefl_device.data import Samples, reorder_columns
+from edgefl_device.data.offsets import less_offsets, needed_offsets
 from edgefl_device.objectives import statistics
 from edgefl_device.support.payloads import to_array, to_bytes
 from edgefl_device.tasks.assignment import Assignment, Done
@@ -18,6 +19,7 @@ def perform(work: Assignment) -> Done:
     held, recent = work.data.samples, None
     if work.recent:
         recent = reorder_columns(held.subset(np.arange(len(held))[-work.recent :]), work.columns)
+        recent = less_offsets(recent, work.columns, ())
     return Done(describe(work.task, work.blobs, work.parts.train if Role.CLASSES in work.blobs else held, recent))
 
 
@@ -26,6 +28,10 @@ def describe(task: Task, blobs: Mapping[Role, bytes], samples: Samples, recent: 
     sections = {Section.SHAPE: to_bytes(samples.shape, "<u4")}
     if Role.CLASSES not in blobs:
         sections |= {Section.CLASSES: pack_names(samples.classes), Section.COLUMNS: pack_names(samples.columns)}
+        if (offsets := needed_offsets(samples)).any():  # under masks, one would be as good as a reading
+            sections[Section.OFFSETS] = to_bytes(
+                np.where(offsets, np.nan, 0) if Role.MASKING in blobs else offsets, "<f8"
+            )
         if samples.lost_classes:
             sections[Section.LOST_CLASSES] = pack_names(samples.lost_classes[:100])
         if single := statistics.single_classes(samples):

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from edgefl.coordinator.joining.offsets import with_offsets
 from edgefl.coordinator.plan import Plan
 from edgefl.fleet.descriptions import Describe, Description, Introduction
 from edgefl.fleet.schema import Schema
@@ -48,7 +49,8 @@ def agree(plan: Plan, introductions: Sequence[Introduction]) -> Schema:
     shape = data.shape or usual.shape
     pixels = all(one.pixels for one in introductions)
     deviation = np.full(shape[0], 255 if pixels else 1, dtype=np.float32)
-    return Schema(shape, outputs, data.features or usual.columns, pixels, np.zeros_like(deviation), deviation)
+    schema = Schema(shape, outputs, data.features or usual.columns, pixels, np.zeros_like(deviation), deviation)
+    return with_offsets(plan, schema, introductions)
 
 
 def _refuse_numbers(classes: set[str]) -> None:
