@@ -35,7 +35,8 @@ def add_signals(builder: Builder, signals: Value, features: int, traits: Traits)
     left = features - builder.width
     share = 0 if length < TAPS else 1 if traits.has_classes else _FILTERS_OF_NUMBERS
     filtered = int(left * share) // GROUP_FEATURES * GROUP_FEATURES
-    add_layer(builder, sources, left - filtered if share < 1 or not filtered else 0)
+    if share < 1 or not filtered:  # bounded units, or a trend past all that were seen would run away
+        add_layer(builder, sources, left - filtered, "Tanh")
     spectral = filtered // 2 // GROUP_FEATURES * GROUP_FEATURES if length >= _SOUND else 0
     add_filters(builder, "filters", signals, filtered - spectral)
     if spectral:
@@ -46,22 +47,20 @@ def add_signals(builder: Builder, signals: Value, features: int, traits: Traits)
 def add_channel_statistics(builder: Builder, signals: Value, features: int) -> None:
     """For a detector. Each block has whole rows of one value for each channel, so that an alarm can name its cause.
 
-    The level and the spread have no bound, as a gross fault needs. Powers are logarithms, which show a stuck value.
+    Levels, spreads and peaks have no bound, as a gross fault needs. Powers are logarithms, which show a stuck value.
     """
     op, (_, channels, length) = builder.op, signals.shape
     builder.blocks[LEVEL] = builder.reduce("Mean", builder.part(signals, 2 * length // 3, length))
     centred, rows = op("Sub", signals, builder.reduce("Mean", signals, keep=True)), features // channels
     lags = np.unique(np.geomspace(1, max(length // 4, 1), _MOST_LAGS).astype(int)).tolist()
-    changes = (op("Sub", builder.part(signals, lag, length), builder.part(signals, 0, length - lag)) for lag in lags)
+    changes = [op("Sub", builder.part(signals, lag, length), builder.part(signals, 0, length - lag)) for lag in lags]
     powers = [builder.reduce("Mean", op("Mul", change, change)) for change in changes]
-    spreads = [
-        op("Sqrt", builder.reduce("Mean", op("Mul", centred, centred))),
-        op("Sqrt", powers[0]),
-        builder.reduce("Max", centred),
-        builder.reduce("Min", centred),
-    ]
-    wide = rows < 1 + len(spreads) + len(powers)
+    spreads = [op("Sqrt", power) for power in (builder.reduce("Mean", op("Mul", centred, centred)), powers[0])]
+    wide = rows < 5 + len(powers)
     builder.blocks[SPREAD] = builder.joined(spreads[:1] if wide else spreads)
+    if length > 2 and not wide:  # a spike is both far out and sharp
+        bends = op("Sub", builder.part(changes[0], 1, length - 1), builder.part(changes[0], 0, length - 2))
+        builder.blocks["peak"] = builder.joined([builder.reduce("Max", op("Abs", each)) for each in (centred, bends)])
     builder.blocks["power"] = op("Log", op("Add", builder.joined(powers[:1] if wide else powers), _STILL))
     if length >= _SOUND // 8 and builder.width + channels * _DETECTOR_BANDS <= features:
         bands = builder.reduce("Mean", _spectrogram(builder, signals, _DETECTOR_BANDS))

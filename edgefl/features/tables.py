@@ -12,7 +12,7 @@ _MOST_DRAWN = 1 << 23  # random weights of one layer
 
 def add_table(builder: Builder, values: Value, features: int) -> None:
     values = add_plain(builder, values, features // 2)
-    add_layer(builder, [values], features - builder.width)
+    add_layer(builder, [values], features - builder.width, "Relu")
 
 
 def add_plain(builder: Builder, values: Value, most: int) -> Value:
@@ -23,7 +23,7 @@ def add_plain(builder: Builder, values: Value, most: int) -> Value:
     return values
 
 
-def add_layer(builder: Builder, sources: list[Value], width: int) -> None:
+def add_layer(builder: Builder, sources: list[Value], width: int, activation: str) -> None:
     """Most units read the first source, and a fifth of them any other."""
     if width < 1:
         return
@@ -32,7 +32,7 @@ def add_layer(builder: Builder, sources: list[Value], width: int) -> None:
         if count:
             weight = builder.constant(f"layer{index}.weight", _directions(builder, source.shape[1], count))
             bias = builder.constant(f"layer{index}.bias", _BIAS * builder.random.normal(size=count))
-            units.append(builder.op("Relu", builder.op("Add", builder.times(source, weight), bias)))
+            units.append(builder.op(activation, builder.op("Add", builder.times(source, weight), bias)))
     builder.blocks["layer"] = builder.joined(units)
 
 

@@ -1,19 +1,12 @@
-"""A last layer solved from the fleet's feature statistics, which add up to the pooled ones however labels are spread.
-
-It is a linear discriminant with a shrunk covariance. The idea is known from classifier calibration and Fed3R.
-"""
-
-from collections.abc import Iterable
+"""A trained model's last layer, solved again by ridge regression from the fleet's feature statistics."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from edgefl.strategies import ClassStatistics, Fleet, Model, Statistics
+from edgefl.strategies.ridge.solver import choose
 from edgefl_broker.errors import EdgeflError
+from edgefl_device.objectives.feature_sums import MOST_FEATURES, FeatureSums, lower_triangle
 from edgefl_device.program import Slot
-
-_NEVER = -1e9  # the bias of a class that no device holds
-_MAX_WIDTH = 4096  # the scatter is then 34 MB a device
 
 
 def head_slots(model: Model, user: str) -> tuple[Slot, Slot | None]:
@@ -31,37 +24,31 @@ def solvable_head(model: Model) -> tuple[Slot, Slot]:
 
 
 def check_width(width: int, source: str) -> None:
-    if width > _MAX_WIDTH:
-        raise EdgeflError(f'head = "closed-form" takes at most {_MAX_WIDTH} features, and {source} {width}. Use fewer.')
+    if width > MOST_FEATURES:
+        raise EdgeflError(
+            f'head = "closed-form" takes at most {MOST_FEATURES} features, and {source} {width}. Use fewer.'
+        )
 
 
-def with_closed_form_head(model: Model, fleet: Fleet, shrinkage: float) -> Model:
+def with_closed_form_head(model: Model, fleet: Fleet, shrinkage: float | None) -> Model:
+    """`shrinkage` is the penalty for each sample. Without one, cross-validation chooses."""
     found = fleet.run(dict.fromkeys(fleet.devices, ClassStatistics(model, scatter=True)))
-    solved = discriminant(found, len(fleet.classes), model.program.feature_width, shrinkage)
+    sums = FeatureSums.zero(width := model.program.feature_width, len(fleet.classes), np.float64)
+    for own in found:
+        sums += as_sums(own, len(fleet.classes))
+    choice = choose(sums, {"encoder": slice(0, width)}, penalty=shrinkage and shrinkage * sums.count)
     weights = model.weights.copy()
-    for slot, values in zip(solvable_head(model), solved, strict=True):
+    for slot, values in zip(solvable_head(model), choice.classifier(sums), strict=True):
         slot.view(weights)[...] = values
     return model.with_weights(weights)
 
 
-def discriminant(
-    found: Iterable[Statistics], classes: int, width: int, shrinkage: float
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """The head's weight and bias. `shrinkage` times the mean variance is added to each variance."""
-    counts, sums, products = np.zeros(classes), np.zeros((classes, width)), np.zeros((width, width))
-    upper = np.triu_indices(width)
-    for own in found:
-        assert own.counts is not None
-        assert own.scatter is not None
-        own_sums = own.counts[:, None] * own.means.astype(np.float64)
-        counts[own.classes] += own.counts
-        sums[own.classes] += own_sums
-        products += own.means.T @ own_sums
-        products[upper] += own.scatter
-    products = np.triu(products) + np.triu(products, 1).T
-    means = sums / np.maximum(counts, 1)[:, None]
-    covariance = (products - means.T @ sums) / max(counts.sum(), 1)
-    covariance += shrinkage * max(np.trace(covariance) / width, 1e-12) * np.eye(width)
-    weight = np.linalg.solve(covariance, means.T).T.astype(np.float64)
-    bias = np.log(np.maximum(counts, 1) / max(counts.sum(), 1)) - 0.5 * (weight * means).sum(axis=1)
-    return weight, np.where(counts > 0, bias, _NEVER)
+def as_sums(own: Statistics, classes: int) -> FeatureSums:
+    assert own.counts is not None and own.scatter is not None
+    means, counts, width = own.means.astype(np.float64), np.zeros(classes), own.means.shape[1]
+    counts[own.classes], cross = own.counts, np.zeros((width, classes))
+    cross[:, own.classes] = means.T * own.counts
+    apart = means - cross.sum(axis=1) / counts.sum()
+    scatter = (apart.T * own.counts) @ apart
+    scatter.T[np.triu_indices(width)] += own.scatter
+    return FeatureSums(int(counts.sum()), cross.sum(axis=1), lower_triangle(scatter), cross, counts, counts)

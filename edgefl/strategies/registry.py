@@ -95,8 +95,6 @@ def _refuse_misfits(job: Job, strategy: Strategy) -> None:
     if job.endless and (table.personalize or job.training.schedule == "cosine"):
         key = "strategy.personalize" if table.personalize else 'training.schedule = "cosine"'
         raise EdgeflError(f'{key} needs a last round, which rounds = "forever" has not. Give a number of rounds.')
-    if table.head == "closed-form" and table.aggregate != "mean":
-        log.warning("strategy.aggregate does not guard the closed-form head, which sums every device's statistics")
     if len(job.architectures) > 1 and Capability.PERSONAL_MODEL not in strategy.capabilities():
         raise EdgeflError(f"{table.name} trains one architecture. Use [model], or fedproto, protonorm or alone.")
 

@@ -33,7 +33,7 @@ def fitted(model: Model, pool: Pool, job: Job) -> tuple[Model, dict[str, Any]]:
     weights = [np.concatenate([weight.ravel(), bias], dtype=np.float32) for weight, bias in (final, validated)]
     temperature = choice.temperature if traits.has_classes else 1
     fit = Fit(weights[1], to_floats(choice.penalties), to_floats([temperature]), to_floats([]))
-    chosen = {"blocks": list(choice.blocks), "penalty": float(f"{choice.penalty:.4g}")}
+    chosen = {"blocks": list(choice.blocks), "penalty": float(f"{choice.penalty:.6g}")}
     return replace(model.with_weights(weights[0]), fit=fit.to_bytes()), chosen
 
 

@@ -1,7 +1,6 @@
 import pytest
 
 from edgefl.job import load_job, with_network
-from edgefl.job.auto import WITHOUT_A_MODEL
 
 
 def resolved(job):
@@ -21,6 +20,8 @@ def resolved(job):
         (["strategy.personalize=1"], ("soap", "mlp")),
         (["objective.loss=loss.py:focal"], ("soap", "mlp")),
         (["strategy.name=fedprox", "model.source=auto"], ("fedprox", "mlp")),
+        (["model.source=timm:resnet18"], ("ridge", "timm:resnet18")),
+        (["model.source=timm:resnet18", 'model.train=["head"]'], ("soap", "timm:resnet18")),
         (["strategy.name=ridge", "model.source=auto"], ("ridge", "auto")),
     ],
 )
@@ -29,8 +30,8 @@ def test_auto_follows_the_other_keys(keys, expected):
 
 
 def test_a_job_that_names_only_its_data_needs_no_model():
-    assert load_job({"data": {"source": "digits"}, "rounds": 3}).strategy.name == WITHOUT_A_MODEL
-    assert load_job({"model": {"source": "auto", "args": {"features": 256}}}).strategy.name == WITHOUT_A_MODEL
+    assert load_job({"data": {"source": "digits"}, "rounds": 3}).strategy.name == "ridge"
+    assert load_job({"model": {"source": "auto", "args": {"features": 256}}}).strategy.name == "ridge"
 
 
 def test_a_loaded_job_is_resolved_afresh_with_its_overrides():

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 import torch
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from torch import nn
 
 import edgefl
+from tests.support.frozen import assert_proportional, ridge_scores
 from tests.support.toy import assert_close, flat, net
 
 CLOSED_FORM = "strategy.head=closed-form"
@@ -16,19 +16,19 @@ def pooled_features(toy, module):
 
 
 @pytest.mark.parametrize("name", ["fedavg", "scaffold"])
-def test_the_head_is_the_discriminant_of_the_pooled_features(toy, name):
-    module = toy.loaded(toy.run(f"strategy.name={name}", CLOSED_FORM, "strategy.head_shrinkage=1e-9"))
-    reference = LinearDiscriminantAnalysis(solver="lsqr").fit(*pooled_features(toy, module))
-    assert_close(module[-1].weight.detach(), reference.coef_, 2e-3)
-    assert_close(module[-1].bias.detach(), reference.intercept_, 2e-3)
+def test_the_head_is_ridge_regression_on_the_pooled_features(toy, name):
+    module = toy.loaded(toy.run(f"strategy.name={name}", CLOSED_FORM, "strategy.head_shrinkage=0.25"))
+    features, labels = pooled_features(toy, module)
+    assert_proportional(
+        module[-1](torch.tensor(features).float()).detach(), ridge_scores(features, labels, 0.25, features)
+    )
     assert_close(flat(module[0].parameters()), flat(toy.loaded(toy.run(f"strategy.name={name}"))[0].parameters()), 0)
 
 
-def test_shrinkage_adds_a_share_of_the_mean_variance(toy):
-    module = toy.loaded(toy.run(CLOSED_FORM, "strategy.head_shrinkage=0.25"))
-    # scikit-learn takes 0.8·Σ + 0.2·mean variance, which is 0.8 times ours.
-    reference = LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.2).fit(*pooled_features(toy, module))
-    assert_close(module[-1].weight.detach(), 0.8 * reference.coef_, 1e-3)
+def test_by_default_the_penalty_is_chosen(toy):
+    module = toy.loaded(toy.run(CLOSED_FORM))
+    features, labels = pooled_features(toy, module)
+    assert np.mean(module[-1](torch.tensor(features).float()).argmax(1).numpy() == labels) > 0.9
 
 
 def test_a_class_that_no_device_holds_is_never_predicted(toy):

@@ -1,12 +1,11 @@
-import numpy as np
 import onnxruntime
 import pytest
 import safetensors.torch
 import torch
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from torch import nn
 
 from tests.support.fleets import metrics
+from tests.support.frozen import assert_proportional, ridge_scores
 from tests.support.toy import RATE, Toy, assert_close, blobs, devices_with, keep_away, summary
 
 PAIRS = {"a": [12, 2, 0], "b": [20, 3, 0], "c": [0, 3, 14], "d": [0, 2, 9]}
@@ -95,11 +94,10 @@ def test_a_random_head_starts_small_and_apart_from_the_cluster_heads(toy):
 
 
 def test_the_closed_form_head_replaces_the_head_rounds(toy):
-    run = toy.run(*FEDCONCAT, "strategy.head_rounds=50", "strategy.head=closed-form", "strategy.head_shrinkage=1e-9")
+    run = toy.run(*FEDCONCAT, "strategy.head_rounds=50", "strategy.head=closed-form", "strategy.head_shrinkage=0.01")
     modules = cluster_models(toy)
     x, y = (torch.cat(part) for part in zip(*toy.devices.values(), strict=True))
-    reference = LinearDiscriminantAnalysis(solver="lsqr").fit(features(modules, x).double(), y)
-    np.testing.assert_allclose(scores(run), reference.decision_function(features(modules, X)), rtol=0.01, atol=0.05)
+    assert_proportional(scores(run), ridge_scores(features(modules, x), y, 0.01, features(modules, X)))
     assert summary(run)["rounds"] == 3
 
 

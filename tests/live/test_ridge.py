@@ -1,0 +1,180 @@
+"""Sums that live: rows, devices and classes come and go, and each sample is counted once."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import edgefl
+from edgefl.fleet.shelf import Shelf
+from edgefl.strategies.ridge import Ridge
+from edgefl_device.tasks.work import Work
+from tests.support.brokers import Mosquitto
+from tests.support.fleets import in_thread, metrics
+from tests.support.frozen import assert_pooled, scores, state_of
+from tests.support.toy import summary
+from tests.support.world import made_up_world
+
+JOB = {"model": {"args": {"features": 40}}, "fleet": {"min_devices": 2}}
+ENDLESS = JOB | {"rounds": "forever"}
+
+
+class Site:
+    """Devices with a log each, and all rows that were ever written."""
+
+    def __init__(self, folder, world=None):
+        self.folder, self.run, self.world, self.random = folder, folder / "run", world, np.random.default_rng(0)
+        self.rows, self.parties = {}, {}
+
+    def write(self, device, count, classes=(0, 1)):
+        labels, path = self.random.choice(classes, count), self.folder / f"{device}.csv"
+        rows = np.column_stack([(2 * np.eye(3)[labels] + self.random.normal(size=(count, 3))).round(3), labels])
+        self.rows[device] = np.vstack([self.rows.get(device, rows[:0]), rows])
+        with path.open("a") as file:
+            file.write(
+                "a,b,c,label\n" * (not file.tell()) + "".join(f"{a},{b},{c},{label:.0f}\n" for a, b, c, label in rows)
+            )
+
+    def join(self, device, url=None):
+        options = {"job": "job", "id": device, "data": self.folder / f"{device}.csv", "state": self.folder / device}
+        if url:
+            return in_thread(edgefl.join, broker=url, **options)
+        self.parties[device] = self.world.start(lambda: edgefl.join(broker=self.world.url, stay=True, **options))
+        return None
+
+    def serve(self, job):
+        self.parties[""] = self.world.start(lambda: edgefl.serve(job, out=self.run, broker=self.world.url))
+
+    def until(self, condition):
+        for _ in range(400):
+            if (self.run / "summary.json").exists() and condition():
+                return
+            self.world.wait(1)
+        pytest.fail(str({name: (party.ended, party.said[-800:]) for name, party in self.parties.items()}))
+
+    def settles(self, *devices):
+        rows = np.vstack([self.rows[device] for device in devices or self.rows])
+        if self.world:
+            self.until(lambda: summary(self.run)["details"]["samples"] == len(rows))
+        assert_pooled(self.run, rows[:, :3], np.eye(int(rows[:, 3].max()) + 1)[rows[:, 3].astype(int)])
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    monkeypatch.setattr("edgefl.strategies.ridge.strategy._SHORTEST_WAIT", 0)
+    with made_up_world() as world:
+        site = Site(tmp_path, world)
+        for device in "ab":
+            site.write(device, 100)
+            site.join(device)
+        yield site
+
+
+def test_five_requests_do_and_the_same_command_later_takes_in_a_newcomer_and_its_class(tmp_path, monkeypatch):
+    site, kinds, perform = Site(tmp_path), [], Work.perform
+    monkeypatch.setattr(Work, "perform", lambda work: kinds.append(work.task.kind.name) or perform(work))
+    with Mosquitto(tmp_path) as broker:
+        for devices, classes in (("ab", (0, 1)), ("c", (1, 2))):
+            for device in devices:
+                site.write(device, 100, classes)
+            joined = [site.join(device, broker.url) for device in devices]
+            edgefl.serve(JOB | {"fleet": {"min_devices": 2, "heartbeat": 1}}, out=site.run, broker=broker.url)
+            assert [one.exception(60) for one in joined] == [None] * len(devices)
+            site.settles()
+            assert devices == "c" or Counter(kinds) == {
+                "DESCRIBE": 4,
+                "FEATURE_SUMS": 2,
+                "EVALUATE": 2,
+                "KEEP_MODEL": 2,
+            }
+    assert summary(site.run)["details"]["gains"].keys() == {"a", "b", "c"}
+    assert scores(tmp_path / "c" / "model.onnx", 4 * np.eye(3)).argmax(axis=1).tolist() == [0, 1, 2]
+
+
+def test_each_row_counts_once_through_kills_of_either_side(site):
+    site.serve(ENDLESS)
+    for _ in range(10):
+        site.write(site.random.choice(["a", "b"]), int(site.random.integers(1, 40)))
+        site.world.wait(site.random.uniform(0, 8))
+        victim = site.random.choice(["", "a", "b"])
+        site.parties[victim].kill()
+        site.join(victim) if victim else site.serve(ENDLESS)
+    site.settles()
+    assert len(metrics(site.run)) > 2 and len(list((site.run / "sums").iterdir())) <= 8
+
+
+def test_sums_outlive_their_rows(site):
+    site.serve(ENDLESS | {"data": {"keep": 100}})
+    for _ in range(4):
+        site.settles()
+        site.write("a", 60)
+    site.settles()
+
+
+def test_a_corrected_label_takes_the_place_of_the_wrong_one(site):
+    site.serve(ENDLESS)
+    site.settles()
+    path, rounds = site.folder / "a.csv", len(metrics(site.run))
+    path.write_text(path.read_text().replace(",0\n", ",1\n", 20))
+    site.rows["a"][np.flatnonzero(site.rows["a"][:, 3] == 0)[:20], 3] = 1
+    site.write("a", 15)
+    site.until(lambda: len(metrics(site.run)) > rounds)
+    site.settles()
+
+
+def test_a_device_that_has_lost_its_state_is_not_counted_twice(site):
+    site.serve(ENDLESS)
+    site.settles()
+    site.parties["a"].kill()
+    for file in (site.folder / "a" / "state").iterdir():
+        file.unlink()
+    site.write("a", 30)
+    site.join("a")
+    site.settles()
+
+
+def test_a_slow_device_sends_its_sums_in_several_rounds(site, monkeypatch):
+    monkeypatch.setattr("edgefl_device.tasks.feature_sums._AT_ONCE", 30)
+    monkeypatch.setattr("edgefl_device.agent.worker._TRAINING_SHARE", 1e-12)
+    site.serve(JOB)
+    site.until(lambda: site.parties[""].ended == "")
+    site.settles()
+    assert len(metrics(site.run)) >= 4
+
+
+@pytest.mark.parametrize("cohorts", [64, 1])
+def test_a_device_can_be_taken_out_again(site, monkeypatch, cohorts):
+    """In a cohort of several, the others send their sums again, with those of rows that have left."""
+    monkeypatch.setattr("edgefl.strategies.ridge.pool._MOST_COHORTS", cohorts)
+    site.serve(ENDLESS | {"data": {"keep": 100}})
+    site.settles()
+    site.write("a", 60)
+    site.settles()
+    site.parties["b"].kill()
+    step = Ridge.step
+    monkeypatch.setattr(Ridge, "step", lambda self, state, fleet: step(self, self.without(state, "b", fleet), fleet))
+    site.write("a", 20)
+    site.settles("a")
+    assert summary(site.run)["details"]["gains"].keys() == {"a"}
+
+
+def test_a_lost_file_of_sums_is_asked_for_again_when_it_is_needed(site):
+    site.serve(ENDLESS)
+    site.settles()
+    pool = state_of(site.run).pool
+    (site.run / "sums" / pool.cohorts[0].files[0]).write_bytes(b"damaged")
+    assert pool.without(pool.cohorts[1].devices[0], Shelf(site.run / "sums")).devices == set()
+
+
+def test_a_device_with_too_little_memory_is_told_how_many_features_fit(tmp_path):
+    site = Site(tmp_path)
+    site.write("a", 50)
+    with Mosquitto(tmp_path) as broker:
+        from edgefl_device.support.process import resident_memory
+
+        options = {"job": "job", "id": "a", "data": tmp_path / "a.csv", "state": tmp_path / "a"}
+        in_thread(edgefl.join, broker=broker.url, memory=resident_memory() + 200_000_000, **options)
+        with pytest.raises(edgefl.EdgeflError, match="features = 2048"):
+            edgefl.serve(
+                {"model": {"args": {"features": 4096}}, "fleet": {"min_devices": 1}}, out=site.run, broker=broker.url
+            )
