@@ -1,4 +1,7 @@
-"""Live data: `python -m benchmarks.live [growth] [stream] [endless]`. The last two use real processes on Mosquitto."""
+"""Live data: `python -m benchmarks.live [growth] [stream] [endless] [kills] [rare]`.
+
+All but the first use real processes on Mosquitto.
+"""
 
 import argparse
 import json
@@ -10,19 +13,25 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import count, islice
 from pathlib import Path
 from random import gauss
 from typing import Any
 
 import numpy as np
 import psutil
+from numpy.typing import NDArray
+from paho.mqtt import publish
 
+import edgefl
 from benchmarks.fleets import Bench, Process, bench
 from benchmarks.timing import print_table
 from edgefl.job import Job, load_job
 from edgefl_broker.mqtt.link import Received
 from edgefl_device.data import ReaderSettings, TrainedSet
+from edgefl_device.data.keys import sample_keys
 from edgefl_device.data.live.file_watch import file_feed
+from edgefl_device.data.live.topic_watch import stored_feed
 from edgefl_device.data.sources.store import MessageStore, Position
 from edgefl_device.data.sources.topics import Topic
 from edgefl_device.tasks.local import LocalData
@@ -88,6 +97,7 @@ class Sensor:
 
 def anomaly_job(keep: int, **fleet: Any) -> Job:
     data = {"time": "t", "ignore": ["n"], "window": WINDOW, "max_gap": 60, "keep": keep}
+    fleet |= {"min_devices": 1, "every": 0}
     tables = {"objective": {"kind": "anomaly"}, "model": {"source": "autoencoder"}, "data": data, "fleet": fleet}
     return load_job({"name": "live", "rounds": "forever", "training": {"learning_rate": 0.02}} | tables)
 
@@ -98,7 +108,7 @@ def fleet_of_one(live: Bench, job: Job, rate: int) -> Iterator[tuple[Process, Pr
     state, url = live.folder / "state", f"{live.broker.url}/readings"
     options = ["--job", job.name, "--id", "pump", "--data", url, "--state", state]
     device, coordinator = live.start(command("join", "--broker", live.broker.url, *options)), live.serve(job)
-    until(lambda: any(state.glob("topics/*/*.log")))
+    until(lambda: "Listening to" in (live.folder / "log").read_text())
     thread = threading.Thread(target=(sensor := Sensor(Topic.parse(url), rate)).play)
     thread.start()
     try:
@@ -182,10 +192,85 @@ def endless(rounds: int) -> None:
         print(f"model.onnx has {(live.folder / 'state/model.onnx').stat().st_size:,} bytes.")
 
 
+def kills(times: int = 30, rate: int = 100) -> None:
+    """Two devices hear one sensor at QoS 1, and one of them is killed again and again."""
+    data = {"time": "t", "window": 8, "stride": 3, "keep": 3000}
+    job = load_job({"name": "live", "rounds": "forever", "data": data, "fleet": {"min_devices": 2, "every": "1s"}})
+    with bench() as live:
+        url, sent = f"{live.broker.url}/readings", count()
+
+        def join(name: str) -> Process:
+            options = ["--job", job.name, "--id", name, "--data", url, "--state", live.folder / name, "--stay"]
+            return live.start(command("join", "--broker", live.broker.url, *options))
+
+        def send(seconds: float) -> None:
+            for _ in range(round(10 * seconds)):
+                rows = [(n, "rare" if n < 100 else "xy"[n // 150 % 2]) for n in islice(sent, rate // 10)]
+                texts = [json.dumps({"t": n, "a": gauss(len(label), 1), "label": label}) for n, label in rows]
+                texts += ["{bad"] * (rows[0][0] % BAD_EVERY == 0)
+                publish.multiple([("readings", text, 1, False) for text in texts], "127.0.0.1", live.broker.port)
+                time.sleep(0.1)
+
+        steady, killed = join("steady"), join("killed")
+        until(lambda: (live.folder / "log").read_text().count("Listening to") == 2)
+        live.serve(job)
+        for _ in range(times):
+            send(random.uniform(0.5, 6))
+            killed.kill()
+            killed.wait()
+            killed = join("killed")
+        send(10)
+        time.sleep(3)
+        held = []
+        for name, device in (("steady", steady), ("killed", killed)):
+            device.kill()
+            device.wait()
+            feed = stored_feed("readings", MessageStore(*(live.folder / name).glob("topics/*")), None)
+            samples = feed.refresh(job.reader())
+            held.append(list(zip(sample_keys(samples), np.array(samples.classes)[samples.labels], strict=True)))
+        rare = sum(label == "rare" for _, label in held[1])
+        print(f"{next(sent):,} readings, {times} kills: {len(held[0]):,} and {len(held[1]):,} samples, {rare} rare.")
+        print("They are the same." if held[0] == held[1] else f"{len(set(held[0]) ^ set(held[1]))} differ.")
+
+
+def rare(rows: int, tables: dict[str, Any]) -> list[str]:
+    """A log grows to that many rows under an endless job, and only its first hundredth has the first class."""
+
+    def drawn(labels: NDArray[np.intp]) -> str:
+        values = (4 * np.eye(4)[labels] + random.normal(size=(len(labels), 4))).tolist()
+        return "".join(f"{a:.3f},{b:.3f},{c:.3f},{d:.3f},{k}\n" for (a, b, c, d), k in zip(values, labels, strict=True))
+
+    job = load_job({"name": "live", "rounds": "forever", "fleet": {"min_devices": 1}} | tables)
+    with bench() as live:
+        log, state, step, sizes = live.folder / "log.csv", live.folder / "state", rows // 40, []
+        log.write_text("a,b,c,d,label\n")
+        options = ["--job", job.name, "--id", "pump", "--data", log, "--state", state]
+        device, _ = live.start(command("join", "--broker", live.broker.url, *options)), live.serve(job)
+        for start in range(0, rows, step):
+            labels = np.where(np.arange(start, start + step) < rows // 100, 0, random.integers(1, 4, step))
+            with log.open("a") as file:
+                file.write(drawn(labels))
+            wanted = last_line(live.run / "metrics.jsonl")["round"] + 1
+            until(lambda wanted=wanted: last_line(live.run / "metrics.jsonl")["round"] >= wanted, 600)
+            sizes.append(psutil.Process(device.pid).memory_info().rss / 1e6)
+        (test := live.folder / "test.csv").write_text("a,b,c,d,label\n" + drawn(np.zeros(2000, np.intp)))
+        recall = np.mean(np.array(edgefl.predict(state, test)) == "0")
+    memory = (f"{max(sizes[quarter : quarter + 10]):.0f}" for quarter in range(0, 40, 10))
+    return [json.dumps(tables), f"{rows:,}", f"{recall:.1%}", " / ".join(memory)]
+
+
+def rare_classes(rows: int) -> None:
+    header = ["Keys", "Rows", "Recall of the first class", "The device's MB in each quarter"]
+    print_table(header, (rare(rows, tables) for tables in ({}, {"training": {"learning_rate": 0.05}})))
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["growth", "stream", "endless"])
+    parser.add_argument("parts", nargs="*", default=["growth", "stream", "endless", "kills", "rare"])
     parser.add_argument("--rounds", type=int, default=5000)
+    parser.add_argument("--rows", type=int, default=2_000_000)
     arguments = parser.parse_args()
+    parts = {"growth": growth, "stream": stream, "kills": kills}
+    parts |= {"endless": lambda: endless(arguments.rounds), "rare": lambda: rare_classes(arguments.rows)}
     for part in arguments.parts:
-        {"growth": growth, "stream": stream, "endless": lambda: endless(arguments.rounds)}[part]()
+        parts[part]()

@@ -103,7 +103,7 @@ def test_a_second_device_under_one_id_is_told_and_the_first_goes_on(site, url, c
         edgefl.join(broker=url, job="j", id="pump-2", data=(DATA[0][:4], DATA[1][:4]), client_id=client_id, patience=60)
     site.present("pump-2", first)
     assert site.ask("pump-2").samples == 10
-    assert "a second device" in site.transport.glance().contested["pump-2"]
+    assert "a second device" in site.transport.glance().remarks["pump-2"]
 
 
 def test_a_second_device_that_stays_keeps_off_the_broker_and_takes_over_when_the_first_is_gone(site, monkeypatch):

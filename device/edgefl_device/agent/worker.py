@@ -74,7 +74,7 @@ class Worker:
             self.secretive = self._always_secretive or bool(json.loads(settings).get(PRIVATE))
         wanted = ReaderSettings.from_json(settings).overridden(self._overrides)
         if isinstance(self._read, Feed):
-            self._read.begin(run, endless=endless)
+            self._read.begin(run, endless=endless, memory=self._memory)
         if self._data is None or (run, wanted) != (self._run, self._settings):
             self._run, self._settings, self._round = run, wanted, 1
             self.budget = self._data = self._arrived = None

@@ -179,15 +179,24 @@ def test_a_link_that_rests_leaves_the_broker_and_comes_back(broker, dial):
     assert time.monotonic() - start >= 0.4
 
 
-def test_a_stream_that_never_lets_up_does_not_starve_the_keepalive(scripted, dial):
+@pytest.fixture
+def paho_clock(monkeypatch):
+    """It stands still until its one item is changed, so that a busy machine cannot run out the keepalive."""
+    monkeypatch.setattr("paho.mqtt.client.time_func", lambda: clock[0])
+    return (clock := [1.0])
+
+
+def test_a_stream_that_never_lets_up_does_not_starve_the_keepalive(scripted, dial, paho_clock):
     server, url = scripted
-    dial(url, "a", keepalive=1)
+    link = dial(url, "a", keepalive=60)
     packet = b"\x30\x06\x00\x03a/xy"
     with answer(server, CONNACK, SUBACK + packet[:3]) as peer:
+        connected(link)
         deadline = time.monotonic() + PATIENCE
         while not select.select([peer], [], [], 0)[0]:
             assert time.monotonic() < deadline
             peer.sendall((packet[3:] + packet[:3]) * 20_000)  # each read ends inside a packet
+            paho_clock[0] = 62.0
         assert peer.recv(2) == b"\xc0\x00"
 
 
@@ -220,11 +229,15 @@ def test_an_unavailable_broker_is_tried_again(scripted, dial):
         assert events_until(link, bool) == [Connected()]
 
 
-def test_a_broker_that_falls_silent_is_given_up_and_dialled_again(scripted, dial):
+def test_a_broker_that_falls_silent_is_given_up_and_dialled_again(scripted, dial, paho_clock):
     server, url = scripted
     link = dial(url, "a", keepalive=1)
     with answer(server, CONNACK, SUBACK) as peer:
+        until(lambda: link.problem is None)
+        paho_clock[0] += 1
         assert peer.recv(2) == b"\xc0\x00"  # a ping, though nobody polls the link
+        until(lambda: link._ready._client._ping_t)
+        paho_clock[0] += 1
         with answer(server, CONNACK, SUBACK):
             until(lambda: link.problem is None)
 

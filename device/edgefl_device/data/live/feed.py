@@ -1,5 +1,7 @@
 """Data that grows, as a device trains on it and as `predict --follow` scores it."""
 
+import sys
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -19,6 +21,7 @@ from edgefl_device.data.samples import Samples
 from edgefl_device.data.settings import ReaderSettings
 
 FIRST_SAMPLES = 32  # a device's first samples help to set the fleet's scaling, so one is not enough
+ENDLESS_BYTES = 50_000_000  # of values that an endless job holds of files, unless data.keep is set
 _POLLED_SECONDS, _TAKEN_SECONDS = 30.0, 1.0  # between saves
 _TAKEN_ROWS = 2000  # that a feed holds for `take`, by which it finds its place in a window
 _NOT_OF_SAMPLES = ("keep", "max_megabytes", "min_samples", "validation", "seed", "hold_out")  # of the settings
@@ -32,7 +35,7 @@ class Feed:
     ) -> None:
         self._name, self._open, self._least, self._state = name, watch, least, state
         self.herding: Herding = plain_herding
-        self._job = (0, False)
+        self._job = (0, 0)
         self._settings: ReaderSettings | None = None
         self._holdings: Holdings | None = None
         self._watch: Watch | None = None
@@ -43,18 +46,19 @@ class Feed:
         self._given_at = self._passed_over = 0
         self._anew, self._begun, self._fault, self._why_none = True, False, "", ""
         self._told: tuple[Note, ...] = ()
-        self._save_at = 0.0
+        self._save_at, self._closed = 0.0, False
+        self._busy = threading.Lock()  # `close` may come from another thread
 
     @property
     def arrived(self) -> int:
         """Samples so far, with those that are no longer held. It also rises when some are corrected."""
         return self._holdings.arrived if self._holdings else 0
 
-    def begin(self, run: int, *, endless: bool) -> None:
+    def begin(self, run: int, *, endless: bool, memory: int | None = None) -> None:
         """An endless job holds a bounded part of any source. A new run forgets files that were rotated away."""
-        if (run, endless) != self._job:
-            self.close()
-            self._job, self._settings = (run, endless), None
+        if (job := (run, endless * min(ENDLESS_BYTES, (memory or sys.maxsize) // 10))) != self._job:
+            self._save(now=True)
+            self._job, self._settings = job, None
 
     def refresh(self, settings: ReaderSettings) -> Samples:
         """The samples so far, the newest last: the very same object while nothing has changed.
@@ -79,14 +83,15 @@ class Feed:
         self._given_at = holdings.arrived
         if self._anew:
             self._save()
-            self._told, self._anew, self._begun = tuple(self.notes()), False, True
+            self._told = tuple(note for note in self.notes() if note.code != Code.SOURCE_FAILING)
+            self._anew, self._begun = False, True
         if self._given is None or self._given[0] is not pool.samples:
             self._given = pool.samples, replace(pool.samples, notes=self._told)
         return self._given[1]
 
     def poll(self) -> str:
         """Take in what has come, between rounds. Returns why nothing can come, if so, in words that may quote data."""
-        if self._settings is not None:
+        if self._settings is not None and not (self._fault and self._watch and not self._watch.wait()):
             with suppress(EdgeflError):  # it is raised again by the next `refresh`
                 self._catch_up(self._settings)
             if time.monotonic() >= self._save_at:
@@ -112,8 +117,10 @@ class Feed:
         return taken
 
     def close(self) -> None:
-        if self._taken is None:  # what `take` gave last may not have been dealt with
+        """Saves its place, unless it is in the middle of reading. What `take` gave last may not have been used."""
+        if self._taken is None and not self._busy.locked():
             self._save(now=True)
+        self._closed = True
 
     def notes(self) -> list[Note]:
         """What the operator should hear of the data as it is now."""
@@ -138,7 +145,7 @@ class Feed:
         holdings = self._holdings_for(settings) if anew or self._holdings is None else self._holdings
         at_rest = self._taken is None and (anew or (bool(self._fault) and not self._begun))
         try:
-            with noting(aloud=anew):
+            with self._busy, noting(aloud=anew):
                 if not self._read_on(settings, holdings):
                     self._read_again(settings, holdings, at_rest=at_rest)
         except (EdgeflError, OSError) as error:
@@ -152,17 +159,18 @@ class Feed:
         return holdings
 
     def _holdings_for(self, settings: ReaderSettings) -> Holdings:
-        self.close()
-        watch, (run, endless) = self._open(settings), self._job
+        if self._taken is None:
+            self._save(now=True)
+        watch, (run, room) = self._open(settings), self._job
         if self._taken is None:
             how = {key: value for key, value in asdict(settings).items() if key not in _NOT_OF_SAMPLES}
             changed = {key: value for key, value in how.items() if value != getattr(ReaderSettings, key)}
             reading, rows = repr((self._name, 0 if watch.lasting else run, changed)), settings.keep or watch.keep
         else:
-            reading, rows, endless = self._name, _TAKEN_ROWS, False
+            reading, rows = self._name, _TAKEN_ROWS
         path = self._state and self._state / "samples.bin"
         reading = digest_of(reading.encode()).hex()
-        holdings = Holdings(settings, rows, self.herding, endless=endless, reading=reading, path=path)
+        holdings = Holdings(settings, rows, self.herding, room=room, reading=reading, path=path)
         self._resumes, self._follows, self._anew, self._passed_over = holdings.load(), False, True, 0
         self._settings, self._holdings, self._given, self._given_at = settings, holdings, None, holdings.arrived
         return holdings
@@ -214,8 +222,10 @@ class Feed:
     def _save(self, *, now: bool = False) -> None:
         holdings, taking = self._holdings, self._taken is not None
         self._save_at = time.monotonic() + (_TAKEN_SECONDS if taking else _POLLED_SECONDS)
-        if holdings and (holdings.save(now=now or taking) or not self._state) and self._watch and holdings.bookmark:
-            self._watch.saved(holdings.bookmark)
+        with self._busy:
+            saved = holdings and not self._closed and (holdings.save(now=now or taking))
+            if saved and holdings and holdings.bookmark and self._watch:
+                self._watch.saved(holdings.bookmark)
 
 
 def _passed_over(count: int, held: int) -> str:

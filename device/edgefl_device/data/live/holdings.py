@@ -22,22 +22,26 @@ from edgefl_device.data.live.watch import Watch
 from edgefl_device.data.samples import Samples
 from edgefl_device.data.settings import ReaderSettings
 
-ENDLESS_SAMPLES, ENDLESS_BYTES = 100_000, 50_000_000  # what an endless job holds of files, unless data.keep is set
+ENDLESS_SAMPLES = 100_000
 _AT_REST_BYTES = 8_000_000  # a larger file is not copied before it is seen to grow
 _REWRITE_SECONDS = 300.0  # between two saves of a pool that has been read again, which a restart can repeat
 
 
 class Holdings:
-    """`reading` names the source and the way of reading it. What was saved under another name is not used."""
+    """It holds so many `rows`, or else ENDLESS_SAMPLES within the bytes of `room`, or else all.
+
+    `reading` names the source and the way of reading it. What was saved under another name is not used.
+    """
 
     def __init__(
-        self, settings: ReaderSettings, rows: int, herding: Herding, *, endless: bool, reading: str, path: Path | None
+        self, settings: ReaderSettings, rows: int, herding: Herding, *, room: int, reading: str, path: Path | None
     ) -> None:
         self.pool: Pool | None = None
         self.bookmark: Bookmark | None = None
         self.arrived = 0  # samples so far, with those that are no longer held
-        self.bounded = bool(rows or endless)
+        self.bounded = bool(rows or room)
         self._settings, self._rows, self._reading, self._herding = settings, rows, reading, herding
+        self._room = room
         self._journal = Journal(path) if path else None
         self._unsaved: list[Samples] | None = None  # None where only the whole pool will do
         self._saved: tuple[Bookmark | None, int] | None = None
@@ -103,9 +107,8 @@ class Holdings:
                 gone = np.arange(sealed, sealed + np.append(there[sealed:], True).argmax())
                 pool = pool.after(before.all.subset(gone)) if len(gone) else pool
         self.bookmark = watch.bookmark()
-        if not (before and pool and _same(before.samples, pool.samples)):
-            self.arrived += max(pool.recent - before.recent, 1) if pool and before else count
-            self.pool, self._unsaved = pool, None
+        if changes := _changes(before.samples, pool.samples) if before and pool else max(count, pool is not before):
+            self.arrived, self.pool, self._unsaved = self.arrived + changes, pool, None
 
     def save(self, *, now: bool = False) -> bool:
         """Returns whether all is saved. Unless `now`, a pool that has been read again may have to wait."""
@@ -160,7 +163,7 @@ class Holdings:
         most = self._settings.max_megabytes * 1_000_000 // size
         if self._rows:
             return max(min(self._rows // stride, most), 1)
-        return max(min(ENDLESS_SAMPLES, ENDLESS_BYTES // size, most) if self.bounded else most, 1)
+        return max(min(ENDLESS_SAMPLES, self._room // size, most) if self.bounded else most, 1)
 
 
 def _joins(pool: Pool, piece: Samples) -> bool:
@@ -184,12 +187,15 @@ def _end_rows(samples: Samples) -> NDArray[np.uint32]:
     return np.stack([fingerprints(samples.values, rows) for rows in (samples.rows, samples.last_rows())])
 
 
-def _same(one: Samples, other: Samples) -> bool:
-    def kind(samples: Samples) -> object:
-        return len(samples), samples.classes, samples.columns, samples.files
+def _changes(before: Samples, after: Samples) -> int:
+    """How many samples are new or corrected; 1 if they differ in any other way."""
+    old, new = _keys(before), _keys(after)
+    same = np.array_equal(old, new) and (before.columns, before.files) == (after.columns, after.files)
+    return 0 if same else max(int(np.count_nonzero(~np.isin(new, old))), 1)
 
-    if kind(one) != kind(other) or not np.array_equal(one.labels, other.labels):
-        return False
-    every = slice(None)
-    answered = one.answers is None or np.array_equal(one.targets(every), other.targets(every), equal_nan=True)
-    return answered and np.array_equal(sample_keys(one), sample_keys(other))
+
+def _keys(samples: Samples) -> NDArray[np.uint64]:
+    """Of the values and the answer."""
+    if samples.answers is not None:
+        return sample_keys(samples) + fingerprints(samples.targets(slice(None)))
+    return sample_keys(samples) + np.array([*map(hash, samples.classes), 0]).astype(np.uint64)[samples.labels]

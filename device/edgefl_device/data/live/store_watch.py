@@ -20,7 +20,7 @@ from edgefl_device.data.logs import Log
 from edgefl_device.data.samples import Samples
 from edgefl_device.data.settings import ReaderSettings
 from edgefl_device.data.sources.base import Message
-from edgefl_device.data.sources.gaps import Gap
+from edgefl_device.data.sources.gaps import Gap, Gaps
 from edgefl_device.data.sources.recorder import Recorder
 from edgefl_device.data.sources.store import MessageStore, Position, StoreSource
 from edgefl_device.data.stream import Stream
@@ -65,16 +65,18 @@ class StoreWatch(Watch):
         self._start: InTopic | None = None  # where it took over from an earlier watch
         self._shift: int | None = 0  # from the stream's numbers of rows to the lasting ones
         self._replayed = 0  # rows
+        self._unread = Gaps()  # between the bookmark and the store's start
         readings.most_bytes = settings.max_megabytes * 1_000_000
         if labels:
             labels.keep, labels.most_bytes = labels_kept(self.keep), readings.most_bytes
 
     def read_all(self, before: Bookmark | None, held: Samples | None, *, at_rest: bool) -> Iterator[Samples]:
-        if isinstance(before, InTopic) and (log := self._replay(before)):
+        if isinstance(before, InTopic):
+            log = self._replay(before)
             if not self.piecemeal:  # the messages after the bookmark may have a say in the columns
                 self._stream = self._new_stream()
-                log = self._rows() or log
-            if samples := self._cut(log, held, before):
+                log = log and self._rows()
+            if log and (samples := self._cut(log, held, before)):
                 yield samples
         yield from self._rest()
 
@@ -127,7 +129,7 @@ class StoreWatch(Watch):
 
     def notes(self) -> list[Note]:
         notes = [Note(problem, Code.SOURCE_FAILING)] if (problem := self.trouble()) else []
-        notes += self._source.gaps.notes(self._source.filter)
+        notes += self._unread.notes(self._source.filter) + self._source.gaps.notes(self._source.filter)
         if labels := self._labels:
             notes += labels.gaps.notes(labels.filter)
             if (lost := labels.first_number - 1) > 0 and labels.first_time > self._source.first_time:
@@ -165,7 +167,7 @@ class StoreWatch(Watch):
         source.until = self._number_after(mark)
         log, source.until = self._rows(), math.inf
         if (lost := self._readings.first_number - mark.next_number) > 0 and not source.given:
-            source.gaps.count(Gap.UNREAD.mark(time.time(), lost))
+            self._unread.count(Gap.UNREAD.mark(time.time(), lost))
         self._shift = None
         if log and log.lines is not None:
             self._shift = mark.last_line - self._stream.last_line

@@ -29,7 +29,7 @@ class Gap(Enum):
 _WORDS = {
     Gap.TOO_LARGE: f"skipped {{}} messages of over {MAX_READINGS // 10**6} MB. Send fewer readings in each",
     Gap.TOO_FAST: "lost {} messages that came faster than this device could take them in",
-    Gap.UNREAD: "{} messages left the store before a job read them. Raise data.keep",
+    Gap.UNREAD: "{} messages left the store before a job read them. Raise data.max_megabytes, or data.keep",
     Gap.NO_SESSION: "has {} gaps where the broker had not kept this device's session. Turn on the broker's persistence",
     Gap.QOS_0: "has {} gaps where this device was away, so messages may be lost. Publish them at QoS 1",
     Gap.QUEUE_FULL: f"has {{}} possible gaps where this device was away for {QUEUE:,} messages or more, which is all "

@@ -30,7 +30,7 @@ class Recorder:
 
     def __init__(self, topic: Topic, store: MessageStore, session: str) -> None:
         self._topic, self._store = topic, store
-        stored = (entry for entry in store.newest(UNACKNOWLEDGED) if entry.message.data)
+        stored = (entry for entry in store.newest(UNACKNOWLEDGED) if entry.message.data and not entry.message.retained)
         self._newest = deque(map(_key, stored), UNACKNOWLEDGED)
         self._backlog, self._backlog_until = 0, 0.0
         self._fault: str | None = None
@@ -93,7 +93,7 @@ class Recorder:
         entry = Entry(message, event.packet)
         if not (event.again and _key(entry) in self._newest):
             self._waiting.append(entry)
-            self._newest.append(_key(entry))
+            self._newest += [] if message.retained else [_key(entry)]
         self._backlog += bool(event.packet)
         if self._backlog == QUEUE and time.monotonic() < self._backlog_until:  # a broker does not say what it drops
             self._waiting.append(Entry(Gap.QUEUE_FULL.mark(message.time)))

@@ -85,9 +85,11 @@ class Topic:
         """A retained one is of unknown age. It counts only under a wildcard, as a slow sensor's starting value."""
         if isinstance(event, Skipped):
             return Gap(event.why).mark(now, event.count)
-        if isinstance(event, Received) and event.payload and (self.has_wildcard or not event.retained):
-            return Message(event.topic, 0, now, event.payload, event.retained)
-        return None
+        if not isinstance(event, Received) or not event.payload or (event.retained and not self.has_wildcard):
+            return None
+        if self.client_id and not topic_matches_sub(re.sub(r"^\$share/[^/]+/", "", self.filter), event.topic):
+            return None  # the session of that id still holds a subscription from before
+        return Message(event.topic, 0, now, event.payload, event.retained)
 
 
 class Listener(Source):

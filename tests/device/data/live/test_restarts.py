@@ -125,6 +125,22 @@ def test_a_topic_whose_store_drops_its_oldest_messages(tmp_path, keys, seed):
     assert (stores[1].first_number > 1) == ("keep" in keys)
 
 
+@pytest.mark.parametrize("keys", KEYS[1:3], ids=str)
+def test_a_folder_of_daily_logs(tmp_path, keys):
+    random, folder, settings = np.random.default_rng(0), tmp_path / "logs", settings_of(keys)
+    rows, day = lines(random), 0
+    folder.mkdir()
+    steady = Device(lambda: file_feed(folder), settings)
+    killed = Device(lambda: file_feed(folder, state=tmp_path / "state"), settings)
+    for step in range(30):
+        day += random.random() < 0.2
+        with (log := folder / f"day-{day}.csv").open("a") as file:
+            file.writelines([HEADER] * (not file.tell()) + [next(rows) for _ in range(random.integers(20, 50))])
+        os.utime(log, (step, step))
+        steady.look(), killed.live_through(random)
+    assert killed.round() == (expected := steady.round()) and "rare" in {name for _, name, _ in expected}
+
+
 def test_late_labels_change_only_their_own_windows_and_outlast_the_store(tmp_path):
     readings, labels = MessageStore(tmp_path / "readings"), MessageStore(tmp_path / "labels")
     settings = ReaderSettings(time="t", window=7, keep=400, min_samples=1)
