@@ -75,9 +75,9 @@ def row(detector: str, name: str, story: Story) -> list[str]:
             "join", "--broker", live.broker.url, "--job", "pump", "--id", "p", "--data", log, "--state", state
         )
         device = live.start(join)
-        if not wait_for_round(state, 1, 300):
+        if not wait_for_round(state, 1, 120):
             raise RuntimeError((live.folder / "log").read_text()[-3000:])
-        wait_for_round(state, 40, 20)
+        wait_for_round(state, 40, 15)
         first, shares = shutil.copy(state / "model.onnx", live.folder / "first.onnx"), []
         for number in range(PIECES):
             clog = [story.clog((number * size + offset) / (PIECES * size)) for offset in range(size)]

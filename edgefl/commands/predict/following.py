@@ -15,7 +15,7 @@ from edgefl_device.data import ReaderSettings
 from edgefl_device.data.folders import chosen_part
 from edgefl_device.data.live.feed import Feed
 from edgefl_device.data.live.file_watch import file_feed
-from edgefl_device.data.live.topic_watch import listening_feed, recorded_feed
+from edgefl_device.data.live.topic_watch import inherit_contexts, listening_feed, recorded_feed
 from edgefl_device.data.sources.topics import Topic, is_topic
 
 _LOOK_SECONDS, _REPORT_SECONDS = 2.0, 60.0
@@ -58,6 +58,7 @@ def follow(
 
 def _feed(run: Path, data: str, state: Path | None) -> AbstractContextManager[Feed]:
     if is_topic(data) and state:
+        inherit_contexts(Topic.parse(data), run, state)
         return recorded_feed(Topic.parse(data), None, state, _KEPT, labelled=False)
     if is_topic(data):
         return listening_feed(Topic.parse(data), run)
