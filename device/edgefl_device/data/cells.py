@@ -66,16 +66,16 @@ class Numbers:
         self._settle(decimal)
 
     def _settle(self, mark: str) -> None:
-        self._mark = mark
+        self.mark = mark
         self._other = _OTHER_MARK.get(mark, ",")
 
     def plain(self, cells: Sequence[str]) -> list[float] | None:
         """A whole row at once, or None if some cell needs `parse`."""
-        text = "".join(cells)
-        if self._other in text or "_" in text or (not self._mark and "." in text):
+        text = "|".join(cells)
+        if self._other in text or "_" in text or (not self.mark and "." in text):
             return None
         try:
-            row = [float(cell.replace(",", ".")) for cell in cells] if self._mark == "," else list(map(float, cells))
+            row = list(map(float, text.replace(",", ".").split("|", len(cells) - 1) if self.mark == "," else cells))
         except ValueError:
             digits = [_STATES.get(cell, cell) for cell in cells]
             return None if self._codes or self._words or digits == list(cells) else self.plain(digits)
@@ -93,7 +93,7 @@ class Numbers:
             return float(_STATES[word])
         marks = re.findall("[.,]", text)
         if self._given or not marks:
-            mark = self._mark or self._usual
+            mark = self.mark or self._usual
         else:
             mark = marks[-1] if marks.count(marks[-1]) == 1 else _OTHER_MARK[marks[-1]]
         digits = re.sub(f"[{_OTHER_MARK[mark]} '’]", "", text) if _GROUPED[mark].fullmatch(text) else text
@@ -109,21 +109,21 @@ class Numbers:
         if marks and not self._given:
             if _MAY_BE_THOUSANDS.fullmatch(text):
                 self._doubts.setdefault(mark, f"{place} is {quoted(cell)}")
-            elif not self._mark:
+            elif not self.mark:
                 self._settle(mark)
-            elif mark != self._mark:
-                raise CellError(f'is {quoted(cell)}, but earlier numbers have "{self._mark}" as their decimal mark')
+            elif mark != self.mark:
+                raise CellError(f'is {quoted(cell)}, but earlier numbers have "{self.mark}" as their decimal mark')
         return number
 
     @property
     def in_doubt(self) -> bool:
         """Whether every mark so far could group thousands."""
-        return bool(self._doubts) and not self._mark
+        return bool(self._doubts) and not self.mark
 
     def check_doubts(self, *, even_usual: bool = False) -> None:
         """Refuse a file whose other cells never showed that a mark like that of "1,234" is a decimal one."""
         for mark, cell in self._doubts.items():
-            if even_usual or mark != (self._mark or self._usual):
+            if even_usual or mark != (self.mark or self._usual):
                 raise EdgeflError(
                     f'{cell}, where "{mark}" could mark decimals or thousands. '
                     f'Set data.decimal = "{mark}" for decimals, or "{_OTHER_MARK[mark]}" for thousands.'

@@ -104,11 +104,10 @@ class Drops:
     def add(self, fault: str, cure: str, count: int = 1, *, absent: bool = False) -> None:
         """With `absent`, the row is sound, and only lacks a reading."""
         missing = self.settings.missing
-        if missing in ("auto", "error"):
-            error = f'{fault}. {cure}, or set data.missing = "drop" to leave out such {self.unit}s.'
-            if missing == "error" or self.unit != "row":
-                raise EdgeflError(error)
-            earlier, first = self._faults.get(absent, (0, error))
+        if missing == "error" or (missing == "auto" and self.unit != "row"):
+            raise EdgeflError(f"{fault}. {cure}{self._or_drop}.")
+        if missing == "auto":
+            earlier, first = self._faults.get(absent, (0, f"{fault}. {cure}"))
             self._faults[absent] = earlier + count, first
         self.leave_out(fault, count)
 
@@ -141,4 +140,9 @@ class Drops:
         for absent, (count, error) in self._faults.items():
             if count > _FEW[absent] * (self.count + kept) and not self._passed:
                 kind = ManyAbsentError if absent else EdgeflError
-                raise kind(error + f" {count:,} of {self.count + kept:,} rows are like that." * (count > 1))
+                counted = f" {count:,} of {self.count + kept:,} rows are like that." * (count > 1)
+                raise kind(f"{error}{self._or_drop * (kept > 0)}.{counted}")
+
+    @property
+    def _or_drop(self) -> str:
+        return f', or set data.missing = "drop" to leave out such {self.unit}s'

@@ -33,7 +33,7 @@ def cut(log: Log, settings: ReaderSettings, *, labelled: bool, part: Part = "tra
         by_label = classifies and not settings.window_label
         edges = stretch_edges(_breaks(log, settings), [log.labels if by_label and labelled else None, log.groups])
         try:
-            starts = window_starts(edges, settings, log.path, labelled=labelled)
+            starts = window_starts(edges, log, settings, labelled=labelled)
         except NoSamplesError as error:
             error.classes = log.label_names if classifies else ()
             raise

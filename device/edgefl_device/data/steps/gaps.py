@@ -69,7 +69,8 @@ class Gaps:
             return
         shares = np.asarray(self._filled) / self._rows
         if never := [name for name, share in zip(log.columns, shares, strict=True) if share == 1]:
-            raise EdgeflError(f"{log.path}: {listed(never)} holds no number. Name it in data.ignore.")
+            cure = "Take it out of data.features" if self._settings.features else "Name it in data.ignore"
+            raise EdgeflError(f"{log.path}: {listed(never)} holds no number. {cure}.")
         counts = f"{log.path}: filled {np.sum(self._filled):,} missing values"
         if self._unfilled:
             counts += f", and left out the {self._unfilled:,} rows before each column's first"

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.notes import Code
 from edgefl_device.data.faults import NoSamplesError, note
+from edgefl_device.data.logs import Log
 from edgefl_device.data.settings import ReaderSettings
 
 GAP_IN_STEPS = 2.5  # jitter and one lost row pass; two lost rows do not
@@ -47,15 +48,11 @@ def stretch_edges(breaks: NDArray[np.bool_], constant: Iterable[NDArray[Any] | N
     return np.concatenate([[0], np.flatnonzero(breaks) + 1, [len(breaks) + 1]])
 
 
-def window_starts(edges: NDArray[np.intp], settings: ReaderSettings, path: Path, *, labelled: bool) -> NDArray[np.intp]:
+def window_starts(edges: NDArray[np.intp], log: Log, settings: ReaderSettings, *, labelled: bool) -> NDArray[np.intp]:
     """The first row of each window that lies within one stretch, with the rows that it is to forecast if `labelled`."""
-    lengths, length = np.diff(edges), settings.window + settings.steps_ahead * labelled
+    lengths, length, path = np.diff(edges), settings.window + settings.steps_ahead * labelled, log.path
     by_label = labelled and settings.traits.has_classes and not settings.window_label
-    cure = "Lower data.window, or raise data.max_gap."
-    if by_label:
-        cure += ' data.window_label = "last", "majority" or "any" keeps windows in which the label changes.'
-    elif settings.missing == "drop":
-        cure += ' data.missing = "fill" keeps windows that lack a value.'
+    cure = _cures(edges[1:-1], log, settings, by_label)
     if lengths.max() < length:
         raise NoSamplesError(
             f"{path} gives no window of {length:,} rows: its longest stretch with {'one label and ' * by_label}no gap "
@@ -72,6 +69,20 @@ def window_starts(edges: NDArray[np.intp], settings: ReaderSettings, path: Path,
     lasts = firsts + (counts - 1) * stride
     starts[np.cumsum(counts) - counts] = firsts - np.concatenate([[0], lasts[:-1]])
     return np.cumsum(starts, out=starts)
+
+
+def _cures(cuts: NDArray[np.intp], log: Log, settings: ReaderSettings, by_label: bool) -> str:
+    """Only those that would join some of the stretches that begin at the `cuts`."""
+    if log.groups is not None:
+        cuts = cuts[log.groups[cuts] == log.groups[cuts - 1]]
+    lost, relabelled = log.breaks[cuts], (log.labels[cuts] != log.labels[cuts - 1]) & by_label
+    gaps = log.times is not None and np.any((log.times[cuts] > log.times[cuts - 1]) & ~lost & ~relabelled)
+    cure = "Lower data.window, or raise data.max_gap." if gaps else "Lower data.window."
+    if relabelled.any():
+        cure += ' data.window_label = "last", "majority" or "any" keeps windows in which the label changes.'
+    if lost.any() and settings.missing != "fill":
+        cure += ' data.missing = "fill" keeps windows that lack a value.'
+    return cure
 
 
 def window_labels(

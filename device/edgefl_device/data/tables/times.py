@@ -23,6 +23,7 @@ _SHORT_PARTS = {"yr": "year", "mo": "month", "mon": "month", "dy": "day", "hr": 
 _SHORT_PARTS |= {"sec": "second"}
 _COMPACT_DATE = re.compile(r"(19[7-9]|20\d)\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d[0-5]\d([0-5]\d)?")
 _MINUTES_AND_SECONDS = re.compile(r"(\d+):([0-5]\d[.,]\d+)")
+_UNREADABLE = ValueError, CellError, OverflowError, re.error
 _FORMAT_CURE = 'Give its form in data.time_format, such as "%d/%m/%Y %H:%M:%S"'
 
 
@@ -64,6 +65,12 @@ class Times:
 
     def add(self, cell: str) -> None:
         """Keep its moment for `take`. Until then, later cells may show whether its day or its month comes first."""
+        if self._settled and not self._doubt:
+            try:
+                self._moments.append(self._forms[0](cell))
+                return
+            except (*_UNREADABLE, _TwoReadingsError):
+                pass  # the long way words it
         try:
             moment = self._parse(cell)
         except _TwoReadingsError as both:
@@ -86,7 +93,7 @@ class Times:
             except (_MixedError, _TwoReadingsError):
                 self._forms, self._settled = [form], True
                 raise
-            except (ValueError, CellError, OverflowError, re.error):
+            except _UNREADABLE:
                 continue
             if not self._settled:
                 self._forms, self._settled = [form], True
@@ -124,6 +131,8 @@ class Times:
             moment = datetime.fromisoformat(cell.strip().replace("/", "-"))
         except ValueError:
             return self._written(cell)
+        if self.zoned is False and moment.tzinfo is None:  # as most are
+            return (moment - _EPOCH).total_seconds()
         return self._seconds(moment, cell)
 
     def _written(self, cell: str) -> float:
@@ -162,6 +171,8 @@ class Times:
         self.zoned = zoned
 
     def _number(self, cell: str) -> float:
+        if len(cell) < 30 and (cell.replace(".", "", 1) if self.numbers.mark == "." else cell).isdecimal():
+            return float(cell)
         plain = self.numbers.plain((cell,))
         return plain[0] if plain else self.numbers.parse(cell, "the time")
 
