@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from edgefl.coordinator.broker import mqtt_transport
+from edgefl.coordinator.joining.enrolment import GradientsNeeded
 from edgefl.coordinator.loop import Coordinator
 from edgefl.coordinator.plan import Plan
 from edgefl.coordinator.store.defaults import as_begun
@@ -47,32 +48,41 @@ def serve(
     """
     from edgefl.runs.report.page import try_report
 
-    job = load_job(job, overrides)
-    plan = _plan(as_begun(with_network(job) if page else job, Path(out)))
-    with ExitStack() as stack:
-        folder = stack.enter_context(open_run(out, plan, mode="serve"))
-        plan = folder.plan
-        login, websocket = None if credentials is None else Path(credentials), None
-        if broker is None and login is None:
-            embedded = stack.enter_context(embedded_broker(port, embedded_websocket_port(page)))
-            broker, websocket = embedded, embedded.websocket
-        access = resolve_access(broker, login)
-        if page:
-            phones = phones_broker(page, websocket or access.url, login)
-            stack.enter_context(page_served(page, plan.job.name, phones, job_news(plan.job, folder.path, page)))
-        log.info('Serving the job "%s" on %s', plan.job.name, access.address)
-        transport = stack.enter_context(mqtt_transport(plan, folder, access, max_rate, client_id))
-        with StatusWriter(folder, transport, plan.job.name) as status:
-            callbacks = [on_round] if on_round else []
-            if metrics is not None:
-                from edgefl.coordinator.prometheus import RunCollector, metrics_served
+    def run(job: Job) -> Result:
+        plan = _plan(as_begun(job, Path(out)))
+        with ExitStack() as stack:
+            folder = stack.enter_context(open_run(out, plan, mode="serve"))
+            plan = folder.plan
+            login, url, websocket = None if credentials is None else Path(credentials), broker, None
+            if broker is None and login is None:
+                embedded = stack.enter_context(embedded_broker(port, embedded_websocket_port(page)))
+                url, websocket = embedded, embedded.websocket
+            access = resolve_access(url, login)
+            if page:
+                phones = phones_broker(page, websocket or access.url, login)
+                stack.enter_context(page_served(page, plan.job.name, phones, job_news(plan.job, folder.path, page)))
+            log.info('Serving the job "%s" on %s', plan.job.name, access.address)
+            transport = stack.enter_context(mqtt_transport(plan, folder, access, max_rate, client_id))
+            with StatusWriter(folder, transport, plan.job.name) as status:
+                callbacks = [on_round] if on_round else []
+                if metrics is not None:
+                    from edgefl.coordinator.prometheus import RunCollector, metrics_served
 
-                callbacks.insert(0, (collector := RunCollector(folder, status)).note)
-                metrics = stack.enter_context(metrics_served(collector, metrics_bind, metrics))
-                log.info("Serving metrics on http://%s:%d/metrics", metrics_bind, metrics)
-            summary = Coordinator(replace(plan, on_round=callbacks), folder, transport, status).run()
-    try_report(folder.path)
-    return Result._of(folder.path, summary)
+                    callbacks.insert(0, (collector := RunCollector(folder, status)).note)
+                    bound = stack.enter_context(metrics_served(collector, metrics_bind, metrics))
+                    log.info("Serving metrics on http://%s:%d/metrics", metrics_bind, bound)
+                return Result._of(
+                    folder.path, Coordinator(replace(plan, on_round=callbacks), folder, transport, status).run()
+                )
+
+    job = load_job(job, overrides)
+    try:
+        result = run(with_network(job) if page else job)
+    except GradientsNeeded as device:
+        log.info("%s cannot compute frozen features, so the job trains a network", device)
+        result = run(with_network(job))
+    try_report(result.folder)
+    return result
 
 
 def _plan(job: Job) -> Plan:

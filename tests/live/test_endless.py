@@ -96,6 +96,7 @@ def test_models_are_handed_over_held_back_and_rolled_back(endless, monkeypatch):
     assert "model of round 6" in run_command("rollback", job.run).stdout
     job.advance(3)
     assert job.holds(6)
+    assert json.loads((job.folder / "a/model.json").read_text())["round"] == 6
     with pytest.raises(edgefl.EdgeflError, match="keeps no model of round 2, only those of rounds 4, 6, 8"):
         edgefl.roll_back(job.run, 2)
 

@@ -1,13 +1,19 @@
 """When a live job starts, and when one without an end rests."""
 
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import edgefl
+from edgefl.coordinator.store.defaults import as_begun
+from edgefl.fleet.mqtt import MqttTransport
+from edgefl.job import load_job
+from edgefl.strategies.ridge import Ridge
 from tests.support.brokers import Mosquitto
-from tests.support.fleets import in_thread, join_all, small_job, until
+from tests.support.fleets import in_thread, join_all, serve_with_threads, small_job, until
+from tests.support.toy import summary
 
 
 class StoppedError(Exception):
@@ -35,11 +41,28 @@ def test_without_min_devices_it_gathers_until_none_has_come_for_a_while(tmp_path
     assert '"devices": 2' in (run / "metrics.jsonl").read_text()
 
 
-def test_an_endless_job_rests_until_there_is_new_data_and_scales_it_anew(tmp_path, monkeypatch):
+def test_a_device_that_cannot_compute_frozen_features_makes_a_bare_job_train_a_network(tmp_path, monkeypatch):
+    present, lacks = MqttTransport.present, Ridge().capabilities()
+    monkeypatch.setattr(
+        MqttTransport,
+        "present",
+        lambda self: {name: replace(one, capabilities=one.capabilities - lacks) for name, one in present(self).items()},
+    )
+    job = load_job({"name": "test", "rounds": 2, "fleet": {"min_devices": 1, "heartbeat": 1}})
+    assert job.strategy.name == "ridge"
+    (tmp_path / "a.csv").write_text("level,label\n" + rows({"idle": 0, "run": 3}, 30))
+    with Mosquitto(tmp_path) as broker:
+        serve_with_threads(job, broker.url, {"a": tmp_path / "a.csv"}, tmp_path)
+    assert summary(tmp_path / "run")["strategy"] == "soap"
+    assert as_begun(load_job({"name": "test"}), tmp_path / "run").open_ended
+
+
+def test_an_endless_job_rests_until_there_is_new_data_and_scales_it_anew(tmp_path, monkeypatch, caplog):
+    caplog.set_level("INFO", "edgefl")
     monkeypatch.setattr("edgefl.coordinator.store.progress._PATIENCE", 5)
     keys = "rounds=forever", "fleet.min_devices=1", "fleet.heartbeat=1", "training.learning_rate=0.5"
     job, log, lines, stop = small_job(*keys, data=None), tmp_path / "log.csv", [], []
-    log.write_text("level,label\n" + rows({"idle": 0, "warm": 0.01}, 50, spread=0.001))
+    log.write_text("level,label\n" + rows({"idle": 0}, 50, spread=0.001))
 
     def note(line):
         lines.append(line)
@@ -59,14 +82,16 @@ def test_an_endless_job_rests_until_there_is_new_data_and_scales_it_anew(tmp_pat
     with Mosquitto(tmp_path) as broker:
         join_all(job, broker.url, {"a": log}, tmp_path)
         serving = in_thread(edgefl.serve, job, out=tmp_path / "run", broker=broker.url, on_round=note)
-        until(lambda: lines and rests())
+        until(lambda: "Waiting for a second class" in caplog.text)
+        grow(rows({"warm": 0.01}, 50, spread=0.001))
+        until(rests)
         done = len(lines)
         time.sleep(1.5)
         assert len(lines) == done
 
         grow(rows({"run": 1000, "race": 2000}, 500, spread=100))
         until(rests)
-        assert lines[-1]["accuracy"] > 0.9
+        assert lines[-1]["accuracy"] > 0.9 and "scaled anew" in caplog.text
         stop.append(True)
         grow(rows({"run": 1000}, 50, seed=1, spread=100))
         with pytest.raises(StoppedError):

@@ -21,6 +21,7 @@ from edgefl.fleet.requests import Answer, Request
 from edgefl.fleet.schema import Schema
 from edgefl.fleet.transport import Transport
 from edgefl.job import Job
+from edgefl.job.table import AUTO
 from edgefl.privacy import privacy_capabilities
 from edgefl.strategies.registry import capabilities_needed
 from edgefl.support.plaintext import counted, listed
@@ -31,6 +32,10 @@ from edgefl_device.data import class_key
 _MOST_HISTOGRAMS = 128  # channels; beyond that they are pixels, not sensors
 _REMINDER_SECONDS, _LONGEST_PAUSE = 30.0, 86_400.0
 _QUIET_SECONDS, _LONGEST_GATHERING = 20.0, 300.0
+
+
+class GradientsNeeded(BaseException):
+    """One of the first devices cannot run the learner that "auto" chose. Like an interrupt, it sends no device away."""
 
 
 class Enrolment:
@@ -135,9 +140,21 @@ class Enrolment:
         for device, hello in list(present.items()):
             needed = self._needed | self._to_read if Capability.READER_SETTINGS in hello.capabilities else self._needed
             if lacking := needed - hello.capabilities:
+                if self._may_choose_again and lacking & self._plan.strategy.capabilities():
+                    raise GradientsNeeded(device)
                 self._transport.refuse(device, f"this job needs what it cannot do: {in_words(lacking)}")
                 del present[device]
         return sorted(present)
+
+    @property
+    def _may_choose_again(self) -> bool:
+        job = self._plan.job
+        return (
+            self._dispatcher.schema is None
+            and not job.models
+            and job.model.source == AUTO
+            and "name" not in job.strategy.model_fields_set
+        )
 
     def ask(self, devices: Iterable[str], request: Request[Answer]) -> list[Answer]:
         """The answers. A device that gives a bad one is turned away."""

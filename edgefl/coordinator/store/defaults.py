@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -40,10 +40,17 @@ def as_begun(job: Job, run: Path) -> Job:
         recorded = recorded_defaults(read_field(run / "checkpoint.bin", "defaults"))
     except (OSError, EdgeflError):  # opening the run says what is wrong
         return job
+    # Other defaults follow from these two, so they come first.
+    return _with_defaults(_with_defaults(job, recorded, {("strategy", "name"), ("model", "source")}), recorded)
+
+
+def _with_defaults(job: Job, recorded: Defaults, only: Container[tuple[str, ...]] | None = None) -> Job:
     keys, now = job.model_dump(exclude_unset=True), defaults_for(job, current_defaults(job))
-    name = keys.get("strategy", {}).get("name", recorded["strategy"]["name"])
-    then = defaults_for(job, recorded, name)
-    changed = {key: value for key, value in then.items() if key not in now or now[key] != value}
+    changed = {
+        key: value
+        for key, value in defaults_for(job, recorded).items()
+        if (only is None or key in only) and (key not in now or now[key] != value)
+    }
     for key, value in changed.items():
         table = keys
         for part in key[:-1]:
@@ -52,10 +59,10 @@ def as_begun(job: Job, run: Path) -> Job:
     return Job.model_validate(keys | {"folder": job.folder}, context={"folder": job.folder}) if changed else job
 
 
-def defaults_for(job: Job, defaults: Defaults, strategy: str = "") -> dict[tuple[str, ...], Any]:
+def defaults_for(job: Job, defaults: Defaults) -> dict[tuple[str, ...], Any]:
     """Those that bear on this job's models and strategy, by the path of each key."""
     tables = {name: table for name, table in defaults.items() if name != "strategies"}
-    tables["strategy"] = tables["strategy"] | defaults["strategies"].get(strategy or job.strategy.name, {})
+    tables["strategy"] = tables["strategy"] | defaults["strategies"].get(job.strategy.name, {})
     if job.models:
         tables["models"] = dict.fromkeys(job.models, tables.pop("model"))
     return dict(flattened(tables))
