@@ -1,11 +1,13 @@
 """Message formats: `python -m benchmarks.formats [intake] [files] [bad]`. The first uses Mosquitto on loopback."""
 
 import json
+import math
 import multiprocessing
 import sys
 import tempfile
 import time
 from contextlib import suppress
+from multiprocessing.sharedctypes import Synchronized
 from pathlib import Path
 
 import cbor2
@@ -32,7 +34,7 @@ def batch(first: int, size: int) -> dict[str, object]:
     return {"ts": 1000 * START + 1000 * first / RATE, "x": list(range(first, first + size)), "y": y, "z": z}
 
 
-def play(url: str, packer: str, size: int) -> None:
+def play(url: str, packer: str, size: int, ended: "Synchronized[float]") -> None:
     topic = Topic.parse(url)
     messages = [PACKERS[packer](batch(first, size)) for first in range(0, RATE * SECONDS, size)]
     with topic.link(listening=False) as link:
@@ -41,25 +43,26 @@ def play(url: str, packer: str, size: int) -> None:
         for number, message in enumerate(messages):
             time.sleep(max(0.0, start + number * size / RATE - time.monotonic()))
             link.publish(topic.name, message)
+        ended.value = time.monotonic()
 
 
 def intake_row(packer: str, size: int) -> list[str]:
     """The device's own recorder, store and reader, which is asked for its samples four times a second."""
     settings, total = keys(time="ts", window=WINDOW, keep=RATE * SECONDS), RATE * SECONDS
     with tempfile.TemporaryDirectory() as folder, Mosquitto(Path(folder), "log_type subscribe") as broker:
-        url, count, ended = f"{broker.url}/motor/accel", 0, 0.0
+        url, count, context = f"{broker.url}/motor/accel", 0, multiprocessing.get_context("spawn")
         with recorded_feed(Topic.parse(url), None, Path(folder, "state"), 0) as feed:
             until(lambda: "motor/accel" in broker.log.read_text())
-            sensor = multiprocessing.get_context("spawn").Process(target=play, args=(url, packer, size))
+            sensor = context.Process(target=play, args=(url, packer, size, ended := context.Value("d", math.inf)))
             sensor.start()
             start = time.process_time()
-            while count < total and not (ended and time.monotonic() > ended + 30):
+            while count < total and time.monotonic() < ended.value + 30 and not sensor.exitcode:
                 time.sleep(0.25)
-                ended = ended or time.monotonic() * (not sensor.is_alive())
                 with suppress(NoSamplesError):
                     count = WINDOW * len(feed.refresh(settings))
-            used, lag = time.process_time() - start, ended and time.monotonic() - ended
+            used, now = time.process_time() - start, time.monotonic()
             sensor.join()
+            lag = now - ended.value
             counted = feed.refresh(settings).batch(slice(None))[:, 0].ravel()
     if not np.array_equal(counted, np.arange(total)) or lag > LAG_TARGET:
         raise SystemExit(f"Missed: {len(counted):,} of {total:,} readings came as {packer}, {lag:.1f} s behind.")

@@ -1,6 +1,5 @@
 """The one way from a source to samples, be it a finished file, a log that grows, or a topic."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,7 +15,7 @@ from edgefl_device.data.arrivals import Arrivals
 from edgefl_device.data.cells import is_reading
 from edgefl_device.data.faults import NoSamplesError, RewrittenError, note, noting
 from edgefl_device.data.formats.base import Row, Text
-from edgefl_device.data.formats.csv_lines import Headers
+from edgefl_device.data.formats.context import context_of
 from edgefl_device.data.formats.documents import lines_of
 from edgefl_device.data.formats.head import HEAD_LINES, fill_head, open_text
 from edgefl_device.data.formats.lines import Lines
@@ -41,8 +40,8 @@ _RECENT_ROWS, _RECENT_VALUES = 10_000, 1_000_000  # on which a growing source's 
 class Stream(Generic[S]):
     """With `live`, the source may grow, and a row may await its label.
 
-    `header` names a file's columns if it does not, as after a rotation that the logger knows nothing of. A topic has
-    the `headers` that were sent on it before, and may have `labels` from another.
+    `header` names a file's columns if it does not, as after a rotation that the logger knows nothing of. A topic may
+    have `labels` from another.
     """
 
     def __init__(
@@ -53,7 +52,6 @@ class Stream(Generic[S]):
         labelled: bool,
         live: bool = False,
         header: tuple[str, ...] = (),
-        headers: Headers | None = None,
         labels: Sequence[Message] = (),
     ) -> None:
         self.source, self.header, self.cutter = source, header, Cutter(settings, labelled=labelled)
@@ -64,7 +62,7 @@ class Stream(Generic[S]):
         self.first_row, self.last_line = b"", 0  # the first row's values and time, by which the table is known
         self.first_notes: list[Note] = []
         self._settings, self._labelled, self._live = settings, labelled, live
-        self._headers, self._label_messages = {} if headers is None else headers, labels
+        self._label_messages = labels
         self._labels: LateLabels | None = None
         self._arrivals = Arrivals(settings, labelled=labelled)
         # A header that is half written would be refused for the columns that it lacks.
@@ -149,16 +147,11 @@ class Stream(Generic[S]):
     def _read_first(self, rest: Iterator[Any]) -> Log:
         settings, framed = self._settings, self.source.framed
         table = self._open_topic(rest) if framed else self._open()
-        lines, first_line = chain(self._head, rest), 1
-        whole = isinstance(table.text, Records) or settings.channel or settings.whole_files
-        if self._live and self._labelled and settings.keep and not whole:
-            newest = deque(enumerate(lines, 1), maxlen=settings.keep + HEAD_LINES)
-            lines, first_line = chain(line for _, line in newest), newest[0][0]
         self._of_rows = []
         if self._label_messages and isinstance(table.text, Records):
             with noting(passed_on=True) as self._of_rows:
                 self._labels = LateLabels(self._label_messages, table.text, table.rows, settings)
-        log = self._rows(table, lines, first_line, None if framed else self._lines)
+        log = self._rows(table, chain(self._head, rest), 1, None if framed else self._lines)
         if framed:  # its messages cannot be read again
             self.table = table
             if not len(log):
@@ -171,11 +164,11 @@ class Stream(Generic[S]):
         return log
 
     def _read_anew(self, rest: Iterator[Any]) -> Log | None:
-        """A topic that is only listened to has no store, but its head still holds every message."""
-        if self._labelled or not self.source.framed:
+        """A topic's head still holds every message. Only rows that were given to train on must be taken back."""
+        if (self._labelled and self.last_line) or not self.source.framed:
             raise RewrittenError
-        given, self.recent, self.cutter = self.last_line, None, Cutter(self._settings, labelled=False)
-        self._arrivals = Arrivals(self._settings, labelled=False)
+        given, self.recent, self.cutter = self.last_line, None, Cutter(self._settings, labelled=self._labelled)
+        self._arrivals = Arrivals(self._settings, labelled=self._labelled)
         try:
             log = self._read_first(rest)
         except NoSamplesError:
@@ -194,7 +187,7 @@ class Stream(Generic[S]):
                     raise NoSamplesError(str(error)) from error
                 if not isinstance(error, NoSamplesError):
                     raise
-            del self._head[:-1]
+            self._head[:-1] = [*filter(context_of, self._head[:-1])][-HEAD_LINES // 2 :]
             self._settled = fill_head(self._head, rest)
 
     def _open(self) -> Table:
@@ -211,7 +204,7 @@ class Stream(Generic[S]):
         if not self.source.framed:
             return open_text(self._lines, self._head, settings, named, awaited, self._again())
         expected = awaited + settings.features * (not settings.channel)
-        return Records(self.source.path, self._head, settings, named, expected, self.source.filter, self._headers)
+        return Records(self.source.path, self._head, settings, named, expected, self.source.filter)
 
     def _again(self) -> Iterator[str]:
         """A file's lines from the first, if the head is not all of them."""

@@ -1,7 +1,7 @@
 """Which format a message has."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from edgefl_device.data.cells import is_reading
 from edgefl_device.data.formats.annotated_csv import AnnotatedCsv
@@ -16,7 +16,7 @@ from edgefl_device.data.formats.base import (
     job_names,
     unbatched,
 )
-from edgefl_device.data.formats.csv_lines import CsvLines, Headers
+from edgefl_device.data.formats.csv_lines import CsvLines
 from edgefl_device.data.formats.json_lines import NO_OBJECT, JsonLines, parsed
 from edgefl_device.data.formats.levels import Levels, has_wildcard, levels_of
 from edgefl_device.data.formats.line_protocol import REMARKS, LineProtocol
@@ -31,6 +31,8 @@ from edgefl_device.data.sources.base import Message
 
 _MOST_TOPICS = 10_000
 _PLAIN = re.compile(r"-?\d+\.")
+_SERIES = re.compile(r",[^,]*,\d+,|[^#,\[{\s]\S*")  # a table of annotated CSV; a measurement and its tags
+_NUMBERS = str.maketrans("", "", "0123456789.-")
 _NO_LEVELS = Levels()
 
 
@@ -44,10 +46,8 @@ class Decoder:
     A file's line that has a "topic" and a "payload", as `mosquitto_sub -F %j` writes, is read as that message.
     """
 
-    def __init__(
-        self, settings: ReaderSettings, shapes: Shapes, pattern: str, headers: Headers, wanted: set[str], decimal: str
-    ) -> None:
-        self._settings, self._pattern, self._headers, self._wanted = settings, pattern, headers, wanted
+    def __init__(self, settings: ReaderSettings, shapes: Shapes, pattern: str, wanted: set[str], decimal: str) -> None:
+        self._settings, self._pattern, self._wanted = settings, pattern, wanted
         self._wild, self._csv = has_wildcard(pattern), dict[str, CsvLines]()
         self._captures = not pattern and not any(name.startswith("payload") for name in job_names(settings))
         self._unnamed_values = {"value", "val", "v"} - job_names(settings)
@@ -92,7 +92,7 @@ class Decoder:
             if not pattern:
                 return levels, None, [] if message.data.decode().startswith(REMARKS) else [NO_OBJECT]
             kind = self._csv_lines(message.origin)
-            bare = not (self._settings.header or kind.has_header) and (pattern == "#" or self._is_bare())
+            bare = not (self._settings.header or kind.headers) and (pattern == "#" or self._is_bare())
             if bare and (records := self._values.decode(message)) is not None:
                 return levels, self._values, records
             return levels, kind, kind.decode(message)
@@ -105,11 +105,10 @@ class Decoder:
 
     def _csv_lines(self, topic: str) -> CsvLines:
         """Each topic has its own header."""
-        apart = self._wild or not self._pattern
-        if (key := topic * apart) not in self._csv:
+        if (key := topic * (self._wild or not self._pattern)) not in self._csv:
             if len(self._csv) > _MOST_TOPICS:
                 self._csv.clear()
-            self._csv[key] = CsvLines(self._settings, {} if apart else self._headers, self._wanted)
+            self._csv[key] = CsvLines(self._settings, self._wanted)
         return self._csv[key]
 
 
@@ -118,3 +117,14 @@ def _captured(line: Message) -> Message | None:
     if not isinstance(document, dict) or not all(isinstance(document.get(key), str) for key in ("topic", "payload")):
         return None
     return Message(document["topic"], line.number, 0, document["payload"].encode(errors="replace"))
+
+
+def unlike_lines(lines: Iterable[str]) -> Iterator[str]:
+    """Without those that differ from an earlier one only in the numbers that follow its series."""
+    seen: set[tuple[str, str]] = set()
+    for line in lines:
+        series = _SERIES.match(line)
+        if not series or (shape := (series[0], line.translate(_NUMBERS))) not in seen:
+            yield line
+            if series and len(seen) < _MOST_TOPICS:
+                seen.add(shape)

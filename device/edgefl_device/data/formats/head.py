@@ -21,13 +21,18 @@ Line = TypeVar("Line", str, Message)
 
 def fill_head(head: list[Line], lines: Iterator[Line]) -> bool:
     """Move lines to those that settle the header and the columns. Returns whether they are enough."""
-    size = sum(map(len, head))
+    size = sum(map(_size, head))
     while len(head) < HEAD_LINES and size <= LONGEST_LINE:
         if (line := next(lines, None)) is None:
             return False
         head.append(line)
-        size += len(line)
+        size += _size(line)
     return True
+
+
+def _size(line: str | Message) -> int:
+    """A topic's head is read again as each message joins it, so its bytes weigh more. No few messages fill it."""
+    return len(line) if isinstance(line, str) else min(4 * len(line.data), LONGEST_LINE // 8)
 
 
 def open_text(

@@ -27,8 +27,7 @@ from edgefl_device.data.formats.base import (
     Text,
     unbatched,
 )
-from edgefl_device.data.formats.csv_lines import Headers
-from edgefl_device.data.formats.decoder import Decoder, Undecoded
+from edgefl_device.data.formats.decoder import Decoder, Undecoded, unlike_lines
 from edgefl_device.data.formats.levels import Levels
 from edgefl_device.data.formats.lines import DAMAGED
 from edgefl_device.data.formats.readings import LongRows
@@ -38,7 +37,7 @@ from edgefl_device.data.names import is_time_name, listed, name_key, quoted, tid
 from edgefl_device.data.settings import ReaderSettings
 from edgefl_device.data.sources.base import Message
 
-_HEAD_ROWS = 200  # of each message
+_HEAD_ROWS = 1000  # from all its messages alike
 _RARE_KEYS = 100  # beyond which those that few of the first records have are not worth a column
 _ARRIVALS_KEPT = 10_000  # for rows that a later batch completes
 _MOST_TOPICS = 10_000
@@ -61,14 +60,13 @@ class Records(Text):
         named: Iterable[str],
         expected: Iterable[str],
         pattern: str = "",
-        headers: Headers | None = None,
         whole: Iterable[str] = (),
     ) -> None:
         self.path, self._settings, self._pattern = path, settings, pattern
         self.framed = bool(pattern)
         self.number, self.arrivals = 0, array("d")  # the last row's; and the time of each row up to that one
         self._wanted = set() if settings.channel else set(map(name_key, settings.features))
-        self._shapes, self._headers = Shapes(settings), {} if headers is None else headers
+        self._shapes = Shapes(settings)
         self._last, self._useful, self._passed, self._first_passed = 0, set[str](), 0, ""
         self._undecoded = False
         records, spaced = self._first_records(head)
@@ -173,7 +171,13 @@ class Records(Text):
         self._shapes.learning = False
         if self._shapes.unrolled or self._shapes.by_name.positions:  # which its first messages may not have shown
             decoded = list(self._decoded(head))
-        every = [(levels, one) for levels, _, some in decoded for one in islice(unbatched(some), _HEAD_ROWS)]
+        most = _HEAD_ROWS // max(len(decoded), 1)
+        every = [
+            (levels, one)
+            for levels, _, some in decoded
+            for place, one in enumerate(unbatched(some))
+            if place < most or isinstance(one, Readings)
+        ]
         records = [(levels, one) for levels, one in every if isinstance(one, dict)]
         if not (records := [one for one in records if self._has_reading(*one)] or records * (not self._pattern)):
             faults = (one.why for _, one in every if isinstance(one, NoCells) and one.why)
@@ -195,14 +199,14 @@ class Records(Text):
     def _every_series(self, lines: Iterable[str]) -> list[tuple[Levels, Record]]:
         """A record of each. An export may list one series whole before it begins the next."""
         found: dict[object, tuple[Levels, Record]] = {}
-        for levels, _, records in self._decoded(lines):
+        for levels, _, records in self._decoded(unlike_lines(lines)):
             for one in records:
                 if isinstance(one, Readings) and len(found) < _MOST_TOPICS:
                     found.setdefault((levels, one.kind, *one.tags.items(), *one), (levels, one))
         return [*found.values()] * 2  # so that none passes for a stray
 
     def _new_decoder(self, decimal: str) -> Decoder:
-        return Decoder(self._settings, self._shapes, self._pattern, self._headers, self._wanted, decimal)
+        return Decoder(self._settings, self._shapes, self._pattern, self._wanted, decimal)
 
     def _messages(self, lines: Iterable[Any], first_line: int) -> Iterable[Message]:
         if self._pattern:

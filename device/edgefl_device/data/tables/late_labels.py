@@ -56,7 +56,7 @@ class LateLabels:
 
 
 def _spans(messages: Iterable[Message], times: Times) -> Iterator[tuple[float, float, str]]:
-    json, csv = JsonLines("utf-8"), CsvLines(ReaderSettings(header=_KEYS, delimiter=","), {}, set(_KEYS))
+    json, csv = JsonLines("utf-8"), CsvLines(ReaderSettings(header=_KEYS, delimiter=","), set(_KEYS))
     bad = []
     for message in messages:
         for record in unbatched(json.decode(message) or csv.decode(message)):

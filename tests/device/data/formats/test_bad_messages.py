@@ -12,7 +12,7 @@ from tests.support.bad_messages import BAD, GOOD, TOPICS
 from tests.support.messages import encoded, few, from_file, keys, rows_of, seeded, topic_feed
 
 WORDS = ["x", "ts", "n", "v", "bn", "bt", "name", "value", "metrics", "fields", "tags", "timestamp", "columns", "fs"]
-WORDS += ["end_device_ids", "uplink_message", "decoded_payload", "result", "topic", "payload", "", "label"]
+WORDS += ["end_device_ids", "uplink_message", "decoded_payload", "result", "topic", "payload", ""]
 DOCUMENTS = st.recursive(
     st.sampled_from(WORDS) | st.floats() | st.integers() | st.booleans() | st.none(),
     lambda inner: st.lists(inner, max_size=6) | st.dictionaries(st.sampled_from(WORDS), inner, max_size=5),

@@ -235,3 +235,10 @@ def test_predictions_lose_no_row_while_the_first_messages_settle_the_groups(tmp_
         store.append([Message(topic, 0, 0.0, encoded(payload))])
         rows += [window for samples in stream.added() for window in rows_of(samples)]
     assert rows == [[[base + n, base - n] for n in (start, start + 1)] for start in (0, 2) for base in (0, 100)]
+
+
+@pytest.mark.parametrize("own", [{}, {"header": ["x", "label"]}])
+def test_a_cell_of_a_csv_line_may_hold_another_delimiter(tmp_path, own):
+    messages = ["x,label"] * (not own) + ["1,run", "2,run; fast", "3,a|b"]
+    samples = from_topic(tmp_path, messages, keys(objective="classification", **own))
+    assert [samples.classes[label] for label in samples.labels] == ["run", "run; fast", "a|b"]

@@ -40,7 +40,7 @@ BIRTH, DATA = "spBv1.0/plant/DBIRTH/edge/pump", "spBv1.0/plant/DDATA/edge/pump"
 
 def decoded(*messages):
     """The records of the last."""
-    decoder = Decoder(keys(), Shapes(keys()), "#", {}, set(), "")
+    decoder = Decoder(keys(), Shapes(keys()), "#", set(), "")
     pairs = [one if isinstance(one, tuple) else ("plant/pump", one) for one in messages]
     return [decoder.decode(Message(topic, n, 0, encoded(data)))[2] for n, (topic, data) in enumerate(pairs, 1)][-1]
 
