@@ -23,6 +23,8 @@ from edgefl_device.data import ReaderSettings, Samples, from_arrays, read_sample
 from edgefl_device.data.bounds import keeping_out
 from edgefl_device.data.live.feed import Feed
 from edgefl_device.data.sources.topics import Topic, is_topic
+from edgefl_device.engines.choice import native_target
+from edgefl_device.engines.native.herding import NativeHerding
 from edgefl_device.engines.runtime import Runtime
 from edgefl_device.privacy import Demands, Guard
 from edgefl_device.storage.blobs import DiskBlobStore
@@ -92,6 +94,8 @@ def join(
         try:
             stack.enter_context(_alone_in(folder))
             read = stack.enter_context(open_data(folder))
+            if isinstance(read, Feed) and (target := native_target(engine, provider, limit)):
+                read.herding = NativeHerding(target)
             worker = Worker(
                 read,
                 fresh=callable(data),

@@ -118,11 +118,11 @@ def test_a_second_device_that_stays_keeps_off_the_broker_and_takes_over_when_the
 def test_a_device_that_restarts_while_the_coordinator_is_paused_lives_and_rejoins(site):
     before = site.present("a", site.stay("a"))
     with site.transport._changed:  # the hub's thread stands still, and hellos pile up
-        until(lambda: site.link._inbox)
+        until(lambda: site.link._inbox._events)
         before.over = True
         before.ended.result(20)
-        piled, after = len(site.link._inbox), site.stay("a")
-        until(lambda: len(site.link._inbox) > piled)
+        piled, after = len(site.link._inbox._events), site.stay("a")
+        until(lambda: len(site.link._inbox._events) > piled)
     site.present("a", after)
     assert site.ask("a").samples == 10
 

@@ -84,7 +84,7 @@ class _Link:
 
     max_rate, problem = 0.0, None
 
-    def __init__(self, world, access, client_id, subscriptions, max_rate=None):
+    def __init__(self, world, access, client_id, subscriptions, max_rate=None, patient=False):
         self._world, self._id, self._party = world, client_id, _running.party
         self.required, self.optional, self.inbox, self._resting_until = set(subscriptions), set(), [], 0.0
 

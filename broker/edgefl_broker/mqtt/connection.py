@@ -26,7 +26,7 @@ MAX_MESSAGE = 65 * 1024
 """The largest payload that a link carries: a 64 KiB chunk and room for its header."""
 MAX_PACKET = MAX_MESSAGE + 1024
 """The same with its topic and MQTT's own header."""
-MAX_READINGS = 4_000_000
+MAX_READINGS = 1_000_000
 """The largest payload that a reliable link takes."""
 UNACKNOWLEDGED = 1024
 """How many messages an MQTT 5 broker may send ahead of their acknowledgements."""

@@ -57,7 +57,7 @@ class Link:
     A `reliable` link is for readings and results. It speaks MQTT 5 where the broker does, can `deliver` at QoS 1, and
     tells of each message that it skips. If `persistent` too, it subscribes at QoS 1 in a session that outlasts it.
 
-    A link whose first login is refused fails, unless it is reliable or `patient`. After that it never gives up.
+    A link whose login is refused fails, unless it is reliable or `patient`.
     """
 
     def __init__(
@@ -246,7 +246,7 @@ class Link:
             nonlocal ready_at
             ready_at = time.monotonic()
             listen()
-            self._ready, self.problem, self.refused, self._patient = connection, None, False, True
+            self._ready, self.problem, self.refused = connection, None, False
             self._inbox.add(Connected())
 
         connection = Connection(

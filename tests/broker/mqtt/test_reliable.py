@@ -83,17 +83,12 @@ def test_a_full_inbox_leaves_messages_with_the_broker(tmp_path, monkeypatch):
     assert list(got) == payloads
 
 
-@pytest.mark.parametrize("kind", ["reliable", "patient", "once connected"])
+@pytest.mark.parametrize("kind", ["reliable", "patient"])
 def test_a_refused_login_is_tried_again(tmp_path, kind):
     broker = Mosquitto(tmp_path)
     config = broker.config.read_text()
-    if kind != "once connected":
-        broker.config.write_text(config.replace("anonymous true", "anonymous false"))
+    broker.config.write_text(config.replace("anonymous true", "anonymous false"))
     with broker, Link(Access(broker.url), "a", [], reliable=kind == "reliable", patient=kind == "patient") as link:
-        if kind == "once connected":
-            connected(link)
-            broker.config.write_text(config.replace("anonymous true", "anonymous false"))
-            broker.kill(), broker.start()
         until(lambda: link.refused and "refused a client with no login" in link.problem)
         if kind == "patient":
             with Link(Access(broker.url), "b", []) as plain, pytest.raises(EdgeflError, match="refused"):

@@ -104,9 +104,9 @@ def test_a_brokers_queue_that_overflows_is_marked_where_it_did(site):
 
 
 def test_a_large_message_is_stored_and_one_past_the_limit_is_counted(site):
-    site.record([large := bytes(range(256)) * 4000, bytes(MAX_READINGS + 1), b"last"])
+    site.record([large := bytes(range(256)) * 3900, bytes(MAX_READINGS + 1), b"last"])
     payloads, said = site.stored()
-    assert payloads == [large, None, b"last"] and "skipped 1 message of over 4 MB" in said
+    assert payloads == [large, None, b"last"] and "skipped 1 message of over 1 MB" in said
 
 
 def test_a_refused_login_is_told_with_the_right_variable_and_tried_again(tmp_path):
