@@ -11,12 +11,12 @@ from edgefl.compiler.probed import ProbedModule
 from edgefl.compiler.recorder import EagerMode
 from edgefl.compiler.tracing import Tensors
 from edgefl_broker.errors import EdgeflError
+from edgefl_device.engines.agreement import differing, nudged, unsteadiness
 from edgefl_device.engines.onnx.session import CPU, open_session, runtime_errors
 from edgefl_device.program import Program
 
 _BATCH = 5  # not a size that was traced
-_TOLERANCE = 1e-3
-_ATTEMPTS = 3  # rounding can tip a ReLU or a maximum the other way, but not for several batches in a row
+_ATTEMPTS = 3  # rounding can tip a ReLU or a maximum the other way, in a small model not for several batches
 
 
 def check(program: Program, probed: ProbedModule, mask_axes: Sequence[int]) -> None:
@@ -51,14 +51,14 @@ def _mismatch(graph: bytes, case: Callable[[], tuple[Tensors, Tensors]]) -> str 
             actual = dict(zip(expected, session.run(list(expected), inputs), strict=True))
         # Some gradients are zero but for rounding, such as that of a bias before a norm.
         floor = 1e-2 * max((_norm(each) for name, each in expected.items() if name.startswith("gradient")), default=1)
-        wrong = [
-            name
-            for name, each in expected.items()
-            if not _norm(actual[name].ravel() - each.ravel()) <= _TOLERANCE * max(_norm(each), floor)
-        ]
-        if not wrong:
+        sizes = {name: max(_norm(each), floor) for name, each in expected.items()}
+        if not (wrong := differing(actual, expected, sizes)):
             return None
-    return wrong[-1]
+    with runtime_errors():
+        shaken = inputs | {name: nudged(inputs[name]) for name in inputs.keys() & {"x"}}
+        again = dict(zip(expected, session.run(list(expected), shaken), strict=True))
+    wrong = differing(actual, expected, sizes, unsteadiness(actual, again, sizes))
+    return wrong[-1] if wrong else None
 
 
 def _norm(array: Any) -> float:

@@ -1,4 +1,4 @@
-"""Which engine runs a program. That never depends on timing or on what is cached, so one seed gives one result."""
+"""Which engine runs a program. That never depends on timing, so one seed gives one result."""
 
 import os
 from dataclasses import dataclass
@@ -43,14 +43,14 @@ def choose_engine(
         from edgefl_device.engines.native.store import image_of  # needs Linux
 
         try:
-            machine = Machine(image_of(program, target))
+            machine = Machine(image_of(program, target, insist=_asked(engine) == "native"))
         except OSError as error:
             raise UncoveredError(f"this system lets no compiled code run ({error})") from error
         return Choice(NativeEngine(program, layers, target, machine, threads=threads))
     except UncoveredError as error:
         if _asked(engine) == "native":
             raise EdgeflError(f"--engine native cannot run this model, because {error}. Use --engine auto.") from error
-        return Choice(OnnxEngine(program, threads=threads, provider=provider), str(error))
+        return Choice(OnnxEngine(program, threads=threads, provider=provider, memory=memory), str(error))
 
 
 def native_wanted(engine: str | None, provider: str | None, memory: int | None) -> bool:

@@ -14,6 +14,23 @@ def installed_memory() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 0
 
 
+def available_memory(root: Path = Path("/")) -> int | None:
+    """What a new process could have without swapping, also under a service's or container's limit. Linux alone says."""
+    rooms = [1024 * int(size) for size in re.findall(r"MemAvailable:\s*(\d+)", _text(root / "proc/meminfo"))]
+    for name in re.findall(r"(?m)^0::/(.*)", _text(root / "proc/self/cgroup")):
+        for group in (root / "sys/fs/cgroup" / each for each in (name, *Path(name).parents)):
+            if (limit := _text(group / "memory.max").strip()).isdecimal():
+                rooms.append(int(limit) - sum(map(int, re.findall(r"(?m)^anon (\d+)", _text(group / "memory.stat")))))
+    return min(rooms, default=None)
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace")
+    except OSError:
+        return ""
+
+
 def resident_memory() -> int:
     """The bytes that this process holds now; outside Linux, the most that it has held."""
     return _status("VmRSS") or peak_memory()

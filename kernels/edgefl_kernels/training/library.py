@@ -1,6 +1,7 @@
 """Each kernel as LLVM code for any shape. Numba makes it once for a vector width, and every model reuses it."""
 
 import os
+import re
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -40,13 +41,11 @@ def _compile(name: str, lanes: int) -> bytes:
     dispatcher = getattr(import_module(f"edgefl_kernels.training.kernels.{file}"), function)
     dispatcher.compile(dispatcher.declared)
     (compiled,) = dispatcher.overloads.values()
-    module = llvm.parse_assembly(compiled.library.get_llvm_str())
+    # As text, because Numba 0.62's llvmlite would put the attribute on a function's result.
+    module = llvm.parse_assembly(re.sub(r"(?m)^(define .*) \{$", r"\1 alwaysinline {", compiled.library.get_llvm_str()))
     for each in (*module.functions, *module.global_variables):
         if not each.is_declaration:
             each.linkage = "external" if each.name == compiled.fndesc.mangled_name else "internal"
-    for each in module.functions:
-        if not each.is_declaration:
-            each.add_function_attribute("alwaysinline")
     module.get_function(compiled.fndesc.mangled_name).name = name
     optimise(module, llvm.Target.from_default_triple().create_target_machine(), specialised=False)
     return bytes(module.as_bitcode())

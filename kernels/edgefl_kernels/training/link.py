@@ -11,6 +11,7 @@ from edgefl_kernels.training.machine import Image
 _SYMBOLS, _RELOCATIONS, _ALLOCATED, _FUNCTION = 2, 4, 2, 2
 _X86_RELATIVE = (2, 4)
 _ARM_PAGE, _ARM_JUMPS, _ARM_RELATIVE = 275, (282, 283), 261
+_ARM_BRANCH, _ERRATUM_PLACES = 0x14000000, (0xFF8, 0xFFC)
 _ARM_LOW_BITS = {277: 0, 278: 0, 284: 1, 285: 2, 286: 3, 299: 4}  # the size of the access, as a power of two
 
 
@@ -54,8 +55,23 @@ def link(elf: bytes) -> Image:
                     raise ValueError(f"the compiled code needs {name} from outside")
                 at = starts[section.info] + offset
                 (word,) = struct.unpack_from("<I", block, at)
+                if kind == _ARM_PAGE and at & 0xFFF in _ERRATUM_PLACES:
+                    at = _detour(block, at)
                 struct.pack_into("<I", block, at, _relocated(word, kind, place + addend, at) & 0xFFFFFFFF)
     return Image(bytes(block), {name: place for name, place, function in symbols if function and place is not None})
+
+
+def _detour(block: bytearray, at: int) -> int:
+    """Jump to a new place for this instruction, which is returned, and from there back.
+
+    On a Cortex-A53, as in a Raspberry Pi 3 or Zero 2, an ADRP in a page's last two words can give a load or store that
+    follows it the wrong address (erratum 843419). One that a branch follows cannot.
+    """
+    block += bytes(-len(block) % 4 + 8)
+    detour = len(block) - 8
+    for source, target in ((at, detour), (detour + 4, at + 4)):
+        struct.pack_into("<I", block, source, _relocated(_ARM_BRANCH, _ARM_JUMPS[0], target, source))
+    return detour
 
 
 def _relocated(word: int, kind: int, place: int, at: int) -> int:

@@ -135,6 +135,17 @@ def test_little_memory_or_an_unknown_name_decides_before_anything_compiles(small
         choose_engine(small[0], engine="fast")
 
 
+def test_a_board_with_little_free_memory_compiles_nothing_but_runs_what_it_has(small, monkeypatch):
+    native(small[0])
+    monkeypatch.setattr(store, "available_memory", lambda: 180_000_000)
+    assert choose_engine(small[0], engine="auto").reason is None
+    new = replace(small[0], layers=small[0].layers + b" ")
+    monkeypatch.setattr(store, "_compile", lambda *_: store.REFUSED + b"it was compiled")
+    assert "and 180 are free" in choose_engine(new, engine="auto").reason
+    with pytest.raises(EdgeflError, match="it was compiled"):
+        native(new)
+
+
 def test_a_damaged_or_misplaced_cache_entry_is_built_again(small, monkeypatch, tmp_path):
     target, built = runnable_cpus()[0], []
     image = store.image_of(small[0], target)

@@ -6,14 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgefl_broker.protocol.training import TrainingConfig
+from edgefl_device.engines.agreement import differing, nudged, unsteadiness
 from edgefl_device.engines.base import Engine
 from edgefl_device.engines.native.layer_list import UncoveredError
 from edgefl_device.engines.onnx.engine import OnnxEngine
 from edgefl_device.program import Program, Slot, Values
 from edgefl_device.support.payloads import Floats
 
-_BATCH, _TOLERANCE = 7, 1e-3
-_ATTEMPTS = 4  # rounding can tip a ReLU or a maximum the other way, but not for several batches in a row
+_BATCH = 7
+_ATTEMPTS = 4  # rounding can tip a ReLU or a maximum the other way, in a small model not for several batches
 
 
 @dataclass(frozen=True)
@@ -37,17 +38,15 @@ def check(engine: Engine) -> None:
         expected, actual = _outcomes(reference, seed), _outcomes(engine, seed)
         # Some gradients are zero but for rounding, such as that of a bias before a norm.
         floor = 1e-2 * max(np.linalg.norm(expected[f'"{slot.name}"']) for slot in engine.program.weights)
-        wrong = [
-            name
-            for name, each in expected.items()
-            if not np.linalg.norm(actual[name] - each) <= _TOLERANCE * max(np.linalg.norm(each), floor)
-        ]
-        if not wrong:
+        sizes = {name: max(float(np.linalg.norm(each)), float(floor)) for name, each in expected.items()}
+        if not differing(actual, expected, sizes):
             return
-    raise UncoveredError(f"its compiled layers differ from the program's graph in {wrong[-1]:.80}")
+    allowance = unsteadiness(expected, _outcomes(reference, seed, shaken=True), sizes)
+    if wrong := differing(actual, expected, sizes, allowance):
+        raise UncoveredError(f"its compiled layers differ from the program's graph in {wrong[-1]:.80}")
 
 
-def _outcomes(engine: Engine, seed: int) -> dict[str, Floats]:
+def _outcomes(engine: Engine, seed: int, *, shaken: bool = False) -> dict[str, Floats]:
     """What a step changes, and what evaluation gives. Every other seed suits a model that takes logarithms."""
     program, random = engine.program, np.random.default_rng(seed)
 
@@ -70,6 +69,7 @@ def _outcomes(engine: Engine, seed: int) -> dict[str, Floats]:
         normal(_BATCH, *program.training_shape, positive=seed % 2 == 1),
         _targets(program, normal(_BATCH, program.outputs)),
     )
+    data = _MadeUp(nudged(data.x), data.y) if shaken else data
     prototypes = normal(program.outputs, program.feature_width) if program.prototypes else None
     config = TrainingConfig(seed=seed, batch_size=_BATCH, learning_rate=1.0, prototype_weight=1.0)
     trained = engine.train(values, data, config, prototypes=prototypes)

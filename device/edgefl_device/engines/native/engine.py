@@ -12,6 +12,7 @@ from edgefl_device.engines.augment import mask_seeds, sample_keys
 from edgefl_device.engines.base import Data, Engine, TrainingResult
 from edgefl_device.engines.batches import Batches
 from edgefl_device.engines.label_offset import label_offsets
+from edgefl_device.engines.native.footprint import Footprint, footprint_of
 from edgefl_device.engines.native.layer_list import LayerList
 from edgefl_device.engines.native.objectives import NativeObjective
 from edgefl_device.engines.native.plan import Schedule, plan_network
@@ -42,6 +43,10 @@ class NativeEngine(Engine):
     @cached_property
     def _evaluation(self) -> Schedule:
         return plan_network(self.program, self._layers.forward, self.target, training=False)
+
+    @cached_property
+    def footprint(self) -> Footprint:
+        return footprint_of(self.program, self.training, self._evaluation, self._threads)
 
     def release(self) -> None:
         self._workspaces.clear()

@@ -12,13 +12,16 @@ from filelock import FileLock
 
 from edgefl_broker import log
 from edgefl_device.engines.native import source
+from edgefl_device.engines.native.footprint import checking_bytes
 from edgefl_device.engines.native.layer_list import UncoveredError
 from edgefl_device.program import Program
 from edgefl_device.support.places import cache_folder
+from edgefl_device.support.process import available_memory
 from edgefl_kernels.training.cpu import Cpu
 from edgefl_kernels.training.machine import Image, read_sealed, write_sealed
 
 REFUSED = b"!"  # begins an answer that is a reason
+_COMPILER_BYTES = 270_000_000  # Numba and LLVM peak at 238 MB, and the board's other work needs a little
 _MOST_SECONDS = 1800  # only for a child that hangs
 _CHILD = """
 import sys
@@ -28,22 +31,26 @@ main({what!r}, Cpu(*{target!r}))
 """
 
 
-def image_of(program: Program, target: Cpu) -> Image:
-    return _image(program.digest + program.layers, len(program.data), program.data + program.layers, target)
+def image_of(program: Program, target: Cpu, *, insist: bool = False) -> Image:
+    """Unless it is to `insist`, it does not compile where memory is short."""
+    room = 0 if insist else _COMPILER_BYTES + checking_bytes(program)
+    return _image(program.digest + program.layers, len(program.data), program.data + program.layers, target, room)
 
 
 def kernel_image(name: str, target: Cpu) -> Image:
     """Of the `passes` in that module of this package, which suit any program."""
-    return _image(name.encode(), name, b"", target)
+    return _image(name.encode(), name, b"", target, _COMPILER_BYTES)
 
 
-def _image(identity: bytes, what: int | str, given: bytes, target: Cpu) -> Image:
+def _image(identity: bytes, what: int | str, given: bytes, target: Cpu, room: int) -> Image:
     """Of several processes that want the same one, the first compiles it and the others wait."""
     key = hashlib.sha256(identity + repr(_described(target)).encode()).hexdigest()
     path = cache_folder() / "native" / source.LOADED / key[:32]
     if (answer := read_sealed(path)) is None:
         with _alone(path.with_suffix(".lock")):
             if (answer := read_sealed(path)) is None:
+                if room and (free := available_memory()) is not None and free < room:
+                    raise UncoveredError(f"compiling needs {room // 10**6} MB of memory, and {free // 10**6} are free")
                 answer = _compile(what, given, target)
                 with suppress(OSError):
                     write_sealed(path, answer)

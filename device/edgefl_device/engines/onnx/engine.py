@@ -26,8 +26,10 @@ _SMALL_SAMPLE = 8 << 10
 
 
 class OnnxEngine(Engine):
-    def __init__(self, program: Program, *, threads: int = 1, provider: str | None = None) -> None:
-        self.program = program
+    def __init__(
+        self, program: Program, *, threads: int = 1, provider: str | None = None, memory: int | None = None
+    ) -> None:
+        self.program, self._memory = program, memory
         self._threads, self._provider = threads, find_provider(provider)
 
     @cached_property
@@ -41,13 +43,12 @@ class OnnxEngine(Engine):
 
     @cached_property
     def _training(self) -> onnxruntime.InferenceSession:
-        return open_session(
-            self.training_graph, self._threads, self._provider, small=self.program.sample_bytes <= _SMALL_SAMPLE
-        )
+        small = self.program.sample_bytes <= _SMALL_SAMPLE
+        return open_session(self.training_graph, self._threads, self._provider, small=small, memory=self._memory)
 
     @cached_property
     def _forward(self) -> onnxruntime.InferenceSession:
-        return open_session(self._graph("forward"), self._threads, self._provider)
+        return open_session(self._graph("forward"), self._threads, self._provider, memory=self._memory)
 
     def release(self) -> None:
         for session in ("_training", "_forward"):

@@ -9,6 +9,7 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from edgefl_broker.errors import EdgeflError
+from edgefl_device.support.process import resident_memory
 
 CPU = "CPUExecutionProvider"
 
@@ -55,15 +56,29 @@ def runtime_errors() -> Iterator[None]:
         raise EdgeflError(f"ONNX Runtime could not run the program: {error}") from error
 
 
+def _provider_options(provider: str, memory: int | None) -> dict[str, str]:
+    """A Jetson's GPU takes its memory from the board's, so it gets what this process has left of the limit."""
+    if memory is None:
+        return {}
+    room = str(max(memory - resident_memory(), memory // 4))
+    frugal = {"arena_extend_strategy": "kSameAsRequested", "cudnn_conv_use_max_workspace": "0"}
+    return {
+        "CUDAExecutionProvider": {"gpu_mem_limit": room, "cudnn_conv_algo_search": "HEURISTIC", **frugal},
+        "TensorrtExecutionProvider": {"trt_max_workspace_size": room},
+    }.get(provider, {})
+
+
 def open_session(
-    graph: bytes, threads: int, provider: str, *, small: bool = False, frozen: bool = False
+    graph: bytes, threads: int, provider: str, *, small: bool = False, frozen: bool = False, memory: int | None = None
 ) -> onnxruntime.InferenceSession:
-    """A `frozen` graph has its weights built in."""
+    """A `frozen` graph has its weights built in. `memory` limits the device."""
     options = session_options(threads, small=small)
     if frozen:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     with runtime_errors():
-        session = onnxruntime.InferenceSession(graph, options, [provider], enable_fallback=0)
+        session = onnxruntime.InferenceSession(
+            graph, options, [provider], [_provider_options(provider, memory)], enable_fallback=0
+        )
     if provider not in session.get_providers():
         raise EdgeflError(f"{provider} is installed but did not start. Check its driver and libraries.")
     return session
