@@ -56,7 +56,7 @@ def read_list(codes: CodeList) -> tuple[Integers, Integers]:
     if not unary and not binary:
         return np.zeros(0, np.int64), np.zeros(0, np.int64)
     stream, each = np.frombuffer(unary, np.uint8), 1 + codes.large
-    count = int(np.bitwise_count(stream).sum())
+    count = int.from_bytes(unary, "little").bit_count()
     if not unary or not unary[-1] or count % each or count > each * size:
         raise ProtocolError(DAMAGED)
     counted = np.diff(np.flatnonzero(np.unpackbits(stream, bitorder="little").view(bool)), prepend=-1)
