@@ -36,7 +36,7 @@ class Arrivals:
         if self._labelled:
             return log
         stamps = [datetime.fromtimestamp(time, timezone.utc).isoformat(timespec="milliseconds") for time in times]
-        return replace(log, stamps=np.array(stamps, dtype=np.dtypes.StringDType()))
+        return replace(log, stamps=np.array(stamps, dtype=object))
 
     def _after_outages(self, log: Log, times: NDArray[np.float64]) -> NDArray[np.bool_]:
         after = np.zeros(len(log), dtype=bool)
