@@ -23,8 +23,10 @@ _BYTES_AT_ONCE = 4 << 20
 class Extractor:
     """Filters run on the native kernel where there is a `target`, and all else on ONNX Runtime."""
 
-    def __init__(self, program: Program, target: Cpu | None, threads: int, provider: str) -> None:
-        self._program, self._threads, self._provider = program, threads, provider
+    def __init__(
+        self, program: Program, target: Cpu | None, threads: int, provider: str, memory: int | None = None
+    ) -> None:
+        self._program, self._threads, self._provider, self._memory = program, threads, provider, memory
         self._banks: list[FilterBank] = []
         self._session: tuple[bytes, Any] | None = None
         if program.banks and target:
@@ -61,5 +63,5 @@ class Extractor:
             varying = {f"constant{index}" for index in range(len(given))}
             fixed = {name: array for name, array in inputs.items() if name not in varying and "weight" not in name}
             graph = with_initializers(program.graphs["signals" if self._banks else "forward"], fixed)
-            self._session = key, open_session(graph, self._threads, self._provider, frozen=True)
+            self._session = key, open_session(graph, self._threads, self._provider, frozen=True, memory=self._memory)
         return self._session[1]

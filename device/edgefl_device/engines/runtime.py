@@ -85,7 +85,7 @@ class Runtime:
     def prepare(self, program: Program) -> None:
         """Do now whatever compiling the program's first task would have to, and say which engine runs it."""
         self._prepares = True
-        self._extractor(program) if program.frozen else self.engine(program)
+        self.extractor(program) if program.frozen else self.engine(program)
 
     def confine(self, batch: int | None, feature_bytes: int | None) -> None:
         """Evaluate at most `batch` samples at a time from now on, and keep at most that many bytes of features."""
@@ -153,12 +153,12 @@ class Runtime:
             return (features for _, _, features in self._forward(program, values, samples))
         step = min(self._batch or 256, max(1, 4 * _VALUES_AT_ONCE // int(np.prod(program.shape))), 256)
         batches = (samples.batch(slice(start, start + step)) for start in range(0, len(samples), step))
-        return self._extractor(program).features(values, batches)
+        return self.extractor(program).features(values, batches)
 
-    def _extractor(self, program: Program) -> Extractor:
+    def extractor(self, program: Program) -> Extractor:
         if program.digest not in self._extractors:
             target = native_target(self._engine, self._provider, self._memory)
-            self._extractors = {program.digest: Extractor(program, target, self._threads, self._provider)}
+            self._extractors = {program.digest: Extractor(program, target, self._threads, self._provider, self._memory)}
             if self._prepares:
                 log.info("The features run on %s", self._extractors[program.digest])
         return self._extractors[program.digest]

@@ -81,7 +81,8 @@ class Assignment:
 
     @cached_property
     def needs(self) -> Needs:
-        return Needs(self.task, self.program, len(self.data.samples), len(self.training_samples))
+        engine = None if self.program.frozen else self.runtime.engine(self.program)
+        return Needs(self.task, self.program, len(self.data.samples), len(self.training_samples), engine)
 
     @cached_property
     def plan(self) -> MemoryPlan:

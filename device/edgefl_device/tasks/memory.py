@@ -9,9 +9,10 @@ from edgefl_broker.protocol.tasks import Kind, Option, Role, Selector, Task
 from edgefl_broker.protocol.training import Optimizer
 from edgefl_device.codecs import codec_with
 from edgefl_device.data import Samples
-from edgefl_device.engines import OnnxEngine
+from edgefl_device.engines import Engine, OnnxEngine
 from edgefl_device.engines.batches import sample_inputs
-from edgefl_device.engines.native.footprint import Footprint, footprint
+from edgefl_device.engines.native.engine import NativeEngine
+from edgefl_device.engines.native.footprint import Footprint
 from edgefl_device.program import Program
 from edgefl_device.tasks.selection import held_bytes, window_steps
 
@@ -20,7 +21,7 @@ NUMBA = 115_000_000
 _NUMBA_COMPILING = 200_000_000  # the first time, before its cache is filled
 _SESSIONS = 18_000_000  # ONNX Runtime's code, once a graph has run, and the buffers of the link and the batches
 _ARENA = 1.4  # what ONNX Runtime's allocator takes for each byte of activations
-_REARRANGED = 9  # copies of a convolution's kernel that the graph makes
+_REARRANGED, _PLAIN = 9, 3  # copies of a convolution's kernel that the graphs for a CPU make, and the plain ones
 _FROZEN_SQUARES = 30
 _MARGIN = 0.03
 
@@ -42,6 +43,7 @@ class Needs:
     program: Program
     samples: int
     trained: int
+    engine: Engine | None = None  # by default, ONNX Runtime
 
     @property
     def batch(self) -> int:
@@ -87,7 +89,8 @@ class Needs:
         scatter = 32 * program.feature_width**2 if Option.FEATURE_SCATTER in self.task.options else 0
         if program.frozen:  # the sums as they grow, travel and are stored; or a device's own fits
             return _FROZEN_SQUARES * program.feature_width**2 + 64 * program.weight_count + at_once * self.sample
-        return 4 * _REARRANGED * kernels + scatter + at_once * self.sample
+        copies = 0 if self._native.sample else _REARRANGED if "gradient_cpu" in program.graphs else _PLAIN
+        return 4 * copies * kernels + scatter + at_once * self.sample
 
     def herding(self, window: int) -> int:
         return held_bytes(self.task.selector, self.program.weight_count, window)
@@ -96,7 +99,7 @@ class Needs:
     def sample(self) -> int:
         """The activations of one more sample, and its inputs as they are prepared."""
         inputs = sum(math.prod(shape) for shape in sample_inputs(self.program).values())
-        return max(int(_ARENA * self.program.sample_bytes), self._native.sample) + 8 * inputs
+        return (self._native.sample or int(_ARENA * self.program.sample_bytes)) + 8 * inputs
 
     @property
     def shared(self) -> int:
@@ -110,7 +113,7 @@ class Needs:
 
     @cached_property
     def _native(self) -> Footprint:
-        return footprint(self.program) if Role.LAYERS in self.task.blobs else Footprint()
+        return self.engine.footprint if isinstance(self.engine, NativeEngine) else Footprint()
 
     @property
     def _trains(self) -> bool:
@@ -167,9 +170,7 @@ class Budget:
     def plan(self, needs: Needs) -> MemoryPlan:
         """Room goes first to the window, which changes the result, and then to what only changes the speed."""
         wanted, window = needs.window, min(needs.window, 2)
-        # Pieces of a batch take one more gradient, which can outweigh the activations that they save.
-        sizes = [needs.batch] if needs.whole_batches else [needs.batch, 1]
-        least = max(sizes, key=lambda size: self._spare(needs, size, window))
+        least = self._leanest(needs)
         if (spare := self._spare(needs, least, window)) < 0:
             raise EdgeflError(self._shortfall(needs, least, window))
         if wanted:
@@ -187,6 +188,15 @@ class Budget:
     def total(self, needs: Needs, at_once: int, window: int) -> int:
         """The limit that the task needs."""
         return math.ceil(sum(self._parts(needs, at_once, window).values()) / (1 - _MARGIN))
+
+    def least(self, needs: Needs) -> int:
+        """The lowest limit at which the task is taken."""
+        return self.total(needs, self._leanest(needs), min(needs.window, 2))
+
+    def _leanest(self, needs: Needs) -> int:
+        """Pieces of a batch take one more gradient, which can outweigh the activations that they save."""
+        sizes = [needs.batch] if needs.whole_batches else [needs.batch, 1]
+        return max(sizes, key=lambda size: self._spare(needs, size, min(needs.window, 2)))
 
     def _at_once(self, needs: Needs, window: int, reserved: int) -> int:
         start = needs.batch if self._spare(needs, needs.batch, window) >= reserved else 1
@@ -208,6 +218,10 @@ class Budget:
     def _shortfall(self, needs: Needs, least: int, window: int) -> str:
         parts = self._parts(needs, least, window)
         figures = ", ".join(f"{name} {megabytes(size)}" for name, size in parts.items() if size)
+        total = megabytes(self.least(needs))
+        return f"it needs {total} of memory ({figures}) and may use {megabytes(self.limit)}. {self.cure(needs)}"
+
+    def cure(self, needs: Needs) -> str:
         cure = "Raise --memory, or use a smaller model or less data"
         if needs.program.frozen:
             cure = f"Raise --memory, or set model.args = {{ features = {needs.program.feature_width // 2} }}"
@@ -216,5 +230,4 @@ class Budget:
                 f"BatchNorm needs each batch of {needs.batch} whole, and {largest} samples fit. "
                 "Lower training.batch_size to that, use GroupNorm, or raise --memory"
             )
-        total = megabytes(self.total(needs, least, window))
-        return f"it needs {total} of memory ({figures}) and may use {megabytes(self.limit)}. {cure}"
+        return cure
