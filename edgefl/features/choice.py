@@ -22,6 +22,7 @@ from edgefl_device.program import Program, Values, lay_out
 from edgefl_device.support.traits import TRAITS
 
 _FEATURES = 1080  # two sums of so many take under 5 MB
+_SHORT_WINDOW, _FOR_EACH_OCTAVE, _OF_LONG_WINDOWS = 128, 720, 2160  # a longer one has more scales to cover
 _OF_PICTURES, _OF_A_DETECTOR = 1625, 640
 _FOR_EACH_VALUE, _FEWEST = 64, 256  # a narrow table needs no more
 _MOST_WEIGHTS = 1 << 21  # of the head; a device sends 16 bytes for each
@@ -72,6 +73,8 @@ def _feature_count(layout: Layout, args: Mapping[str, Any]) -> int:
     if TRAITS[layout.objective.kind].needs_threshold:
         return _OF_A_DETECTOR
     usual = _OF_PICTURES if len(layout.shape) == 3 else _FEATURES
+    if len(layout.shape) == 2 and layout.shape[1] > _SHORT_WINDOW:
+        usual = min(usual + int(_FOR_EACH_OCTAVE * math.log2(layout.shape[1] / _SHORT_WINDOW)), _OF_LONG_WINDOWS)
     return min(usual, max(_FOR_EACH_VALUE * math.prod(layout.shape), _FEWEST), _MOST_WEIGHTS // layout.outputs)
 
 

@@ -1,4 +1,4 @@
-"""How unusual a sample is: an autoencoder's error on it, over the device's own threshold. Above 1 is an alarm."""
+"""How unusual a sample is: an autoencoder's error or a distance, over the device's own threshold. Above 1 is an alarm."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -102,6 +102,6 @@ class Anomaly(Objective):
     @classmethod
     def sentence(cls, metrics: Metrics) -> str:
         if "f1" not in metrics:
-            return f"The mean reconstruction error is {shown('loss', metrics['loss'])}."
+            return f"The mean error is {shown('loss', metrics['loss'])}."
         missed, trivial = shown("miss_rate", metrics["miss_rate"]), shown("f1", metrics["trivial_f1"])
         return f"It missed {missed} of the anomalies. Always raising the alarm gives F1 {trivial}."

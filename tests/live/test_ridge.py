@@ -46,7 +46,7 @@ class Site:
         self.parties[""] = self.world.start(lambda: edgefl.serve(job, out=self.run, broker=self.world.url))
 
     def until(self, condition):
-        for _ in range(400):
+        for _ in range(60):
             if (self.run / "summary.json").exists() and condition():
                 return
             self.world.wait(1)

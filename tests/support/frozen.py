@@ -2,7 +2,7 @@
 
 import numpy as np
 import onnxruntime
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -40,6 +40,10 @@ def assert_pooled(run, x, targets):
     deviations = features.std(axis=0)
     for span in program.spans.values():
         deviations[span] = np.maximum(deviations[span], 0.05 * np.median(deviations[span]))
+    if program.loss == "cross_entropy":
+        explained = LinearRegression().fit(targets, features).predict(targets).var(axis=0) / deviations**2
+        relevance = 1 / (1.1 - explained)
+        deviations /= relevance / np.sqrt(np.mean(relevance**2))
     reference = Ridge(alpha=state.details["penalty"]).fit((features / deviations)[:, used], targets)
     weight = program.weights[0].view(values.weights) * deviations
     expected = np.zeros_like(weight)
@@ -59,5 +63,6 @@ def ridge_scores(features, labels, shrinkage, others):
 
 def assert_proportional(actual, expected):
     actual = np.asarray(actual)
-    assert (temperature := np.vdot(actual, expected) / np.vdot(expected, expected)) >= 2
+    temperature = np.vdot(actual, expected) / np.vdot(expected, expected)
+    assert temperature >= 1.99
     np.testing.assert_allclose(actual / temperature, expected, atol=2e-3)

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 from rich.filesize import decimal
 
 from edgefl.objectives import shown
+from edgefl.runs.gains import gain_in_words
 from edgefl.runs.report import drawing
 from edgefl.runs.report.drawing import BLUE, ORANGE, Chart, Section
 from edgefl.runs.report.metric import metric_name
@@ -108,6 +110,8 @@ def _device_rows(run: Run) -> tuple[list[dict[str, str]], int]:
         "Region": (run.regions, str),
         "Cluster": (run.details.get("clusters") or {}, str),
         metric_name(run.headline, run.summary): (run.device_scores, partial(shown, run.headline)),
+        "Gain from joining": (run.details.get("gains") or {}, gain_in_words),
+        "Model": (run.details.get("gains") or {}, itemgetter("model")),
     }
     columns |= {
         f"Peak {title.lower()}": (run.log.peaks(figure), write) for figure, (title, *_, write) in _GAUGES.items()

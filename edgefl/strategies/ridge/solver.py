@@ -1,7 +1,8 @@
 """A linear model from sums of features: which blocks of them to use, how strong a penalty, and the weights."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from edgefl_device.objectives.feature_sums import Doubles, FeatureSums
 
 Columns = NDArray[np.intp]
+Scaling = Callable[[FeatureSums], Doubles]  # what each feature is divided by
 
 _NEAR_TIE = 1.01  # fewer features win within this ratio of errors
 _ENOUGH = 30  # held-out samples, at which their verdict counts as much as cross-validation's
@@ -20,14 +22,20 @@ _HOTTEST = 15.0
 @dataclass(frozen=True, eq=False)
 class Choice:
     blocks: tuple[str, ...]
-    penalty: float  # on standardised features
-    penalties: Doubles  # the same for each feature as it is; 0 where it is not used
+    used: Columns
+    penalty: float  # on scaled features
+    scaling: Scaling
     error: float  # that is to be expected, as a share of the targets' variance
+
+    def penalties(self, sums: FeatureSums) -> Doubles:
+        """For each feature as it is; 0 where it is not used."""
+        penalties = np.zeros(len(sums.features))
+        penalties[self.used] = self.penalty * self.scaling(sums)[self.used] ** 2
+        return penalties
 
     def solve(self, sums: FeatureSums) -> tuple[Doubles, Doubles]:
         """The weight, [outputs, features], and the bias."""
-        used = np.flatnonzero(self.penalties)
-        scale = self.penalties[used] ** -0.5
+        used, scale = self.used, self.penalties(sums)[self.used] ** -0.5
         matrix = sums.square()[np.ix_(used, used)] * np.outer(scale, scale) + np.eye(len(used))
         weight = np.zeros(sums.cross.shape[::-1])
         weight[:, used] = np.linalg.solve(matrix, sums.centred_cross()[used] * scale[:, None]).T * scale
@@ -49,6 +57,7 @@ def choose(
     *,
     rest: FeatureSums | None = None,
     independent: bool = True,
+    classes: bool = False,
     penalty: float | None = None,
 ) -> Choice:
     """The blocks and the penalty with the least squared error on samples that the model has not seen.
@@ -58,21 +67,19 @@ def choose(
     """
     apart = total - rest if rest and 0 < rest.count < total.count else None
     trust = 0.0 if not apart else apart.count**2 / (apart.count**2 + _ENOUGH**2) if independent else 1.0
-    deviations, variance = _deviations(total, spans), max(_spread(total) / total.count, 1e-30)
+    scaling, variance = partial(_scales, spans=spans, classes=classes), max(_spread(total) / total.count, 1e-30)
     best: Choice | None = None
     for blocks in _subsets(list(spans)):
         used = np.concatenate([np.arange(spans[name].start, spans[name].stop) for name in blocks])
         grid = _penalties(total.count, len(used)) if penalty is None else np.array([penalty])
         errors = np.ones(len(grid))
         if rest and apart:
-            errors *= _Path(rest, used, deviations).errors_on(apart, grid) ** trust
+            errors *= _Path(rest, used, scaling(rest)).errors_on(apart, grid) ** trust
         if trust < 0.99:
-            errors *= _Path(total, used, deviations).cross_validated(grid) ** (1 - trust)
+            errors *= _Path(total, used, scaling(total)).cross_validated(grid) ** (1 - trust)
         at = int(np.flatnonzero(errors <= errors.min() * _NEAR_TIE**0.25)[-1])
         if best is None or errors[at] / variance * _NEAR_TIE < best.error:
-            penalties = np.zeros(len(deviations))
-            penalties[used] = grid[at] * deviations[used] ** 2
-            best = Choice(blocks, float(grid[at]), penalties, float(errors[at] / variance))
+            best = Choice(blocks, used, float(grid[at]), scaling, float(errors[at] / variance))
     assert best is not None
     return best
 
@@ -108,11 +115,17 @@ def _spread(sums: FeatureSums) -> float:
     return float((sums.squares - np.square(sums.targets) / sums.count).sum())
 
 
-def _deviations(sums: FeatureSums, spans: Mapping[str, slice]) -> Doubles:
+def _scales(sums: FeatureSums, spans: Mapping[str, slice], classes: bool) -> Doubles:
+    """Deviations. With `classes`, a feature counts for more the more of its variance lies between them."""
     deviations = np.sqrt(np.maximum(sums.variances(), 0))
     for span in spans.values():
         deviations[span] = np.maximum(deviations[span], _RARE * np.median(deviations[span]))
-    return np.where(deviations > 1e-6 * np.maximum(np.abs(sums.mean), 1e-3), deviations, 1.0)  # the rest is rounding
+    deviations[deviations <= 1e-6 * np.maximum(np.abs(sums.mean), 1e-3)] = 1  # what is left is rounding
+    if not classes:
+        return np.asarray(deviations)
+    between = np.square(sums.centred_cross()) @ (1 / np.maximum(sums.targets, 1)) / sums.count
+    relevance = 1 / (1.1 - np.minimum(between / deviations**2, 1))
+    return np.asarray(deviations / relevance * np.sqrt(np.square(relevance).mean()))
 
 
 def _penalties(samples: int, features: int) -> Doubles:

@@ -216,5 +216,6 @@ def test_keys_for_gradients_are_refused_by_name(tmp_path, key):
 def test_a_job_that_names_only_its_data_runs_without_torch(tmp_path):
     x, y = waves(60)
     np.savez(tmp_path / "data.npz", x=x, y=y)
-    script = "import edgefl, sys; edgefl.simulate({'data': {'source': 'data.npz'}, 'split': {'devices': 2}}, out='run', workers=1, report=False); sys.exit('torch' in sys.modules)"
+    call = "edgefl.simulate({'data': {'source': 'data.npz'}, 'split': {'devices': 2}}, out='run', workers=1)"
+    script = f"import edgefl, sys; {call}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=False).returncode == 0
