@@ -29,10 +29,16 @@ class Log:
     timed: bool = False  # the rows are in order of time
     zoned: bool | None = None  # whether its dates have a zone; None where its times are no dates
     folds: tuple[float, ...] = ()  # the end of each hour that its clock repeated. `times` run on through them
+    interleaved: bool = False  # its groups are senders whose rows come in turns
     rate: float = 0.0  # rows a second, where the file states it
 
     def __len__(self) -> int:
         return len(self.values)
+
+    @property
+    def takes_turns(self) -> bool:
+        """Whether a group goes on after another's rows. Without times, a change of group mostly ends a stretch."""
+        return self.groups is not None and (self.times is not None or self.interleaved)
 
     def arrays(self) -> Iterator[tuple[str, NDArray[Any]]]:
         for field in fields(self):

@@ -8,14 +8,14 @@ from edgefl_device.data.formats.delimited import Delimited
 from edgefl_device.data.formats.lines import Lines
 from edgefl_device.data.settings import ReaderSettings
 
-_MARKS = ";|#$*!~\x03"
+CLOSING_MARKS = ";|#$*!~\x03"
 
 
 def closing_mark(head: Sequence[str], settings: ReaderSettings) -> str:
     """One that nearly every row ends in and has nowhere else, while another character parts the cells."""
     rows = [line.rstrip() for line in head[len(head) // 2 :] if line.strip()]
     rows = rows[:-1] or rows
-    for mark in _MARKS.replace(settings.delimiter or "\n", ""):
+    for mark in CLOSING_MARKS.replace(settings.delimiter or "\n", ""):
         closed = [row for row in rows if row.endswith(mark) and row.count(mark) == 1]
         if not closed or len(closed) < 0.9 * len(rows):
             continue

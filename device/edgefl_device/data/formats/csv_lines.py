@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from edgefl_device.data.cells import NUL, starts_as_number
 from edgefl_device.data.formats.base import Decoded, Format, NoCells, Record, until_hopeless
+from edgefl_device.data.formats.closed_rows import CLOSING_MARKS
 from edgefl_device.data.formats.lines import decoder_of, text_of
 from edgefl_device.data.names import name_key
 from edgefl_device.data.settings import ReaderSettings
@@ -34,22 +35,28 @@ class CsvLines(Format):
         """The delimiter of the lines before comes first, since a cell may hold any other."""
         settings, fault = self._settings, ""
         known: list[Sequence[str]] = [*self.headers, *filter(None, [settings.header])]
-        present = [*[self.delimiter] * self._delimited, *(mark for mark in "\t;|," if mark in line)]
+        if (mark := line[-1]) in CLOSING_MARKS and line.count(mark) == 1 and mark != self._known_delimiter():
+            line = line[:-1] if line[-2:-1].isdigit() or (mark == ";" and line[1:]) else line  # but not that of "C#"
+        present = [*self._known_delimiter(), *(mark for mark in "\t;|," if mark in line)]
         for delimiter in settings.delimiter or [mark for mark in dict.fromkeys(present) if mark in line] or ",":
             with suppress(csv.Error):
                 cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True, strict=True))
                 self._under_header = not any(map(starts_as_number, cells)) and self._is_header(cells)
-                names = next((names for names in known or [settings.features] if len(names) == len(cells)), None)
+                widths = len(cells), len(cells) - (not cells[-1])  # a delimiter may end the line
+                names = next((names for names in known or [settings.features] if len(names) in widths), None)
                 if not (self._under_header or names):
                     fault = fault or f"it has {len(cells)} cells, {_against(known)}"
                     continue
                 self.delimiter, self._delimited = delimiter, True
                 if names and not self._under_header:
-                    return dict(zip(names, cells, strict=True))
+                    return dict(zip(names, cells, strict=False))
                 if not self.headers or self.headers[0] != cells:
                     self.headers.appendleft(cells)
                 return NoCells()
         return NoCells(fault or "it has a stray quotation mark")
+
+    def _known_delimiter(self) -> str:
+        return self._settings.delimiter or self.delimiter * self._delimited
 
     def _is_header(self, cells: list[str]) -> bool:
         names = set(map(name_key, cells))

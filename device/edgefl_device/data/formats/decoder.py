@@ -33,7 +33,7 @@ _MOST_TOPICS = 10_000
 _PLAIN = re.compile(r"-?\d+\.")
 _SERIES = re.compile(r",[^,]*,\d+,|[^#,\[{\s]\S*")  # a table of annotated CSV; a measurement and its tags
 _NUMBERS = str.maketrans("", "", "0123456789.-")
-_NO_LEVELS = Levels()
+_NO_LEVELS, _TOO_LONG = Levels(), TOO_LONG.encode()
 
 
 class Undecoded(NoCells):
@@ -83,7 +83,7 @@ class Decoder:
         if self._captures and b'"payload"' in message.data and (captured := _captured(message)):
             message, pattern = captured, "#"
         levels = levels_of(message.origin, pattern) if pattern else _NO_LEVELS
-        if (pattern and len(message.data) > LONGEST_LINE) or message.data == TOO_LONG.encode():
+        if len(message.data) > LONGEST_LINE if pattern else message.data == _TOO_LONG:
             return levels, None, [NoCells(f"it has over {LONGEST_LINE:,} bytes")]
         try:
             for kind in self._of_topics if pattern else self._of_lines:

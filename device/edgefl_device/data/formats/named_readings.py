@@ -1,5 +1,6 @@
 """Lists such as [{"name": "flow", "value": 4.2}, ...], in which a reading is known by its name and not its place."""
 
+import re
 from typing import Any
 
 from edgefl_device.data.formats.arrays_in_messages import batch_of
@@ -10,6 +11,7 @@ from edgefl_device.data.settings import ReaderSettings
 
 _NAME_KEYS = ("name", "n", "key", "metric", "variable", "sensor", "channel", "tag", "type", "id")
 _VALUE_KEYS = ("value", "v", "val", "reading", "values")
+Pairs = list[tuple[str, Any]]
 
 
 class NamedReadings:
@@ -19,35 +21,39 @@ class NamedReadings:
         self._roles = self._named - set(map(name_key, (*settings.features, *settings.targets)))
         self._longest: dict[str, int] = {}
 
-    def records(self, key: str, items: list[Any], cells: Record, *, learning: bool) -> list[Decoded] | None:
-        """None for a list of something else. `cells` are the rest of its message, whose numbers are readings too."""
-        if not (keys := self._keys(items)):
-            return None
-        pairs = [(item[keys[0]], item.get(keys[1], {})) for item in items]
+    def pairs(self, key: str, items: list[Any], learning: bool) -> Pairs:
+        """Each one's name and value; none for a list of something else."""
+        if not items or self._settings.channel or not all(isinstance(item, dict) for item in items):
+            return []
+        spelt = {name.lower(): name for name in items[0]}
+        name = next((spelt[name] for name in _NAME_KEYS if name in spelt and _is_word(items[0][spelt[name]])), "")
+        value = next((spelt[value] for value in _VALUE_KEYS if value in spelt), "")
+        if not name or not all(_is_word(item.get(name)) for item in items) or name_key(value) in self._named:
+            return []
+        if value:
+            pairs = [(item[name], item.get(value, {})) for item in items]
+            return self._by_place((f"{key}.", f".{value}"), pairs, learning)
+        distinct = len({item[name] for item in items}) == len(items)
+        placed = any(re.match(rf"{re.escape(name_key(key))}\.\d", named) for named in self._named)
+        if not key or not distinct or placed or any(map(is_time_name, spelt)):
+            return []
+        return [(item[name], {own: cell for own, cell in item.items() if own != name}) for item in items]
+
+    def _by_place(self, around: tuple[str, str], pairs: Pairs, learning: bool) -> Pairs:
+        """A feature that names a place in the list means whichever reading the fullest list has there."""
+        if learning and len(pairs) > self._longest.get(around[0], 0):
+            self._longest[around[0]] = len(pairs)
+            places = {name_key(str(index).join(around)): name for index, (name, _) in enumerate(pairs)}
+            self.positions |= {place: name for place, name in places.items() if place in self._named}
+        renamed = {name: place for place, name in self.positions.items()}
+        return [(renamed.get(name, name), value) for name, value in pairs]
+
+    def records(self, items: list[Any], pairs: Pairs, cells: Record) -> list[Decoded]:
+        """`cells` are the rest of the message, whose numbers are readings too. A reading may have its own time."""
         if self._settings.window and all(isinstance(value, list) for _, value in pairs):
             arrays = {name: list(map(cell_of, values)) for name, values in pairs}
             wanted = {name: array for name, array in arrays.items() if name_key(name) in self._named}
             return [batch_of(wanted or arrays, cells, self._named)]
-        if learning and len(items) > self._longest.get(key, 0):  # a place means what the fullest list has there
-            self._longest[key] = len(items)
-            places = {name_key(f"{key}.{index}.{keys[1]}"): name for index, (name, _) in enumerate(pairs)}
-            self.positions |= {place: name for place, name in places.items() if place in self._named}
-        renamed = {name: place for place, name in self.positions.items()}
-        return self._by_time(items, [(renamed.get(name, name), value) for name, value in pairs], cells)
-
-    def _keys(self, items: list[Any]) -> tuple[str, str] | None:
-        """Of each reading's name and value."""
-        if not items or not isinstance(first := items[0], dict) or self._settings.channel:
-            return None
-        spelt = {name.lower(): name for name in first}
-        name = next((spelt[name] for name in _NAME_KEYS if name in spelt and _is_word(first[spelt[name]])), "")
-        value = next((spelt[value] for value in _VALUE_KEYS if value in spelt), "")
-        if not name or not value or name_key(value) in self._named:
-            return None
-        return (name, value) if all(isinstance(item, dict) and _is_word(item.get(name)) for item in items) else None
-
-    def _by_time(self, items: list[Any], pairs: list[tuple[str, Any]], cells: Record) -> list[Decoded]:
-        """A reading's own time stands in for its message's."""
         about = {n: cell for n, cell in cells.items() if name_key(n) in self._roles or is_time_name(n) or n == "seq"}
         own = next(filter(is_time_name, items[0]), "")
         clocks = sorted(filter(is_time_name, about), key=lambda name: name_key(name) not in self._roles)

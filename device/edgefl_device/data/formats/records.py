@@ -4,7 +4,7 @@ from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, repeat
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,7 @@ _HEAD_ROWS = 1000  # from all its messages alike
 _RARE_KEYS = 100  # beyond which those that few of the first records have are not worth a column
 _ARRIVALS_KEPT = 10_000  # for rows that a later batch completes
 _MOST_TOPICS = 10_000
+_DAMAGED = DAMAGED.encode()
 
 
 class Records(Text):
@@ -111,9 +112,9 @@ class Records(Text):
         self.batches = batches = list[tuple[int, int, float]]()
         del self.arrivals[:-_ARRIVALS_KEPT]
         for message in self._messages(lines, first_line):
-            if not self._pattern:
+            if not self.framed:
                 self.number = max(self.number, message.number - 1)
-                if message.data.startswith(DAMAGED.encode()):
+                if message.data.startswith(_DAMAGED):
                     yield self.number + 1, [DAMAGED]
                     continue
             else:  # lines have 32 bits, which a fast topic uses up in days
@@ -124,11 +125,20 @@ class Records(Text):
             if not message.data or (message.retained and not self._long):
                 continue
             levels, _, records = self._decoder.decode(message)
+            plain = not (self._long or self._series.grouped or levels.others or levels.channel or levels.group)
             for record in records:
                 if isinstance(record, Batch):
                     batches.append((self.number + 1, len(record), record.step))
                 for one in record if isinstance(record, Batch) else (record,):
-                    yield from self._rows(message, levels, one)
+                    number = self.number + 1
+                    if self.framed:
+                        self.arrivals.append(message.time)
+                    if self.framed or isinstance(one, dict):  # a file's unfinished line comes again
+                        self.number = number
+                    if plain:
+                        yield number, self._row(number, one) if isinstance(one, dict) else one
+                    else:
+                        yield from zip(repeat(number), self._rows(number, levels, one))
             if message.retained:
                 yield 0, NoCells()
 
@@ -138,26 +148,23 @@ class Records(Text):
             asked = bool(self._settings.features) and not self._undecoded  # for other topics than those
             note(Code.ROWS_LEFT_OUT, f"{words} One is of {self._first_passed}.", self._passed, minor=asked)
 
-    def _rows(self, message: Message, levels: Levels, record: Record | NoCells) -> Iterator[Row]:
-        number = self.number + 1
-        if self._pattern:
-            self.arrivals.append(message.time)
-        if self._pattern or not isinstance(record, NoCells):  # a file's unfinished line comes again
-            self.number = number
+    def _rows(self, number: int, levels: Levels, record: Record | NoCells) -> list[list[str]]:
+        """Of a source with several senders or sensors."""
         if isinstance(record, Offline) and self._long:
-            yield from ((number, row) for row in self._long.offline(record.topic))
-            return
+            return list(self._long.offline(record.topic))
+        rows: list[list[str]]
         if isinstance(record, NoCells):
-            rows: list[list[str]] = [record]
+            rows = [record]
+        elif self._long:
+            rows = list(self._long.of(levels, record))
         else:
-            rows = list(self._long.of(levels, record)) if self._long else [self._row(number, levels, record)]
-        if levels.others or levels.channel or levels.group:
-            if rows and not isinstance(rows[0], NoCells):
-                self._useful.update([levels.topic] * (len(self._useful) < _MOST_TOPICS))
-            elif rows and isinstance(rows[0], NoCells) and levels.topic not in self._useful:
+            rows = [self._row(number, self._grouped(levels, record))]
+        if rows and (levels.others or levels.channel or levels.group) and levels.topic not in self._useful:
+            if isinstance(rows[0], NoCells):
                 self._pass_over(levels.topic, rows[0])
-                return
-        yield from ((number, row) for row in rows)
+                return []
+            self._useful.update([levels.topic] * (len(self._useful) < _MOST_TOPICS))
+        return rows
 
     def _pass_over(self, topic: str, fault: NoCells) -> None:
         """A wildcard takes in logs and commands too, which break no window."""
@@ -244,10 +251,10 @@ class Records(Text):
             return record
         return record | {GROUP: self._series.group(self._series.sender(levels, record))}
 
-    def _row(self, number: int, levels: Levels, record: Record) -> list[str]:
+    def _row(self, number: int, record: Record) -> list[str]:
         if isinstance(record, Readings) and record.about:
             record = dict(record.about) | record
-        cells = self._cells(record := self._grouped(levels, record))
+        cells = self._cells(record)
         if self._pattern and UNDECODED in "".join(cells):
             return NoCells(f"it is not {self._settings.encoding} text")
         if "" in cells and self._readings and self._readings.isdisjoint(map(self._column.get, record)):

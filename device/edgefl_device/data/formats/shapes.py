@@ -35,6 +35,8 @@ class Shapes:
             return self._of_list(document)
         if not isinstance(document, dict) or not document:
             raise MalformedError("it is no JSON object")
+        if set(map(type, document.values())) == {str} and len(document) < 1000:
+            return [document]
         if not _ENVELOPE_KEYS.isdisjoint(document):
             for name, (unwrap, _, own) in ENVELOPES.items():
                 if not any(key.startswith(own) for key in self._named) and (found := unwrap(document)) is not None:
@@ -50,8 +52,9 @@ class Shapes:
         if is_senml(items[0]) and self._named.isdisjoint(("n", "v")):
             self.name = "SenML"
             return list(senml_readings(items))
-        if found := self._named_readings("", items, {}):
-            return found
+        if pairs := self.by_name.pairs("", items, self.learning):
+            self.name = "named readings"
+            return self.by_name.records(items, pairs, {})
         if all(isinstance(item, dict) for item in items):
             return [record for item in items if item for record in self.records(item)]
         if all(isinstance(item, list) and all(isinstance(row, dict) for row in item) for item in items):
@@ -64,25 +67,22 @@ class Shapes:
             raise MalformedError(f"it is an array of {len(rows[0])} values without names. Name them in data.header")
         return [dict(zip(names, map(cell_of, row), strict=True)) for row in rows]
 
-    def _with_lists(self, cells: Record, lists: Lists) -> list[Decoded]:
-        found: list[Decoded] = []
-        for key, items in lists.items():
-            found += self._named_readings(key, items, cells) or ()
-        if found:
-            return found
+    def _with_lists(self, cells: Record, every: Lists) -> list[Decoded]:
+        named = {key: pairs for key, items in every.items() if (pairs := self.by_name.pairs(key, items, self.learning))}
+        lists = {key: items for key, items in every.items() if key not in named}
         columns = {key: self._columns(key, lists) for key in lists if not self._names_position(key, lists[key])}
         chosen = self._unrolled({key: arrays for key, arrays in columns.items() if arrays}, lists, cells)
-        labels = [key for key in lists if chosen and key.rpartition(".")[2] in _COLUMN_KEYS]
-        by_position({key: items for key, items in lists.items() if key not in (*chosen, *labels)}, cells)
-        if not chosen:
+        titles = [key for key in lists if chosen and key.rpartition(".")[2] in _COLUMN_KEYS]
+        by_position({key: items for key, items in lists.items() if key not in (*chosen, *titles)}, cells)
+        if chosen:
+            cells.update(flat({name: value for pairs in named.values() for name, value in pairs}))
+            arrays = {name: array for key in chosen for name, array in columns[key].items()}
+            return [batch_of(arrays, cells, self._named)]
+        if not named:
             return [cells]
-        arrays = {name: array for key in chosen for name, array in columns[key].items()}
-        return [batch_of(arrays, cells, self._named)]
-
-    def _named_readings(self, key: str, items: list[Any], cells: Record) -> list[Decoded] | None:
-        if found := self.by_name.records(key, items, cells, learning=self.learning):
-            self.name = "named readings"
-        return found
+        self.name = "named readings"
+        pairs = [pair for own in named.values() for pair in own]
+        return self.by_name.records([item for key in named for item in every[key]], pairs, cells)
 
     def _unrolled(self, columns: dict[str, dict[str, list[str]]], lists: Lists, cells: Record) -> list[str]:
         """The lists that hold rows. Without a window a message is one sample, unless the job says otherwise."""

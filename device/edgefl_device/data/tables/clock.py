@@ -41,6 +41,8 @@ class Clock:
         self, ticks: Ticks, width: int, features: int, needed: int, *, patient: bool, fresh: bool, eager: bool
     ) -> None:
         self.source, self.broken, self.era, self.label = -1, False, 0, UNLABELLED
+        self.backlog = 0  # readings in a row that were over a step behind the other sensors
+        self._step = math.inf
         self.open: set[int] = set()
         self.unheard = set(range(features))
         self._ticks, self._features, self._needed = ticks, features, frozenset(range(needed))
@@ -52,22 +54,18 @@ class Clock:
         self._longest, self._due = [1.0] * width, [math.inf] * width
 
     def add(self, time: float | None, readings: dict[int, float], label: int, source: int) -> None:
-        whole = readings.keys() >= self._needed
-        if time is not None and (time > self._time or self._is_new(time, readings, label, source, whole)):
-            if time - self._time > self._pace / 2:
-                self.close()
-            self._behind = 0
-        elif time is not None:
+        if time is not None and time <= self._time and not self._is_new(time, readings, label, source):
             return
-        if not self.open.isdisjoint(readings):
+        if not self.open.isdisjoint(readings) or (time is not None and time - self._time > self._pace / 2):
             self.close()
         for channel, value in readings.items():
             self._values[channel] = value
             if time is not None:
-                self._pace = min(self._pace, (time - self._heard[channel]) or math.inf)
+                if 0 < (period := time - self._heard[channel]) < self._pace:
+                    self._pace = self._step = period
                 self._heard[channel] = time
-        if time is not None:
-            self._time = max(time, self._time)
+        if time is not None and time > self._time:
+            self._time, self._behind, self.backlog = time, 0, 0
         if label != UNLABELLED or not self.open:
             self._own_label = self.label if label == UNLABELLED else label
         self.open.update(readings)
@@ -75,9 +73,13 @@ class Clock:
         if self.open >= self._awaited:
             self.close()
 
-    def _is_new(self, time: float, readings: dict[int, float], label: int, source: int, whole: bool) -> bool:
+    def _is_new(self, time: float, readings: dict[int, float], label: int, source: int) -> bool:
         """Of readings that are no later than the last. Another sensor's clock may be a little behind."""
+        whole = readings.keys() >= self._needed
         if all(time >= self._heard[channel] for channel in readings):
+            if time < self._time - self._step and not whole:
+                self._catch_up(time, readings)
+                return False
             return whole or any((time, value) != (self._heard[c], self._values[c]) for c, value in readings.items())
         if (behind := self._behind + 1) > _LATE_IN_A_ROW:
             self.close()
@@ -90,6 +92,15 @@ class Clock:
         else:
             self._ticks.late += 1
         return False
+
+    def _catch_up(self, time: float, readings: dict[int, float]) -> None:
+        """A backlog makes no rows, in which the other sensors' values would be from the future."""
+        for channel, value in readings.items():
+            if channel < self._features:
+                self._values[channel], self._heard[channel] = value, time
+        self.unheard -= readings.keys()
+        self.backlog += 1
+        self._ticks.late += self.backlog > 1
 
     def close(self) -> None:
         if not self.open:

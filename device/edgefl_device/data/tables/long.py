@@ -21,6 +21,7 @@ from edgefl_device.data.targets import positions_of
 
 _MOST_CHANNELS = 1000
 _SETTLED = 200  # readings, before which a new channel is no latecomer
+_BACKLOG = 3
 _BLOCK = 50_000  # readings that are Python objects at one time
 Indices = NDArray[np.intp]
 
@@ -191,7 +192,7 @@ class Long:
         times = [None] * len(heads) if log.times is None else log.times[heads].tolist()
         groups = [0] * len(heads) if log.groups is None else log.groups[heads].tolist()
         labels, latest = (np.maximum.reduceat(each[rows], edges[:-1]).tolist() for each in (log.labels, eras))
-        sources, bounds = (rows + offset).tolist(), edges.tolist()
+        sources, lines, bounds = (rows + offset).tolist(), log.lines[rows].tolist(), edges.tolist()
         for start, end, time, group, label, era in zip(bounds, bounds[1:], times, groups, labels, latest, strict=False):
             clock = self._clocks.get(group) or self._clocks.setdefault(
                 group, self._new_clock(era, timed=time is not None)
@@ -199,19 +200,20 @@ class Long:
             if era > clock.era:
                 clock.close()
                 clock.era, clock.broken = era, True
-            parts = [(start, end)]
-            if len(set(channels[start:end])) < end - start:
-                if self._of_records:  # a clock that is coarser than its messages
-                    runs = groupby(range(start, end), key=lambda at: log.lines[rows[at]])  # type: ignore[index]
-                    parts = [(run[0], run[-1] + 1) for run in (list(run) for _, run in runs)]
-                else:
-                    self._overwritten += end - start - len(set(channels[start:end]))
-            for low, high in parts:
-                readings = dict(zip(channels[low:high], values[low:high], strict=True))
+            readings = {channels[at]: values[at] for at in range(start, end)}
+            parts = [(readings, sources[end - 1])]
+            if len(readings) < end - start and self._of_records:  # a clock that is coarser than its messages
+                runs = (list(run) for _, run in groupby(range(start, end), key=lines.__getitem__))
+                parts = [({channels[at]: values[at] for at in run}, sources[run[-1]]) for run in runs]
+            else:
+                self._overwritten += end - start - len(readings)
+            for readings, source in parts:
                 if readings.pop(label_channel, None) is not None:
                     clock.label = label
                 if readings:
-                    clock.add(time, readings, label, sources[high - 1])
+                    clock.add(time, readings, label, source)
+            if clock.backlog >= _BACKLOG and self._labelled and self._seen > len(log):
+                raise RewrittenError  # read whole, they fall into place
             if self._settings.version == 1 and not self._of_records:  # its model has a row for every time
                 clock.close()
                 if self._settings.missing != "fill":

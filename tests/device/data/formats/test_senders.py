@@ -242,3 +242,22 @@ def test_a_cell_of_a_csv_line_may_hold_another_delimiter(tmp_path, own):
     messages = ["x,label"] * (not own) + ["1,run", "2,run; fast", "3,a|b"]
     samples = from_topic(tmp_path, messages, keys(objective="classification", **own))
     assert [samples.classes[label] for label in samples.labels] == ["run", "run; fast", "a|b"]
+
+
+def test_sensors_in_a_list_go_by_name_and_are_never_rows(tmp_path):
+    sensors = [[{"id": name, "heat": 10 * at + n} for at, name in enumerate("abcde")] for n in range(3)]
+    samples = from_file(tmp_path, [{"probes": own[n:] + own[:n]} for n, own in enumerate(sensors)], keys(window=3))
+    assert samples.columns == tuple(f"{name}.heat" for name in "abcde")
+    assert rows_of(samples) == [[[10 * at + n for at in range(5)] for n in range(3)]]
+
+
+def test_a_list_of_tags_takes_nothing_from_the_arrays_beside_it(tmp_path):
+    message = {"tags": [{"key": "site", "value": "north"}], "x": [n % 5 for n in range(16)]}
+    assert np.ravel(rows_of(from_file(tmp_path, [message], keys(window=16)))).tolist() == message["x"]
+
+
+@pytest.mark.parametrize("step", [1, 9])
+def test_sensors_that_send_their_backlogs_in_turn_are_matched_by_time(tmp_path, step):
+    readings = [(n, name, sign * n) for name, sign in (("a", 1), ("b", -1)) for n in range(27)]
+    samples = from_topic(tmp_path, points(readings), keys(features=["a", "b"], window=8), step=step)
+    assert rows_of(samples) == [[[n, -n] for n in range(start, start + 8)] for start in (0, 8, 16)]

@@ -351,8 +351,9 @@ def test_rows_with_a_closing_mark_read_as_those_without(tmp_path, marks, rows, h
     lines = [f"x{between}y" + closing * (header == "closed")] * (header != "none")
     lines += [f"{x}.5{between}{y}.5{closing}" for x, y in rows]
     (path := tmp_path / "log.txt").write_text(end.join(lines) + end, newline="")
-    samples = read_samples(path, keys(header=["x", "y"] * (header == "none"), features=["x", "y"]))
-    assert rows_of(samples) == [[float(f"{x}.5"), float(f"{y}.5")] for x, y in rows]
+    settings = keys(header=["x", "y"] * (header == "none"), features=["x", "y"])
+    for samples in (read_samples(path, settings), from_topic(tmp_path, lines, settings)):
+        assert rows_of(samples) == [[float(f"{x}.5"), float(f"{y}.5")] for x, y in rows]
 
 
 def test_a_decimal_comma_before_a_semicolon_is_no_closed_row(tmp_path):
