@@ -71,6 +71,7 @@ class Profile(TypedDict):
     rounds: int
     head_rounds: int
     weights: int
+    features: int | None  # where they are frozen, and a device sums them in place of taking steps
     samples: int
     data: str | None  # None where the samples are made up
     batch_size: int

@@ -46,11 +46,13 @@ class Measurement:
         self._replay = Replay(self._path, script, data, request.samples or script.outline.samples, request.overrides)
         runtime = self._runtime(request.threads)
         self._scenes = self._replay.run(runtime, None if request.refusal else request.memory)
-        self._trainings = [(one, *one.fitted) for one in self._scenes if one.fitted and one.task.kind is Kind.TRAIN]
+        learning = [one for one in self._scenes if one.task.kind in (Kind.TRAIN, Kind.FEATURE_SUMS)]
+        self._trainings = [(one, *one.fitted) for one in learning if one.fitted]
         if not self._trainings:
             raise EdgeflError(f"The strategy {script.strategy} gave the device nothing to train.")
         _, self._needs, self._plan = self._trainings[0]
-        self._choice = runtime.choice(self._needs.program)
+        self._frozen = (program := self._needs.program).frozen  # then it takes no steps, and has one round
+        self._runs_on = str(runtime.extractor(program) if self._frozen else runtime.choice(program))
 
     def _runtime(self, threads: int) -> Runtime:
         request = self._request
@@ -70,29 +72,31 @@ class Measurement:
             "rounds": script.rounds,
             "head_rounds": script.head_rounds,
             "weights": needs.program.weight_count,
+            "features": needs.program.feature_width if self._frozen else None,
             "samples": self._replay.samples,
             "data": request.data,
             "batch_size": needs.task.config.batch_size,
             "batch_statistics": needs.program.batch_statistics,
             "threads": request.threads,
             "provider": self._provider,
-            "engine": "onnx" if self._choice.reason else "native",
-            "engine_description": str(self._choice),
+            "engine": "onnx" if self._runs_on.startswith("ONNX") else "native",
+            "engine_description": self._runs_on,
             "seconds": seconds,
-            "layers": self._layers(),
+            "layers": [] if self._frozen else self._layers(),
             "memory": self._memory,
             "fit": self._fit(),
             "bytes": [self._for_held_classes(traffic) for traffic in script.traffic],
-            "sweep": self._sweep() if request.sweep else [],
+            "sweep": self._sweep() if request.sweep and not self._frozen else [],
             "sensors": {"temperature": sensors.temperature, "power": sensors.power, "throttled": sensors.throttled},
         }
 
     def _seconds(self) -> Time:
-        step = self._step(self._needs, self._plan, self._request.threads)
-
         def spent(round_: int) -> float:
             return sum(scene.seconds for scene in self._scenes if scene.task.round == round_)
 
+        if self._frozen:
+            return {"step": 0.0, "steps": 0, "round": spent(1), "head_round": None}
+        step = self._step(self._needs, self._plan, self._request.threads)
         skipped = sum(needs.steps - one.steps for one, needs, _ in self._trainings if one.task.round == USUAL_ROUND)
         return {
             "step": step,
@@ -144,24 +148,31 @@ class Measurement:
         }
 
     def _piece(self, needs: Needs, plan: MemoryPlan, threads: int) -> int:
+        if self._frozen:
+            return min(plan.at_once or needs.batch, needs.batch)
         return self._engine(needs, threads).piece_size(needs.batch, plan.micro_batch(needs))
 
     def _fit(self) -> Fit | None:
         if (limit := self._request.memory) is None:
             return None
         adaptations = dict.fromkeys(
-            f"{change} in head rounds" if needs.program.cached_features else change
+            f"{change} in head rounds" if needs.program.cached_features and not self._frozen else change
             for _, needs, plan in self._trainings
             for change in plan.adaptations(needs)
         )
-        reason = self._request.refusal
+        reason, budget = self._request.refusal, self._budget(limit)
+        largest = max((needs for _, needs, _ in self._trainings), key=budget.least)
+        if reason and (least := budget.least(largest)) > limit:
+            reason = (
+                f"with the margin that a device keeps, it takes --memory {-(-least // 10**6)}MB. {budget.cure(largest)}"
+            )
         if reason is None and self._memory["peak"] > limit:
             reason = "its peak is over the limit, with nothing left to adapt. Reading the data may take that much"
         return {
             "limit": limit,
             "fits": reason is None,
             "reason": reason,
-            "largest_batch": self._budget(limit).largest_batch(self._needs),
+            "largest_batch": budget.largest_batch(self._needs),
             "adaptations": list(adaptations),
         }
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.replies import Reply, Section
-from edgefl_broker.protocol.tasks import Role, Task
+from edgefl_broker.protocol.tasks import Kind, Role, Task
 from edgefl_device.agent.worker import Worker
 from edgefl_device.data import ReaderSettings, Samples, read_samples, reorder_columns
 from edgefl_device.engines.runtime import Runtime
@@ -97,7 +97,7 @@ class Replay:
         if Role.PROGRAM in blobs:  # compiling happens once, and is no part of a round
             runtime.prepare(program_of(task, blobs, runtime))
         start = time.perf_counter()
-        encoded = worker.perform(gentle, blobs, _for_a_while())
+        encoded = worker.perform(gentle, blobs, _for_a_while() if task.kind is Kind.TRAIN else lambda: True)
         seconds, reply = time.perf_counter() - start, Reply.decode(encoded)
         if Section.ERROR in reply.sections:
             raise RefusedError(str(reply.sections[Section.ERROR], errors="replace"))

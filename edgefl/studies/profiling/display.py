@@ -7,7 +7,7 @@ from rich.filesize import decimal
 from rich.text import Text
 
 from edgefl.support.plaintext import counted, duration, output_console, printable, text_table
-from edgefl_device.profile.figures import Bytes, Fit, Profile, Readings, Setting
+from edgefl_device.profile.figures import Bytes, Fit, Profile, Readings, Setting, Time
 from edgefl_device.tasks.memory import megabytes
 
 _LAYERS_SHOWN = 6
@@ -20,29 +20,26 @@ def print_profile(profile: Profile) -> None:
 
 
 def _parts(profile: Profile) -> Iterator[RenderableType]:
-    seconds, memory = profile["seconds"], profile["memory"]
     origin = f"from {profile['data']}" if profile["data"] else "made up"
-    provider = profile["provider"].removesuffix("ExecutionProvider")
-    yield f"{profile['job']}: {profile['model']} with {counted(profile['weights'], 'weight')}, {profile['strategy']}"
+    provider, features = profile["provider"].removesuffix("ExecutionProvider"), profile["features"]
+    size = counted(features, "frozen feature") if features else counted(profile["weights"], "weight")
+    batches = "" if features else f"batches of {profile['batch_size']}, "
+    yield f"{profile['job']}: {profile['model']} with {size}, {profile['strategy']}"
     yield (
         f"One device on this machine: {counted(profile['samples'], 'sample')} ({origin}), "
-        f"batches of {profile['batch_size']}, {counted(profile['threads'], 'thread')}, {provider}"
+        f"{batches}{counted(profile['threads'], 'thread')}, {provider}"
     )
-    yield f"It trains on {profile['engine_description']}."
+    yield f"It {'computes them' if features else 'trains'} on {profile['engine_description']}."
     yield ""
-    head = f", and a head round {_time(seconds['head_round'])}" if seconds["head_round"] else ""
-    yield (
-        f"A step takes {_time(seconds['step'])}. "
-        f"A round of {counted(seconds['steps'], 'step')} takes {_time(seconds['round'])}{head}, transfers aside."
-    )
+    yield _duration(profile["seconds"])
     yield _sensors(profile["sensors"])
     yield ""
-    layers = profile["layers"][:_LAYERS_SHOWN]
-    share = "Share on ONNX Runtime" if profile["engine"] == "native" else "Share"
-    rows = [{"Slowest layers": layer["name"], share: f"{layer['share']:.0%}"} for layer in layers]
-    yield text_table(rows, words={"Slowest layers"})
-    yield ""
-    sizes: dict[str, int] = dict(memory)  # type: ignore[arg-type]
+    if layers := profile["layers"][:_LAYERS_SHOWN]:
+        share = "Share on ONNX Runtime" if profile["engine"] == "native" else "Share"
+        rows = [{"Slowest layers": layer["name"], share: f"{layer['share']:.0%}"} for layer in layers]
+        yield text_table(rows, words={"Slowest layers"})
+        yield ""
+    sizes: dict[str, int] = dict(profile["memory"])  # type: ignore[arg-type]
     sizes["peak"] = sizes.pop("peak")
     yield text_table([{"Memory": name, "Size": decimal(size)} for name, size in sizes.items()], words={"Memory"})
     yield ""
@@ -54,7 +51,18 @@ def _parts(profile: Profile) -> Iterator[RenderableType]:
         yield text_table([_sweep_row(setting) for setting in profile["sweep"]], words=())
     if profile["fit"]:
         yield ""
-        yield from _verdict(profile["fit"], profile["batch_statistics"])
+        yield _verdict(profile["fit"])
+        yield from () if features else [_largest_batch(profile["fit"]["largest_batch"], profile["batch_statistics"])]
+
+
+def _duration(seconds: Time) -> str:
+    if not seconds["steps"]:
+        return f"Summing them and judging the model takes {_time(seconds['round'])}, transfers aside."
+    head = f", and a head round {_time(seconds['head_round'])}" if seconds["head_round"] else ""
+    return (
+        f"A step takes {_time(seconds['step'])}. "
+        f"A round of {counted(seconds['steps'], 'step')} takes {_time(seconds['round'])}{head}, transfers aside."
+    )
 
 
 def _time(seconds: float) -> str:
@@ -77,6 +85,8 @@ def _traffic_rows(profile: Profile) -> list[dict[str, str]]:
     def both(counts: Bytes | None) -> str:
         return f"{decimal(counts['up'])} / {decimal(counts['down'])}" if counts else ""
 
+    if profile["features"]:  # sums travel whole
+        return [{"Codec up / down": "none", "The exchange": both(profile["bytes"][0]["total"])}]
     return [
         {
             "Codec up / down": f"{row['codec']} / {row['codec_down']}" + ("" if index else " (this job)"),
@@ -100,17 +110,18 @@ def _sweep_row(setting: Setting) -> dict[str, str]:
     }
 
 
-def _verdict(fit: Fit, batch_statistics: bool) -> Iterator[str]:
-    limit, largest = megabytes(fit["limit"]), fit["largest_batch"]
+def _verdict(fit: Fit) -> str:
+    limit = megabytes(fit["limit"])
     if not fit["fits"]:
-        yield f"It does not fit in {limit}: {fit['reason']}."
-    elif fit["adaptations"]:
-        yield f"It fits in {limit}, if the device is given --memory: it then {' and '.join(fit['adaptations'])}."
-    else:
-        yield f"It fits in {limit}."
+        return f"It does not fit in {limit}: {fit['reason']}."
+    if fit["adaptations"]:
+        return f"It fits in {limit}, if the device is given --memory: it then {' and '.join(fit['adaptations'])}."
+    return f"It fits in {limit}."
+
+
+def _largest_batch(largest: int, batch_statistics: bool) -> str:
     if not largest:
-        yield "No batch size fits."
-    elif batch_statistics:
-        yield f"The largest batch that fits is {largest:,}."
-    else:
-        yield f"The largest batch that fits whole is {largest:,}. Larger ones run in pieces, with the same result."
+        return "No batch size fits."
+    if batch_statistics:
+        return f"The largest batch that fits is {largest:,}."
+    return f"The largest batch that fits whole is {largest:,}. Larger ones run in pieces, with the same result."
