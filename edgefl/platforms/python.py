@@ -78,20 +78,16 @@ def _write_script(job: Job, model: str | None, path: Path) -> None:
     head_rounds = strategy.head_rounds if isinstance(strategy, FedConcat) and job.strategy.head == "trained" else 0
     plan = Plan(job, strategy.hurried(ROUNDS), outline.made_up(2) if job.data.test else None, shared)
 
-    own = job.fleet.codec, job.fleet.codec_down
-    take, traffic = _record(plan, outline, *own), []
-    for codecs in dict.fromkeys([own, *((codec, codec) for codec in CODECS)]):
-        counts = take.traffic if codecs == own else _record(plan, outline, *codecs).traffic
-        if (every := job.fleet.evaluate_every) > 1:
-            unevaluated = _record(plan, outline, *codecs, evaluate_every=_NEVER).traffic
-            counts = unevaluated + (counts - unevaluated) / every
-        traffic.append(_traffic(counts, job.rounds, head_rounds, *codecs))
-
+    if strategy.iterative:
+        take, traffic = _for_each_codec(plan, outline, head_rounds)
+    else:
+        take = _record(plan, outline, "float32", "float32")
+        traffic = [_one_exchange(take.traffic.sum(axis=0))]
     script = Script(
         job=job.name,
         model=name if job.models else Path(table.source).name,
         strategy=job.strategy.name.rpartition(":")[2],
-        rounds=job.rounds,
+        rounds=job.rounds if strategy.iterative else 1,
         head_rounds=head_rounds,
         outline=outline,
         reader=plan.reader.to_json(),
@@ -100,6 +96,24 @@ def _write_script(job: Job, model: str | None, path: Path) -> None:
         tasks=take.tasks,
     )
     script.write(path, take.members)
+
+
+def _for_each_codec(plan: Plan, outline: Outline, head_rounds: int) -> tuple[_Take, list[CodecBytes]]:
+    """The run with the job's own codecs, and the bytes of each."""
+    job, own = plan.job, (plan.job.fleet.codec, plan.job.fleet.codec_down)
+    take, traffic = _record(plan, outline, *own), []
+    for codecs in dict.fromkeys([own, *((codec, codec) for codec in CODECS)]):
+        counts = take.traffic if codecs == own else _record(plan, outline, *codecs).traffic
+        if (every := job.fleet.evaluate_every) > 1:
+            unevaluated = _record(plan, outline, *codecs, evaluate_every=_NEVER).traffic
+            counts = unevaluated + (counts - unevaluated) / every
+        traffic.append(_traffic(counts, job.rounds, head_rounds, *codecs))
+    return take, traffic
+
+
+def _one_exchange(counts: NDArray[np.float64]) -> CodecBytes:
+    whole, nothing = Bytes(up=round(counts[0]), down=round(counts[1])), Bytes(up=0, down=0)
+    return CodecBytes(codec="float32", codec_down="float32", round=whole, head_round=None, once=nothing, total=whole)
 
 
 def _with_one_model(job: Job, model: str | None) -> Job:
