@@ -143,7 +143,7 @@ class Rows:
             group_names=tuple(self._group_names.by_code),
             breaks=breaks[:-1],
             times=self._moments() if self._clock else None,
-            stamps=np.array(self._stamps, dtype=np.dtypes.StringDType()) if self._stamped else None,
+            stamps=np.array(self._stamps, dtype=object) if self._stamped else None,
             lines=np.frombuffer(self._lines, dtype=np.uint32),
             timed=bool(layout.time),
         )
