@@ -46,7 +46,7 @@ class Cutter:
     def _held_for(self, batch: Log) -> tuple[Log | None, Log | None]:
         """The held rows of the groups that go on in this batch, and those of the others."""
         held = self._held
-        if held is None or held.groups is None or batch.groups is None or held.times is None:
+        if held is None or held.groups is None or batch.groups is None or not held.takes_turns:
             return held, None
         active = np.isin(held.groups, batch.groups)
         return held.take(np.flatnonzero(active)), held.take(np.flatnonzero(~active))
@@ -80,5 +80,4 @@ class Cutter:
 
 
 def _series(log: Log) -> list[NDArray[np.intp]]:
-    """Groups may take turns only in a log with times."""
-    return [np.arange(len(log))] if log.times is None else log.members()
+    return log.members() if log.takes_turns else [np.arange(len(log))]

@@ -88,7 +88,7 @@ def stretch_lengths(log: Log, settings: ReaderSettings) -> NDArray[np.intp]:
 
 def _group_order(log: Log) -> NDArray[np.intp] | None:
     """For a log in which groups take turns, the order that brings the rows of each together."""
-    if log.groups is None or log.times is None or not np.any(log.groups[1:] < log.groups[:-1]):
+    if log.groups is None or not log.takes_turns or not np.any(log.groups[1:] < log.groups[:-1]):
         return None  # codes rise in order of first appearance
     return np.argsort(log.groups, kind="stable")
 
