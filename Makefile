@@ -6,13 +6,18 @@ READY := .venv/.ready
 TORCH_CPU := https://download.pytorch.org/whl/cpu
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-numpy1 lint bench
 
 demo: $(READY)
 	$(BIN)/edgefl demo
 
 test: $(READY)
 	$(BIN)/pytest -q -n 2 --dist loadfile $(PYTEST_ARGS)
+
+# A Jetson's onnxruntime-gpu holds a device to NumPy 1.26.
+test-numpy1: $(READY)
+	$(BIN)/pip install --quiet --no-compile --no-deps --upgrade --target .venv/numpy1 numpy==1.26.4 ml_dtypes==0.5.4
+	PYTHONPATH=.venv/numpy1 $(BIN)/pytest -q -n 2 --dist loadfile tests/device/data tests/device/privacy tests/device/tasks
 
 lint: $(READY)
 	$(BIN)/ruff check .
