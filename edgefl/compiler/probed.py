@@ -24,6 +24,7 @@ from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 
 _PROBE_BATCH = 3
+_LEAST_SHARE = 1e-30
 
 
 @contextmanager
@@ -71,7 +72,9 @@ class ProbedModule:
         self.given = {"<mean>": shape[0], "<deviation>": shape[0]} | sizes  # constants that are not the module's
         self._choose = Chooser(objective, shape, outputs)
         self._unused: set[nn.Module] = set()
+        self._softmax_modes: set[bool] = set()
         self._learn_samples()
+        self._find_softmax()
         self._check_behaviour()
         self._freeze_unused()
         head = self._find_head()
@@ -131,7 +134,8 @@ class ProbedModule:
         finally:
             for hook in hooks:
                 hook.remove()
-        return self._choose(scores, len(x)), calls
+        scores = self._choose(scores, len(x))
+        return scores.clamp(min=_LEAST_SHARE).log() if self.module.training in self._softmax_modes else scores, calls
 
     def _learn_samples(self) -> None:
         """What samples the module can take: which channels are ids, and whether the rest may be negative."""
@@ -143,6 +147,14 @@ class ProbedModule:
             self._id_range = usable_ids(self.module, self.shape)
         self._signed = True
         self._signed = bool(self.run(self.samples(_PROBE_BATCH))[0].isfinite().all())
+
+    def _find_softmax(self) -> None:
+        """The loss would apply a last softmax a second time, and learn next to nothing. Its logarithm undoes it."""
+        for training in (True, False) if self.objective.labelled and not self.objective.own_loss else ():
+            self.reset(training=training)
+            scores = self.run(self.samples(_PROBE_BATCH))[0]
+            if scores.min() >= 0 and torch.allclose(scores.sum(1), torch.ones(())):
+                self._softmax_modes.add(training)
 
     def _check_behaviour(self) -> None:
         """Refuse what the module does that a graph of its outputs would leave out in silence."""
@@ -177,8 +189,6 @@ class ProbedModule:
         self.feature_width = calls[-1][0].in_features if calls else scores[0].numel()
         if not self.objective.labelled:
             return None
-        if scores.min() >= 0 and torch.allclose(scores.sum(1), torch.ones(())):
-            log.warning("The model ends in softmax. It will learn much faster without it.")
         if not calls or calls[-1][0].out_features != self.outputs:
             return None
         layer, features, _ = calls[-1]

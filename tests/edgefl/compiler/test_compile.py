@@ -10,11 +10,21 @@ from torch import nn
 from torch.nn import functional as F
 
 import edgefl.compiler.compile
-from edgefl.compiler import compile_model
+from edgefl.compiler import compile_model, read_values
 from edgefl.compiler.models import build_model
 from edgefl.compiler.rules import RULES
 from edgefl_broker.errors import EdgeflError
-from tests.support.training import CLASSES, Net, assert_steps_like_torch, with_head
+from edgefl_broker.protocol.training import TrainingConfig
+from edgefl_device.engines import OnnxEngine
+from tests.support.training import (
+    CLASSES,
+    Net,
+    assert_same_state,
+    assert_steps_like_torch,
+    random_samples,
+    torch_training,
+    with_head,
+)
 
 SHAPE = (4, 6)
 
@@ -94,9 +104,20 @@ def test_model_that_is_no_trainable_classifier_is_refused(module, message):
         compile_model(module, SHAPE, CLASSES)
 
 
-def test_model_that_ends_in_softmax_gets_a_warning(caplog):
-    assert compile_model(with_head(SHAPE).append(nn.Softmax(1)), SHAPE, CLASSES).head is None
-    assert "ends in softmax" in caplog.text
+@pytest.mark.parametrize(
+    "last",
+    [
+        nn.Softmax(1),
+        Net(lambda _, x: x.exp() / x.exp().sum(1, keepdim=True)),
+        Net(lambda net, x: x if net.training else x.softmax(1)),
+    ],
+)
+def test_model_that_ends_in_softmax_trains_as_one_without(last, caplog):
+    plain, data, config = with_head(SHAPE), random_samples(8, SHAPE), TrainingConfig(learning_rate=0.5)
+    program = compile_model(module := nn.Sequential(*plain, last), SHAPE, CLASSES)
+    trained = OnnxEngine(program).train(read_values(program, module, 0, 1), data, config)
+    assert_same_state(program, module, trained.values, torch_training(plain, data, config)[0])
+    assert program.head and not caplog.messages
 
 
 def test_wrong_gradient_is_caught_and_not_cached(monkeypatch, cache):
