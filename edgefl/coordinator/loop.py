@@ -53,6 +53,7 @@ class Coordinator(Run):
             Converge(self),
         )
         self._rounds = folder.checkpoint.round if folder.checkpoint else plan.job.rounds  # as far as is known
+        self._resting = False
         status.progress, self.tasks.meanwhile = self._progress, self._attend
 
     def run(self) -> Record:
@@ -78,6 +79,7 @@ class Coordinator(Run):
         return {
             "round": self.tasks.round.number,
             "rounds": self._total,
+            "awaits_data": self._resting,
             "score": saved.summary.get("score", "") if saved else "",
             "published": self._publisher.record() if job.publish_every else None,
         }
@@ -134,15 +136,16 @@ class Coordinator(Run):
             stage.attend()
 
     def _between_rounds(self, saved: Checkpoint) -> None:
-        resting = False
         while True:
             self._attend()
             due = self._pacing.due(saved)
-            if not resting and (resting := self.plan.job.fleet.every is None and due > self.transport.now()):
+            if self.plan.job.fleet.every is None and due > self.transport.now() and not self._resting:
+                self._resting = True
                 self.status.waiting(_RESTING)
                 log.info("%s", _RESTING)
             self.transport.wait_until(due)
             if self.transport.now() >= due:
+                self._resting = False
                 self.status.waiting("")
                 return
 

@@ -39,7 +39,11 @@ class RunCollector(Collector):
         yield _gauges("edgefl_metric", "The last round's scores", "name", line.get("metrics") or {})
         drifts = [device["drift"] for device in devices if "drift" in device]
         for name, meaning, value in (
-            ("waiting", "1 while the run cannot go on for lack of devices", status["state"] == "waiting"),
+            (
+                "waiting",
+                "1 while the run cannot go on for lack of devices",
+                status["state"] == "waiting" and not status.get("awaits_data"),
+            ),
             ("loss", "The last round's training loss", line.get("loss")),
             ("round_seconds", "How long the last round took", line.get("seconds")),
             ("round_updates", "The updates that the last round counted", line.get("devices")),

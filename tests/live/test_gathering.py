@@ -71,7 +71,7 @@ def test_an_endless_job_rests_until_there_is_new_data_and_scales_it_anew(tmp_pat
 
     def rests():
         status = edgefl.read_status(tmp_path / "run")
-        return "new data" in status["message"] and status["round"] == len(lines)
+        return status.get("awaits_data") and status["round"] == len(lines)
 
     def grow(text):
         done = len(lines)

@@ -32,7 +32,7 @@ class FollowData(Stage):
     def run(self, attempt: Attempt) -> Attempt:
         run, state = self._run, attempt.state if self._state is None else self._state
         growing = run.plan.can_grow(run.fleet)
-        run.tasks.quiet = (Code.UNKNOWN_CLASSES,) if growing else ()
+        run.tasks.quiet = (Code.UNKNOWN_CLASSES,) if growing and not attempt.last else ()
         if growing and run.tasks.unknown_classes:
             if (names := _new_names(run.fleet)) and run.plan.strategy.outcome(state, run.fleet).single:
                 self._state = state = self._grown(state, names)

@@ -12,7 +12,7 @@ from tests.support.toy import WIDTH, Toy, assert_close, blobs, net
 STRATEGIES = [
     "fedavg",
     "fedavg head=closed-form",
-    "fedavg aggregate=trimmed-mean",
+    "fedavg aggregate=clip max_norm=1000",
     "fedprox",
     "scaffold",
     "fednova",

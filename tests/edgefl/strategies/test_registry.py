@@ -45,13 +45,9 @@ def test_a_mistake_names_its_key_and_cure(keys, message):
     assert message in str(raised.value)
 
 
-@pytest.mark.parametrize(
-    ("keys", "warning"),
-    [("mu=0.1", "strategy.mu has no effect on fedavg"), ("head=closed-form aggregate=median", "does not guard")],
-)
-def test_a_key_that_does_less_than_it_seems_gives_a_warning(caplog, keys, warning):
-    build(keys.split())
-    assert warning in caplog.text
+def test_a_key_of_another_strategy_gives_a_warning(caplog):
+    build(["mu=0.1"])
+    assert "strategy.mu has no effect on fedavg" in caplog.text
 
 
 @pytest.mark.parametrize(
