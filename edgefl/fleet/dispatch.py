@@ -34,6 +34,7 @@ from edgefl_device.support.payloads import to_array
 from edgefl_device.support.shuffle import mix
 
 _REPLY_SLACK = 4096  # for the header, and an error or a note
+_SLOW_LINK = 2000  # bytes a second
 _MOST_PARTS = 20  # times its training part, that another part of a device's data may hold
 _REJECTIONS_LOGGED = 20  # in a round; devices.jsonl has them all
 
@@ -166,7 +167,11 @@ class Dispatcher:
                 opened.append(one)
                 orders.append(Order(device, task, loaders(blobs), min(request.reply_bytes + _REPLY_SLACK, MAX_BLOB)))
         self._open |= {one.task.id: one for one in opened}
-        self._transport.submit(orders, job.fleet.round_timeout)
+        seconds = job.fleet.round_timeout
+        if "round_timeout" not in job.fleet.model_fields_set:  # sums are large, and are sent only once
+            sizes = (order.reply_limit for order in orders if order.task.kind is Kind.FEATURE_SUMS)
+            seconds = max(seconds, max(sizes, default=0) / _SLOW_LINK)
+        self._transport.submit(orders, seconds)
         return opened
 
     def take(self, tasks: Iterable[OpenTask[Answer]]) -> Iterator[Answer]:
