@@ -3,10 +3,10 @@
 import argparse
 from pathlib import Path
 
-from benchmarks.learner import anomalies, classes, numbers
+from benchmarks.learner import anomalies, classes, costs, numbers
 
 _STUDIES = classes.signals, classes.sound, classes.fashion, classes.cifar, numbers.cmapss, numbers.beijing
-STUDIES = {study.__name__: study for study in (*_STUDIES, anomalies.skab, anomalies.gross)}
+STUDIES = {study.__name__: study for study in (*_STUDIES, anomalies.skab, anomalies.gross, costs.costs)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -8,7 +8,7 @@ from edgefl.support.sealed import Seal
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.wire import digest_of
 
-_SEAL = Seal(b"EFLS", 1, "is damaged.")
+_SEAL = Seal(b"EFLF", 1, "is damaged.")
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""How unusual a sample is: an autoencoder's error or a distance, over the device's own threshold. Above 1 is an alarm."""
+"""How unusual a sample is: an error or a distance, over the device's own threshold. Above 1 is an alarm."""
 
 import math
 from collections.abc import Iterable, Sequence

@@ -17,6 +17,7 @@ from edgefl.strategies.evaluation import evaluations
 from edgefl.strategies.ridge.fits import fitted, with_thresholds
 from edgefl.strategies.ridge.gains import gains
 from edgefl.strategies.ridge.pool import Pool
+from edgefl.support.plaintext import listed
 from edgefl.support.tags import stored
 from edgefl_broker import log
 from edgefl_broker.protocol.capabilities import Capability
@@ -124,6 +125,8 @@ class Ridge(Strategy):
             pool = state.pool.widened(len(fresh.pool.total.targets))
             return replace(state, model=fresh.model, schema=fleet.schema, pool=pool)
         log.info("The features have changed, so each device sums the samples that it holds again")
+        if away := sorted(state.pool.devices - fleet.present.keys()):
+            log.warning("The model lacks the samples of %s until they are back", listed(away, 10))
         return replace(fresh, retired=state.retired)
 
     def _solved(self, state: Summed, fleet: Fleet) -> Summed:
