@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from typing import get_args
 
 import numpy as np
@@ -42,9 +42,9 @@ def fixed_things():
             **MODELS,
             "front_end": FrontEndTable,
             "clock.groups": Group,
-            "reader": ReaderSettings,
         }.items()
     }
+    defaults["reader"] = asdict(ReaderSettings.from_json("{}"))
     return json.loads(json.dumps({"tags": ours | dict(enumerate(journal)), "defaults": defaults}))
 
 

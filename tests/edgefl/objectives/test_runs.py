@@ -36,7 +36,7 @@ def pump_log(folder):
 
 
 def test_regression_from_init_predicts_in_the_targets_units(tmp_path):
-    result, summary = run(edgefl.init(tmp_path, objective="regression"), tmp_path, "rounds=4")
+    result, summary = run(edgefl.init(tmp_path, objective="regression"), tmp_path)
     log = pump_log(tmp_path)
     errors = scores(result.folder / "model.onnx", log, 0)[:, 0] - log["power"]
     assert result.metrics["rmse"] == pytest.approx(errors.std(), rel=0.5)
@@ -49,7 +49,7 @@ def test_regression_from_init_predicts_in_the_targets_units(tmp_path):
 
 
 def test_forecast_from_init_beats_the_last_value(tmp_path):
-    result, _ = run(edgefl.init(tmp_path, objective="forecast"), tmp_path, "rounds=4")
+    result, _ = run(edgefl.init(tmp_path, objective="forecast"), tmp_path)
     log = pump_log(tmp_path)
     ahead = scores(result.folder / "model.onnx", log, 24)[:-6, 5]
     truth, last = log["temperature"][29:], log["temperature"][23:-6]
@@ -64,12 +64,21 @@ def test_forecast_that_learnt_nothing_says_so(tmp_path):
 
 
 def test_anomaly_detector_from_init_raises_each_devices_own_alarm(tmp_path):
-    result, summary = run(edgefl.init(tmp_path, objective="anomaly"), tmp_path, "rounds=4")
+    result, _ = run(edgefl.init(tmp_path, objective="anomaly"), tmp_path)
     assert result.metrics["f1"] > 0.85 and result.metrics["false_alarm_rate"] < 0.1
-    assert len(set(summary["device_thresholds"].values())) == 4
+    assert len({path.read_bytes() for path in result.folder.glob("models/*.onnx")}) == 4
     log = pump_log(tmp_path)
     alarms = scores(result.folder / "models/pump-1.onnx", log, 8)[:, 0] > 1
     assert alarms[log["fault"][7:] == 1].mean() > 0.9 and alarms[:1200].mean() < 0.01
+
+
+@pytest.mark.parametrize("kind", ["regression", "anomaly"])
+def test_the_network_that_init_writes_trains_once_it_is_named(tmp_path, kind):
+    job = edgefl.init(tmp_path, objective=kind)
+    job.write_text(job.read_text().replace("# [model]\n# ", "[model]\n"))
+    result, _ = run(job, tmp_path, "rounds=4", "training.learning_rate=0.05")
+    metrics = result.metrics
+    assert metrics["f1"] > metrics["trivial_f1"] if kind == "anomaly" else metrics["rmse"] < metrics["trivial_rmse"] / 2
 
 
 def test_balance_finds_the_rare_class(tmp_path):
