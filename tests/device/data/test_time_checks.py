@@ -235,7 +235,9 @@ def test_any_cell_is_a_time_or_a_named_fault(cells):
         assert len(moments) == len(cells) and np.isfinite(moments).all()
 
 
-@pytest.mark.parametrize("form", ["%d/%m/%Y", "%m/%d/%y %I:%M %p", "%d-%m-%Y %H:%M:%S.%f", "%m/%d/%Y %H:%M:%S+02:00"])
+@pytest.mark.parametrize(
+    "form", ["%a %d/%m/%Y", "%m/%d/%y %I:%M %p", "%d-%m-%Y %H:%M:%S.%f", "%m/%d/%Y %H:%M:%S+02:00"]
+)
 def test_a_date_with_two_readings_asks_for_a_format_that_works(read, form):
     rows = [((datetime(2025, 1, 28) + timedelta(days=row)).strftime(form), row) for row in range(4, 14)]
     with pytest.raises(EdgeflError, match="which part is the day") as refusal:
@@ -250,9 +252,10 @@ def test_midnight_shows_which_part_is_the_day(read, form):
     assert windows(read(rows)) == pairs(range(30))
 
 
-def test_a_date_and_a_time_of_day_are_found_without_a_key(read):
+@pytest.mark.parametrize("names", ["Date,Time", "Datum,Uhrzeit", "Date,Hour"])
+def test_a_date_and_a_time_of_day_are_found_without_a_key(read, names):
     rows = [(*f"{START + timedelta(hours=row + 9 * (row > 19))}".split(), row) for row in range(30)]
-    assert windows(read(rows, "Date,Time,x", time="", features=())) == pairs(range(20), range(20, 30))
+    assert windows(read(rows, f"{names},x", time="", features=())) == pairs(range(20), range(20, 30))
 
 
 def test_a_column_of_dates_is_the_time_under_any_name(read):

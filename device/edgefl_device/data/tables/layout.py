@@ -19,7 +19,7 @@ from edgefl_device.data.settings import ReaderSettings
 
 _NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 _USUAL = 0.2  # of the first rows must have a reading in a column, for it to be a feature that nobody has named
-_TIME_OF_DAY = re.compile(r"\d\d?:\d\d")
+_TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[ap]m)?")
 _DATE = re.compile(r"\d{1,4}[-/]\d\d?[-/]\d|\d\d?\.\d\d?\.(19|20)\d\d|\d\d?[ -][a-z]{3,9}[ -]\d\d")
 _NO_QUANTITY = re.compile(rf"{_DATE.pattern}|\d+\.\d\d?\.\d|\d+\.\d+\.\d\d?(?!\d)|\w\w?:\w\w|0x")  # or an address
 _ROW_NUMBER = re.compile(r"(id|no|nr|index|idx|row|record|sample|seq|sequence|entry_id)\.?|unnamed: 0")
@@ -117,7 +117,7 @@ def find_layout(text: Text, settings: ReaderSettings, *, labelled: bool, label_g
 
     clocks = [index for index in free if is_time_name(header[index], plainly=True)]
     if not time:
-        time = likely_time(text, free if settings.version > 1 else clocks)
+        time = likely_time(text, free) if settings.version > 1 else clocks * (len(clocks) == 1)
         clocks, free = ([index for index in some if index not in time] for some in (clocks, free))
         if time:
             words = f"{place}: the time is taken from {listed([header[index] for index in time])}."
@@ -143,23 +143,20 @@ def find_layout(text: Text, settings: ReaderSettings, *, labelled: bool, label_g
     return layout
 
 
-def _other_clocks(text: Text, free: list[int]) -> list[int]:
-    """Columns that are named as a gateway names its clock, and then those that hold changing dates."""
-    cells = {index: _first_cells(text.first_rows[:20], index) for index in free}
-    dated = [index for index in free if 2 * len(set(filter(_DATE.match, cells[index]))) > max(len(cells[index]), 2)]
-    return [index for index in free if is_time_name(text.header[index])] + dated
-
-
 def likely_time(text: Text, free: list[int]) -> list[int]:
-    """The only one of those columns that is named like a clock, or a date and the time of day beside it."""
+    """Of those columns: a date and a time of day, or else the only one that is named like a clock, or holds dates."""
+    cells = {index: _first_cells(text.first_rows[:20], index) for index in free}
+    dated = {index: set(filter(_DATE.match, cells[index])) for index in free}
+    days = [index for index in free if dated[index] and not any(":" in cell for cell in dated[index])]
+    hours = [
+        index for index in free if 2 * sum(map(bool, map(_TIME_OF_DAY.fullmatch, cells[index]))) > len(cells[index])
+    ]
     clocks = [index for index in free if is_time_name(text.header[index], plainly=True)]
-    clocks = clocks or _other_clocks(text, free)[:1]
-    dates = [index for index in clocks if name_key(text.header[index]) == "date"]
-    if len(clocks) == 2 and len(dates) == 1:
-        clock = sum(clocks) - dates[0]
-        if any(_TIME_OF_DAY.match(cell) for cell in _first_cells(text.first_rows, clock)):
-            return [dates[0], clock]
-    return clocks * (len(clocks) == 1)
+    if len(days) == len(hours) == 1 and set(clocks) <= {*days, *hours}:
+        return days + hours
+    others = [index for index in free if is_time_name(text.header[index])]
+    others += [index for index in free if 2 * len(dated[index]) > max(len(cells[index]), 2)]
+    return clocks * (len(clocks) == 1) if clocks else others[:1]
 
 
 def _numeric(text: Text, free: list[int], settings: ReaderSettings, place: str) -> list[int]:

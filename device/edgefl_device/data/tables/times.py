@@ -206,14 +206,14 @@ def _part(name: str) -> str:
 
 
 def _in_doubt(cell: str) -> CellError:
-    marks = re.findall(r"\D+", cell := cell.strip())[:2]
-    year = "%Y" if re.match(r"\d+\D+\d+\D+\d{4}", cell) else "%y"
-    clock = re.sub(r"^\d+\D+\d+\D+\d+", "", cell)
+    before, first_mark, second_mark, digits, clock = re.split(r"\d+(\D+)\d+(\D+)(\d+)", cell.strip(), maxsplit=1)
+    weekday = re.sub("[A-Za-z]{3}", "%a", re.sub("[A-Za-z]{4,}", "%A", before))
+    year = "%Y" if len(digits) == 4 else "%y"
     hour = "%I" if re.search(r"[ap]m", clock, re.IGNORECASE) else "%H"
     for digits, code in ((r"\d+(?=:)", hour), (r"\d\d", "%M"), (r"(?<=%M:)\d\d", "%S"), (r"(?<=%S[.,])\d+", "%f")):
         clock = re.sub(digits, code, clock, count=1)
     clock = re.sub(r"(?i)z$|[+-]\d\d:?\d\d$", "%z", re.sub(r"(?i)[ap]m", "%p", clock))
-    day, month = (quoted(f"{a}{marks[0]}{b}{marks[1]}{year}{clock}") for a, b in (("%d", "%m"), ("%m", "%d")))
+    day, month = (quoted(f"{weekday}%{a}{first_mark}%{b}{second_mark}{year}{clock}") for a, b in ("dm", "md"))
     cure = f"Set data.time_format = {day} if the day comes first, or {month} if the month does"
     return CellError(f"is {quoted(cell)}, and no date in the column shows which part is the day", cure)
 
