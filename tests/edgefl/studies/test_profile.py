@@ -104,6 +104,7 @@ def test_a_batch_that_does_not_fit_names_one_that_does(program, figures):
     fit = profile(program, samples=128, memory=limit, sweep=False)["fit"]
     assert not fit["fits"]
     assert "BatchNorm needs each batch of 64 whole" in fit["reason"]
+    assert "MB of memory" not in fit["reason"]  # the peak is the one figure
     assert 1 < fit["largest_batch"] < 64 < figures["fit"]["largest_batch"]
 
 
@@ -116,6 +117,21 @@ def test_tables_show_the_figures_and_leave_names_as_text(figures, capsys):
     assert "temperature 81.2 °C; power has no sensor; throttling yes" in shown
     print_profile(figures | {"sensors": dict.fromkeys(sensors)})
     assert "no readable sensors" in capsys.readouterr().out
+
+
+def test_ridge_costs_one_exchange_as_in_a_real_run(tmp_path, capsys):
+    job, (x, y) = load_job({"model": {"args": {"features": 200}}, "data": {"shape": [64], "classes": 4}}), arrays(300)
+    np.savez(tmp_path / "own.npz", x=x, y=y)
+    figures = profile(job, data=tmp_path / "own.npz", memory="150MB")
+    assert (figures["strategy"], figures["rounds"], figures["seconds"]["steps"]) == ("ridge", 1, 0)
+    assert figures["seconds"]["round"] > 0 and figures["fit"]["fits"]
+    job = load_job(job, ["fleet.min_devices=1"])
+    with Mosquitto(tmp_path) as broker:
+        result = serve_with_threads(job, broker.url, {"a": tmp_path / "own.npz"}, tmp_path)
+    assert figures["bytes"][0]["total"] == pytest.approx({"up": result.bytes_up, "down": result.bytes_down}, rel=0.02)
+    print_profile(figures)
+    shown = capsys.readouterr().out
+    assert f"{figures['features']} frozen features" in shown and "batch" not in shown and "step" not in shown
 
 
 def test_bytes_are_a_real_runs_for_a_device_that_lacks_classes(tmp_path):
