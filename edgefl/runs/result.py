@@ -9,6 +9,7 @@ from rich.filesize import decimal
 from typing_extensions import Self
 
 from edgefl.objectives import OBJECTIVES, shown
+from edgefl.runs.gains import about_gains
 from edgefl.runs.records import read_record
 from edgefl.support.plaintext import counted, printable
 from edgefl_device.support.traits import TRAITS
@@ -79,6 +80,7 @@ class Result:
 
 
 def which_model(summary: Mapping[str, Any]) -> Iterator[str]:
+    yield from about_gains(summary)
     if summary.get("model_round", summary.get("rounds")) != summary.get("rounds"):
         yield f"The model is that of round {summary['model_round']}, the best on the validation parts."
     if score := (summary.get("personalized") or {}).get("score"):
