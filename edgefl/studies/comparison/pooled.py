@@ -39,6 +39,7 @@ def device_metrics(entry: Entry, run: Path, parts: list[Parts]) -> list[dict[str
     program, runtime, found = model.program, Runtime(), []
     for own in parts:
         if len(own.scored):
+            runtime.forget_features()  # those of the device before
             train, scored = (saved.schema.fitted(part, "A device") for part in (own.train, own.scored))
             values = with_own_threshold(runtime, program, model.values, train)
             outputs = runtime.outputs(program, values, scored, "scored")
