@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count, islice
 from pathlib import Path
 from random import gauss
@@ -21,13 +22,13 @@ from typing import Any
 import numpy as np
 import psutil
 from numpy.typing import NDArray
-from paho.mqtt import publish
 
 import edgefl
 from benchmarks.fleets import Bench, Process, bench
 from benchmarks.timing import print_table
 from edgefl.job import Job, load_job
-from edgefl_broker.mqtt.link import Received
+from edgefl_broker.mqtt.access import Access
+from edgefl_broker.mqtt.link import Link, Received
 from edgefl_device.data import ReaderSettings, TrainedSet
 from edgefl_device.data.keys import sample_keys
 from edgefl_device.data.live.file_watch import file_feed
@@ -196,7 +197,7 @@ def kills(times: int = 30, rate: int = 100) -> None:
     """Two devices hear one sensor at QoS 1, and one of them is killed again and again."""
     data = {"time": "t", "window": 8, "stride": 3, "keep": 3000}
     job = load_job({"name": "live", "rounds": "forever", "data": data, "fleet": {"min_devices": 2, "every": "1s"}})
-    with bench() as live:
+    with bench() as live, Link(Access(live.broker.url), "sensor", [], reliable=True) as sensor:
         url, sent = f"{live.broker.url}/readings", count()
 
         def join(name: str) -> Process:
@@ -208,7 +209,9 @@ def kills(times: int = 30, rate: int = 100) -> None:
                 rows = [(n, "rare" if n < 100 else "xy"[n // 150 % 2]) for n in islice(sent, rate // 10)]
                 texts = [json.dumps({"t": n, "a": gauss(len(label), 1), "label": label}) for n, label in rows]
                 texts += ["{bad"] * (rows[0][0] % BAD_EVERY == 0)
-                publish.multiple([("readings", text, 1, False) for text in texts], "127.0.0.1", live.broker.port)
+                for text in texts:
+                    until(partial(sensor.deliver, "readings", text.encode(), None))
+                sensor.poll(0)
                 time.sleep(0.1)
 
         steady, killed = join("steady"), join("killed")
@@ -240,7 +243,7 @@ def rare(rows: int, tables: dict[str, Any]) -> list[str]:
         values = (4 * np.eye(4)[labels] + random.normal(size=(len(labels), 4))).tolist()
         return "".join(f"{a:.3f},{b:.3f},{c:.3f},{d:.3f},{k}\n" for (a, b, c, d), k in zip(values, labels, strict=True))
 
-    job = load_job({"name": "live", "rounds": "forever", "fleet": {"min_devices": 1}} | tables)
+    job = load_job({"name": "live", "rounds": "forever", "fleet": {"min_devices": 1, "heartbeat": 1}} | tables)
     with bench() as live:
         log, state, step, sizes = live.folder / "log.csv", live.folder / "state", rows // 40, []
         log.write_text("a,b,c,d,label\n")

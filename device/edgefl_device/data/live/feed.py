@@ -1,6 +1,5 @@
 """Data that grows, as a device trains on it and as `predict --follow` scores it."""
 
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -19,9 +18,10 @@ from edgefl_device.data.live.holdings import Holdings
 from edgefl_device.data.live.watch import Watch
 from edgefl_device.data.samples import Samples
 from edgefl_device.data.settings import ReaderSettings
+from edgefl_device.support.process import installed_memory
 
 FIRST_SAMPLES = 32  # a device's first samples help to set the fleet's scaling, so one is not enough
-ENDLESS_BYTES = 50_000_000  # of values that an endless job holds of files, unless data.keep is set
+ENDLESS_BYTES = 250_000_000  # of values that an endless job holds of files, unless data.keep is set
 _POLLED_SECONDS, _TAKEN_SECONDS = 30.0, 1.0  # between saves
 _TAKEN_ROWS = 2000  # that a feed holds for `take`, by which it finds its place in a window
 _NOT_OF_SAMPLES = ("keep", "max_megabytes", "min_samples", "validation", "seed", "hold_out")  # of the settings
@@ -56,7 +56,9 @@ class Feed:
 
     def begin(self, run: int, *, endless: bool, memory: int | None = None) -> None:
         """An endless job holds a bounded part of any source. A new run forgets files that were rotated away."""
-        if (job := (run, endless * min(ENDLESS_BYTES, (memory or sys.maxsize) // 10))) != self._job:
+        if (
+            job := (run, endless * min(ENDLESS_BYTES, (memory or installed_memory() or 10 * ENDLESS_BYTES) // 10))
+        ) != self._job:
             self._save(now=True)
             self._job, self._settings = job, None
 
@@ -165,9 +167,10 @@ class Feed:
         if self._taken is None:
             how = {key: value for key, value in asdict(settings).items() if key not in _NOT_OF_SAMPLES}
             changed = {key: value for key, value in how.items() if value != getattr(ReaderSettings, key)}
-            reading, rows = repr((self._name, 0 if watch.lasting else run, changed)), settings.keep or watch.keep
+            reading = repr((Path(self._name).name, 0 if watch.lasting else run, sorted(changed.items())))
+            rows = settings.keep or watch.keep
         else:
-            reading, rows = self._name, _TAKEN_ROWS
+            reading, rows = Path(self._name).name, _TAKEN_ROWS
         path = self._state and self._state / "samples.bin"
         reading = digest_of(reading.encode()).hex()
         holdings = Holdings(settings, rows, self.herding, room=room, reading=reading, path=path)
@@ -223,7 +226,7 @@ class Feed:
         holdings, taking = self._holdings, self._taken is not None
         self._save_at = time.monotonic() + (_TAKEN_SECONDS if taking else _POLLED_SECONDS)
         with self._busy:
-            saved = holdings and not self._closed and (holdings.save(now=now or taking))
+            saved = holdings and not self._closed and holdings.save(now=now or taking)
             if saved and holdings and holdings.bookmark and self._watch:
                 self._watch.saved(holdings.bookmark)
 

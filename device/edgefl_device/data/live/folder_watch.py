@@ -23,9 +23,10 @@ class FolderWatch(PathWatch):
     def read_all(self, before: Bookmark | None, held: Samples | None, *, at_rest: bool) -> Iterator[Samples]:
         """As `read_samples` does, except that a row may await its label."""
         reading = self._reading(at_rest=at_rest)
-        with noting(aloud=False):
+        with noting(aloud=False) as strays:
             self._files = set(files := data_files(self._source, self._settings, labelled=self._labelled))
         if self.piecemeal and files:
+            self._said = strays
             yield from self._read(sorted(self._files & self.stamps.keys(), key=self._age), at_rest=at_rest)
         else:
             yield from self._pieces(reading, lambda: reading.source(chosen_part(self._root, "train")), files)
@@ -46,10 +47,10 @@ class FolderWatch(PathWatch):
         return self.stamps[path].modified, path
 
     def _read(self, files: list[Path], *, at_rest: bool) -> Iterator[Samples]:
-        """Tables go a few at a time. Other files are fitted to each other, and so are read together."""
-        reading, none = self._reading(at_rest=at_rest), None
-        tables = self._in_pieces and all(format_of(path) in ("table", "unknown") for path in files)
-        for some in self._batches(files) if tables else [self._newest(files) if self.piecemeal else files]:
+        none = None
+        for some in self._batches(files) if self._in_pieces else [self._newest(files) if self.piecemeal else files]:
+            plain = all(format_of(path) in ("table", "unknown") and path.suffix.lower() != ".gz" for path in some)
+            reading = self._reading(at_rest=at_rest, plain=plain)
             try:
                 yield from self._pieces(reading, partial(reading.files, self._source, some), some)
             except NoSamplesError as error:

@@ -35,6 +35,7 @@ class PathWatch(Watch):
         self.whole_files: set[tuple[int, ...]] = set()  # the size and time of each that has been read
         self._root, self._source, self._labelled = root, source, labelled
         self._settings = replace(settings, keep=0)  # the pool sees to that
+        self._keeps_newest = bool(settings.keep)
         self._by_lines = not (labelled and settings.whole_files)
         self._files: set[Path] = set()  # those that hold data
         self._said: list[Note] = []  # of the folder, rather than of one table
@@ -89,9 +90,10 @@ class PathWatch(Watch):
             return False
         return bool(fresh)
 
-    def _reading(self, *, at_rest: bool, header: tuple[str, ...] = ()) -> Reading:
-        """Where memory is bounded by reading in pieces, data.max_megabytes limits only what is kept."""
-        settings = replace(self._settings, max_megabytes=10**9) if self._in_pieces else self._settings
+    def _reading(self, *, at_rest: bool, header: tuple[str, ...] = (), plain: bool = False) -> Reading:
+        """With data.keep, and for `plain` tables that go in pieces, data.max_megabytes limits only what is kept."""
+        any_size = self._keeps_newest or (plain and self._in_pieces)
+        settings = replace(self._settings, max_megabytes=10**9) if any_size else self._settings
         follow = partial(self._follow, at_rest=at_rest, header=header)
         return Reading(self._root, settings, "train", self._labelled, follow)
 
@@ -100,7 +102,7 @@ class PathWatch(Watch):
         return self.piecemeal and self._by_lines
 
     def _follow(self, path: Path, *, at_rest: bool, header: tuple[str, ...] = ()) -> TableFile:
-        source = FileSource(path, None if self.piecemeal else self._settings, at_rest=at_rest)
+        source = FileSource(path, None if self._keeps_newest or self._in_pieces else self._settings, at_rest=at_rest)
         source.most_bytes = PIECE_BYTES if self._in_pieces else source.most_bytes
         file = self.tables[path] = Stream(source, self._settings, labelled=self._labelled, live=True, header=header)
         file.remembers = path == self._source  # a folder's many files would hold all its rows a second time

@@ -15,7 +15,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, takewhile
+from itertools import chain, pairwise, takewhile
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 from urllib.parse import quote, unquote, unquote_to_bytes
@@ -58,6 +58,7 @@ class MessageStore:
         self.read_until = math.inf  # only messages before that number count towards `keep`
         self._file: BinaryIO | None = None
         self._first = self._size = 0
+        self._dropped_until = math.inf
         self._unsynced_since: float | None = None
         newest = max(self._segments(), default=1)
         self.next_number = newest + sum(map(len, self._entries(Position(newest))))
@@ -95,6 +96,9 @@ class MessageStore:
 
     def sync(self) -> None:
         """Call often. It waits for the disk about once a second, since each wait wears a flash card."""
+        if self._file and self._dropped_until != (until := self.read_until):
+            self._dropped_until = until
+            self._drop_the_oldest()
         if self._file and self._unsynced_since and time.monotonic() - self._unsynced_since >= _SYNC_SECONDS:
             self._unsynced_since = None
             os.fsync(self._file.fileno())
@@ -169,7 +173,7 @@ class MessageStore:
 
     def _drop_the_oldest(self) -> None:
         segments, size = self._segments(), self.size()
-        for first, following in zip(segments, [*segments[1:], self.next_number], strict=False):
+        for first, following in pairwise(segments if self._file else [*segments, self.next_number]):
             if size <= self.most_bytes and min(self.next_number, self.read_until) - following < self.keep:
                 break
             size -= self._path(first).stat().st_size

@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import pytest
+from PIL import Image
 from sklearn.neighbors import KNeighborsClassifier
 
 from edgefl_device.data import ReaderSettings, Samples
@@ -100,6 +101,18 @@ def test_an_endless_job_reads_a_long_log_in_bounded_memory_and_still_knows_its_f
     again = held()
     known = KNeighborsClassifier().fit(again.batch(slice(None)), np.array(again.classes)[again.labels])
     assert np.mean(known.predict(CENTRES[0] + np.random.default_rng(1).normal(size=(500, 2))) == "rare") > 0.85
+
+
+def test_pictures_are_read_a_few_at_a_time_and_the_oldest_class_keeps_examples(tmp_path, monkeypatch):
+    monkeypatch.setattr("edgefl_device.data.live.folder_watch.PIECE_BYTES", 1000)
+    for number in range(60):
+        (path := tmp_path / ("rare" if number < 4 else "usual") / f"{number}.png").parent.mkdir(exist_ok=True)
+        Image.new("L", (4, 4), number).save(path)
+        os.utime(path, (number, number))
+    (tmp_path / "notes.txt").write_text("Nothing to report.")
+    samples = file_feed(tmp_path).refresh(ReaderSettings(keep=10))
+    assert samples.stored(slice(None))[:, 0, 0, 0].tolist() == [*range(4), *range(50, 60)]
+    assert samples.place(samples.rows[3]) == str(tmp_path / "rare/3.png") and "notes.txt" in samples.notes[0]
 
 
 def test_a_class_that_is_corrected_leaves_no_examples(tmp_path):

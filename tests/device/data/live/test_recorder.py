@@ -1,6 +1,5 @@
 """A topic's way into its store, on a real broker."""
 
-import os
 from contextlib import closing
 
 import pytest
@@ -19,11 +18,6 @@ from tests.support.brokers import Mosquitto
 from tests.support.links import until
 
 ANY = ReaderSettings(min_samples=1)
-
-
-@pytest.fixture(autouse=True)
-def _no_waiting_for_the_disk(monkeypatch):
-    monkeypatch.setattr(os, "fsync", lambda _: None)
 
 
 class Site:

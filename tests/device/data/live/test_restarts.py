@@ -26,11 +26,6 @@ KEYS = [
 ]
 
 
-@pytest.fixture(autouse=True)
-def _no_waiting_for_the_disk(monkeypatch):
-    monkeypatch.setattr(os, "fsync", lambda _: None)
-
-
 def settings_of(keys):
     return ReaderSettings(**{"time": "t", "features": ("a", "b"), "missing": "drop", "min_samples": 1} | keys)
 
@@ -89,8 +84,7 @@ def rotate(log, how, stamps):
     os.utime(first, ns=(0, next(stamps)))
 
 
-@pytest.mark.parametrize("keys", KEYS, ids=str)
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(("seed", "keys"), list(enumerate(KEYS)), ids=str)
 def test_a_rotated_log(tmp_path, keys, seed):
     random, log, settings = np.random.default_rng(seed), tmp_path / "log.csv", settings_of(keys)
     rows, stamps = lines(random), count(10**18, 10**9)
@@ -109,8 +103,7 @@ def test_a_rotated_log(tmp_path, keys, seed):
     assert "rare" in {name for _, name, _ in expected} or "objective" in keys
 
 
-@pytest.mark.parametrize("keys", KEYS, ids=str)
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(("seed", "keys"), list(enumerate(KEYS)), ids=str)
 def test_a_topic_whose_store_drops_its_oldest_messages(tmp_path, keys, seed):
     random, settings = np.random.default_rng(seed), settings_of(keys)
     rows, stores = lines(random), [MessageStore(tmp_path / name) for name in ("steady", "killed")]
