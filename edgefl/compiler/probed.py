@@ -140,6 +140,8 @@ class ProbedModule:
     def _learn_samples(self) -> None:
         """What samples the module can take: which channels are ids, and whether the rest may be negative."""
         self.reset(training=False)
+        if self.objective.own_scaling and getattr(self.module, SCALES_ITSELF, False):
+            raise EdgeflError('The model scales its readings itself. Remove data.normalize = "device".')
         self.ids = id_channels(self.module, self.shape)
         if self.ids.any():
             if self.objective.own_scaling:

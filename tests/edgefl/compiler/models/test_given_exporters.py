@@ -11,6 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from edgefl.compiler import compile_model, raw_channels, read_values, state_dict
 from edgefl.compiler.models import build_model
 from edgefl.compiler.models.given import Context
+from edgefl.objectives import Classification
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.training import TrainingConfig
 from edgefl_device.data import from_arrays
@@ -158,6 +159,11 @@ def test_classifier_gives_its_probabilities_under_the_jobs_order_of_classes(tmp_
     assert raw_channels(module, (3,)).all()
     learnt = {name.partition(".")[0] for name, each in module.named_parameters() if each.requires_grad}
     assert learnt == ({"first", "head"} if make is mlp else {"head"})
+
+
+def test_scaler_and_scaling_by_device_are_refused_together(tmp_path):
+    with pytest.raises(EdgeflError, match=r'Remove data\.normalize = "device"'):
+        compile_model(build(logistic(tmp_path, LABELS), (3,)), (3,), 3, objective=Classification(own_scaling=True))
 
 
 def test_classes_are_matched_by_name(tmp_path):
