@@ -23,8 +23,6 @@ class Arrivals:
 
     def timed(self, log: Log, text: Records) -> Log:
         log = replace(log, interleaved=text.interleaved)
-        if text.interleaved and not self._settings.time_left:
-            log = replace(log, times=np.zeros(len(log)))  # groups may take turns only in a log with times
         if not text.framed:
             return log
         assert log.lines is not None

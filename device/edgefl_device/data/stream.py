@@ -21,7 +21,7 @@ from edgefl_device.data.formats.head import HEAD_LINES, fill_head, open_text
 from edgefl_device.data.formats.lines import Lines
 from edgefl_device.data.formats.records import Records
 from edgefl_device.data.logs import Log
-from edgefl_device.data.names import name_key
+from edgefl_device.data.names import name_key, quoted
 from edgefl_device.data.samples import Samples
 from edgefl_device.data.settings import ReaderSettings
 from edgefl_device.data.sources.base import Message, Source
@@ -252,10 +252,16 @@ class Stream(Generic[S]):
 
 def holds_table(path: Path, settings: ReaderSettings, *, labelled: bool) -> bool:
     """Whether a file of no known kind begins as a table of this job."""
+    return not why_no_table(path, settings, labelled=labelled)
+
+
+def why_no_table(path: Path, settings: ReaderSettings, *, labelled: bool) -> str:
     try:
         with noting(aloud=False):
             table = Stream(FileSource(path, None), settings, labelled=labelled).open_table()
-    except EdgeflError:
-        return False
+    except EdgeflError as error:
+        return str(error)
     rows, column = table.text.first_rows, table.rows.layout.features[0]
-    return 2 * sum(column < len(row) and is_reading(row[column]) for row in rows) >= max(len(rows) - 3, 1)
+    if 2 * sum(column < len(row) and is_reading(row[column]) for row in rows) >= max(len(rows) - 3, 1):
+        return ""
+    return f"{path} has few numbers in {quoted(table.text.header[column])}."

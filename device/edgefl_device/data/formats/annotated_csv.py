@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 from edgefl_device.data.formats.base import Decoded, Format, NoCells, job_names, until_hopeless
 from edgefl_device.data.formats.line_protocol import point_readings
@@ -11,16 +12,18 @@ from edgefl_device.data.names import quoted
 from edgefl_device.data.settings import ReaderSettings
 from edgefl_device.data.sources.base import Message
 
-_ANNOTATION = re.compile(r'"?#(group|datatype|default)"?,')
-_HEADER = re.compile(r',"?(result"?,"?table|error"?,"?reference)\b')
+# A spreadsheet may have saved it with another delimiter, or with quotes.
+_ANNOTATION = re.compile(r'"?#(?:group|datatype|default)"?([,;\t])')
+_HEADER = re.compile(r'(?:"")?([,;\t]) ?"?(?:result"?\1 ?"?table|error"?\1 ?"?reference)\b')
+_PREAMBLE = 10  # lines
 _OWN = {"", "result", "table", "_start", "_stop", "_time", "_measurement", "_field", "_value"}
 
 
 def is_annotated(head: Sequence[str]) -> bool:
     """A query's result has its first column empty. A file made for `influx write` may not, and is plain CSV."""
-    lines = [line for line in head if line.strip()]
-    header = next((line for line in lines if not _ANNOTATION.match(line)), "")
-    return bool(_HEADER.match(header) or (header.startswith(",") and header is not lines[0]))
+    lines = [line for line in head if line.strip()][:_PREAMBLE]
+    below = (line for above, line in pairwise(lines) if _ANNOTATION.match(above))
+    return any(map(_HEADER.match, lines)) or any(line.startswith(",") for line in below)
 
 
 class AnnotatedCsv(Format):
@@ -39,15 +42,16 @@ class AnnotatedCsv(Format):
     def decode(self, message: Message) -> list[Decoded] | None:
         if message.origin not in self._seen:
             start = message.data[:30].decode("utf-8-sig", "replace")
-            if not (_ANNOTATION.match(start) or _HEADER.match(start)):
+            if not (found := _ANNOTATION.match(start) or _HEADER.match(start)):
                 return None
+            self.delimiter, self.decimal = found[1], "." * (found[1] == ",")
             self._seen.add(message.origin)
         lines = text_of(message.data, self._decoder).replace("\r", "").split("\n")
-        return until_hopeless(one for line in lines if line.strip(", ") and (one := self._line(line)) is not None)
+        return until_hopeless(one for line in lines if line.strip(',;\t" ') and (one := self._line(line)) is not None)
 
     def _line(self, line: str) -> Decoded | None:
         try:
-            cells = next(csv.reader([line], strict=True)) if '"' in line else line.split(",")
+            cells = next(csv.reader([line], delimiter=self.delimiter, skipinitialspace=True, strict=True))
         except csv.Error:
             return NoCells("it has a stray quotation mark")
         if cells[0].startswith("#"):

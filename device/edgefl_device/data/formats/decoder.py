@@ -1,6 +1,7 @@
 """Which format a message has."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from edgefl_device.data.cells import is_reading
@@ -22,6 +23,7 @@ from edgefl_device.data.formats.levels import Levels, has_wildcard, levels_of
 from edgefl_device.data.formats.line_protocol import REMARKS, LineProtocol
 from edgefl_device.data.formats.lines import LONGEST_LINE, TOO_LONG
 from edgefl_device.data.formats.packed import Packed
+from edgefl_device.data.formats.series import USUAL
 from edgefl_device.data.formats.shapes import Shapes
 from edgefl_device.data.formats.sparkplug import Sparkplug
 from edgefl_device.data.formats.values import Presence, Values
@@ -120,11 +122,11 @@ def _captured(line: Message) -> Message | None:
 
 
 def unlike_lines(lines: Iterable[str]) -> Iterator[str]:
-    """Without those that differ from an earlier one only in the numbers that follow its series."""
-    seen: set[tuple[str, str]] = set()
+    """Only the first few of those that differ in nothing but the numbers that follow their series."""
+    seen: Counter[tuple[str, str]] = Counter()
     for line in lines:
         series = _SERIES.match(line)
-        if not series or (shape := (series[0], line.translate(_NUMBERS))) not in seen:
+        if not series or seen[shape := (series[0], line.translate(_NUMBERS))] < USUAL:
             yield line
             if series and len(seen) < _MOST_TOPICS:
-                seen.add(shape)
+                seen[shape] += 1

@@ -4,12 +4,14 @@ import re
 from typing import Any
 
 from edgefl_device.data.formats.arrays_in_messages import batch_of
-from edgefl_device.data.formats.base import Decoded, Readings, Record, job_names
+from edgefl_device.data.formats.base import Decoded, MalformedError, Readings, Record, job_names
 from edgefl_device.data.formats.flat import LONGEST_KEY, cell_of, flat
-from edgefl_device.data.names import is_time_name, name_key
+from edgefl_device.data.names import is_time_name, name_key, quoted
 from edgefl_device.data.settings import ReaderSettings
 
-_NAME_KEYS = ("name", "n", "key", "metric", "variable", "sensor", "channel", "tag", "type", "id")
+_NAME_KEYS = ("name", "n", "key", "metric", "variable", "alias", "sensor", "channel", "tag", "id", "type")
+_NUMBERED = ("alias", "sensor", "channel")  # where a number is a name too
+_LOOKED_AT = 10
 _VALUE_KEYS = ("value", "v", "val", "reading", "values")
 Pairs = list[tuple[str, Any]]
 
@@ -25,15 +27,23 @@ class NamedReadings:
         """Each one's name and value; none for a list of something else."""
         if not items or self._settings.channel or not all(isinstance(item, dict) for item in items):
             return []
-        spelt = {name.lower(): name for name in items[0]}
-        name = next((spelt[name] for name in _NAME_KEYS if name in spelt and _is_word(items[0][spelt[name]])), "")
+        spelt = {name.lower(): name for item in items[:_LOOKED_AT] for name in item}
+        given = [spelt[name] for name in _NAME_KEYS if name in spelt]
+        worded = (n for n in given if n.lower() in _NUMBERED or any(_is_word(item.get(n)) for item in items))
+        name = spelt.get("name") or next(worded, "")
         value = next((spelt[value] for value in _VALUE_KEYS if value in spelt), "")
-        if not name or not all(_is_word(item.get(name)) for item in items) or name_key(value) in self._named:
+        if not name or name_key(value) in self._named:
+            return []
+        if value and key and name.lower() in _NUMBERED and all(isinstance(item.get(name), str) for item in items):
+            names = [item[name] if _is_word(item[name]) else f"{name} {item[name]}" for item in items]
+        elif not all(map(_is_word, names := [item.get(name) for item in items])):
+            if value and any(map(_is_word, names)):
+                raise MalformedError(f"one of its readings has no {quoted(name)}")
             return []
         if value:
-            pairs = [(item[name], item.get(value, {})) for item in items]
+            pairs = [(name, item.get(value, {})) for name, item in zip(names, items, strict=True)]
             return self._by_place((f"{key}.", f".{value}"), pairs, learning)
-        distinct = len({item[name] for item in items}) == len(items)
+        distinct = len(set(names)) == len(items)
         placed = any(re.match(rf"{re.escape(name_key(key))}\.\d", named) for named in self._named)
         if not key or not distinct or placed or any(map(is_time_name, spelt)):
             return []

@@ -31,7 +31,7 @@ from edgefl_device.data.formats.decoder import Decoder, Undecoded, unlike_lines
 from edgefl_device.data.formats.levels import Levels
 from edgefl_device.data.formats.lines import DAMAGED
 from edgefl_device.data.formats.readings import LongRows
-from edgefl_device.data.formats.series import Series
+from edgefl_device.data.formats.series import USUAL, Series
 from edgefl_device.data.formats.shapes import Shapes
 from edgefl_device.data.names import is_time_name, listed, name_key, quoted, tidy
 from edgefl_device.data.settings import ReaderSettings
@@ -73,7 +73,8 @@ class Records(Text):
         records, spaced = self._first_records(head)
         self._decoder = self._new_decoder(self.decimal)
         if any(isinstance(record, Readings) for _, record in records):
-            records += self._every_series(whole)
+            every = list(self._every_series(whole))
+            records = every + [one for one in records if not (every and isinstance(one[1], Readings))]
         self._series = series = Series(path, records, settings)
         if records[0][0].topic:  # of several topics, some hold no readings
             records = [one for one in records if series.sender(*one) in series.heard] or records
@@ -203,14 +204,15 @@ class Records(Text):
     def _decoded(self, lines: Iterable[Any]) -> Iterator[tuple[Levels, Format | None, Sequence[Decoded]]]:
         return map(self._new_decoder("").decode, (message for message in self._messages(lines, 1) if message.data))
 
-    def _every_series(self, lines: Iterable[str]) -> list[tuple[Levels, Record]]:
-        """A record of each. An export may list one series whole before it begins the next."""
-        found: dict[object, tuple[Levels, Record]] = {}
+    def _every_series(self, lines: Iterable[str]) -> Iterator[tuple[Levels, Record]]:
+        """A few records of each. An export may list one series whole before it begins the next."""
+        seen: Counter[object] = Counter()
         for levels, _, records in self._decoded(unlike_lines(lines)):
             for one in records:
-                if isinstance(one, Readings) and len(found) < _MOST_TOPICS:
-                    found.setdefault((levels, one.kind, *one.tags.items(), *one), (levels, one))
-        return [*found.values()] * 2  # so that none passes for a stray
+                if isinstance(one, Readings) and len(seen) < _MOST_TOPICS:
+                    seen[shape := (levels, one.kind, *one.tags.items(), *one)] += 1
+                    if seen[shape] <= USUAL:
+                        yield levels, one
 
     def _new_decoder(self, decimal: str) -> Decoder:
         return Decoder(self._settings, self._shapes, self._pattern, self._wanted, decimal)

@@ -21,7 +21,7 @@ from edgefl_device.data.settings import ReaderSettings
 Sensor = tuple[str, ...]  # the parts of its longest name
 # Topics such as imu/accel and imu/gyro both send x, y and z, and are one machine.
 _QUANTITY = re.compile(r"(acc|gyr|mag|vel|vib|temp|hum|press|volt|curr|power|flow)[a-z]*\d?")
-_USUAL = 4  # records, beside which one of another kind with the same names is a stray
+USUAL = 4  # records, beside which one of another kind with the same names is a stray
 _MOST_SENSORS = 20_000
 
 
@@ -44,12 +44,10 @@ class Series:
         for levels, record in head:
             counts[sender := self.sender(levels, record)] += 1
             self.heard[sender].update(self._names(sender, record))
-        common = set[str]().union(*(names for sender, names in self.heard.items() if counts[sender] >= _USUAL))
-        self.heard = {
-            sender: names
-            for sender, names in self.heard.items()
-            if self._is_wanted(sender, names) and (counts[sender] > 1 or not (sender.kind and names <= common))
-        }
+        common = set[str]().union(*(names for sender, names in self.heard.items() if counts[sender] >= USUAL))
+        self._strays = {one for one, names in self.heard.items() if one.kind and counts[one] == 1 and names <= common}
+        wanted = (one for one, names in self.heard.items() if self._is_wanted(one, names))
+        self.heard = {one: self.heard[one] for one in wanted if one not in self._strays}
         self.given_groups = any(sender.group for sender in self.heard)
         self.has_machines = any(sender.machine for sender in self.heard)
         self.grouped = self.has_machines and not self.given_groups and self._are_alike()
@@ -87,7 +85,8 @@ class Series:
         if (channel := self._channels.get((sender, name))) is None:
             if len(self._channels) >= _MOST_SENSORS:
                 return ""
-            channel = self._channels[sender, name] = self._claimed(self.group(sender), self._sensor(sender, name))
+            channel = self._claimed(self.group(sender), self._sensor(sender, name), stray=sender in self._strays)
+            self._channels[sender, name] = channel
         return channel
 
     def name_channels(self) -> None:
@@ -100,6 +99,7 @@ class Series:
             shared = set.intersection(*(set(sensor[:-1]) for sensor in sensors))
             short = {one: ".".join([*(part for part in one[:-1] if part not in shared), one[-1]]) for one in sensors}
             self._usual |= short
+            self._owners |= {(group, name_key(name)): one for one, name in short.items() if not self._settings.features}
             for key, feature in self._wanted.items():
                 fitting = [sensor for sensor in sensors if _is_name_of(key, sensor)]
                 exact = [sensor for sensor in fitting if name_key(short[sensor]) == key] or fitting
@@ -119,17 +119,18 @@ class Series:
         qualified = frozenset(name for sensor, name in self._usual.items() if name != sensor[-1])
         return self.grouped, self.given_groups, None if self._settings.features else qualified
 
-    def _claimed(self, group: str, sensor: Sensor) -> str:
+    def _claimed(self, group: str, sensor: Sensor, *, stray: bool) -> str:
         usual, whole = self._usual.get(sensor, sensor[-1]), ".".join(sensor)
         self.names.add(usual)
         fitting = [feature for key, feature in self._wanted.items() if _is_name_of(key, sensor)]
         if any(_is_name_of(key, sensor) for key in self._ignored) and not fitting:
             return ""
-        for name in fitting if fitting or self._settings.features else (usual, whole):
+        names = fitting if fitting or self._settings.features else [usual, whole][: 2 - stray]
+        for name in names:
             if self._owners.setdefault((group, name_key(name)), sensor) == sensor:
                 return name
-        if fitting and sensor not in self._usual:
-            words = f"{self._path}: left out {quoted(whole)}, since {quoted(fitting[0])} is another sensor's name."
+        if names and sensor not in self._usual:
+            words = f"{self._path}: left out {quoted(whole)}, since {quoted(names[0])} is another sensor's name."
             note(Code.COLUMNS_LEFT_OUT, words, 1)
         return ""
 

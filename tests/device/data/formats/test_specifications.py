@@ -358,3 +358,24 @@ def test_rows_with_a_closing_mark_read_as_those_without(tmp_path, marks, rows, h
 
 def test_a_decimal_comma_before_a_semicolon_is_no_closed_row(tmp_path):
     assert rows_of(from_file(tmp_path, ["x;", "1,5;", "2,5;", "3,25;"], keys(delimiter=";"))) == [[1.5], [2.5], [3.25]]
+
+
+@pytest.mark.parametrize(("between", "quote"), [(";", ""), ("\t", ""), (",", '"'), (", ", "")])
+def test_an_annotated_export_survives_a_spreadsheet(tmp_path, between, quote):
+    lines = [between.join(quote + cell + quote for cell in line.split(",")) for line in annotated_export()]
+    assert rows_of(from_file(tmp_path, lines, keys())) == rows_of(from_file(tmp_path, annotated_export(), keys()))
+
+
+@pytest.mark.parametrize("count", [12, 400])
+def test_one_point_of_a_misspelt_measurement_is_named_and_makes_no_channel(tmp_path, count):
+    lines = [f"{'pump' if n else 'PUMP'} flow={n % 7} {START + n}" for n in range(count)]
+    samples = from_file(tmp_path, lines, keys())
+    assert rows_of(samples) == [[n % 7] for n in range(1, count)] and '"PUMP.flow"' in samples.notes[0]
+
+
+def test_a_reading_without_a_name_never_takes_its_type_for_one():
+    def metrics(**first):
+        return {"metrics": [{**first, "type": "Float", "value": 1}, {"name": "b", "type": "Float", "value": 2}]}
+
+    assert [fault.why for fault in decoded(metrics(name=None))] == ['one of its readings has no "name"']
+    assert decoded({"metrics": [{"alias": 7, "type": "Float", "value": 1}]}) == [{"alias 7": "1"}]
