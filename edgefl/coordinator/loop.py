@@ -151,7 +151,7 @@ class Coordinator(Run):
 
     def _round(self, saved: Checkpoint, *, last: bool) -> Checkpoint:
         timer, retries = time.monotonic(), Retries(self.fleet, self.transport, self.status.waiting)
-        progress = None if self._pacing.begin() else saved.progress
+        progress = None if self._pacing.begin(saved) else saved.progress
         while True:
             attempt = Attempt(saved, saved.state, last, saved.best, progress)
             try:
@@ -176,10 +176,8 @@ class Coordinator(Run):
         self.folder.append("metrics.jsonl", [line])
         self.folder.append("devices.jsonl", records.device_lines(round_))
         summary = records.summary_after(earlier, line, self.plan, done.measure, dict(done.outcome.details))
-        summary |= records.choices(
-            self.plan, done.best, fleet.round, score or earlier.get("score", "")
-        ) | self.privacy.summary(fleet)
-        summary["still_improving"] = done.cut_off
+        summary |= records.choices(self.plan, done.best, fleet.round, score or earlier.get("score", ""))
+        summary |= self.privacy.summary(fleet) | {"still_improving": done.cut_off}
         kept: Record = {"began": done.began, "best": done.best, "final": done.final, "unreported": Traffic()}
         kept["progress"] = done.progress
         saved = self._save(done.state, summary, published=done.published or self._publisher.current, **kept)

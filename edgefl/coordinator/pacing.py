@@ -14,18 +14,18 @@ class Pacing:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._seen: dict[str, int | None] = {}  # what each device had taken in when it last had a round
+        self._met: dict[str, tuple[int, int]] = {}  # that round, and the device's boot
         self._unlearnt = 0  # the samples that have come since the model last trained to a standstill
 
     def due(self, saved: Checkpoint) -> float:
         """By the transport's clock. Infinity while there is nothing to learn."""
         run, every = self._run, self._run.plan.job.fleet.every
         began = min(saved.began, run.transport.now())
-        if not saved.round or every is not None or not (run.plan.job.endless and run.plan.live):
+        if not saved.round or not self._rests:
             return began + ((every or 0) if saved.round else 0)
-        learning = run.plan.strategy.iterative and not (saved.progress and saved.progress.has_stalled(saved.round))
         arrived = self._arrived()
         new = self._new(arrived)
-        if learning or arrived.keys() - self._seen.keys():
+        if self._is_learning(saved) or self._has_strangers(saved):
             return began
         if not run.plan.strategy.due(saved.state, run.fleet):
             return math.inf
@@ -33,15 +33,36 @@ class Pacing:
             return began
         return began + _LONGEST_WAIT if new or None in arrived.values() else math.inf
 
-    def begin(self) -> bool:
+    def begin(self, saved: Checkpoint) -> bool:
         """Note that a round begins. Whether the data has changed so much that earlier scores say nothing."""
-        arrived, members, plan = self._arrived(), self._run.fleet.members, self._run.plan
-        resumed = not self._seen and plan.job.endless and plan.live  # what came meanwhile is unknown
+        run, arrived = self._run, self._arrived()
         self._unlearnt += self._new(arrived)
-        self._seen |= arrived
-        changed = resumed or bool(arrived.keys() - members.keys()) or self._unlearnt >= _WORTH_TRAINING * self._held()
+        changed = self._unlearnt >= _WORTH_TRAINING * self._held() or bool(arrived.keys() - run.fleet.members.keys())
+        changed |= self._rests and self._has_strangers(saved)
         self._unlearnt *= not changed
+        self._seen |= arrived
+        self._met |= {device: (saved.round + 1, hello.boot) for device, hello in run.transport.present().items()}
         return changed
+
+    @property
+    def _rests(self) -> bool:
+        plan = self._run.plan
+        return plan.job.endless and plan.live and plan.job.fleet.every is None
+
+    def _is_learning(self, saved: Checkpoint) -> bool:
+        """It never rests on a model that the devices have not been offered."""
+        plan = self._run.plan
+        stalled = saved.progress and saved.progress.has_stalled(saved.round)
+        return plan.strategy.iterative and not (stalled and plan.publishes(saved.round))
+
+    def _has_strangers(self, saved: Checkpoint) -> bool:
+        """Devices that are new, that try again after a refusal, or that were away while the model last gained."""
+        gained, members = saved.progress.gained if saved.progress else 0, self._run.fleet.members
+        for device, hello in self._run.transport.present().items():
+            round_, boot = self._met.get(device, (-1, None))
+            if round_ < gained or (device not in members and boot != hello.boot):
+                return True
+        return False
 
     def _arrived(self) -> dict[str, int | None]:
         return {device: hello.arrived for device, hello in self._run.transport.present().items()}

@@ -53,7 +53,9 @@ class Plan:
         )
 
     def publishes(self, round_: int) -> bool:
-        return self.job.publish_every is not None and round_ % self.job.publish_every == 0
+        """A strategy that solves for its model may have no next round for days."""
+        every = self.job.publish_every
+        return every is not None and (round_ % every == 0 or not self.strategy.iterative)
 
     @property
     def live(self) -> bool:

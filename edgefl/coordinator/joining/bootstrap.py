@@ -1,6 +1,8 @@
 """The first devices, from whom the fleet learns about its data."""
 
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from typing import Any
 
 from edgefl.coordinator.joining.agreement import agree, first_description, measured, with_targets
@@ -27,9 +29,12 @@ class Bootstrap:
 
     def fleet(self) -> Fleet:
         """Wait for the founders. If one drops out on the way, the rest agree again without it."""
-        if (wanted := self._plan.job.fleet.min_devices) is None:
-            self._enrolment.wait_for(1, self._enrolment.able)
-            self._enrolment.gather()
+        if (wanted := self._plan.job.fleet.min_devices) is None and self._plan.live:
+            with ThreadPoolExecutor(1) as meanwhile:
+                if self._plan.strategy.iterative:  # torch takes seconds to load
+                    meanwhile.submit(import_module, "edgefl.compiler.models")
+                self._enrolment.wait_for(1, self._enrolment.able)
+                self._enrolment.gather()
         while True:
             least = max((wanted or 1) - len(self._left_out), 1)
             able = set(self._enrolment.wait_for(least, self._enrolment.able))
