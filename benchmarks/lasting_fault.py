@@ -12,6 +12,7 @@ import shutil
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -75,7 +76,7 @@ def row(detector: str, name: str, story: Story) -> list[str]:
             "join", "--broker", live.broker.url, "--job", "pump", "--id", "p", "--data", log, "--state", state
         )
         device = live.start(join)
-        if not wait_for_round(state, 1, 120):
+        if not wait_for_round(state, 1, 300):
             raise RuntimeError((live.folder / "log").read_text()[-3000:])
         wait_for_round(state, 40, 15)
         first, shares = shutil.copy(state / "model.onnx", live.folder / "first.onnx"), []
@@ -89,7 +90,7 @@ def row(detector: str, name: str, story: Story) -> list[str]:
                 device.kill()
                 device.wait()
                 device = live.start(join)
-            wait_for_round(state, model_round(state) + 1, 20 if number == PIECES // 2 else 5)
+            wait_for_round(state, model_round(state) + 1, 30 if number == PIECES // 2 else 10)
         frozen = edgefl.predict(first, piece).count("anomaly") * WINDOW / size
         piece.write_text(header + rows(random, 0, np.zeros(4000)))
         normal = edgefl.predict(state, piece).count("anomaly") * WINDOW / 4000
@@ -100,5 +101,7 @@ def row(detector: str, name: str, story: Story) -> list[str]:
 if __name__ == "__main__":
     header = ["Detector", "Story", "Alarms at first", "Throughout", "In the last tenth", "First model, at the end"]
     stories = [story for story in STORIES.items() if any(word in story[0] for word in sys.argv[2:] or [""])]
-    table = (row(detector, *story) for detector in sys.argv[1:2] or DETECTORS for story in stories)
-    print_table([*header, "Last model, on the first way of running", "Last model's round"], table)
+    runs = [(detector, *story) for detector in sys.argv[1:2] or DETECTORS for story in stories]
+    with ThreadPoolExecutor(len(STORIES)) as pool:  # a run mostly waits for its next round
+        table = pool.map(lambda run: row(*run), runs)
+        print_table([*header, "Last model, on the first way of running", "Last model's round"], table)

@@ -38,6 +38,12 @@ def write(log: Path, written: dict[int, bool], stop: threading.Event) -> None:
         written[last] = alarm
 
 
+def wait_for_news(ids: dict[int, list[str]], since: int) -> None:
+    deadline = time.monotonic() + 60
+    while max(list(ids), default=0) <= since and time.monotonic() < deadline:
+        time.sleep(0.05)
+
+
 def run(folder: Path, mishaps: int) -> list[str]:
     chance, done, written, stop = random.Random(1), Counter[str](), dict[int, bool](), threading.Event()
     model, log = other_model(folder / "model.onnx", "anomaly", ["anomaly"], ["a"]), folder / "log.csv"
@@ -46,7 +52,7 @@ def run(folder: Path, mishaps: int) -> list[str]:
     with Mosquitto(folder, f"persistence true\npersistence_location {folder}/\nmax_queued_messages 100000") as broker:
         client = Client(CallbackAPIVersion.VERSION2, "subscriber", clean_session=False)
         client.on_message = lambda _, __, got: ids[(one := json.loads(got.payload))["time"]].append(one["id"])
-        client.reconnect_delay_set(1, 2)
+        client.reconnect_delay_set(1, 1)
         client.connect("127.0.0.1", broker.port)
         client.subscribe("results", 1)
         client.loop_start()
@@ -56,15 +62,17 @@ def run(folder: Path, mishaps: int) -> list[str]:
         publisher = Popen(arguments, stdout=DEVNULL)
         threading.Thread(target=write, args=(log, written, stop), daemon=True).start()
         try:
-            for _ in range(mishaps):
-                time.sleep(chance.uniform(0, 3))
+            for number in range(mishaps):
+                if not number or chance.random() < 0.5:  # otherwise it may strike during the recovery
+                    wait_for_news(ids, max(written, default=0))
+                time.sleep(chance.uniform(0, 1))
                 victim, how = chance.choice(["broker", "publisher"]), chance.choice(["kill", "stall", "stall, kill"])
                 process = broker.process if victim == "broker" else publisher
                 if publisher.poll() is not None:
                     raise RuntimeError("The publisher ended by itself.")
                 if "stall" in how:
                     process.send_signal(signal.SIGSTOP)
-                    time.sleep(chance.uniform(0.1, 2))
+                    time.sleep(chance.uniform(0.1, 1.5))
                 process.send_signal(signal.SIGKILL if "kill" in how else signal.SIGCONT)
                 if "kill" in how:
                     process.wait()

@@ -30,6 +30,7 @@ class Parts:
     with_faults: Samples | None = None  # a detector's validation part, had nothing been kept from it
     alarms: tuple[Note, ...] = ()
     recent: Samples | None = None  # a detector's validation part, where that is the end of a growing log
+    faults: Samples | None = None  # all that a detector holds and that are labelled as faults
     between: Samples | None = None  # sound samples in neither part, as windows across the cut are; none of a detector
 
     @property
@@ -78,7 +79,7 @@ class LocalData:
 
     def _normal_parts(self, samples: Samples) -> Parts:
         found = self._screen.screened(samples) if self._screen else Screened(np.ones(len(samples), bool))
-        passed, settings = found.passed, self.settings
+        passed, faults, settings = found.passed, labelled_faults(samples), self.settings
 
         def share(held: Samples) -> float:
             return min(settings.validation, found.most_held_out / max(len(held), 1))
@@ -90,15 +91,15 @@ class LocalData:
             scored = hold_out(samples, share(samples), settings.seed, settings.hold_out)[1]
             scored = _only(scored, ~np.isin(scored.rows, train.rows))
         if self._screen:
-            barred = _only(samples, ~passed | labelled_faults(samples))
-            train, validation = self._screen.reserve.around(train, validation, barred)
+            train, validation = self._screen.reserve.around(train, validation, _only(samples, ~passed | faults))
         if not len(train):
             raise EdgeflError(
                 "it has no normal sample to learn from: each is labelled as a fault, or has raised the alarm. "
                 "Check data.label and data.normal"
             )
         recent = validation if math.isfinite(found.most_held_out) else None
-        return Parts(train, validation, {}, None if scored is validation else scored, found.notes, recent)
+        with_faults = None if scored is validation else scored
+        return Parts(train, validation, {}, with_faults, found.notes, recent, _only(samples, faults) or None)
 
 
 def _between(samples: Samples, train: Samples, validation: Samples, glitches: Glitches) -> Samples | None:

@@ -51,10 +51,11 @@ class Screen:
             verdicts[self._verdicts.holds(keys | np.uint64(verdict))] = verdict
         new, marked = verdicts == _NEW, labelled_normal(samples)
         if new.all() and (not len(self._verdicts) or self.reserve.run not in (self._run, None)):
-            self.reserve.begin(digest_of(self._model_file()).hex())  # a model of other data cannot judge this
-        self.reserve.serve(self._run)
-        if new.any():
+            self._begin(samples)
+            verdicts[:] = _BEFORE_ANY_MODEL
+        elif new.any():
             verdicts[new] = self._judged(samples.subset(np.flatnonzero(new)), alarmed=_ALARM in verdicts)
+        self.reserve.serve(self._run)
         episodes = _episodes((verdicts == _ALARM) & ~marked, overlap := _overlap(samples))
         if new.any():
             verdicts[new & episodes & (verdicts == _NORMAL)] = _AMONG_ALARMS
@@ -66,6 +67,14 @@ class Screen:
         grows = samples.timed and (verdicts != _BEFORE_ANY_MODEL).any()
         notes = (Note(words, Code.SAMPLES_LEFT_OUT, count),) * bool(alarms >= _WORTH_A_NOTE * overlap)
         return Screened(passed, _MOST_HELD_OUT * overlap if grows else math.inf, notes)
+
+    def _begin(self, samples: Samples) -> None:
+        """All of this data counts as normal. A model that finds its end unusual is of other data, and judges none."""
+        self.reserve.ignored_model = ""
+        newest = self._judged(
+            samples.subset(np.arange(len(samples))[-_EPISODE_GAP * _overlap(samples) :]), alarmed=False
+        )
+        self.reserve.begin(digest_of(self._model_file()).hex() if np.mean(newest == _ALARM) > 0.25 else "")
 
     def _judged(self, samples: Samples, *, alarmed: bool) -> NDArray[np.intp] | int:
         """What comes before the first model has raised no alarm. If a model was lost, they wait for the next."""

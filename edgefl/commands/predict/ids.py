@@ -24,8 +24,10 @@ class _Record(msgspec.Struct):
 
 
 class Ids:
-    def __init__(self, path: Path) -> None:
-        self._path, self._record = path, _Record(secrets.token_bytes(32))
+    """`files` says that the data is a folder. A file's name counts only there, since rotation changes it."""
+
+    def __init__(self, path: Path, *, files: bool) -> None:
+        self._path, self._files, self._record = path, files, _Record(secrets.token_bytes(32))
         with suppress(OSError, msgspec.DecodeError):
             self._record = msgspec.json.decode(path.read_bytes(), type=_Record)
         self._last: dict[str, _Sample] = {}
@@ -36,12 +38,13 @@ class Ids:
         if results.backlog and (rows[-1].row, keys[-1]) == record.ended_with:
             record.rotations -= 1  # the last process was killed just after that rotation, which now comes again
         for row, key in zip(rows, keys, strict=True):
+            file = row.file if self._files else ""
             if not row.time:
-                if row.row <= (last := self._last.get(row.file, (0, 0)))[0]:
+                if row.row <= (last := self._last.get(file, (0, 0)))[0]:
                     record.rotations, record.ended_with = record.rotations + 1, last
                     self._save()
-                self._last[row.file] = row.row, key
-            sample = json.dumps([row.time or record.rotations, Path(row.file).name, row.row, key])
+                self._last[file] = row.row, key
+            sample = json.dumps([row.time or record.rotations, file, row.row, key])
             yield hashlib.blake2b(sample.encode(), digest_size=12, key=record.secret).hexdigest()
 
     def _save(self) -> None:

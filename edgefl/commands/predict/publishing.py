@@ -49,7 +49,7 @@ def published(topic: Topic, folder: Path, *, live: bool, files: bool = False) ->
         outbox = stack.enter_context(closing(Outbox(folder / "outbox.sqlite" if live else None)))
         publisher = Publisher(stack.enter_context(topic.link(listening=False)), topic.name, outbox)
         marks = FolderMarks(folder / "marks.json") if live and files else None
-        output = TopicOutput(publisher, outbox, Ids(folder / "ids.json"), marks, live=live)
+        output = TopicOutput(publisher, outbox, Ids(folder / "ids.json", files=files), marks, live=live)
         stack.callback(output.finish)
         yield output
 

@@ -1,6 +1,7 @@
 """A device whose log grows, with a detector of the simplest kind: the distance from the mean of what is normal."""
 
 import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -139,6 +140,19 @@ def test_other_data_in_a_new_run_is_not_judged_by_the_old_model(tmp_path):
         device.add(300, 50)
         assert len(device.parts.train) == 240 and device.parts.train.batch(slice(None)).min() > 40
         (tmp_path / "model.onnx").write_bytes(old)
+
+
+def test_deleting_the_screen_makes_normal_what_is_held_but_not_what_comes_next(tmp_path):
+    device = Device(tmp_path)
+    device.add(300)
+    for offset, learnt in ((5, False), (5, True)):
+        held = (tmp_path / "model.onnx").read_bytes()
+        shutil.rmtree(tmp_path / "screen")
+        device.restart()
+        device.add(0)
+        (tmp_path / "model.onnx").write_bytes(held)  # no newer one has come yet
+        device.add(200, offset)
+        assert (device.alarms(offset) < 0.01, device.parts.notes() == []) == (learnt, learnt)
 
 
 @pytest.mark.parametrize("loss", [lambda path: path.write_bytes(b"cut"), lambda path: path.unlink()])
