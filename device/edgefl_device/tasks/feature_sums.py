@@ -64,7 +64,11 @@ def perform(work: Assignment) -> Done:
 
 
 def counted_so_far(work: Assignment) -> Counted | None:
+    """None where it has to begin again: the features are others, or what it counted is now labelled as a fault."""
     counted = work.state.counted
+    if counted and (faults := work.parts.faults):
+        normal = np.concatenate([sample_keys(part) for part in learnable(work).values()])
+        counted = None if (counted.find(np.setdiff1d(sample_keys(faults), normal)) >= 0).any() else counted
     return counted if counted and counted.digest == work.program.features_digest(work.values) else None
 
 
