@@ -13,6 +13,7 @@ import numpy as np
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.notes import Code
 from edgefl_device.data import folders
+from edgefl_device.data.bounds import is_private, leads_out
 from edgefl_device.data.checks.repeats import report_repeats
 from edgefl_device.data.faults import DamagedError, Drops, NoSamplesError, note, noting
 from edgefl_device.data.formats.npz import has_test_arrays, read_npz
@@ -222,7 +223,14 @@ class Reading:
         for key in ("test_files", "files") if self.part == "test" else ("files", "test_files"):
             if pattern := getattr(settings, key):
                 return f"{folder} holds no {self.part} data with data.{key} = {quoted(pattern)}."
-        return f"{folder} holds no {'labelled ' * (self.labelled and settings.traits.has_classes)}data. {_FORMATS}"
+        words = f"{folder} holds no {'labelled ' * (self.labelled and settings.traits.has_classes)}data. {_FORMATS}"
+        logs = (file for file in folders.all_files(folder) if file.suffix.lower() in (".txt", ".dat", ".log"))
+        logs = (file for file in logs if not is_private(file, folder) and not leads_out(file, folder))
+        if folder.is_dir() and (log := next(logs, None)):
+            from edgefl_device.data.stream import why_no_table
+
+            return f"{words} {why_no_table(log, settings, labelled=self.labelled)}".rstrip()
+        return words
 
 
 def _shaped(samples: Samples, shape: tuple[int, ...], path: Path) -> Samples:

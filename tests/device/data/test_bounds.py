@@ -68,6 +68,15 @@ def test_a_neighbour_that_is_no_table_of_intervals_is_not_quoted(device, text):
     assert "hunter2" not in str(refusal.value)
 
 
+def test_a_folder_without_data_is_not_explained_by_a_secret(device):
+    (device / "a.csv").unlink()
+    for secret in (device / "login/a.txt", device / "door/a.txt"):
+        secret.write_text("hunter2\n")
+    with pytest.raises(EdgeflError, match="holds no") as refusal:
+        read_samples(device, ReaderSettings())
+    assert "hunter2" not in str(refusal.value)
+
+
 def test_data_inside_the_state_folder_is_still_read(site):
     with keeping_out(site / "logs/a.csv", site):
         assert len(read_samples(site / "logs/a.csv", ReaderSettings(time="t", objective="anomaly"))) == 3

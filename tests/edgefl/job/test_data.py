@@ -23,6 +23,7 @@ def test_every_reader_setting_is_a_key_and_reaches_the_reader():
         "seed",
         "objective",
         "hold_out",
+        "version",
     }
     reader = DataTable(features="x", window=8, shape=[1, 8]).reader(0.2, 5)
     assert reader == ReaderSettings(features=("x",), window=8, shape=(1, 8), validation=0.2, seed=5)
