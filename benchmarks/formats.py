@@ -46,7 +46,7 @@ def play(url: str, packer: str, size: int, ended: "Synchronized[float]") -> None
         ended.value = time.monotonic()
 
 
-def intake_row(packer: str, size: int) -> list[str]:
+def intake_row(packer: str, size: int, lags: list[float]) -> list[str]:
     """The device's own recorder, store and reader, which is asked for its samples four times a second."""
     settings, total = keys(time="ts", window=WINDOW, keep=RATE * SECONDS), RATE * SECONDS
     with tempfile.TemporaryDirectory() as folder, Mosquitto(Path(folder), "log_type subscribe") as broker:
@@ -64,14 +64,18 @@ def intake_row(packer: str, size: int) -> list[str]:
             sensor.join()
             lag = now - ended.value
             counted = feed.refresh(settings).batch(slice(None))[:, 0].ravel()
-    if not np.array_equal(counted, np.arange(total)) or lag > LAG_TARGET:
-        raise SystemExit(f"Missed: {len(counted):,} of {total:,} readings came as {packer}, {lag:.1f} s behind.")
+    if not np.array_equal(counted, np.arange(total)):
+        raise SystemExit(f"Missed: {len(counted):,} of {total:,} readings came as {packer}, or not in order.")
+    lags.append(lag)
     return [packer, f"{size:,}", f"{len(counted):,} of {total:,}", f"{lag:.2f}", f"{used / SECONDS:.0%}"]
 
 
 def intake() -> None:
     header = ["Format", "Rows to a message", f"Taken in, at {RATE:,} a second", "Behind at the end, s", "Of one core"]
-    print_table(header, (intake_row(*case) for case in [("JSON", 20), ("JSON", 200), ("JSON", 2000), ("CBOR", 200)]))
+    cases, lags = [("JSON", 20), ("JSON", 200), ("JSON", 2000), ("CBOR", 200)], list[float]()
+    print_table(header, (intake_row(*case, lags) for case in cases))
+    if max(lags) > LAG_TARGET:
+        raise SystemExit(f"Missed: the device fell over {LAG_TARGET:g} s behind.")
 
 
 def files() -> None:

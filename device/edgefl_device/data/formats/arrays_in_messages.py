@@ -10,6 +10,7 @@ from edgefl_device.data.names import is_time_name, listed, name_key
 
 LONGEST_VECTOR = 12  # a lone array of no more values is taken for channels, such as an IMU's nine
 _MOST_CELLS = 3_000_000
+_SAMPLES = {"samples", "batch", "buffer", "waveform"}
 _AXIS = re.compile(r"(^|[._]|^[agm]|acc|accel|gyro?|mag)[xyz]$")
 _RATE = re.compile(r"(sampl(e|ing)_?)(rate|freq(uency)?)(_?hz)?|rate_?hz|fs|hz|odr")
 _INTERVAL = re.compile(r"(sampl(e|ing)_?)?(interval|period|dt|step)(_?(?P<unit>s|ms|us))?")
@@ -24,7 +25,7 @@ def states_spacing(name: str) -> bool:
 def are_rows(arrays: dict[str, list[str]], cells: Record) -> bool:
     """For arrays of one length, of which the job says nothing."""
     length, keys = len(next(iter(arrays.values()))), list(map(name_key, arrays))
-    if length > LONGEST_VECTOR or any(is_time_name(_last_part(key)) for key in keys):
+    if length > LONGEST_VECTOR or any(is_time_name(key) or key in _SAMPLES for key in map(_last_part, keys)):
         return True
     if len(arrays) > 1 and (length > 4 or all(map(_AXIS.search, keys))):
         return True

@@ -32,6 +32,7 @@ from edgefl_device.data.settings import ReaderSettings
 from edgefl_device.data.sources.base import Message
 
 _MOST_TOPICS = 10_000
+_CAPTURE_KEYS = {"tst", "topic", "qos", "retain", "payloadlen", "mid", "properties", "payload"}
 _PLAIN = re.compile(r"-?\d+\.")
 _SERIES = re.compile(r",[^,]*,\d+,|[^#,\[{\s]\S*")  # a table of annotated CSV; a measurement and its tags
 _NUMBERS = str.maketrans("", "", "0123456789.-")
@@ -117,6 +118,8 @@ class Decoder:
 def _captured(line: Message) -> Message | None:
     document = parsed(line.data.decode(errors="replace"))
     if not isinstance(document, dict) or not all(isinstance(document.get(key), str) for key in ("topic", "payload")):
+        return None
+    if not all(key in _CAPTURE_KEYS or is_time_name(key) for key in document):
         return None
     return Message(document["topic"], line.number, 0, document["payload"].encode(errors="replace"))
 

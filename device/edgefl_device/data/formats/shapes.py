@@ -37,6 +37,8 @@ class Shapes:
             raise MalformedError("it is no JSON object")
         if set(map(type, document.values())) == {str} and len(document) < 1000:
             return [document]
+        if self._settings.version < 2:  # its model knows every list by position
+            return [flat(document)]
         if not _ENVELOPE_KEYS.isdisjoint(document):
             for name, (unwrap, _, own) in ENVELOPES.items():
                 if not any(key.startswith(own) for key in self._named) and (found := unwrap(document)) is not None:

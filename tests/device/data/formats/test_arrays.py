@@ -96,12 +96,19 @@ def test_a_short_message_among_long_ones_is_rows_too(tmp_path):
         (3, {"window": 2}, ("acc.0", "acc.1", "acc.2")),
         (3, {"window": 2, "features": ["acc"]}, ("acc",)),
         (14, {"window": 2, "features": ["acc.0", "acc.13"]}, ("acc.0", "acc.13")),
+        (14, {"window": 2, "version": 1}, tuple(f"acc.{n}" for n in range(14))),
         (14, {}, tuple(f"acc.{n}" for n in range(14))),
     ],
 )
 def test_a_vector_is_channels_and_the_job_has_the_last_word(tmp_path, length, own, columns):
     messages = [{"acc": np.random.default_rng(number).normal(size=length).tolist()} for number in range(4)]
     assert from_file(tmp_path, messages, keys(**own)).columns == columns
+
+
+def test_a_short_array_is_rows_if_its_name_says_so(tmp_path):
+    assert rows_of(from_file(tmp_path, [{"samples": [3, 1]}, {"samples": [4, 1]}], keys(window=4))) == [
+        [[3], [1], [4], [1]]
+    ]
 
 
 def test_a_label_beside_the_arrays_is_every_rows(tmp_path):

@@ -6,6 +6,7 @@ from hypothesis import given, strategies as st
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data.faults import NoSamplesError
+from edgefl_device.data.live.topic_watch import stored_feed
 from edgefl_device.data.sources.base import Message
 from edgefl_device.data.sources.store import MessageStore, StoreSource
 from edgefl_device.data.stream import Stream
@@ -150,6 +151,8 @@ def test_nodes_that_report_the_same_things_are_groups(tmp_path, pattern, step):
 def test_a_capture_reads_as_its_messages_do(tmp_path):
     lines = [{"tst": 0, "topic": topic, "qos": 0, "payload": payload} for topic, payload in nodes("shed")]
     assert rows_of(from_file(tmp_path, lines, keys(window=4))) == [[[n, -n] for n in range(4)]]
+    decoded = [{"topic": "a/b", "payload": "AQI=", "heat": n * n} for n in range(3)]
+    assert rows_of(from_file(tmp_path, decoded, keys())) == [[0], [1], [4]]
 
 
 @pytest.mark.parametrize(
@@ -261,3 +264,13 @@ def test_sensors_that_send_their_backlogs_in_turn_are_matched_by_time(tmp_path, 
     readings = [(n, name, sign * n) for name, sign in (("a", 1), ("b", -1)) for n in range(27)]
     samples = from_topic(tmp_path, points(readings), keys(features=["a", "b"], window=8), step=step)
     assert rows_of(samples) == [[[n, -n] for n in range(start, start + 8)] for start in (0, 8, 16)]
+
+
+def test_a_retained_message_is_a_starting_value_and_late_labels_reach_such_rows(tmp_path):
+    readings, labels = MessageStore(tmp_path / "readings"), MessageStore(tmp_path / "labels")
+    kept = [Message(f"shed/{name}", 0, 0.0, data, retained=True) for name, data in (("door", b"ON"), ("heat", b"99"))]
+    readings.append([*kept, *(Message("shed/heat", 0, 1.0 + n, b"%d" % n) for n in range(6))])
+    labels.append([Message("labels", 0, 9.0, b"0,3.5,cold\n3.6,9,warm")])
+    samples = stored_feed("shed/+", readings, labels).refresh(keys(objective="classification", window=3))
+    assert rows_of(samples) == [[[1, n] for n in range(start, start + 3)] for start in (0, 3)]
+    assert [samples.classes[label] for label in samples.labels] == ["cold", "warm"]

@@ -16,7 +16,9 @@ from edgefl_device.data.formats.base import TIME, NoCells
 from edgefl_device.data.formats.context import context_of
 from edgefl_device.data.formats.decoder import Decoder
 from edgefl_device.data.formats.shapes import Shapes
+from edgefl_device.data.live.topic_watch import stored_feed
 from edgefl_device.data.sources.base import Message
+from edgefl_device.data.sources.store import MessageStore
 from tests.support.messages import (
     START,
     encoded,
@@ -256,6 +258,15 @@ def test_sparkplug_without_a_birth_asks_for_one_which_cures_it(tmp_path):
         tmp_path, [*flows([1, 2], 1), *born(3, 0, 1), *flows([4], 1), *flows([5], 1)], keys(), "spBv1.0/#"
     )
     assert rows_of(samples)[:2] == [[3, 50], [4, 50]]
+
+
+def test_sparkplug_aliases_outlast_their_birth_in_the_store_and_a_restart(tmp_path):
+    store = MessageStore(tmp_path, context_of)
+    store.keep = 16
+    for topic, data in [*born(0, 0, 1), *flows(range(1, 100), 1)]:
+        store.append([Message(topic, 0, 0, data)])
+    rows = rows_of(stored_feed("spBv1.0/#", MessageStore(tmp_path, context_of), None).refresh(keys(features=["flow"])))
+    assert 16 <= len(rows) < 30 and rows == [[n] for n in range(100 - len(rows), 100)]
 
 
 def test_a_sparkplug_array_that_the_job_names_is_rows(tmp_path):
