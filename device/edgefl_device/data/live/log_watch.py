@@ -31,10 +31,14 @@ class LogWatch(PathWatch):
     def read_all(self, before: Bookmark | None, held: Samples | None, *, at_rest: bool) -> Iterator[Samples]:
         """As `read_samples` does, except that a row may await its label."""
         self._generation, header = (before.generation, before.header) if isinstance(before, InLog) else (0, ())
-        reading, self._files = self._reading(at_rest=at_rest, header=header), {self._source}
+        earlier = self._since(before) if isinstance(before, InLog) and not self._by_lines else []
+        reading, self._files = self._reading(at_rest=at_rest, header=header), {*earlier, self._source}
 
         def read() -> Samples:
             try:
+                if earlier:
+                    begun = self._source in self.stamps and self.stamps[self._source].size > 0
+                    return reading.files(self._source.parent, [*earlier, *[self._source] * begun])
                 return reading.source(chosen_part(self._root, "train"))
             finally:
                 self._file = self.tables.get(self._source)
@@ -65,7 +69,7 @@ class LogWatch(PathWatch):
         file.source.until, file.source.behind = end, grew
 
     def bookmark(self) -> Bookmark | None:
-        if (file := self._file) is None or not file.first_row or not self._by_lines:
+        if (file := self._file) is None or not file.first_row or (self._away and not self._by_lines):
             return self._away
         times = file.recent.times if file.recent else None
         last_time = None if times is None else float(times[-1])
@@ -75,8 +79,8 @@ class LogWatch(PathWatch):
         before, self.stamps, file = self.stamps, self.look(), self._file
         if self.stamps != before and not (self._by_lines and (file or self._away)) and self.stamps:
             raise RewrittenError
-        if self._source not in self.stamps:
-            return  # moved away, and its successor is yet to come
+        if self._source not in self.stamps or not self._by_lines:
+            return  # it may have been moved away, with its successor yet to come
         if file and not self._away and (change := file.source.change()) is not Change.REWRITTEN:
             try:
                 if change is Change.GREW or file.source.behind:
@@ -88,28 +92,43 @@ class LogWatch(PathWatch):
         elif self.stamps != before:
             yield from self._after_rotation(held)
 
+    def _since(self, first: InLog) -> list[Path]:
+        """A log that cannot be read in pieces is read with all that it has been rotated to, from that file on."""
+        if first.read.begins(self._source):
+            return []
+        old, later = rotated(self._source, first.read)
+        files = [old, *later] if old and self._is_rotation(old) else later
+        self._away = first if files else None
+        return files
+
+    def _is_rotation(self, old: Path) -> bool:
+        """Rather than a backup that was made before an edit."""
+        return any(map(str.isdigit, old.name.replace(self._source.stem, "", 1)))
+
     def _after_rotation(self, held: Samples | None) -> Iterator[Samples]:
         if not isinstance(mark := self.bookmark(), InLog):
             raise RewrittenError
         old, later = rotated(self._source, mark.read)
-        self._away = mark
+        self._away, sure = mark, old is not None and self._is_rotation(old)
         if old and (file := self._file):
             file.source.path, file.took_unfinished = old, False
             with suppress(RewrittenError):
                 yield from drained(file)
         for path in later:
             with suppress(RewrittenError):
-                yield from self._successor(path, held)
-        yield from self._successor(self._source, held)
+                yield from self._successor(path, held, sure=sure)
+        yield from self._successor(self._source, held, sure=sure)
 
-    def _successor(self, path: Path, held: Samples | None) -> Iterator[Samples]:
+    def _successor(self, path: Path, held: Samples | None, *, sure: bool) -> Iterator[Samples]:
+        """If `sure` of a rotation, a clock that starts again or readings that recur are no sign of an edit."""
         mark, tables = self.bookmark(), dict(self.tables)
         assert isinstance(mark, InLog)
         file = self._follow(path, at_rest=False, header=mark.header)
         self.tables, self._away = tables, mark
         if not (rows := file.read_on()):
             return
-        if file.first_row == mark.first_row or _repeats(rows, mark.last_time, held):
+        copied = file.source.prefix.ends[0] == mark.read.ends[0]
+        if copied or (not sure and (file.first_row == mark.first_row or _repeats(rows, mark.last_time, held))):
             raise RewrittenError
         if self._missed:
             since = f"{datetime.fromtimestamp(mark.read.modified / 1e9, timezone.utc):%Y-%m-%d %H:%M:%S} UTC"
@@ -126,8 +145,8 @@ class LogWatch(PathWatch):
 
 def _repeats(rows: Log, last_time: float | None, held: Samples | None) -> bool:
     """Whether a file is its predecessor saved again, as after an edit, rather than what came next."""
-    if rows.times is not None and last_time is not None and rows.times[0] < last_time:
-        return True
+    if rows.times is not None and last_time is not None and rows.times[0] != last_time:
+        return bool(rows.times[0] < last_time)
     if held is None or held.values.shape[1:] != rows.values.shape[1:]:
         return False
     known = np.isin(fingerprints(rows.values), fingerprints(held.values))

@@ -178,6 +178,32 @@ def test_labels_corrected_in_place_are_seen_and_earlier_files_stay(tmp_path, res
     assert "".join(name for _, name, _ in device.round()) == "w" * 50 + "x" * 550 + "z" * 100 + "x" * 501
 
 
+def test_a_file_of_intervals_also_labels_what_has_been_rotated_away(tmp_path):
+    (log := tmp_path / "log.csv").write_text(HEADER + rows(0, 50, ""))
+    (intervals := tmp_path / "labels.csv").write_text("start,end,label\n0,19,x\n")
+    device = Device(lambda: file_feed(log, state=tmp_path / "state"), settings_of({"labels": "labels.csv"}))
+    assert len(device.round()) == 20
+    for start, stamps in ((50, count(10**18)), (80, count(2 * 10**18))):
+        rotate(log, "rename", stamps)
+        log.write_text(HEADER + rows(start, start + 30, ""))
+        device.kill()
+        assert len(device.round()) == 20
+    intervals.write_text("start,end,label\n0,19,x\n40,99,y\n")
+    assert "".join(name for _, name, _ in device.round()) == "x" * 20 + "y" * 60
+
+
+@pytest.mark.parametrize("case", ["the clock starts again", "few values, truncated", "few values, no clock"])
+def test_a_rotation_is_not_taken_for_an_edit(tmp_path, case):
+    random, log = np.random.default_rng(0), tmp_path / "log.csv"
+    feed, settings = file_feed(log), settings_of({"time": "", "ignore": ("t",)} if "no clock" in case else {})
+    for start in (0, 0 if "again" in case else 100):
+        if log.exists() and "truncated" not in case:
+            log.rename(tmp_path / "log.csv.1")
+        log.write_text(HEADER + "".join(f"{start + n},{random.integers(2) * bool(n)},1,0,x\n" for n in range(100)))
+        samples = feed.refresh(settings)
+    assert len(samples) == 200
+
+
 def test_a_new_run_or_other_keys_read_the_file_afresh(tmp_path):
     (log := tmp_path / "log.csv").write_text(HEADER + rows(0, 50))
     feed, settings = file_feed(log, state=tmp_path / "state"), settings_of({})
