@@ -6,11 +6,13 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
 from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.notes import Code, Note
-from edgefl_device.data.checks.fingerprints import fingerprints
+from edgefl_device.data.checks.fingerprints import STRETCH, fingerprints
 from edgefl_device.data.faults import NoSamplesError, RewrittenError
 from edgefl_device.data.folders import chosen_part
 from edgefl_device.data.live.bookmarks import Bookmark, InLog
@@ -149,5 +151,12 @@ def _repeats(rows: Log, last_time: float | None, held: Samples | None) -> bool:
         return bool(rows.times[0] < last_time)
     if held is None or held.values.shape[1:] != rows.values.shape[1:]:
         return False
-    known = np.isin(fingerprints(rows.values), fingerprints(held.values))
-    return bool(known[:_ROWS_COMPARED].mean() > 0.5 or known.sum() > len(held.values) / 2)
+    keys, known_keys = fingerprints(rows.values), fingerprints(held.values)
+    if 2 * len(np.unique(known_keys)) < len(known_keys) and min(len(keys), len(known_keys)) >= STRETCH:
+        keys, known_keys = _stretches(keys), _stretches(known_keys)  # a coarse sensor's single rows always recur
+    known = np.isin(keys, known_keys)
+    return bool(known[:_ROWS_COMPARED].mean() > 0.5 or known.sum() > len(known_keys) / 2)
+
+
+def _stretches(keys: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    return fingerprints(sliding_window_view(keys, STRETCH))
