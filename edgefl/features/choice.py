@@ -22,7 +22,7 @@ from edgefl_device.program import Program, Values, lay_out
 from edgefl_device.support.traits import TRAITS
 
 _FEATURES = 1080  # two sums of so many take under 5 MB
-_SHORT_WINDOW, _FOR_EACH_OCTAVE, _OF_LONG_WINDOWS = 128, 720, 2160  # a longer one has more scales to cover
+_SHORT_WINDOW, _FOR_EACH_OCTAVE, _OF_LONG_WINDOWS = 128, 400, 2160  # a longer one has more scales to cover
 _OF_PICTURES, _OF_A_DETECTOR = 1625, 640
 _FOR_EACH_VALUE, _FEWEST = 64, 256  # a narrow table needs no more
 _MOST_WEIGHTS = 1 << 21  # of the head; a device sends 16 bytes for each

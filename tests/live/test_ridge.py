@@ -8,6 +8,7 @@ import pytest
 import edgefl
 from edgefl.fleet.shelf import Shelf
 from edgefl.strategies.ridge import Ridge
+from edgefl_device.support.process import resident_memory
 from edgefl_device.tasks.work import Work
 from tests.support.brokers import Mosquitto
 from tests.support.fleets import in_thread, metrics
@@ -35,8 +36,8 @@ class Site:
                 "a,b,c,label\n" * (not file.tell()) + "".join(f"{a},{b},{c},{label:.0f}\n" for a, b, c, label in rows)
             )
 
-    def join(self, device, url=None):
-        options = {"job": "job", "id": device, "data": self.folder / f"{device}.csv", "state": self.folder / device}
+    def join(self, device, url=None, **options):
+        options |= {"job": "job", "id": device, "data": self.folder / f"{device}.csv", "state": self.folder / device}
         if url:
             return in_thread(edgefl.join, broker=url, **options)
         self.parties[device] = self.world.start(lambda: edgefl.join(broker=self.world.url, stay=True, **options))
@@ -167,14 +168,10 @@ def test_a_lost_file_of_sums_is_asked_for_again_when_it_is_needed(site):
 
 
 def test_a_device_with_too_little_memory_is_told_how_many_features_fit(tmp_path):
-    site = Site(tmp_path)
-    site.write("a", 50)
-    with Mosquitto(tmp_path) as broker:
-        from edgefl_device.support.process import resident_memory
-
-        options = {"job": "job", "id": "a", "data": tmp_path / "a.csv", "state": tmp_path / "a"}
-        in_thread(edgefl.join, broker=broker.url, memory=resident_memory() + 200_000_000, **options)
-        with pytest.raises(edgefl.EdgeflError, match="features = 2048"):
-            edgefl.serve(
-                {"model": {"args": {"features": 4096}}, "fleet": {"min_devices": 1}}, out=site.run, broker=broker.url
-            )
+    with made_up_world() as world:
+        site = Site(tmp_path, world)
+        site.write("a", 50)
+        site.join("a", memory=resident_memory() + 200_000_000)
+        site.serve({"model": {"args": {"features": 4096}}, "fleet": {"min_devices": 1}})
+        world.wait(20)
+        assert "features = 2048" in site.parties[""].said

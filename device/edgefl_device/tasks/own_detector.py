@@ -18,6 +18,7 @@ from edgefl_device.tasks.own_model import overlap
 
 _SHRINKAGES = (0.001, 0.02, 0.1, 0.3, 0.7, 1.0)
 _FOLDS = 4
+_LONG_TAIL = 1.75  # even of normal noise, maxima and logarithms of powers stray further than means do
 _MOST_BYTES = 8 << 20  # of the newest features, to choose and to set thresholds by
 
 
@@ -66,7 +67,7 @@ class OwnDetector:
                 whitening = whitening / np.sqrt(self._drift(square.diagonal(), alone))
                 distances = np.square((self._rows[:, span] - self._sums.mean[span]) @ whitening).sum(axis=1)
             whitenings.append(whitening)
-            thresholds.append(self._threshold(distances, len(whitening)))
+            thresholds.append(self._threshold(distances, name, len(whitening)))
         detector = Detector(list(spans.values()), [self._sums.mean[span] for span in spans.values()], whitenings)
         return replace(self._work.values, weights=detector.over(np.array(thresholds)).weights)
 
@@ -74,7 +75,7 @@ class OwnDetector:
         """What each block of the fleet's own detector needs, if it is to find this device normal."""
         distances = Detector.within(self._program, self._work.values.weights).distances(self._rows)
         blocks = zip(distances.T, self._program.blocks, strict=True)
-        return np.array([self._threshold(own, size) for own, (_, size) in blocks])
+        return np.array([self._threshold(own, *block) for own, block in blocks])
 
     def compared(self) -> Comparison | None:
         """Only labelled faults can tell which of two detectors is the better."""
@@ -121,11 +122,12 @@ class OwnDetector:
             room = (between + within if alone else 1) / between
             return np.asarray(np.fmax(np.fmin(1 + between / within, room), 1).clip(max=1e6))
 
-    def _threshold(self, distances: Doubles, width: int) -> float:
+    def _threshold(self, distances: Doubles, block: str, width: int) -> float:
         quantile, margin = float(self._given["<quantile>"][0]), float(self._given["<margin>"][0])
+        tail = _LONG_TAIL if SPREAD in self._program.spans and block != LEVEL else 1
         seen = float(np.quantile(distances, quantile)) if len(distances) else 0.0
         apart = max(self._sums.count / (self._gap + 1), 3)  # so few know their mean and variance only roughly
-        return margin * max(seen, normal_distance(width, quantile) * (apart + 1) / (apart - 1))
+        return margin * max(seen, tail * normal_distance(width, quantile) * (apart + 1) / (apart - 1))
 
 
 def _best(covariance: Covariance, folds: list[tuple[Doubles, Doubles]]) -> _Choice:

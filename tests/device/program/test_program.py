@@ -61,7 +61,7 @@ def test_bad_header_is_refused(program, changes):
 def test_other_files_later_formats_and_oversized_programs_say_so(program):
     for data, message in [
         (program.graphs["forward"], "not an edgefl program"),
-        (b"EFLP\x02" + program.data[5:], "format 2.*Upgrade"),
+        (b"EFLP\x03" + program.data[5:], "format 3.*Upgrade"),
         (program.data + bytes(MAX_BYTES), "the limit"),
     ]:
         with pytest.raises(EdgeflError, match=message):

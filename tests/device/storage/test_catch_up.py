@@ -16,7 +16,7 @@ from edgefl_device.codecs.differences import model_difference
 from edgefl_device.storage.blobs import DiskBlobStore
 
 SIZE = 5000
-PROGRAM = SimpleNamespace(digest=b"p", data=b"program", layers=b"")
+PROGRAM = SimpleNamespace(digest=b"p", data=b"program", layers=b"", frozen=False)
 VALUES = SimpleNamespace(buffers=np.ones(3, np.float32), constants=np.zeros(2, np.float32))
 
 

@@ -77,7 +77,7 @@ def test_a_personal_model_that_was_never_trained_here_is_not_taken(tmp_path):
 
 def test_only_the_final_model_of_this_run_passes_for_it(tmp_path):
     worker = device(tmp_path)
-    hand_over(worker, model_file(), round=3, options=Option.INTERIM)
+    hand_over(worker, model_file(), round=4, lineage=3, options=Option.INTERIM)
     with pytest.raises(EdgeflError, match=r"did not reach this device: .* is from round 3"):
         worker.finish(1, None)
     hand_over(worker, model_file(2), round=5)

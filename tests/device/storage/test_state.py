@@ -53,7 +53,7 @@ def test_state_cut_short_counts_as_lost(tmp_path):
 
 def test_state_from_a_later_release_is_not_mistaken_for_damage():
     with pytest.raises(EdgeflError, match="later edgefl"):
-        State.from_bytes(safetensors.numpy.save({"format": np.array([2], np.uint32)}))
+        State.from_bytes(safetensors.numpy.save({"format": np.array([3], np.uint32)}))
 
 
 def test_a_failed_write_leaves_the_old_file_whole(tmp_path):

@@ -53,7 +53,8 @@ def test_filters_travel_as_a_seed():
     program, values = frozen((6, 128))
     assert values.constants.size == 12
     built_in = onnx.load_from_string(program.graphs["forward"]).graph.initializer
-    assert not [one for one in built_in if one.data_type == onnx.TensorProto.FLOAT and one.dims]
+    matrices = [list(one.dims) for one in built_in if one.data_type == onnx.TensorProto.FLOAT and one.dims]
+    assert matrices == [[128, 4]]  # which averages the stretches
     assert program.features_digest(values) == frozen((6, 128), outputs=4)[0].features_digest(values)
     assert program.features_digest(values) != frozen((6, 128), seed=1)[0].features_digest(values)
 

@@ -196,7 +196,7 @@ def test_the_penalty_is_the_best_on_the_held_out_samples():
     choice = choose(
         FeatureSums.of(f, y), {"plain": slice(0, 80)}, rest=FeatureSums.of(f[:150], y[:150]), independent=False
     )
-    z = f / f.std(axis=0)
+    z = f / f[:150].std(axis=0)
 
     def error(penalty):
         return np.mean(np.square(Ridge(penalty).fit(z[:150], y[:150, 0]).predict(z[150:]) - y[150:, 0]))
