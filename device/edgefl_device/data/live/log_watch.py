@@ -130,7 +130,7 @@ class LogWatch(PathWatch):
         if not (rows := file.read_on()):
             return
         copied = file.source.prefix.ends[0] == mark.read.ends[0]
-        if copied or (not sure and (file.first_row == mark.first_row or _repeats(rows, mark.last_time, held))):
+        if copied or (not sure and _repeats(rows, file.first_row == mark.first_row, mark.last_time, held)):
             raise RewrittenError
         if self._missed:
             since = f"{datetime.fromtimestamp(mark.read.modified / 1e9, timezone.utc):%Y-%m-%d %H:%M:%S} UTC"
@@ -145,15 +145,17 @@ class LogWatch(PathWatch):
             yield from drained(file)
 
 
-def _repeats(rows: Log, last_time: float | None, held: Samples | None) -> bool:
+def _repeats(rows: Log, same_start: bool, last_time: float | None, held: Samples | None) -> bool:
     """Whether a file is its predecessor saved again, as after an edit, rather than what came next."""
     if rows.times is not None and last_time is not None and rows.times[0] != last_time:
         return bool(rows.times[0] < last_time)
     if held is None or held.values.shape[1:] != rows.values.shape[1:]:
-        return False
+        return same_start
     keys, known_keys = fingerprints(rows.values), fingerprints(held.values)
     if 2 * len(np.unique(known_keys)) < len(known_keys) and min(len(keys), len(known_keys)) >= STRETCH:
         keys, known_keys = _stretches(keys), _stretches(known_keys)  # a coarse sensor's single rows always recur
+    elif same_start:
+        return True
     known = np.isin(keys, known_keys)
     return bool(known[:_ROWS_COMPARED].mean() > 0.5 or known.sum() > len(known_keys) / 2)
 
