@@ -11,9 +11,9 @@ from typer.testing import CliRunner
 
 import edgefl
 from edgefl.cli import app
-from edgefl.coordinator import evaluator as evaluation
 from edgefl.fleet.requests import Evaluate
 from edgefl.job import load_job
+from edgefl.strategies import evaluation
 from edgefl.studies.profiling import compile_job, profile
 from edgefl.studies.profiling.display import print_profile
 from edgefl_broker.errors import EdgeflError
@@ -261,7 +261,7 @@ def test_the_profile_names_its_engine(figures, capsys):
 def test_every_objective_can_be_profiled(kind, model, data):
     data = data | {"shape": [2, 8], "window": 8, "features": ["a", "b"]}
     job = {"rounds": 5, "objective": {"kind": kind}, "model": {"source": model}, "data": data}
-    figures = profile(load_job(job), samples=100, sweep=False)
+    figures = profile(load_job(job, ["training.epochs=1"]), samples=100, sweep=False)
     assert figures["seconds"]["steps"] > 1 and figures["bytes"][0]["round"]["up"] > figures["weights"]
 
 

@@ -78,6 +78,17 @@ def spans_of(samples: Samples) -> tuple[Positions, int] | None:
     return order.starts[samples.rows], order.length + samples.target.horizon
 
 
+def time_ranks(samples: Samples) -> NDArray[np.float64] | None:
+    """From 0 for the oldest of each class in each group to below 1 for the newest; None unless they overlap."""
+    if (spans := spans_of(samples)) is None or not np.any(np.diff(np.sort(spans[0])) < spans[1]):
+        return None
+    ranks, groups = np.zeros(len(samples)), np.zeros(len(samples)) if samples.groups is None else samples.groups
+    for members in _classes(samples, np.lexsort((spans[0], groups))):
+        for own in np.split(members, np.flatnonzero(np.diff(groups[members])) + 1):
+            ranks[own] = np.arange(len(own)) / len(own)
+    return ranks
+
+
 def clear_of(train: Samples, test: Samples) -> Positions:
     """The training samples that share no readings with a test sample, where both are ready-cut windows."""
     cut = not (train.window or test.window or (train.timed and train.values.ndim == 2))
