@@ -36,7 +36,6 @@ class Story(NamedTuple):
 STORIES = {
     "A clog": Story(lambda _: 1),
     "A clog that fills `data.keep`": Story(lambda _: 1, keep=4000),
-    "A slight clog": Story(lambda _: 0.25),
     "Slow drift": Story(lambda passed: 0.5 * passed),
     "Slow drift, with `data.keep`": Story(lambda passed: 0.5 * passed, keep=4000),
     "No change, after only 40 windows": Story(lambda _: 0, history=40 * WINDOW),
@@ -78,7 +77,8 @@ def row(detector: str, name: str, story: Story) -> list[str]:
         device = live.start(join)
         if not wait_for_round(state, 1, 300):
             raise RuntimeError((live.folder / "log").read_text()[-3000:])
-        wait_for_round(state, 40, 15)
+        while model_round(state) < 60 and wait_for_round(state, model_round(state) + 1, 15):
+            pass
         first, shares = shutil.copy(state / "model.onnx", live.folder / "first.onnx"), []
         for number in range(PIECES):
             clog = [story.clog((number * size + offset) / (PIECES * size)) for offset in range(size)]

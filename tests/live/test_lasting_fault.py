@@ -45,3 +45,11 @@ def test_a_fault_ten_times_the_history_still_raises_the_alarm_also_after_a_kill(
     pump.learns(log + pump.rows_of(1000, 8))
     assert pump.alarms(8) == 1 and pump.alarms(0) < 0.05
     assert "samples among its alarms" in pump.parties["p"].said
+
+
+def test_what_was_learnt_and_is_then_labelled_a_fault_is_unlearnt(pump):
+    fault, normal = pump.rows_of(100, 8), pump.rows_of(200, 0)
+    pump.learns(fault + normal)
+    assert pump.alarms(8) < 0.1
+    pump.learns(fault.replace(",\n", ",fault\n") + normal + pump.rows_of(20, 0))
+    assert pump.alarms(8) == 1
