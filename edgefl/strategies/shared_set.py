@@ -7,6 +7,7 @@ import numpy as np
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import ReaderSettings, Samples, read_samples
+from edgefl_device.data.steps.validation import time_ranks
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,8 @@ class SharedSet:
             )
         return read_samples(self.file, reader)
 
-    def hold_out(self, source: Samples, seed: int) -> tuple[Samples, Samples]:
-        """D and a class-balanced G, with |G| = β·|D|."""
+    def hold_out(self, source: Samples, seed: int, *, validated: bool = False) -> tuple[Samples, Samples]:
+        """D and a class-balanced G, with |G| = β·|D|. If `validated`, part of D will give the score."""
         labels, counts = np.unique(source.labels, return_counts=True)
         each = round(len(source) * self.fraction / (1 + self.fraction) / len(labels))
         if not 0 < each < counts.min():
@@ -31,6 +32,10 @@ class SharedSet:
                 f'smallest, "{source.classes[labels[counts.argmin()]]}", has {counts.min()}. Change the fraction.'
             )
         random, shared = np.random.default_rng(seed), np.zeros(len(source), dtype=bool)
+        ages = time_ranks(source) if validated else None
         for label in labels:
-            shared[random.choice(np.flatnonzero(source.labels == label), each, replace=False)] = True
+            members = np.flatnonzero(source.labels == label)
+            if ages is not None:  # every device trains on these, so they must not overlap the newest windows
+                members = members[np.argsort(ages[members], kind="stable")][: max(each, len(members) // 2)]
+            shared[random.choice(members, each, replace=False)] = True
         return source.subset(np.flatnonzero(~shared)), source.subset(np.flatnonzero(shared))
