@@ -28,9 +28,9 @@ from edgefl_device.support.payloads import to_floats
 _SAMPLES_A_ROUND, _LEAST_BATCH, _MOST_WITH_BATCH_NORM = 4096, 64, 128
 _FALLING = 0.7  # the share of the rounds over which the rate falls to nothing
 _ENDLESS_ROUNDS, _ENDLESS_FLOOR = 100, 0.1
-_LEAST_LEVEL, _LEAST_FALLING = 30, 70  # rounds, in a run without a set length
+_LEAST_LEVEL, _LEAST_FALLING = 60, 140  # rounds, in a run without a set length
 # Directions of little variance hold most of the noise. A run that has time seeks them less, and overfits less.
-_PATIENT_DAMPING = 0.2
+_PATIENT_DAMPING = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +70,8 @@ class Soap(Strategy):
     def step(self, state: Preconditioned, fleet: Fleet) -> Preconditioned:
         model, devices, job, done = state.model, fleet.sample(), fleet.job, state.curvature.steps
         share = _share(state, fleet)
-        if _schedule(done, job) < 1 and any(slot.name.endswith("running_var") for slot in model.program.buffers):
+        warm = done > _LEAST_LEVEL if job.open_ended else _schedule(done, job) < 1
+        if warm and any(slot.name.endswith("running_var") for slot in model.program.buffers):
             # A batch's own statistics are skewed like its device, and so would the gradient be (Zhong et al., 2023).
             model = fleet.models.with_fixed_statistics(model)
         task = Gradient(model, batch_size=self.batch_size or _batch_size(model, len(devices)))

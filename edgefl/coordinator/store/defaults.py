@@ -34,18 +34,22 @@ def recorded_defaults(stored: Defaults | None) -> Defaults:
     return stored or dict(json.loads(Path(__file__).with_name("defaults-2.json").read_bytes()))
 
 
-def as_begun(job: Job, run: Path) -> Job:
-    """The job with the defaults of the run in that folder, if there is one. The very same, if none has changed."""
+def as_begun(job: Job, run: Path, *, of: Job | None = None) -> Job:
+    """The job with the defaults of the run in that folder, if there is one. The very same, if none has changed.
+
+    `of` is the run's own job, where that is a variant of this one.
+    """
     try:
         recorded = recorded_defaults(read_field(run / "checkpoint.bin", "defaults"))
     except (OSError, EdgeflError):  # opening the run says what is wrong
         return job
     # Other defaults follow from these two, so they come first.
-    return _with_defaults(_with_defaults(job, recorded, {("strategy", "name"), ("model", "source")}), recorded)
+    job = _with_defaults(job, recorded, of or job, {("strategy", "name"), ("model", "source")})
+    return _with_defaults(job, recorded, of or job)
 
 
-def _with_defaults(job: Job, recorded: Defaults, only: Container[tuple[str, ...]] | None = None) -> Job:
-    keys, now = job.model_dump(exclude_unset=True), defaults_for(job, current_defaults(job))
+def _with_defaults(job: Job, recorded: Defaults, of: Job, only: Container[tuple[str, ...]] | None = None) -> Job:
+    keys, now = job.model_dump(exclude_unset=True), defaults_for(job, current_defaults(of))
     changed = {
         key: value
         for key, value in defaults_for(job, recorded).items()

@@ -52,7 +52,10 @@ def compare(
     if seeds < 1:
         raise EdgeflError("Give --seeds a number from 1.")
     job, folder = load_job(job, overrides), Path(out).absolute()
-    job = as_begun(job, min(folder.glob("*/run-1"), default=folder))  # its rows share one split
+    for entry in entries_for(job, strategies):  # its rows share one split, and so the defaults of any that has begun
+        if (first := folder / entry.folder_name / "run-1").exists():
+            job = as_begun(job, first, of=entry.job)
+            break
     labelled = objective_of(job).labelled
     if target is not None and not 0 < target <= (1 if labelled else math.inf):
         raise EdgeflError(f"Give --target {'an accuracy from 0 to 1, such as 0.8' if labelled else 'a score above 0'}.")

@@ -36,7 +36,7 @@ def finished(tmp_path_factory):
 def test_it_stops_by_itself_and_keeps_the_model_that_validated_best(finished):
     found, errors = summary(finished), [line["metrics"]["rmse"] for line in metrics(finished)]
     assert (found["strategy"], found["still_improving"]) == ("soap", False)
-    assert 100 < found["rounds"] < 200
+    assert 200 <= found["rounds"] < 300
     assert found["model_round"] == found["best_round"] < found["rounds"]
     assert errors[-1] == pytest.approx(min(errors), rel=1e-5)
     assert errors[-1] < errors[-2] < 0.9
@@ -44,7 +44,7 @@ def test_it_stops_by_itself_and_keeps_the_model_that_validated_best(finished):
 
 def test_it_ends_alike_after_a_stop_and_stays_ended(finished, tmp_path):
     def stop(line):
-        if line["round"] == 60:
+        if line["round"] == 90:
             raise StoppedError
 
     with pytest.raises(StoppedError):

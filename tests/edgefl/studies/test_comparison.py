@@ -220,3 +220,10 @@ def test_a_mistake_is_refused_before_anything_runs(job, strategies, options, mes
     with pytest.raises(EdgeflError, match=message):
         compare(job, strategies, out=job.parent / "out", **options)
     assert not (job.parent / "out").exists()
+
+
+def test_a_job_that_names_only_its_data_can_be_compared_again(tmp_path):
+    Toy(tmp_path).job()
+    job = {"rounds": 1, "data": {"source": str(tmp_path / "toy.npz")}, "split": {"devices": 2}}
+    first, again = (compare(job, ["fedavg"], out=tmp_path / "out", seeds=1, workers=1) for _ in range(2))
+    assert [(row.name, len(row.scores)) for row in again.rows] == [(row.name, 1) for row in first.rows]
