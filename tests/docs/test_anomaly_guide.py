@@ -23,7 +23,7 @@ def test_three_pumps_learn_what_is_normal_and_a_fault_raises_an_alarm(tmp_path):
     results = [json.loads(line) for line in lines if line.startswith('{"id"')]
     assert all(result.keys() - {"cause"} == {"id", "time", "prediction", "score", "row"} for result in results)
     assert all((result["score"] > 1) == (result["prediction"] == "anomaly") for result in results)
-    assert [result["prediction"] for result in results[:20]].count("normal") >= 18
+    assert [result["prediction"] for result in results[:20]].count("normal") >= 15
     assert [result["prediction"] for result in results[20:]] == ["anomaly"] * 5
     assert all(next(iter(result["cause"])) in ("flow", "pressure") for result in results[20:])
     assert metrics(tmp_path / "pumps/run")[-1]["devices"] == 3

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 _MOST_SCORED = 1024  # few enough for a microcontroller to hold their scores
 _LEAST_THRESHOLD = 1e-12
-_RECENT_QUANTILE = 0.9  # a higher one would let the first few windows of a growing fault lift the threshold
 
 _scalings: WeakKeyDictionary[Samples, Floats] = WeakKeyDictionary()
 
@@ -40,7 +39,7 @@ def with_own_threshold(
 ) -> Values:
     """The threshold is a margin times a quantile of the training part's errors.
 
-    It also covers most of the `recent` normal samples, since a model of a long history is slow to learn a drift.
+    That of the `recent` normal samples counts where it is higher: a model of a long history is slow to learn a drift.
     """
     if program.loss != ANOMALY:
         return values
@@ -48,18 +47,17 @@ def with_own_threshold(
         raise EdgeflError("it has no training samples to set its threshold from")
     given = {slot.name: float(values.constants[slot.offset]) for slot in program.given_constants}
 
-    def error(samples: Samples, quantile: float, key: str) -> float:
+    def error(samples: Samples, key: str) -> float:
         count = min(len(samples), _MOST_SCORED)
         scored = samples.subset(np.arange(count) * len(samples) // count)
         batches = runtime.outputs(program, with_threshold(program, values, 1.0), scored, key)
         errors = np.sort(np.concatenate([scores[:, 0] for _, scores, _ in batches]))
         if not np.isfinite(errors).all():
             raise EdgeflError("the model's errors are no longer finite. Lower training.learning_rate")
-        rank = min(max(math.ceil(quantile * count - 0.001), 1), count)  # a float32 quantile may lie just above
+        rank = min(max(math.ceil(given["<quantile>"] * count - 0.001), 1), count)  # float32 may lie just above
         return float(errors[rank - 1])
 
-    usual = error(train, given["<quantile>"], "threshold")
-    lately = error(recent, min(given["<quantile>"], _RECENT_QUANTILE), "recent") if recent else 0.0
+    usual, lately = error(train, "threshold"), error(recent, "recent") if recent else 0.0
     return with_threshold(program, values, max(given["<margin>"] * max(usual, lately), _LEAST_THRESHOLD))
 
 

@@ -174,13 +174,14 @@ def test_devices_model_file_holds_its_own_scaling_and_threshold():
     np.testing.assert_allclose(scores, errors / (2 * errors.max()), 1e-3)
 
 
-@pytest.mark.parametrize(("drifted", "lifted"), [(9, False), (11, True)])
-def test_the_threshold_covers_nine_in_ten_of_a_growing_logs_newest_samples(drifted, lifted):
-    module, program, values = compiled(Anomaly(), 1, "autoencoder")
+@pytest.mark.parametrize(("drifted", "lifted"), [(5, False), (15, True)])
+def test_the_threshold_covers_a_growing_logs_newest_samples(drifted, lifted):
+    module, program, values = compiled(Anomaly(quantile=0.9), 1, "autoencoder")
     train, recent = data(np.zeros((100, 1))), data(np.zeros((100, 1)), seed=1)
+    recent.values[:] = MEAN[:, None]
     recent.values[-drifted:] += 30
     own = with_own_threshold(Runtime(), program, values, train, recent)
-    covered = np.sort(errors_of(module, recent))[89] if lifted else np.sort(errors_of(module, train))[98]
+    covered = np.sort(errors_of(module, recent if lifted else train))[89]
     assert program.constant("<threshold>").view(own.constants) == pytest.approx(1.5 * covered, rel=1e-3)
 
 
