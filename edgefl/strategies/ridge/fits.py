@@ -27,7 +27,9 @@ def fitted(model: Model, pool: Pool, job: Job) -> tuple[Model, dict[str, Any]]:
     # The end of a run to failure is unlike the rest of it, so there other devices judge better than later rows.
     by_device = pool.apart is not None and 0 < pool.apart.count < total.count / 2
     rest = total - pool.apart if pool.apart and by_device else pool.trained
-    choice = choose(total, model.program.spans, rest=rest, independent=not job.data.window, classes=traits.has_classes)
+    spans = model.program.spans
+    banks = list(spans)[len(spans) - len(model.program.banks) :]
+    choice = choose(total, spans, rest=rest, independent=not job.data.window, classes=traits.has_classes, banks=banks)
     solve = choice.classifier if traits.has_classes else choice.solve
     final, validated = (solve(sums if sums.count else total) for sums in (total, pool.trained))
     weights = [np.concatenate([weight.ravel(), bias], dtype=np.float32) for weight, bias in (final, validated)]

@@ -1,20 +1,18 @@
 """A linear model from sums of features: which blocks of them to use, how strong a penalty, and the weights."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
+from edgefl.strategies.ridge.scaling import Basis, Scaling
 from edgefl_device.objectives.feature_sums import Doubles, FeatureSums
 
 Columns = NDArray[np.intp]
-Scaling = Callable[[FeatureSums], Doubles]  # what each feature is divided by
 
 _NEAR_TIE = 1.01  # fewer features win within this ratio of errors
 _ENOUGH = 30  # held-out samples, at which their verdict counts as much as cross-validation's
-_RARE = 0.05  # of its block's median deviation; a feature that hardly ever moves is not blown up further
 _NEVER = -1e4  # the score of a class without samples
 _HOTTEST = 15.0
 
@@ -28,17 +26,17 @@ class Choice:
     error: float  # that is to be expected, as a share of the targets' variance
 
     def penalties(self, sums: FeatureSums) -> Doubles:
-        """For each feature as it is; 0 where it is not used."""
+        """For a device's own fits: on each feature as it is, and 0 where it is not used."""
         penalties = np.zeros(len(sums.features))
-        penalties[self.used] = self.penalty * self.scaling(sums)[self.used] ** 2
+        penalties[self.used] = self.penalty / self.scaling.factors(sums)[self.used] ** 2
         return penalties
 
     def solve(self, sums: FeatureSums) -> tuple[Doubles, Doubles]:
         """The weight, [outputs, features], and the bias."""
-        used, scale = self.used, self.penalties(sums)[self.used] ** -0.5
-        matrix = sums.square()[np.ix_(used, used)] * np.outer(scale, scale) + np.eye(len(used))
+        used, basis = self.used, self.scaling.basis(sums, self.blocks)
+        matrix = basis.square(sums.square()[np.ix_(used, used)]) + self.penalty * np.eye(len(used))
         weight = np.zeros(sums.cross.shape[::-1])
-        weight[:, used] = np.linalg.solve(matrix, sums.centred_cross()[used] * scale[:, None]).T * scale
+        weight[:, used] = (basis.transposed @ np.linalg.solve(matrix, basis @ sums.centred_cross()[used])).T
         return weight, sums.targets / sums.count - weight @ sums.mean
 
     @property
@@ -58,6 +56,7 @@ def choose(
     rest: FeatureSums | None = None,
     independent: bool = True,
     classes: bool = False,
+    banks: Collection[str] = (),
     penalty: float | None = None,
 ) -> Choice:
     """The blocks and the penalty with the least squared error on samples that the model has not seen.
@@ -67,16 +66,16 @@ def choose(
     """
     apart = total - rest if rest and 0 < rest.count < total.count else None
     trust = 0.0 if not apart else apart.count**2 / (apart.count**2 + _ENOUGH**2) if independent else 1.0
-    scaling, variance = partial(_scales, spans=spans, classes=classes), max(_spread(total) / total.count, 1e-30)
+    scaling, variance = Scaling(spans, classes, banks), max(_spread(total) / total.count, 1e-30)
     best: Choice | None = None
     for blocks in _subsets(list(spans)):
         used = np.concatenate([np.arange(spans[name].start, spans[name].stop) for name in blocks])
         grid = _penalties(total.count, len(used)) if penalty is None else np.array([penalty])
         errors = np.ones(len(grid))
         if rest and apart:
-            errors *= _Path(rest, used, scaling(rest)).errors_on(apart, grid) ** trust
+            errors *= _Path(rest, used, scaling.basis(rest, blocks)).errors_on(apart, grid) ** trust
         if trust < 0.99:
-            errors *= _Path(total, used, scaling(total)).cross_validated(grid) ** (1 - trust)
+            errors *= _Path(total, used, scaling.basis(total, blocks)).cross_validated(grid) ** (1 - trust)
         at = int(np.flatnonzero(errors <= errors.min() * _NEAR_TIE**0.25)[-1])
         if best is None or errors[at] / variance * _NEAR_TIE < best.error:
             best = Choice(blocks, used, float(grid[at]), scaling, float(errors[at] / variance))
@@ -87,10 +86,10 @@ def choose(
 class _Path:
     """The fits for all penalties, from one eigendecomposition."""
 
-    def __init__(self, sums: FeatureSums, used: Columns, deviations: Doubles) -> None:
-        self._sums, self._used, scale = sums, used, 1 / deviations[used]
-        values, vectors = np.linalg.eigh(sums.square()[np.ix_(used, used)] * np.outer(scale, scale))
-        self._values, self._vectors = np.maximum(values, 0), vectors * scale[:, None]
+    def __init__(self, sums: FeatureSums, used: Columns, basis: Basis) -> None:
+        self._sums, self._used = sums, used
+        values, vectors = np.linalg.eigh(basis.square(sums.square()[np.ix_(used, used)]))
+        self._values, self._vectors = np.maximum(values, 0), basis.transposed @ vectors
         self._cross = self._vectors.T @ sums.centred_cross()[used]
 
     def cross_validated(self, penalties: Doubles) -> Doubles:
@@ -113,19 +112,6 @@ class _Path:
 def _spread(sums: FeatureSums) -> float:
     """Σ(y − mean)², over all outputs."""
     return float((sums.squares - np.square(sums.targets) / sums.count).sum())
-
-
-def _scales(sums: FeatureSums, spans: Mapping[str, slice], classes: bool) -> Doubles:
-    """Deviations. With `classes`, a feature counts for more the more of its variance lies between them."""
-    deviations = np.sqrt(np.maximum(sums.variances(), 0))
-    for span in spans.values():
-        deviations[span] = np.maximum(deviations[span], _RARE * np.median(deviations[span]))
-    deviations[deviations <= 1e-6 * np.maximum(np.abs(sums.mean), 1e-3)] = 1  # what is left is rounding
-    if not classes:
-        return np.asarray(deviations)
-    between = np.square(sums.centred_cross()) @ (1 / np.maximum(sums.targets, 1)) / sums.count
-    relevance = 1 / (1.1 - np.minimum(between / deviations**2, 1))
-    return np.asarray(deviations / relevance * np.sqrt(np.square(relevance).mean()))
 
 
 def _penalties(samples: int, features: int) -> Doubles:
