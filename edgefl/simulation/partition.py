@@ -24,8 +24,10 @@ def partition(job: Job, strategy: Strategy, source: tuple[Samples, Samples | Non
     """`source` stands in for the job's training and test data."""
     train, test = source or load_source(job.data, parts=job.split.kind == "files", objective=job.objective.kind)
     shared, wanted = None, strategy.shared_set()
-    if wanted:
-        train, shared = (train, wanted.read(job.reader())) if wanted.file else wanted.hold_out(train, job.seed)
+    if wanted and wanted.file:
+        shared = wanted.read(job.reader())
+    elif wanted:
+        train, shared = wanted.hold_out(train, job.seed, validated=test is None)
     classes = train.classes
     train, split, remarks = vetted(job, train, split_samples(train, job.split, job.seed))
     if train.classes != classes:

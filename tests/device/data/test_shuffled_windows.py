@@ -95,8 +95,8 @@ def test_periodic_signal_has_an_order():
     assert np.diff(order.starts).tolist() == [4] * 9
 
 
-def dealt(folder, **keys):
-    job = load_job({"data": {"source": str(folder), **keys.pop("data", {})}, "split": keys})
+def dealt(folder, tables=(), **keys):
+    job = load_job({"data": {"source": str(folder), **keys.pop("data", {})}, "split": keys, **dict(tables)})
     return partition(job, build_strategy(job))
 
 
@@ -109,6 +109,14 @@ def test_no_simulated_device_validates_on_what_another_trains_on(tmp_path, kind)
     parts = [hold_out(fleet.train.subset(own), 0.2, 0, "sample") for own in fleet.split.devices.values()]
     train, validation = (readings(*side) for side in zip(*parts, strict=True))
     assert len(validation) > 1000 and train.isdisjoint(validation)
+
+
+def test_a_shared_set_overlaps_no_validation_window(tmp_path):
+    x, _ = cut(starts := shuffled(4))
+    np.savez(tmp_path / "all.npz", x=x, y=starts // 250 % 2)
+    fleet = dealt(tmp_path / "all.npz", {"strategy": {"name": "sharing"}}, devices=2)
+    held = [hold_out(fleet.train.subset(own), 0.2, 0, "sample")[1] for own in fleet.split.devices.values()]
+    assert len(fleet.shared) > 20 and readings(fleet.shared).isdisjoint(readings(*held))
 
 
 def test_groups_that_follow_each_other_each_keep_their_own_newest(tmp_path):

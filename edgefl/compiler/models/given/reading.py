@@ -86,10 +86,8 @@ def _module(
     scales_itself = has_scaler or scale.takes_raw(intake.shape)
     if from_scikit and not (scales_itself or context.normalized):
         scikit.balance(graph, None if context.target_scale is None else context.target_scale[1])
-    learnt, dense = (
-        learnt_tensors(graph),
-        {name for node in graph.node if node.op_type == "Gemm" for name in node.input},
-    )
+    learnt = learnt_tensors(graph)
+    dense = {name for node in graph.node if node.op_type == "Gemm" for name in node.input}
     module = OnnxModule(model, intake, learnt, learnt - dense if from_scikit else scale.tensors, rebuilds=rebuilds)
     _check(module, original, intake)
     if context.target_scale is not None and (from_scikit or scales_itself or not context.normalized):
