@@ -1,5 +1,6 @@
 """A real device's main loop: it joins the link, the protocol and the worker."""
 
+import logging
 import math
 import time
 from collections import deque
@@ -18,6 +19,7 @@ from edgefl_broker.protocol.topics import EVERYONE, device_and_kind, topic
 from edgefl_broker.protocol.wire import VERSION, mismatch, printable
 from edgefl_device.agent.worker import Worker
 from edgefl_device.data.faults import NoSamplesError
+from edgefl_device.data.live.feed import TooFewError
 from edgefl_device.storage.blobs import DiskBlobStore
 from edgefl_device.tasks.work import failure
 
@@ -218,7 +220,9 @@ class Agent:
             if self._patience is not None and not isinstance(error, NoSamplesError):
                 raise error
             problem = str(error) if isinstance(error, EdgeflError) else f"{type(error).__name__}: {error}"
-            if problem != self._unreadable and self._complain(f"{problem.rstrip('.')}. Waiting, and reading again"):
+            words = f"{problem.rstrip('.')}. Waiting, and reading again"
+            level = logging.INFO if isinstance(error, TooFewError) else logging.WARNING
+            if problem != self._unreadable and self._complain(words, level):
                 self._unreadable = problem
             self._session.unready(self._tellable(problem), self._clock())
             longer = 1.0 if isinstance(error, NoSamplesError) else min(2 * wait, _LONGEST_REREAD)
@@ -235,12 +239,12 @@ class Agent:
         self._pending.append((future, then))
         future.add_done_callback(lambda _: self._link.wake())
 
-    def _complain(self, problem: str) -> bool:
+    def _complain(self, problem: str, level: int = logging.WARNING) -> bool:
         """For what may happen again and again. Returns whether it was logged."""
         if self._clock() - self._complained < _REMINDER_SECONDS:
             return False
         self._complained = self._clock()
-        log.warning("%s", problem)
+        log.log(level, "%s", problem)
         return True
 
     def _mind_silence(self, now: float) -> None:

@@ -27,6 +27,10 @@ _TAKEN_ROWS = 2000  # that a feed holds for `take`, by which it finds its place 
 _NOT_OF_SAMPLES = ("keep", "max_megabytes", "min_samples", "validation", "seed", "hold_out")  # of the settings
 
 
+class TooFewError(NoSamplesError):
+    """Nothing is wrong, but more samples have to come."""
+
+
 class Feed:
     """Use either `refresh` and `poll`, or `take`. With a `state` folder, a new feed goes on where the last stood."""
 
@@ -74,11 +78,11 @@ class Feed:
         count = len(pool.samples) if pool else 0
         if not count:
             self._least, why = FIRST_SAMPLES, (self._watch and self._watch.why_none()) or self._why_none
+            if not why:
+                raise TooFewError(f"There is no sample in {self._name} yet: no reading has come.")
             raise NoSamplesError(f"There is no sample in {self._name} yet: {why.rstrip('.')}.")
         if pool is None or (count < least and not self._begun):
-            raise NoSamplesError(
-                f"{self._name} has {count:,} of the {least:,} samples to start with (data.min_samples)."
-            )
+            raise TooFewError(f"{self._name} has {count:,} of the {least:,} samples to start with (data.min_samples).")
         if (passed_over := holdings.arrived - self._given_at - pool.recent) > 0 and holdings.forgets:
             self._passed_over += passed_over
             log.info("%s: %s", self._name, _passed_over(self._passed_over, pool.recent))
@@ -88,7 +92,8 @@ class Feed:
             self._told = tuple(note for note in self.notes() if note.code != Code.SOURCE_FAILING)
             self._anew, self._begun = False, True
         if self._given is None or self._given[0] is not pool.samples:
-            self._given = pool.samples, replace(pool.samples, notes=self._told)
+            timed = self._watch.in_time_order(pool.samples) if self._watch else pool.samples.timed
+            self._given = pool.samples, replace(pool.samples, notes=self._told, timed=timed)
         return self._given[1]
 
     def poll(self) -> str:

@@ -28,6 +28,7 @@ from edgefl_device.data.stream import Stream
 DEFAULT_KEEP = 100_000
 _LINES = 2**31  # after so many, the numbers of rows begin again
 _POLL = 0.008
+_RESEMBLANCE, _ROWS_JUDGED = 0.5, 2000
 
 
 def labels_kept(rows: int) -> int:
@@ -117,6 +118,11 @@ class StoreWatch(Watch):
         ahead = (samples.lines[samples.last_rows()].astype(np.int64) - mark.last_line - 1) % _LINES
         return samples.subset(np.flatnonzero(ahead < _LINES // 2))
 
+    def in_time_order(self, samples: Samples) -> bool:
+        """Rows without a time are divided as a file's are, unless each so resembles the last that it would leak."""
+        own_times = (table := self._stream.table) is None or bool(table.rows.layout.time)
+        return samples.timed and (own_times or bool(samples.window) or _autocorrelation(samples) > _RESEMBLANCE)
+
     def wait(self) -> bool:
         for _ in range(10):
             time.sleep(_POLL)
@@ -138,7 +144,7 @@ class StoreWatch(Watch):
         return notes + self._stream.notes()
 
     def why_none(self) -> str:
-        return why_none(self.notes()) or self._stream.cutter.why_none or "no reading has come"
+        return why_none(self.notes()) or (self._stream.cutter.why_none if self._source.given else "")
 
     @property
     def _source(self) -> StoreSource:
@@ -212,6 +218,15 @@ def _stream(
     source = StoreSource(store, topic)
     source.most_bytes = PIECE_BYTES
     return Stream(source, settings, labelled=labelled, live=True, labels=labels)
+
+
+def _autocorrelation(samples: Samples) -> float:
+    """Between a row and the next of its class, in the channel where that is strongest."""
+    newest = slice(-_ROWS_JUDGED, None)
+    values, labels = samples.stored(newest).astype(np.float64), samples.labels[newest]
+    series = [values[labels == label] - values[labels == label].mean(axis=0) for label in np.unique(labels)]
+    products, squares = (sum(np.sum(x[lag:] * x[: len(x) - lag], axis=0) for x in series) for lag in (1, 0))
+    return float(np.max(products / np.maximum(squares, np.finfo(float).tiny)))
 
 
 def _ages(lines: NDArray[np.uint32], last: int) -> NDArray[np.int64]:

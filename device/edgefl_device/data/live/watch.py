@@ -46,6 +46,10 @@ class Watch(Protocol):
         """Once `read_all` has begun: how many of those lie before all that it reads, if it can tell."""
         return None
 
+    def in_time_order(self, samples: Samples) -> bool:
+        """Whether the part to validate on must be the newest."""
+        return samples.timed
+
     def notes(self) -> list[Note]: ...
 
     def trouble(self) -> str:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from edgefl_broker.errors import EdgeflError
-from edgefl_device.data import ReaderSettings
+from edgefl_device.data import ReaderSettings, hold_out, read_samples
 from edgefl_device.data.faults import NoSamplesError
 from edgefl_device.data.live.topic_watch import stored_feed
 from edgefl_device.data.sources.base import Message
@@ -150,6 +150,16 @@ def test_no_window_crosses_a_lost_connection_or_a_bad_message(tmp_path):
         sensor.send(message)
         held = sensor.held(settings)
     assert held == [(0, 1, 2, "x"), (3, 4, 5, "x"), (9, 10, 11, "x")]
+
+
+@pytest.mark.parametrize("drifting", [False, True])
+def test_rows_without_times_are_held_out_as_a_files_are_unless_neighbours_would_leak(tmp_path, drifting):
+    sensor, steps = Sensor(tmp_path), np.random.default_rng(0).normal(size=80)
+    lines = [f"{a + 9 * (n // 40):.3f},{n // 40}" for n, a in enumerate(np.cumsum(steps) if drifting else steps)]
+    (file := tmp_path / "log.csv").write_text("\n".join(["a,label", *lines]))
+    sensor.send(b"a,label", *map(str.encode, lines))
+    topic, same = (hold_out(all_, 0.2, 0, "sample")[1] for all_ in (sensor.feed.refresh(ANY), read_samples(file, ANY)))
+    assert topic.rows.tolist() == ([*range(32, 40), *range(72, 80)] if drifting else same.rows.tolist())
 
 
 def test_a_topic_outlasts_four_billion_messages(tmp_path):
