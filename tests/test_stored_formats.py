@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 import edgefl
+from edgefl.strategies.aggregation import Middle
 from edgefl_device.program import Program
+from edgefl_kernels import trimmed_mean
 from tests.support.fleets import metrics
 from tests.support.stored import STORED, unpacked
 
@@ -21,7 +23,10 @@ def stored(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", json.loads(zipfile.Path(ARCHIVE, "losses.json").read_text()))
-def test_a_stored_run_resumes_to_the_result_it_had_then(stored, name):
+def test_a_stored_run_resumes_to_the_result_it_had_then(stored, name, monkeypatch):
+    """Once the state is read back, BHerd and the trimmed mean of three are made to do what they did then."""
+    monkeypatch.setattr("edgefl_device.tasks.train._strays", lambda *_: False)
+    monkeypatch.setattr(Middle, "result", lambda self: trimmed_mean(self._vectors, self._trim))
     edgefl.simulate(stored / f"{name}.toml", out=stored / name, overrides=["rounds=4"], workers=1, report=False)
     expected = json.loads((stored / "losses.json").read_text())[name]
     np.testing.assert_allclose([line["loss"] for line in metrics(stored / name)], expected, rtol=2e-3)

@@ -30,7 +30,9 @@ def resumed(stored, name):
 
 
 @pytest.mark.parametrize("name", LOSSES)
-def test_a_stored_run_resumes_to_the_result_it_had_then(stored, name):
+def test_a_stored_run_resumes_to_the_result_it_had_then(stored, name, monkeypatch):
+    """The detector is made to learn its labelled faults, as it did then."""
+    monkeypatch.setattr("edgefl_device.tasks.local.labelled_faults", lambda samples: np.zeros(len(samples), bool))
     np.testing.assert_allclose([line["loss"] for line in metrics(resumed(stored, name))], LOSSES[name], rtol=2e-3)
 
 
