@@ -30,7 +30,9 @@ def automatic_strategy(job: Tables) -> str:
     if job.training.model_fields_set:
         return "fedavg"
     soap_keys = (job.strategy.model_extra or {}).keys() & {"learning_rate", "weight_decay", "batch_size"}
-    return "soap" if job.models or _names_a_model(job.model) or soap_keys or any(keys_for_gradients(job)) else RIDGE
+    squeezed = job.fleet.codec in ("int4", "compact") or job.fleet.codec_down != "float32"  # sums bear no such rounding
+    gradients = soap_keys or squeezed or any(keys_for_gradients(job))
+    return "soap" if job.models or _names_a_model(job.model) or gradients else RIDGE
 
 
 def automatic_source(strategy: str) -> str:

@@ -17,6 +17,7 @@ def resolved(job):
         (["model.args.hidden=[8]"], ("soap", "mlp")),
         (["model.weights=run"], ("soap", "mlp")),
         (["privacy.epsilon=3"], ("soap", "mlp")),
+        (["fleet.codec=compact"], ("soap", "mlp")),
         (["strategy.personalize=1"], ("soap", "mlp")),
         (["objective.loss=loss.py:focal"], ("soap", "mlp")),
         (["strategy.name=fedprox", "model.source=auto"], ("fedprox", "mlp")),
