@@ -91,7 +91,9 @@ def test_uploads_at_the_broker_are_uniform_and_their_sum_is_the_simulations(brok
 @pytest.mark.parametrize("epsilon", [None, 3])
 def test_an_error_that_quotes_a_cell_leaves_a_device_only_in_a_job_without_epsilon(broker, tmp_path, epsilon):
     (log := tmp_path / "log.csv").write_text("age,label\n" + "1,a\n2,b\n" * 50 + "Ada,a\n")
-    job = small_job(*[f"privacy.epsilon={epsilon}"] * bool(epsilon), "rounds=1", "fleet.min_devices=1")
+    job = small_job(
+        *[f"privacy.epsilon={epsilon}"] * bool(epsilon), "rounds=1", "fleet.min_devices=1", "data.missing=error"
+    )
     job, files = deployed(job, tmp_path / "data")
     with listening(broker, "hello") as hellos:
         serving = in_thread(edgefl.serve, job, out=tmp_path / "run", broker=broker.url)
