@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from typing_extensions import Self
 
 from edgefl_device.objectives.feature_sums import Doubles, FeatureSums
@@ -23,7 +24,7 @@ class Basis:
     def transposed(self) -> Self:
         return type(self)([part.swapaxes(1, 2) for part in self.parts])
 
-    def __matmul__(self, rows: Doubles) -> Doubles:
+    def __matmul__(self, rows: NDArray[np.floating]) -> Doubles:
         pieces = np.split(rows, np.cumsum([len(part) * part.shape[1] for part in self.parts])[:-1])
         products = (part @ own.reshape(*part.shape[:2], -1) for part, own in zip(self.parts, pieces, strict=True))
         return np.concatenate([product.reshape(-1, rows.shape[1]) for product in products])
