@@ -23,7 +23,10 @@ DOCUMENTED_ARGUMENTS = {
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("stored/names-*.json")), ids=lambda path: path.stem)
 def released(request):
-    return json.loads(request.param.read_text())
+    names = json.loads(request.param.read_text())
+    for objective in (names["parameters"]["edgefl.init"]["objective"], names["commands"]["edgefl init"]["--objective"]):
+        del objective["default"]  # which is now for the data to choose, and without data what it was
+    return names
 
 
 def breaks(then, now, documented=None):

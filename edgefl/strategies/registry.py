@@ -88,7 +88,7 @@ def _refuse_misfits(job: Job, strategy: Strategy) -> None:
     if isinstance(strategy, Ridge) and (key := next(keys_for_gradients(job), None)):
         raise EdgeflError(f'{key} is for gradient training, which ridge has none of. Remove it, or use "soap".')
     if isinstance(strategy, Ridge) and job.training.model_fields_set:
-        log.warning("[training] has no effect on ridge")
+        log.info("[training] has no effect on ridge")
     if strategy.personal and (table.head == "closed-form" or table.personalize):
         key = "strategy.personalize" if table.personalize else 'head = "closed-form"'
         raise EdgeflError(f"{key} needs a strategy that ends in one model, which {table.name} does not.")

@@ -63,7 +63,7 @@ class Soap(Strategy):
 
     def start(self, fleet: Fleet) -> Preconditioned:
         if fleet.job.training.model_fields_set and not fleet.job.strategy.personalize:
-            log.warning("[training] has no effect on soap, whose own keys go under [strategy]")
+            log.info("[training] has no effect on soap, whose own keys go under [strategy]")
         model = fleet.new_model()
         return Preconditioned(model, no_curvature(model.program.weights))
 

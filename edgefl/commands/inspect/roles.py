@@ -59,6 +59,11 @@ class Column:
         return whole and 1 < len(self.kinds) <= min(most, self.counts.total() / 3)
 
     @property
+    def pattern(self) -> tuple[int, list[int]]:
+        """Which stays the same when its values get other names."""
+        return self.changes, list(self.counts.values())
+
+    @property
     def counts_up(self) -> bool:
         numbers = [float(cell.replace(",", ".")) for cell in map(str.strip, self.first) if is_number(cell)]
         steps = [after - before for before, after in pairwise(numbers)]
@@ -101,7 +106,9 @@ class Roles:
         self._find_answers(settings, objective)
         if not settings.group:
             self.group = self._take(one for one in self._free if one.is_named(_GROUP) and self._are_groups(one))
-        self.left_out = {} if self.long else {one.name: why for one in self._free if (why := _why_no_feature(one))}
+        label = next((one for one in columns if one.name == self.label), None)
+        faulty = {one.name: why for one in self._free if (why := _why_no_feature(one, label))}
+        self.left_out = {} if self.long else faulty
         self.features = [one.name for one in self._free if one.name not in self.left_out and not self.long]
         if not (self.features or self.long or settings.features):  # a meter's total is better than nothing
             self.features = [one.name for one in self._free if not one.words and one.name in self.left_out]
@@ -162,12 +169,13 @@ def _are_classes(column: Column) -> bool:
     return len(column.kinds) < 2 or column.has_kinds(30)
 
 
-def _why_no_feature(column: Column) -> str:
+def _why_no_feature(column: Column, label: Column | None) -> str:
     reasons = {
         "another time": is_time_name(column.name) or bool(re.fullmatch("year|month|day", name_key(column.name))),
         "text": column.words,
         "mostly empty": column.rare,
         "a label": column.is_named(LABEL_NAME) or column.is_named(_LABEL),
+        "the label over again": label is not None and len(label.kinds) > 1 and column.pattern == label.pattern,
         "a counter": column.is_named(_COUNT) and column.counts_up,
         "a name": column.is_named(_GROUP) and not any("." in kind for kind in column.kinds),
         "about the radio link": column.is_named(_LINK),

@@ -253,9 +253,12 @@ def test_table_read_in_pieces_is_the_table_read_whole(form, step, tmp_path):
 @pytest.mark.parametrize(
     ("copy", "keys"), [(lambda y: 10 * y, {}), (lambda y: 1.8 * y + 32, {"objective": "regression"})]
 )
-def test_feature_that_repeats_the_answer_is_named(read, caplog, copy, keys):
-    read("t,x,code,label\n" + "".join(f"{row},{row**2 % 97},{copy(row % 3)},{row % 3}\n" for row in range(90)), **keys)
-    assert len(caplog.messages) == 1 and '"code" only repeats' in caplog.text
+def test_feature_that_repeats_the_answer_is_refused_unless_it_is_named(read, copy, keys):
+    text = "t,x,code,label\n" + "".join(f"{row},{row**2 % 97},{copy(row % 3)},{row % 3}\n" for row in range(90))
+    with pytest.raises(EdgeflError, match='"code" only repeats'):
+        read(text, **keys)
+    assert read(text, ignore=["code"], **keys).columns == ("x",)
+    assert read(text, features=["x", "code"], **keys).columns == ("x", "code")
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ def table(header, row, rows=range(ROWS)):
         {"n": n, "at": START + timedelta(minutes=n), "flow": FLOW[n], "heat": HEAT[n], "unix": 1749888000 + 60 * n}
         | {"mode": ("idle", "run")[n // 150 % 2], "bad": int(n > 580), "unit": n // 200, "a": NOISE[n, 0]}
         | {"b": NOISE[n, 1], "kind": "xyz"[n % 3], "gappy": "NA" if n % 5 == 3 else HEAT[n]}
-        | {"jam": "jam" if n % 200 == 150 else "ok"}
+        | {"jam": "jam" if n % 200 == 150 else "ok", "kind_code": 7 - n % 3}
         for n in rows
     )
     return "".join(line + "\n" for line in [*filter(None, [header]), *(row.format(**each) for each in cells)])
@@ -57,6 +57,11 @@ TABLES = {
         {"time": "t", "label": "anomaly", "ignore": ["changepoint"], **WINDOW},
     ),
     "rows that stand alone": (table("a,b,species", "{a},{b},{kind}"), "classification", {"label": "species"}),
+    "a label and its code": (
+        table("a,b,code,species", "{a},{b},{kind_code},{kind}"),
+        "classification",
+        {"label": "species", "ignore": ["code"]},
+    ),
     "numbers to predict": (table("a,b,target", "{a},{b},{flow}"), "regression", {"target": ["target"]}),
     "no clock": (table("flow,activity", "{flow},{mode}"), "classification", {"label": "activity", **WINDOW}),
     "no header": (table("", "{flow} {heat}"), "anomaly", {"header": ["c1", "c2"], **WINDOW}),

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.notes import Code
 from edgefl_device.data.cells import CellError
 from edgefl_device.data.classes import class_key, is_number
@@ -54,7 +55,7 @@ def report_labels(log: Log) -> None:
         )
 
 
-def report_giveaways(log: Log, settings: ReaderSettings) -> None:
+def refuse_giveaways(log: Log, settings: ReaderSettings) -> None:
     """A feature that is the label or the target over again, such as its number or another unit, makes any score."""
     fewest, most = _TREND_ROWS
     if len(log) < fewest or len(log.columns) < 2 or settings.traits.looks_ahead:
@@ -70,10 +71,9 @@ def report_giveaways(log: Log, settings: ReaderSettings) -> None:
             with np.errstate(all="ignore"):
                 same = any(abs(np.corrcoef(column, target)[0, 1]) > 0.999999 for target in log.answers[some].T)
         if same:
-            note(
-                Code.SUSPECT_COLUMN,
+            raise EdgeflError(
                 f"{log.path}: the feature {quoted(name)} only repeats what is to be predicted. Name it in "
-                "data.ignore, or in data.features to confirm it.",
+                "data.ignore, or in data.features to confirm it."
             )
 
 

@@ -126,7 +126,8 @@ class Table:
         report_changes(log)
         if not settings.features:
             suspicions.report_counters(log)
-            suspicions.report_giveaways(log, settings)
+        if not settings.features and self._labelled:
+            suspicions.refuse_giveaways(log, settings)
         if settings.traits.has_classes:
             suspicions.report_labels(log)
         if not settings.channel:

@@ -83,7 +83,7 @@ def variants():
     yield 13, "Gather", [np.array([[0, -1], [2, 2]])], {"axis": 2}
 
 
-@pytest.mark.parametrize(("opset", "op", "inputs", "attributes"), variants())
+@pytest.mark.parametrize(("opset", "op", "inputs", "attributes"), list(variants()))
 def test_attributes_mean_what_they_do_to_onnx_runtime(tmp_path, opset, op, inputs, attributes):
     graph, x = Graph(*SHAPE, opset=opset), random_samples(3, SHAPE).values
     inputs = [graph.weight(*each) if isinstance(each, tuple) else each for each in inputs]
