@@ -8,6 +8,7 @@ spaces between, and percent-encoded where they would break that.
 The file `context` has the same lines, each after its number, for what later messages cannot be read without.
 """
 
+import io
 import math
 import os
 import time
@@ -142,7 +143,8 @@ class MessageStore:
                     number = first
                 else:
                     continue
-                while lines := file.readlines(_BLOCK):
+                # A line that is being written can come in two pieces.
+                while lines := io.BytesIO(b"".join(file.readlines(_BLOCK))).readlines():
                     if cut := not lines[-1].endswith(b"\n"):
                         file.seek(-len(lines.pop()), os.SEEK_CUR)
                     block = [_entry(at, line, version) for at, line in enumerate(lines, number) if at >= cursor.number]
