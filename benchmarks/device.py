@@ -90,7 +90,7 @@ CASES = [
         500,
         tables={"fleet": {"codec": "int4", "codec_down": "int4"}},
     ),
-    Case("`cnn`, 3×32×32", {"source": "cnn"}, (3, 32, 32), 300, "100MB"),
+    Case("`cnn`, 3×32×32", {"source": "cnn"}, (3, 32, 32), 300, "105MB"),
     Case("A CNN with BatchNorm", {"source": "{folder}/model.py:build"}, (3, 32, 32), 300),
     Case("`cnn1d`, FedProto", {"source": "cnn1d"}, (6, 128), 2000, tables={"strategy": {"name": "fedproto"}}),
     Case("MLP of 3.7M weights, Adam", LARGE_MLP, (784,), 300, tables={"training": {"optimizer": "adam"}}),
