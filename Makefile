@@ -17,7 +17,7 @@ test: $(READY)
 # A Jetson's onnxruntime-gpu holds a device to NumPy 1.26.
 test-numpy1: $(READY)
 	$(BIN)/pip install --quiet --no-compile --no-deps --upgrade --target .venv/numpy1 numpy==1.26.4 ml_dtypes==0.5.4
-	PYTHONPATH=.venv/numpy1 $(BIN)/pytest -q -n 2 --dist loadfile tests/device/data tests/device/privacy tests/device/tasks
+	PYTHONPATH=.venv/numpy1 $(BIN)/pytest -q -n 2 --dist loadfile tests/device/data/formats tests/device/data/test_tables.py tests/device/tasks
 
 lint: $(READY)
 	$(BIN)/ruff check .

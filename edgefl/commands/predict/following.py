@@ -20,6 +20,7 @@ from edgefl_device.data.sources.topics import Topic, is_topic
 
 _LOOK_SECONDS, _REPORT_SECONDS = 2.0, 60.0
 _KEPT = 10_000  # of a topic's readings, which wait on disk until they are scored
+_CONNECTING_SECONDS = 2.0  # in which a new link has no problem yet
 
 
 def follow(
@@ -41,7 +42,8 @@ def follow(
         model = newest.current()
 
     with _feed(run, data, state) as feed:
-        settled, reported, due, first = None, gist(()), 0.0, True
+        connecting = _CONNECTING_SECONDS * is_topic(data)
+        settled, reported, due, first = None, gist(()), time.monotonic() + connecting, True
         while True:
             if (model := newest.current() or model) is not settled:
                 settled, settings = model, replace(settings_for(model, data, overrides).forgiving(), labels="")

@@ -26,10 +26,12 @@ from edgefl_device.data.samples import Samples
 from edgefl_device.data.settings import ReaderSettings
 from edgefl_device.data.sources.base import Message
 from edgefl_device.data.sources.contexts import newest_contexts
-from edgefl_device.data.sources.recorder import CONNECTING_SECONDS, Recorder
+from edgefl_device.data.sources.recorder import Recorder
 from edgefl_device.data.sources.store import MessageStore, Position
 from edgefl_device.data.sources.topics import Listener, Topic
 from edgefl_device.data.stream import Stream
+
+_CONNECTING_SECONDS = 2.0
 
 
 @contextmanager
@@ -109,7 +111,7 @@ class _ListeningWatch(Watch):
 
     def notes(self) -> list[Note]:
         listener = self._listener
-        if listener.link.problem and time.monotonic() > self._started + CONNECTING_SECONDS:
+        if listener.link.problem and time.monotonic() > self._started + _CONNECTING_SECONDS:
             return [Note(listener.link.problem, Code.SOURCE_FAILING)]
         return listener.gaps.notes(listener.filter) + self._stream.notes()
 

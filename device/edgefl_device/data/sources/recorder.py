@@ -21,7 +21,6 @@ from edgefl_device.data.sources.topics import Topic
 from edgefl_device.support.files import write_atomically
 
 _POLL, _RETRY_SECONDS = 0.2, 1.0
-CONNECTING_SECONDS = 2.0  # in which a new link has no problem yet
 _BACKLOG_SECONDS = 5.0  # in which a broker hands over what it has held
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
@@ -38,15 +37,14 @@ class Recorder:
         self._running = store.folder / "recording"  # holds the boot in which the recorder began, until it is closed
         self._waiting = [Entry(Gap.POWER_CUT.mark(time.time()))] * self._power_failed()
         self._closing = threading.Event()
-        self._link, self._started = topic.link(listening=True, session=session), time.monotonic()
+        self._link = topic.link(listening=True, session=session)
         self._thread = threading.Thread(target=self._run, name="edgefl recorder", daemon=True)
         self._thread.start()
 
     @property
     def problem(self) -> str | None:
         """Why messages are not being stored."""
-        connecting = time.monotonic() < self._started + CONNECTING_SECONDS and not self._link.refused
-        return (None if connecting else self._link.problem) or self._fault
+        return self._link.problem or self._fault
 
     def close(self) -> None:
         self._closing.set()
