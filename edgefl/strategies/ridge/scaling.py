@@ -18,15 +18,19 @@ _SHRINKAGE = 0.5  # of a group's mean variance
 class Basis:
     """A block-diagonal matrix. Each part is [groups, n, n], where n is 1 for features that are only scaled."""
 
-    parts: Sequence[Doubles]
+    parts: Mapping[str, Doubles]  # by block
+
+    def of(self, blocks: Sequence[str]) -> Self:
+        return type(self)({name: self.parts[name] for name in blocks})
 
     @property
     def transposed(self) -> Self:
-        return type(self)([part.swapaxes(1, 2) for part in self.parts])
+        return type(self)({name: part.swapaxes(1, 2) for name, part in self.parts.items()})
 
     def __matmul__(self, rows: NDArray[np.floating]) -> Doubles:
-        pieces = np.split(rows, np.cumsum([len(part) * part.shape[1] for part in self.parts])[:-1])
-        products = (part @ own.reshape(*part.shape[:2], -1) for part, own in zip(self.parts, pieces, strict=True))
+        parts = self.parts.values()
+        pieces = np.split(rows, np.cumsum([len(part) * part.shape[1] for part in parts])[:-1])
+        products = (part @ own.reshape(*part.shape[:2], -1) for part, own in zip(parts, pieces, strict=True))
         return np.concatenate([product.reshape(-1, rows.shape[1]) for product in products])
 
     def square(self, symmetric: Doubles) -> Doubles:
@@ -45,18 +49,18 @@ class Scaling:
     classes: bool = False
     banks: Collection[str] = ()
 
-    def basis(self, sums: FeatureSums, blocks: Sequence[str]) -> Basis:
-        """From the features of those blocks to the scaled ones."""
+    def basis(self, sums: FeatureSums) -> Basis:
+        """From the features to the scaled ones."""
         deviations, between = self._deviations(sums), _between(sums) if self.classes else None
         parts = {name: (1 / deviations[span])[:, None, None] for name, span in self.spans.items()}
         if between is None:
-            return Basis([parts[name] for name in blocks])
+            return Basis(parts)
         for name in self.banks:
             groups = np.arange(len(deviations))[self.spans[name]].reshape(-1, GROUP_FEATURES)
             covariances = sums.square()[groups[..., None], groups[:, None]] / sums.count
             parts[name] = _whitening(covariances, between[groups], deviations[groups])
-        relevance = _relevance(Basis(list(parts.values())) @ between)
-        return Basis([parts[name] * relevance[self.spans[name]].reshape(len(parts[name]), -1, 1) for name in blocks])
+        relevance = _relevance(Basis(parts) @ between)
+        return Basis({name: own * relevance[self.spans[name]].reshape(len(own), -1, 1) for name, own in parts.items()})
 
     def factors(self, sums: FeatureSums) -> Doubles:
         """For each feature, without the whitening."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,7 +34,7 @@ class Choice:
 
     def solve(self, sums: FeatureSums) -> tuple[Doubles, Doubles]:
         """The weight, [outputs, features], and the bias."""
-        used, basis = self.used, self.scaling.basis(sums, self.blocks)
+        used, basis = self.used, self.scaling.basis(sums).of(self.blocks)
         matrix = basis.square(sums.square()[np.ix_(used, used)]) + self.penalty * np.eye(len(used))
         weight = np.zeros(sums.cross.shape[::-1])
         weight[:, used] = (basis.transposed @ np.linalg.solve(matrix, basis @ sums.centred_cross()[used])).T
@@ -67,15 +68,16 @@ def choose(
     apart = total - rest if rest and 0 < rest.count < total.count else None
     trust = 0.0 if not apart else apart.count**2 / (apart.count**2 + _ENOUGH**2) if independent else 1.0
     scaling, variance = Scaling(spans, classes, banks), max(_spread(total) / total.count, 1e-30)
+    basis = cache(scaling.basis)  # the same for every choice of blocks
     best: Choice | None = None
     for blocks in _subsets(list(spans)):
         used = np.concatenate([np.arange(spans[name].start, spans[name].stop) for name in blocks])
         grid = _penalties(total.count, len(used)) if penalty is None else np.array([penalty])
         errors = np.ones(len(grid))
         if rest and apart:
-            errors *= _Path(rest, used, scaling.basis(rest, blocks)).errors_on(apart, grid) ** trust
+            errors *= _Path(rest, used, basis(rest).of(blocks)).errors_on(apart, grid) ** trust
         if trust < 0.99:
-            errors *= _Path(total, used, scaling.basis(total, blocks)).cross_validated(grid) ** (1 - trust)
+            errors *= _Path(total, used, basis(total).of(blocks)).cross_validated(grid) ** (1 - trust)
         at = int(np.flatnonzero(errors <= errors.min() * _NEAR_TIE**0.25)[-1])
         if best is None or errors[at] / variance * _NEAR_TIE < best.error:
             best = Choice(blocks, used, float(grid[at]), scaling, float(errors[at] / variance))
