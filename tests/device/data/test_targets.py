@@ -122,7 +122,7 @@ def test_window_label(read, rule, expected):
 
 
 def test_class_that_is_lost_in_every_file_is_kept_for_the_score(tmp_path):
-    for name, labels in {"a": "oooxy", "b": "yyyo", "c": "zz"}.items():
+    for name, labels in {"a": "xyooo", "b": "yyyo", "c": "zz"}.items():
         (tmp_path / f"{name}.csv").write_text("x,label\n" + "".join(f"0,{label}\n" for label in labels))
     assert read_samples(tmp_path, ReaderSettings(window=3)).lost_classes == ("x", "z")
 

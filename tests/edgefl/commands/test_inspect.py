@@ -49,7 +49,7 @@ TABLES = {
     "a brief class": (
         table("time,flow,label", "{at},{flow},{jam}"),
         "classification",
-        {"time": "time", "label": "label", **WINDOW, "window_label": "any"},
+        {"time": "time", "label": "label", **WINDOW},
     ),
     "marked faults": (
         table("t,flow,heat,anomaly,changepoint", "{n},{flow},{heat},{bad}.0,0"),

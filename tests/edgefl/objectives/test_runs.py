@@ -91,7 +91,7 @@ def test_balance_finds_the_rare_class(tmp_path):
 
 
 def test_class_that_fills_no_window_is_named_beside_the_score(tmp_path):
-    noise, labels = np.random.default_rng(0), np.repeat(["idle", "fault", "running", "fault"] * 2, [95, 5] * 4)
+    noise, labels = np.random.default_rng(0), np.repeat(["idle", "running", "fault"], [200, 195, 5])
     train, test = (write(tmp_path / name, x=noise.random(400), label=labels) for name in ("train.csv", "test.csv"))
     job = {"rounds": 1, "data": {"source": train, "test": test, "window": 30, "stride": 1}, "split": {"devices": 2}}
     result, summary = run(job, tmp_path)

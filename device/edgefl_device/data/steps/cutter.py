@@ -9,8 +9,8 @@ from edgefl_device.data.faults import NoSamplesError, noting
 from edgefl_device.data.logs import Log
 from edgefl_device.data.samples import Samples
 from edgefl_device.data.settings import ReaderSettings
-from edgefl_device.data.steps.cutting import cut
-from edgefl_device.data.steps.windows import GAP_IN_STEPS
+from edgefl_device.data.steps.cutting import cut, strided_rows
+from edgefl_device.data.steps.windows import GAP_IN_STEPS, stops_at_labels
 
 _STEPS_REMEMBERED = 1000
 
@@ -31,12 +31,13 @@ class Cutter:
             return None
         held, idle = self._held_for(batch)
         log = held.then(batch) if held else batch
+        settings = self._with_usual_gap(log, len(batch))
         try:
             with noting(aloud=False):
-                samples = cut(log, self._with_usual_gap(log, len(batch)), labelled=self._labelled)
+                samples = cut(log, settings, labelled=self._labelled)
         except NoSamplesError as error:
             samples, self.why_none = None, str(error)
-        self._hold(log, samples, idle)
+        self._hold(log, samples, idle, settings)
         if samples is not None and held:
             assert samples.lines is not None and batch.lines is not None
             ends = samples.lines[samples.last_rows() + self._ahead]
@@ -51,16 +52,20 @@ class Cutter:
         active = np.isin(held.groups, batch.groups)
         return held.take(np.flatnonzero(active)), held.take(np.flatnonzero(~active))
 
-    def _hold(self, log: Log, samples: Samples | None, idle: Log | None) -> None:
+    def _hold(self, log: Log, samples: Samples | None, idle: Log | None, settings: ReaderSettings) -> None:
         """From each group's last window on, which keeps the stride in step; or else all that could begin one."""
-        if not (window := self._settings.window) or not len(log):
+        if not (window := settings.window) or not len(log):
             return
         assert log.lines is not None
         length, kept = window + self._ahead, []
-        starts = np.zeros(0) if samples is None or samples.lines is None else samples.lines[samples.rows]
+        reach = length + (settings.stride or window)
+        if self._labelled and stops_at_labels(settings):  # an event's windows begin in the stretch before it
+            starts, reach = log.lines[strided_rows(log, settings)], reach + window
+        else:
+            starts = log.lines[:0] if samples is None or samples.lines is None else samples.lines[samples.rows]
         begins = np.isin(log.lines, starts)
         for rows in _series(log):
-            rows = rows[max(0, len(rows) + 1 - length - (self._settings.stride or window)) :]
+            rows = rows[max(0, len(rows) + 1 - reach) :]
             anchors = np.flatnonzero(begins[rows])
             kept.append(rows[anchors[-1] if len(anchors) else max(0, len(rows) + 1 - length) :])
         held = log.take(np.sort(np.concatenate(kept)))

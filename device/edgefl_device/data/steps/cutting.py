@@ -13,8 +13,16 @@ from edgefl_device.data.logs import Log
 from edgefl_device.data.names import listed
 from edgefl_device.data.samples import Answer, Future, Samples
 from edgefl_device.data.settings import ReaderSettings
+from edgefl_device.data.steps.events import event_labels, event_starts
 from edgefl_device.data.steps.normality import anomaly_answers, anomaly_flags, background_labels, implied_rows
-from edgefl_device.data.steps.windows import stretch_edges, time_breaks, window_labels, window_starts
+from edgefl_device.data.steps.windows import (
+    stops_at_labels,
+    stretch_edges,
+    strided,
+    time_breaks,
+    window_labels,
+    window_starts,
+)
 from edgefl_device.data.targets import ANOMALY, channel_names, forecast_names, positions_of
 
 Part = Literal["train", "test"]
@@ -30,20 +38,10 @@ def cut(log: Log, settings: ReaderSettings, *, labelled: bool, part: Part = "tra
         implied = implied_rows(log)
         log = replace(log, labels=anomaly_flags(log.labels, log.label_names, settings, log.path))
     if settings.window:
-        by_label = classifies and not settings.window_label
-        edges = stretch_edges(_breaks(log, settings), [log.labels if by_label and labelled else None, log.groups])
-        try:
-            starts = window_starts(edges, log, settings, labelled=labelled)
-        except NoSamplesError as error:
-            error.classes = log.label_names if classifies else ()
-            raise
+        edges, starts, codes = _windows(log, settings, labelled)
         if order is not None:
-            starts = starts[np.argsort(order[starts])]
-        background = background_labels(log, settings) if settings.window_label == "any" else ()
-        codes = window_labels(log.labels, starts, settings.window, settings.window_label, background)
-        if by_label and not labelled:  # labels never decide which windows are predicted, but a mixed one has none
-            changes = np.cumsum(np.diff(log.labels, prepend=log.labels[0]) != 0)
-            codes = np.where(changes[starts] == changes[starts + settings.window - 1], codes, UNLABELLED)
+            logged = np.argsort(order[starts])
+            starts, codes = starts[logged], codes[logged]
     else:
         edges, starts, codes = np.array([0, len(log)]), np.arange(len(log)), log.labels
 
@@ -78,12 +76,44 @@ def cut(log: Log, settings: ReaderSettings, *, labelled: bool, part: Part = "tra
     return _answered(samples, log, settings) if labelled else samples
 
 
+def _windows(
+    log: Log, settings: ReaderSettings, labelled: bool
+) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[Any]]:
+    """The edges of the stretches, and each window's first row and label."""
+    window, breaks, by_label = settings.window, _breaks(log, settings), stops_at_labels(settings)
+    edges = stretch_edges(breaks, [log.labels if by_label and labelled else None, log.groups])
+    events = edges[:0]
+    if by_label and labelled and settings.version > 1:
+        events = event_starts(edges, stretch_edges(breaks, [log.groups]), window, settings.stride or window)
+        events = events[event_labels(log.labels, events, window) != UNLABELLED] if len(events) else events
+    try:
+        starts = window_starts(edges, events, log, settings, labelled=labelled)
+    except NoSamplesError as error:
+        error.classes = log.label_names if settings.traits.has_classes else ()
+        raise
+    if by_label and (len(events) or not labelled):  # labels never decide which windows are predicted
+        return edges, starts, event_labels(log.labels, starts, window)
+    background = background_labels(log, settings) if settings.window_label == "any" else ()
+    return edges, starts, window_labels(log.labels, starts, window, settings.window_label, background)
+
+
+def strided_rows(log: Log, settings: ReaderSettings) -> NDArray[np.intp]:
+    """The first rows of the windows that lie within one stretch, whether or not it has a label."""
+    order, edges = _stretches(log, settings)
+    starts = strided(edges, settings.window, settings.stride or settings.window)
+    return starts if order is None else order[starts]
+
+
 def stretch_lengths(log: Log, settings: ReaderSettings) -> NDArray[np.intp]:
     """The rows in each stretch that a window may lie within."""
+    return np.diff(_stretches(log, settings)[1])
+
+
+def _stretches(log: Log, settings: ReaderSettings) -> tuple[NDArray[np.intp] | None, NDArray[np.intp]]:
     if (order := _group_order(log)) is not None:
         log = log.take(order)
-    by_label = settings.traits.has_classes and not settings.window_label
-    return np.diff(stretch_edges(_breaks(log, settings), [log.labels if by_label else None, log.groups]))
+    labels = log.labels if stops_at_labels(settings) else None
+    return order, stretch_edges(_breaks(log, settings), [labels, log.groups])
 
 
 def _group_order(log: Log) -> NDArray[np.intp] | None:
@@ -111,8 +141,8 @@ def _lost_classes(log: Log, kept: tuple[str, ...], settings: ReaderSettings) -> 
     if lost := sorted(name for name in logged if class_key(name) not in keys):
         note(
             Code.SUSPECT_LABELS,
-            f"{log.path}: {listed(lost)} never lasts for a window of {settings.window} rows (data.window). "
-            'data.window_label = "any" keeps such windows.',
+            f"{log.path}: {listed(lost)} never lasts for a window of {settings.window} rows (data.window), "
+            'nor lies within one. data.window_label = "any" keeps such windows.',
             len(lost),
         )
     return tuple(lost)

@@ -48,21 +48,36 @@ def stretch_edges(breaks: NDArray[np.bool_], constant: Iterable[NDArray[Any] | N
     return np.concatenate([[0], np.flatnonzero(breaks) + 1, [len(breaks) + 1]])
 
 
-def window_starts(edges: NDArray[np.intp], log: Log, settings: ReaderSettings, *, labelled: bool) -> NDArray[np.intp]:
-    """The first row of each window that lies within one stretch, with the rows that it is to forecast if `labelled`."""
+def stops_at_labels(settings: ReaderSettings) -> bool:
+    return settings.traits.has_classes and not settings.window_label
+
+
+def window_starts(
+    edges: NDArray[np.intp], events: NDArray[np.intp], log: Log, settings: ReaderSettings, *, labelled: bool
+) -> NDArray[np.intp]:
+    """The `events`, and the first row of each window within one stretch, with the rows to forecast if `labelled`."""
     lengths, length, path = np.diff(edges), settings.window + settings.steps_ahead * labelled, log.path
-    by_label = labelled and settings.traits.has_classes and not settings.window_label
+    by_label = labelled and stops_at_labels(settings)
     cure = _cures(edges[1:-1], log, settings, by_label)
     if lengths.max() < length:
         raise NoSamplesError(
             f"{path} gives no window of {length:,} rows: its longest stretch with {'one label and ' * by_label}no gap "
             f"in time has {lengths.max():,}. {cure}"
         )
-    stride = min(settings.stride or settings.window, int(lengths.max()))
-    counts = np.maximum((lengths - length) // stride + 1, 0)
-    if (unused := int(lengths[counts == 0].sum())) > 0.1 * edges[-1]:
+    lengths[np.searchsorted(edges, events, side="right")] = 0
+    if (unused := int(lengths[lengths < length].sum())) > 0.1 * edges[-1]:
         words = f"{path}: {unused} of {edges[-1]} rows are in stretches too short for a window. {cure}"
         note(Code.ROWS_LEFT_OUT, words, unused)
+    starts = strided(edges, length, settings.stride or settings.window)
+    return np.sort(np.concatenate([starts, events])) if len(events) else starts
+
+
+def strided(edges: NDArray[np.intp], length: int, stride: int) -> NDArray[np.intp]:
+    """The first row of each window of that length that lies within one stretch."""
+    lengths = np.diff(edges)
+    stride = min(stride, int(lengths.max()))
+    if not (counts := np.maximum((lengths - length) // stride + 1, 0)).any():
+        return edges[:0]
     # A running sum of the steps from each window to the next builds the result in one array.
     firsts, counts = edges[:-1][counts > 0], counts[counts > 0]
     starts = np.full(counts.sum(), stride, dtype=np.intp)

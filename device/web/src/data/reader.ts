@@ -101,11 +101,13 @@ function cut(
   const faults = labels.map((label) => label === 1);
   if (settings.objective === "anomaly") table.faults = faults;
   if (!window) return new Samples(table, order, labels, outputs);
-  const starts = windowStarts({ name, steps, labels, groups }, settings, warn);
-  starts.sort((one, other) => order[one] - order[other]);
+  const labelRows = windowStarts({ name, steps, labels, groups }, settings, warn);
+  const starts = [...labelRows.keys()].sort((one, other) => order[one] - order[other]);
   const background = backgroundLabels(labels, names, settings);
   const labelOf = (start: number) =>
-    windowLabel(labels.slice(start, start + window), settings.window_label, background);
+    settings.objective === "classification" && !settings.window_label
+      ? labels[labelRows.get(start)!]
+      : windowLabel(labels.slice(start, start + window), settings.window_label, background);
   const windowLabels = starts.map(labelOf);
   starts.forEach((start, position) => (faults[start + window - 1] = windowLabels[position] === 1));
   return new Samples(table, starts, windowLabels, outputs);
