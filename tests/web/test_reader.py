@@ -39,6 +39,8 @@ def with_row(text, row, at=30):
 
 
 CLEAN, WINDOWS = table(), {"window": 8, "stride": 3}
+BRIEF = "ooooooooopppppppppp" + "".join("opx"[RANDOM.integers(3)] * RANDOM.choice([1, 2, 5, 9, 14]) for _ in range(150))
+EVENTS = "time,a,label\n" + "".join(f"{n + 9 * (n // 70)},{np.sin(n):.3f},{one}\n" for n, one in enumerate(BRIEF))
 FILL, PARTS = {"missing": "fill", "missing_values": [-999]}, {"time": ["year", "month", "day", "hour", "min"]}
 ORDINARY = {
     "clean": (CLEAN, {}),
@@ -77,6 +79,8 @@ ORDINARY = {
     "windows with a longer gap allowed": (log("{tick}"), WINDOWS | {"max_gap": 9.0, "time": "time"}),
     "windows around a dropped row": (with_row(log("{tick}"), "37,n/a,1,walk"), WINDOWS | {"missing": "drop"}),
     "a class too brief for a window": (log("{tick}"), {"window": 26}),
+    **{f"events at a stride of {n}": (EVENTS, {"window": 8, "stride": n}) for n in (1, 3, 8)},
+    "counters": (table("{n},{a:.2f},{n}.5,{label}", "seq,a,energy,label"), {}),
     "ISO dates": (log("{at:%Y-%m-%dT%H:%M:%S.%f}+01:00"), WINDOWS),
     "times of day": (log("{at:%H:%M:%S.%f}"), WINDOWS),
     "time format": (log("{at:%d %b %y %I:%M:%S.%f %p}"), WINDOWS | {"time_format": "%d %b %y %I:%M:%S.%f %p"}),

@@ -194,11 +194,44 @@ def test_time_is_a_feature_when_named_as_one(read):
     assert read(CLEAN, time="", features=["time", "x"]).columns == ("time", "x")
 
 
-@pytest.mark.parametrize("origin", [0, 1_700_000_000])
-def test_clock_under_another_name_is_reported(read, caplog, origin):
-    read("tick,x,label\n" + "".join(f"{origin + row},{row % 7},a\n" for row in range(100)))
-    assert len(caplog.messages) == 1
-    assert '"tick" looks like a clock' in caplog.text
+@pytest.mark.parametrize(
+    ("name", "origin", "step"),
+    [
+        ("tick", 0, 1),
+        ("Packet Seq", 7, 1),
+        ("t", 0, 0.02),
+        ("energy_kwh", 9, 0.3),
+        ("stamp", 17e8, 1),
+        ("at", 17e11, 20),
+    ],
+)
+def test_a_clock_or_meter_is_no_feature(read, caplog, name, origin, step):
+    text = f"{name},x,label\n" + "".join(f"{origin + step * row},{row % 7},a\n" for row in range(100))
+    assert read(text).columns == ("x",) and f'"{name}" for only counting up' in caplog.text
+    assert read(text, features=(name, "x")).values.shape == (100, 2)
+
+
+def test_what_only_looks_like_a_counter_stays(read):
+    rows = "".join(f"{row % 9},{20 + row / 10},{row},{row % 7}\n" for row in range(100))
+    samples = read("people_count,temp,cycles,wear\n" + rows, objective="regression", target=("wear",))
+    assert samples.columns == ("people_count", "temp", "cycles")
+
+
+def test_a_rising_column_that_would_give_the_classes_away_is_refused(read):
+    text = "Zeit,x,label\n" + "".join(f"{row // 2},{row % 7},{'abc'[row // 100]}\n" for row in range(300))
+    with pytest.raises(EdgeflError, match='"Zeit" only ever rises'):
+        read(text)
+    assert read(text, ignore=("Zeit",)).columns == ("x",) and len(read(text, features=("Zeit", "x"))) == 300
+
+
+@pytest.mark.parametrize(
+    ("before", "among", "after"),
+    [("```json\n", "", "```\n"), ("// pump 7\n", "// restarted\n", ""), ("Pump 7\nExported today\n", "# note\n", "")],
+)
+@pytest.mark.parametrize("row", ['{{"x": {}, "y": 1}}\n', "pump x={0},y=1 175000000{0}\n"])
+def test_a_title_or_comment_is_no_bad_record(read, row, before, among, after):
+    text = before + row.format(5) + row.format(3) + among + row.format(7) + after
+    assert sorted(read(text, objective="anomaly").values[:, 0]) == [3, 5, 7]
 
 
 def test_text_and_nameless_columns_are_left_out_aloud(read, caplog):

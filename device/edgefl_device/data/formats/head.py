@@ -55,9 +55,8 @@ def open_text(
 
 
 def _holds_records(head: Sequence[str]) -> bool:
-    """The first line may be cut, as in a log that was rotated by size."""
-    lines = [line.strip() for line in head if line.strip()]
-    if any(isinstance(document, dict | list) and document for document in map(parsed, lines[:2])):
-        return True
-    points = [line for line in lines if not line.startswith(REMARKS)][:10]
-    return is_annotated(head) or 2 * sum(map(is_point, points)) >= max(len(points), 1)
+    """A title may come first, or a line that is cut, as in a log that was rotated by size."""
+    lines = [line for line in map(str.strip, head) if line and not line.startswith(REMARKS)][:10]
+    documents = [isinstance(document, dict | list) and bool(document) for document in map(parsed, lines)]
+    most = max(sum(documents), sum(map(is_point, lines)))
+    return any(documents[:2]) or is_annotated(head) or 2 * most >= max(len(lines), 1)

@@ -15,7 +15,7 @@ from edgefl_device.data.formats.base import (
 from edgefl_device.data.formats.lines import decoder_of, text_of
 from edgefl_device.data.sources.base import Message
 
-REMARKS = ("#", "CREATE DATABASE")  # which an export has above its points
+REMARKS = ("#", "//", "```", "CREATE DATABASE")  # of an export, or of text that was copied from a page
 
 # Each pattern can match a text in one way only, so none backtracks far.
 _NAME = r"[^\\,= ]*(?:\\.[^\\,= ]*)*"
@@ -42,7 +42,7 @@ class LineProtocol(Format):
         if not known and b"=" not in message.data:
             return None
         lines = map(str.strip, text_of(message.data, self._decoder).split("\n"))
-        points = until_hopeless(_point(line) for line in lines if line and not line.startswith("#"))
+        points = until_hopeless(_point(line) for line in lines if line and not line.startswith(REMARKS))
         if not known and not any(points):
             return None
         self._seen.add(message.origin)

@@ -28,6 +28,7 @@ from edgefl_device.data.formats.base import (
     unbatched,
 )
 from edgefl_device.data.formats.decoder import Decoder, Undecoded, unlike_lines
+from edgefl_device.data.formats.json_lines import NO_OBJECT
 from edgefl_device.data.formats.levels import Levels
 from edgefl_device.data.formats.lines import DAMAGED
 from edgefl_device.data.formats.readings import LongRows
@@ -69,7 +70,7 @@ class Records(Text):
         self._wanted = set() if settings.channel else set(map(name_key, settings.features))
         self._shapes = Shapes(settings)
         self._last, self._useful, self._passed, self._first_passed = 0, set[str](), 0, ""
-        self._undecoded = False
+        self._undecoded, self._in_title = False, not pattern
         records, spaced = self._first_records(head)
         self._decoder = self._new_decoder(self.decimal)
         if any(isinstance(record, Readings) for _, record in records):
@@ -126,6 +127,9 @@ class Records(Text):
             if not message.data or (message.retained and not self._long):
                 continue
             levels, _, records = self._decoder.decode(message)
+            self._in_title = self._in_title and all(record is NO_OBJECT for record in records)
+            if self._in_title:
+                continue
             plain = not (self._long or self._series.grouped or levels.others or levels.channel or levels.group)
             for record in records:
                 if isinstance(record, Batch):

@@ -1,5 +1,6 @@
 """Which column of a header plays which role."""
 
+import operator
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +12,7 @@ from typing_extensions import Self
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.notes import Code
 from edgefl_device.data.cells import ENCODING_CURE, NO_READING, UNDECODED, is_reading, starts_as_number
+from edgefl_device.data.classes import is_number
 from edgefl_device.data.faults import note
 from edgefl_device.data.formats.base import Text
 from edgefl_device.data.formats.delimited import ROW_NAMES
@@ -23,6 +25,12 @@ _TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[ap]m)?")
 _DATE = re.compile(r"\d{1,4}[-/]\d\d?[-/]\d|\d\d?\.\d\d?\.(19|20)\d\d|\d\d?[ -][a-z]{3,9}[ -]\d\d")
 _NO_QUANTITY = re.compile(rf"{_DATE.pattern}|\d+\.\d\d?\.\d|\d+\.\d+\.\d\d?(?!\d)|\w\w?:\w\w|0x")  # or an address
 _ROW_NUMBER = re.compile(r"(id|no|nr|index|idx|row|record|sample|seq|sequence|entry_id)\.?|unnamed: 0")
+_CLOCK = re.compile(
+    r"(.*[ _.])?(seq(uence)?|f_?cnt|ticks?|frame|packet|(row|sample|msg|message)[ _]?(id|n[or]|num(ber)?|count))"
+    r"|t|ms|secs?|seconds|elapsed.*"
+)
+_METER = re.compile(r"counter|count$|cycles?$|total|energy|kwh|odometer")
+_FEWEST_RISES = 20  # in the first rows, and for each time that a counter starts again
 LABEL_NAME = re.compile(r"(is[ _]?)?(anomaly|anomalous|fault|failure|outlier|attack|changepoint|class)")
 
 
@@ -165,6 +173,7 @@ def _numeric(text: Text, free: list[int], settings: ReaderSettings, place: str) 
         (holds_words, "holding text, not numbers"),
         (is_rare, "having few readings or none in the first rows"),
         (partial(_numbers_rows, text.header), "only numbering the rows"),
+        (partial(_counts_up, text.header), "only counting up, as a clock does"),
         (partial(_marks_anomalies, text.header), "looking like a label (data.label), which gives faults away"),
     )  # fmt: skip
     for is_faulty, why in faults:
@@ -184,6 +193,17 @@ def _numbers_rows(header: list[str], rows: list[list[str]], column: int, setting
         return False
     numbers = [int(cell) for cell in _first_cells(rows, column) if cell.isdecimal() and len(cell) < 20]
     return 2 * sum(after - before == 1 for before, after in pairwise(numbers)) >= max(len(rows), 2)
+
+
+def _counts_up(header: list[str], rows: list[list[str]], column: int, settings: ReaderSettings) -> bool:
+    """By its name or its size, since a machine that warms up rises too. Age or use may well explain a number."""
+    numbers = [float(cell.replace(",", ".")) for cell in _first_cells(rows, column) if is_number(cell)]
+    rises, falls = (sum(order(*pair) for pair in pairwise(numbers)) for order in (operator.lt, operator.gt))
+    if settings.version < 2 or rises < _FEWEST_RISES * max(falls, 1):
+        return False
+    unix = any(unit < min(numbers) and max(numbers) < 3 * unit for unit in (1e9, 1e12, 1e15, 1e18))
+    key = name_key(header[column])
+    return unix or bool(_CLOCK.fullmatch(key) or (_METER.search(key) and not settings.traits.has_targets))
 
 
 def _marks_anomalies(header: list[str], rows: list[list[str]], column: int, settings: ReaderSettings) -> bool:

@@ -18,6 +18,7 @@ from edgefl_device.data.settings import ReaderSettings
 from edgefl_device.data.tables.rows import Rows
 
 _TREND_ROWS = (50, 10_000)  # the fewest and the most rows that are looked at for a column that only rises
+_SURE_ROWS = 200
 _MANY_CLASSES, _FEW_ROWS = 20, 10
 
 
@@ -34,6 +35,21 @@ def report_counters(log: Log) -> None:
                 f"{log.path}: the feature {quoted(name)} looks like a clock or a counter. Name it in data.time or "
                 "data.ignore, or in data.features to confirm it.",
             )
+
+
+def refuse_counters(log: Log, settings: ReaderSettings) -> None:
+    """A feature that never falls tells classes apart by when they occurred, if each lasts for a while."""
+    if len(log) < _SURE_ROWS or not settings.traits.has_classes or settings.version < 2:
+        return
+    values, labels = log.values[: _TREND_ROWS[1]], log.labels[: _TREND_ROWS[1]]
+    if not 0 < _FEW_ROWS * np.count_nonzero(np.diff(labels)) < len(labels):
+        return
+    rising = (values[1:] >= values[:-1]).all(axis=0) & ((values[1:] > values[:-1]).sum(axis=0) >= _SURE_ROWS // 2)
+    if rising.any() and not rising.all():
+        raise EdgeflError(
+            f"{log.path}: the feature {quoted(log.columns[rising.argmax()])} only ever rises, so a model would "
+            "learn the time from it. Name it in data.ignore, or in data.features to confirm it."
+        )
 
 
 def report_labels(log: Log) -> None:

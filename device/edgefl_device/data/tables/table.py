@@ -124,10 +124,11 @@ class Table:
         if not len(log):
             raise NoSamplesError(f"{path} has no rows below its header.")
         report_changes(log)
-        if not settings.features:
-            suspicions.report_counters(log)
         if not settings.features and self._labelled:
             suspicions.refuse_giveaways(log, settings)
+            suspicions.refuse_counters(log, settings)
+        if not settings.features:
+            suspicions.report_counters(log)
         if settings.traits.has_classes:
             suspicions.report_labels(log)
         if not settings.channel:

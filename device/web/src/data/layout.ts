@@ -10,6 +10,10 @@ import type { TableText } from "./text.ts";
 
 const UNIT = String.raw`([ _]?[(\[]?(s|secs?|seconds|ms|millis|us|μs|ns|utc|iso)[)\]]?)`;
 const TIME_NAME = new RegExp(`^(((unix|epoch|date|up)[ _]?)?time([ _]?stamp)?${UNIT}?|t${UNIT}|date|millis|micros)$`);
+const CLOCK =
+  /^((.*[ _.])?(seq(uence)?|f_?cnt|ticks?|frame|packet|(row|sample|msg|message)[ _]?(id|n[or]|num(ber)?|count))|t|ms|secs?|seconds|elapsed.*)$/;
+const METER = /counter|count$|cycles?$|total|energy|kwh|odometer/;
+const FEWEST_RISES = 20;
 
 /** Positions in a row. */
 export interface Layout {
@@ -64,6 +68,11 @@ export function findLayout(text: TableText, settings: Settings, warn: Warn): Lay
     const unnamed = keys.findIndex((key, column) => !key && text.firstRows.some((row) => row.at(column)?.trim()));
     if (unnamed >= 0) warn(`${place}: column ${unnamed + 1} has no name, so it is left out.`);
     features = free.filter((column) => !time.includes(column) && !notes.includes(column));
+    const counters = features.filter((column) => countsUp(keys[column], text.firstRows, column, settings));
+    if (counters.length && counters.length < features.length) {
+      warn(`${place}: left out ${named(counters)} for only counting up, as a clock does.`);
+      features = features.filter((column) => !counters.includes(column));
+    }
   }
   if (!features.length) throw new EdgeflError(`${place}: the header, ${listed(header)}, leaves no feature column.`);
   if (objective === "forecast" && !targets.length) targets = features;
@@ -88,6 +97,14 @@ export function findLayout(text: TableText, settings: Settings, warn: Warn): Lay
 
 export function usedColumns({ features, targets, label, time, group }: Omit<Layout, "width">): number[] {
   return [...new Set([...features, ...targets, label, ...time, group])].filter((column) => column !== undefined);
+}
+
+function countsUp(key: string, rows: string[][], column: number, { objective }: Settings): boolean {
+  const numbers = rows.map((row) => Number(row.at(column)?.replace(",", ".") || NaN)).filter(Number.isFinite);
+  const count = (sign: number) => numbers.filter((number, row) => Math.sign(number - numbers[row - 1]) === sign).length;
+  const unix = [1e9, 1e12, 1e15, 1e18].some((unit) => numbers.every((number) => unit < number && number < 3 * unit));
+  const meter = METER.test(key) && (objective === "classification" || objective === "anomaly");
+  return (unix || meter || CLOCK.test(key)) && count(1) >= FEWEST_RISES * Math.max(count(-1), 1);
 }
 
 function holdsWords(rows: string[][], column: number, settings: Settings): boolean {
