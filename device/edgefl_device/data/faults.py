@@ -16,6 +16,7 @@ _FEW = {True: 0.1, False: 0.01}  # the share of rows that may lack a reading, an
 _HOPELESS = 2000  # garbled rows
 _notes: ContextVar[tuple[list[Note], bool] | None] = ContextVar("notes", default=None)
 _overheard: ContextVar[list[Note] | None] = ContextVar("overheard", default=None)
+_accepted = ContextVar("accepted", default=False)
 
 
 def note(code: Code, text: str, amount: int = 0, *, minor: bool = False) -> None:
@@ -66,6 +67,16 @@ def noting(*, aloud: bool = True, passed_on: bool = False) -> Iterator[list[Note
     finally:
         _notes.reset(token)
         outer += notes * passed_on
+
+
+@contextmanager
+def accepting(accepted: bool) -> Iterator[None]:
+    """A source that went on past its bad rows is not refused for them when it is read again."""
+    token = _accepted.set(accepted)
+    try:
+        yield
+    finally:
+        _accepted.reset(token)
 
 
 class RewrittenError(Exception):
@@ -138,7 +149,7 @@ class Drops:
 
     def _refuse_many(self, kept: int) -> None:
         for absent, (count, error) in self._faults.items():
-            if count > _FEW[absent] * (self.count + kept) and not self._passed:
+            if count > _FEW[absent] * (self.count + kept) and not (self._passed or _accepted.get()):
                 kind = ManyAbsentError if absent else EdgeflError
                 counted = f" {count:,} of {self.count + kept:,} rows are like that." * (count > 1)
                 raise kind(f"{error}{self._or_drop * (kept > 0)}.{counted}")

@@ -12,7 +12,7 @@ from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.notes import Code, Note
 from edgefl_broker.protocol.wire import digest_of
 from edgefl_device.data.checks.repeats import report_repeats
-from edgefl_device.data.faults import NoSamplesError, RewrittenError, noting
+from edgefl_device.data.faults import NoSamplesError, RewrittenError, accepting, noting
 from edgefl_device.data.live.examples import Herding, plain_herding
 from edgefl_device.data.live.holdings import Holdings
 from edgefl_device.data.live.watch import Watch
@@ -152,7 +152,7 @@ class Feed:
         holdings = self._holdings_for(settings) if anew or self._holdings is None else self._holdings
         at_rest = self._taken is None and (anew or (bool(self._fault) and not self._begun))
         try:
-            with self._busy, noting(aloud=anew):
+            with self._busy, noting(aloud=anew), accepting(holdings.accepted):
                 if not self._read_on(settings, holdings):
                     self._read_again(settings, holdings, at_rest=at_rest)
         except (EdgeflError, OSError) as error:
@@ -163,6 +163,7 @@ class Feed:
                 raise (error if isinstance(error, EdgeflError) else EdgeflError(self._fault)) from None
         else:
             self._follows, self._resumes, self._fault, self._sound = True, True, "", self._watch
+            holdings.accepted |= holdings.pool is not None
         return holdings
 
     def _holdings_for(self, settings: ReaderSettings) -> Holdings:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -40,12 +41,13 @@ class Holdings:
         self.bookmark: Bookmark | None = None
         self.arrived = 0  # samples so far, with those that are no longer held
         self.bounded = bool(rows or room)
+        self.accepted = False  # the source has been read in this way before
         self._settings, self._rows, self._reading, self._herding = settings, rows, reading, herding
         self._room = room
         self._journal = Journal(path) if path else None
         self._unsaved: list[Samples] | None = None  # None where only the whole pool will do
         self._saved: tuple[Bookmark | None, int] | None = None
-        self._saved_at, self._grown, self._warned = -math.inf, False, False
+        self._saved_at, self._grown, self._warned, self._marked = -math.inf, False, False, False
 
     @property
     def held(self) -> Samples | None:
@@ -60,6 +62,9 @@ class Holdings:
         for state, pieces in self._journal.read() if self._journal else ():
             if state.reading != self._reading:
                 return False
+            self.accepted = self._marked = True
+            if state.bookmark is None and not pieces:
+                continue
             if state.ages is not None:
                 self.pool = Pool(pieces.pop(), state.keep, self._herding, state.ages) if pieces else None
             for piece in pieces:
@@ -115,6 +120,10 @@ class Holdings:
         journal, pool = self._journal, self.pool
         if journal is None or not self._worth_saving():
             self._unsaved = None
+            if journal and self.accepted and not self._marked:
+                with suppress(OSError):
+                    journal.write(State(self._reading, 0, 0, None, Ages()), [])
+                self._marked = True
             return False
         if self._saved == (self.bookmark, self.arrived) and self._unsaved == []:
             return True
@@ -131,7 +140,7 @@ class Holdings:
                 log.warning("Cannot write %s: %s. A restart may lose older samples.", journal.path, error.strerror)
             self._unsaved, self._warned = None, True
             return False
-        self._unsaved, self._saved, self._warned = [], (self.bookmark, self.arrived), False
+        self._unsaved, self._saved, self._warned, self._marked = [], (self.bookmark, self.arrived), False, True
         return True
 
     def _worth_saving(self) -> bool:

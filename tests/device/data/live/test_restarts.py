@@ -254,3 +254,20 @@ def test_a_follower_goes_on_where_it_stood_and_any_repeat_has_the_same_row(tmp_p
         if len(given) > 7 or random.random() < 0.5:
             assert not feed.take(settings)
     assert seen == {n + 0.25: n + 2 for n in range(0, 397, 3)}
+
+
+@pytest.mark.parametrize("in_folder", [False, True])
+def test_a_log_that_went_bad_as_it_grew_is_not_refused_after_a_restart(tmp_path, in_folder):
+    (log := tmp_path / "logs" / "log.csv").parent.mkdir()
+    rows, settings = lines(np.random.default_rng(0)), settings_of({"missing": "auto"})
+    source = log.parent if in_folder else log
+    device = Device(lambda: file_feed(source, state=tmp_path / "state"), settings)
+    log.write_text(HEADER + "".join(next(rows) for _ in range(10)))
+    device.round()
+    with log.open("a") as file:
+        file.writelines(line for _ in range(20) for line in (next(rows), "\x1b[0m boot\n"))
+    expected = device.round()
+    device.kill()
+    assert device.round() == expected and len(expected) > 25
+    with pytest.raises(EdgeflError, match=r"data\.missing"):
+        file_feed(source, state=tmp_path / "another").refresh(settings)
