@@ -23,7 +23,7 @@ from edgefl_device.data.samples import Samples
 from edgefl_device.data.settings import ReaderSettings
 from edgefl_device.data.steps.combine import combine, never_kept
 from edgefl_device.data.steps.cutting import Part, cut
-from edgefl_device.data.steps.file_names import label_of, named_log
+from edgefl_device.data.steps.file_names import label_of, named_log, unlabelled
 
 if TYPE_CHECKING:  # a device imports only what its own format needs
     from edgefl_device.data.stream import Stream
@@ -224,6 +224,9 @@ class Reading:
             if pattern := getattr(settings, key):
                 return f"{folder} holds no {self.part} data with data.{key} = {quoted(pattern)}."
         words = f"{folder} holds no {'labelled ' * (self.labelled and settings.traits.has_classes)}data. {_FORMATS}"
+        pictures = (file for file in folders.all_files(folder) if folders.format_of(file) == "image")
+        if folder.is_dir() and (picture := next(pictures, None)):
+            return f"{words} {unlabelled(picture)}"
         logs = (file for file in folders.all_files(folder) if file.suffix.lower() in (".txt", ".dat", ".log"))
         logs = (file for file in logs if not is_private(file, folder) and not leads_out(file, folder))
         if folder.is_dir() and (log := next(logs, None)):

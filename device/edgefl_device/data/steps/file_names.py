@@ -97,16 +97,19 @@ def named_samples(
     if settings.traits.looks_ahead:
         raise EdgeflError(f"{files[0]} is one sample, but a forecast needs a log to cut into windows.")
     if labelled and "" in names:
-        unnamed = files[names.index("")]
-        raise EdgeflError(
-            f"{unnamed} has no label. Put it in a subfolder named for its class, or say where its "
-            f'name has the label, such as data.file_names = "{_likely_pattern(unnamed)}".'
-        )
+        raise EdgeflError(unlabelled(files[names.index("")]))
     if settings.traits.has_answers:
         given = [labelled or is_number(name) for name in names]
         numbers = [_number(name, path) if ok else np.nan for name, path, ok in zip(names, files, given, strict=True)]
         return with_answers(samples, np.array(numbers)[:, None], settings.targets[:1])
     return samples
+
+
+def unlabelled(path: Path) -> str:
+    return (
+        f"{path} has no label. Put it in a subfolder named for its class, or say where its "
+        f'name has the label, such as data.file_names = "{_likely_pattern(path)}".'
+    )
 
 
 def _likely_pattern(path: Path) -> str:
