@@ -10,6 +10,7 @@ from edgefl.job import Job
 from edgefl.objectives import Objective, objective_of
 from edgefl.privacy import check_privacy
 from edgefl.strategies import Strategy
+from edgefl.strategies.base import Growing
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.capabilities import Capability
 from edgefl_device.data import ReaderSettings, Samples
@@ -63,9 +64,10 @@ class Plan:
         return self.layout is None
 
     def can_grow(self, fleet: Fleet) -> bool:
-        """Firmware runs one program only, and the rest would tie the model to its first list of classes."""
+        """Firmware runs one program only, and under differential privacy devices keep their classes to themselves."""
         job, strategy = self.job, self.strategy
-        fixed = job.data.classes or job.privacy.wanted or strategy.personal or strategy.needs_labels
+        tied = (strategy.personal or strategy.needs_labels) and not isinstance(strategy, Growing)
+        fixed = job.data.classes or job.privacy.epsilon is not None or tied
         firmware = any(Capability.MODEL_FILE not in member.capabilities for member in fleet.members.values())
         return self.objective.labelled and not fixed and not firmware
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from edgefl.fleet.requests import TrainPersonal
 from edgefl.strategies import Fleet, Model, Outcome, Strategy
+from edgefl.strategies.base import Widen
 from edgefl_broker.protocol.capabilities import Capability
 from edgefl_device.support.payloads import Floats
 
@@ -24,6 +25,9 @@ class Alone(Strategy):
         own = assignments(fleet)
         list(fleet.run({device: TrainPersonal(state[own[device]]) for device in fleet.sample()}))
         return state
+
+    def widened(self, state: tuple[Model, ...], fleet: Fleet, widen: Widen) -> tuple[Model, ...]:
+        return starting_models(fleet)
 
     def outcome(self, state: tuple[Model, ...], fleet: Fleet) -> Outcome:
         return personal_outcome(state, fleet)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 from typing_extensions import Self
 
@@ -105,3 +105,14 @@ class Strategy:
     def hurried(self, rounds: int) -> Self:
         """For profiling: giving the same tasks, but with at most that many rounds of any phase of its own."""
         return self
+
+
+Widen = Callable[[Model], Model]
+
+
+@runtime_checkable
+class Growing(Protocol):
+    """A strategy that cannot just start again from its one model when classes are added."""
+
+    def widened(self, state: Any, fleet: Fleet, widen: Widen) -> Any:
+        """The state for the fleet's longer list of classes. `widen` gives a model the further outputs."""

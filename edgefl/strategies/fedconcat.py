@@ -11,6 +11,7 @@ from typing_extensions import Self
 
 from edgefl.fleet.round import TooFewRepliesError
 from edgefl.strategies import Change, Fleet, Model, Outcome, Strategy, Train, Update, clustering
+from edgefl.strategies.base import Widen
 from edgefl.strategies.closed_form import check_width, head_slots
 from edgefl.support.tags import stored
 from edgefl_broker.protocol.capabilities import Capability
@@ -71,6 +72,13 @@ class FedConcat(Strategy):
         if state.joined and state.encoder_rounds >= fleet.job.rounds:
             return head_rounds - state.head_rounds
         return max(fleet.job.rounds - state.encoder_rounds, 1) + head_rounds
+
+    def widened(self, state: Clusters, fleet: Fleet, widen: Widen) -> Clusters:
+        """The encoders go on, and are joined again under a new head."""
+        if (centres := state.centres) is not None:
+            centres = np.pad(centres, ((0, 0), (0, len(fleet.classes) - centres.shape[1])))
+        models = tuple(map(widen, state.models))
+        return replace(state, start=widen(state.start), models=models, centres=centres, joined=None, head_rounds=0)
 
     def hurried(self, rounds: int) -> Self:
         return replace(self, head_rounds=rounds if self.head_rounds else 0)

@@ -9,6 +9,7 @@ from edgefl.fleet.requests import TrainPersonal
 from edgefl.strategies import Fleet, Model, Outcome, Strategy
 from edgefl.strategies.aggregation import Tally
 from edgefl.strategies.alone import assignments, personal_outcome, starting_models
+from edgefl.strategies.base import Widen
 from edgefl.support.tags import stored
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.capabilities import Capability
@@ -55,6 +56,11 @@ class FedProto(Strategy):
         for label, tally in tallies.items():
             means[label] = tally.result()
         return Prototypes(state.models, means, self.targets(means))
+
+    def widened(self, state: Prototypes, fleet: Fleet, widen: Widen) -> Prototypes:
+        more = (0, len(fleet.classes) - len(state.means)), (0, 0)
+        means, targets = (np.pad(rows, more, constant_values=np.nan) for rows in (state.means, state.targets))
+        return Prototypes(starting_models(fleet), means, targets)
 
     def targets(self, means: Floats) -> Floats:
         return means

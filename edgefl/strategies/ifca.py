@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pydantic import PositiveInt
 
 from edgefl.strategies import Evaluate, Fleet, Model, Outcome, Strategy, Train
+from edgefl.strategies.base import Widen
 from edgefl.support.tags import stored
 
 
@@ -34,6 +35,9 @@ class Ifca(Strategy):
         changes = self.aggregate.by(lambda update: chosen[update.device], updates)
         models = tuple(model.moved_by(changes[k]) if k in changes else model for k, model in enumerate(state.models))
         return Choices(models, state.chosen | chosen)
+
+    def widened(self, state: Choices, fleet: Fleet, widen: Widen) -> Choices:
+        return replace(state, models=tuple(map(widen, state.models)))
 
     def outcome(self, state: Choices, fleet: Fleet) -> Outcome:
         chosen = state.chosen

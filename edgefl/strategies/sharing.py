@@ -10,6 +10,7 @@ from typing_extensions import Self
 
 from edgefl.job.table import JobPath
 from edgefl.strategies import Fleet, Model, Strategy, Train
+from edgefl.strategies.base import Widen
 from edgefl.strategies.shared_set import SharedSet
 from edgefl_broker import log
 from edgefl_broker.protocol.capabilities import Capability
@@ -42,6 +43,9 @@ class Sharing(Strategy):
     def step(self, state: Model, fleet: Fleet) -> Model:
         tasks = {device: Train(state, shared=partial(self.share, fleet, device)) for device in fleet.sample()}
         return state.moved_by(self.aggregate(fleet.run(tasks)))
+
+    def widened(self, state: Model, fleet: Fleet, widen: Widen) -> Model:
+        return widen(state)  # another warm-up would undo the rounds so far
 
     def share(self, fleet: Fleet, device: str) -> Samples:
         """The same every round, so it travels once."""

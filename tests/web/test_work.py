@@ -147,6 +147,20 @@ def test_personal_model_learns_towards_prototypes_and_ends_in_the_model_file(twi
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-4)
 
 
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_personal_model_outlasts_the_coming_of_new_classes(twins, bias):
+    task, (before, _, blobs) = replace(TRAIN, options=Option.PERSONAL), model(bias=bias)
+    twins.agree(task, blobs)
+    score = Task(kind=Kind.EVALUATE, options=Option.PERSONAL, after=1)
+    correct = twins.agree(score, blobs).sections[Section.CORRECT]
+    module = nn.Sequential(nn.Flatten(), nn.Linear(24, WIDTH), nn.Tanh(), nn.Linear(WIDTH, 6, bias=bias))
+    program = compile_model(module, SHAPE, 6)
+    wider = {Role.CLASSES: pack_names([*CLASSES, "new", "newer"]), Role.PROGRAM: program.data}
+    wider[Role.MODEL] = bytes(4 * program.weight_count)
+    assert program.weight_count > before.weight_count
+    assert twins.agree(score, blobs | wider).sections[Section.CORRECT] == correct
+
+
 def test_broken_or_untrained_model_is_not_kept(twins):
     program, values, _ = model()
     file, keep = standalone(program, values, METADATA), Task(kind=Kind.KEEP_MODEL)

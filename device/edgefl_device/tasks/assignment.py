@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from edgefl_broker.errors import EdgeflError, ProtocolError
 from edgefl_broker.protocol.replies import Reply
 from edgefl_broker.protocol.tasks import Option, Role, Task
@@ -68,8 +70,8 @@ class Assignment:
     def values(self) -> Values:
         program = self.program
         model = self.array(Role.MODEL, program.weight_count + program.buffer_count)
-        if Option.PERSONAL in self.task.options and self.state.personal.size == model.size:
-            model = self.state.personal
+        if Option.PERSONAL in self.task.options and (own := _widened(self.state.personal, program)).size == model.size:
+            model = own
         constants = self.array(Role.CONSTANTS, program.constant_count)
         values = Values(model[: program.weight_count], model[program.weight_count :], constants)
         return with_own_scaling(program, values, self.parts.train)
@@ -101,6 +103,20 @@ class Assignment:
         if role not in self.blobs:
             raise ProtocolError(f"the task names no {role.name} blob")
         return self.blobs[role]
+
+
+def _widened(own: Floats, program: Program) -> Floats:
+    """Weights from before classes were added. Each new class gets the mean of the others' in the last layer."""
+    head = sorted(filter(None, program.head or ()), key=lambda slot: slot.offset)
+    each = sum(slot.size for slot in head) // program.outputs
+    new, rest = divmod(program.weight_count + program.buffer_count - own.size, each or 1)
+    if not each or rest or not 0 < new < program.outputs:
+        return own
+    for slot in head:
+        end = slot.offset + slot.size // program.outputs * (program.outputs - new)
+        mean = own[slot.offset : end].reshape(program.outputs - new, -1).mean(axis=0)
+        own = np.insert(own, end, np.tile(mean, new))
+    return own
 
 
 def program_of(task: Task, blobs: Mapping[Role, bytes], runtime: Runtime) -> Program:

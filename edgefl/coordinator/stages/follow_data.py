@@ -1,7 +1,10 @@
 """The classes and the scaling follow the fleet's data, so the first devices and readings decide nothing for good."""
 
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import fields, is_dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +18,8 @@ from edgefl.coordinator.store.models import weights_file
 from edgefl.fleet.descriptions import Describe
 from edgefl.fleet.schema import Schema
 from edgefl.job import Job
-from edgefl.strategies import Fleet, Model
+from edgefl.strategies import Fleet, Model, Outcome
+from edgefl.strategies.base import Growing
 from edgefl.support.plaintext import listed
 from edgefl_broker import log
 from edgefl_broker.protocol.limits import MAX_CLASSES
@@ -34,7 +38,9 @@ class FollowData(Stage):
         growing = run.plan.can_grow(run.fleet)
         run.tasks.quiet = (Code.UNKNOWN_CLASSES,) if growing and not attempt.last else ()
         if growing and run.tasks.unknown_classes:
-            if (names := _new_names(run.fleet)) and run.plan.strategy.outcome(state, run.fleet).single:
+            strategy, names = run.plan.strategy, _new_names(run.fleet)
+            able = not attempt.last if isinstance(strategy, Growing) else strategy.outcome(state, run.fleet).single
+            if names and able:
                 self._state = state = self._grown(state, names)
             run.enrolment.admit_newcomers(run.fleet)
         if run.plan.live:
@@ -49,22 +55,34 @@ class FollowData(Stage):
         self._state = None
 
     def _grown(self, state: Any, names: tuple[str, ...]) -> Any:
-        """An iterative strategy starts again, from the model so far."""
+        """An iterative strategy starts again from the model so far, unless it can carry its state over."""
         plan, fleet = self._run.plan, self._run.fleet
         log.info("Adding %s to the model's classes", listed(names, 10))
         schema = replace(fleet.schema, classes=fleet.classes + names)
         if schema.class_counts is not None:
             schema = replace(schema, class_counts=self._class_counts(schema, schema.class_counts))
-        if plan.strategy.iterative and (model := (outcome := plan.strategy.outcome(state, fleet)).single):
-            with tempfile.TemporaryDirectory(prefix="edgefl-") as folder:
-                (path := Path(folder, "weights.safetensors")).write_bytes(weights_file(model, outcome, fleet))
-                table = next(iter(plan.job.architectures.values())).model_copy(update={"weights": path})
-                state = plan.strategy.start(
-                    self._fleet(schema, plan.job.model_copy(update={"model": table, "models": {}}))
-                )
+        if isinstance(plan.strategy, Growing):
+            state = plan.strategy.widened(state, self._fleet(schema, plan.job), partial(self._widened, schema))
+        elif plan.strategy.iterative and (outcome := plan.strategy.outcome(state, fleet)).single:
+            with self._starting_from(outcome, schema) as warm:
+                state = plan.strategy.start(warm)
         fleet.tasks.state.published.clear()
         self._adopt(schema)
         return state
+
+    def _widened(self, schema: Schema, model: Model) -> Model:
+        with self._starting_from(Outcome((model,)), schema) as warm:
+            return replace(warm.new_model(), name=model.name)
+
+    @contextmanager
+    def _starting_from(self, outcome: Outcome, schema: Schema) -> Iterator[Fleet]:
+        """A fleet of that schema, whose new models have the outcome's weights."""
+        job = self._run.plan.job
+        with tempfile.TemporaryDirectory(prefix="edgefl-") as folder:
+            path = Path(folder, "weights.safetensors")
+            path.write_bytes(weights_file(outcome.models[0], outcome, self._run.fleet))
+            table = next(iter(job.architectures.values())).model_copy(update={"weights": path})
+            yield self._fleet(schema, job.model_copy(update={"model": table, "models": {}}))
 
     def _class_counts(self, schema: Schema, earlier: NDArray[np.int64]) -> NDArray[np.int64]:
         """Devices that are away still hold what they held."""
@@ -91,7 +109,9 @@ class FollowData(Stage):
         run.census.note(schema, {})
 
     def _fleet(self, schema: Schema, job: Job) -> Fleet:
-        return replace(self._run.fleet, schema=schema, models=self._run.enrolment.models(job, schema))
+        run = self._run
+        shared = None if run.plan.shared is None else schema.fitted(run.plan.shared, "The shared set")
+        return replace(run.fleet, schema=schema, models=run.enrolment.models(job, schema), shared=shared)
 
 
 def _new_names(fleet: Fleet) -> tuple[str, ...]:

@@ -21,13 +21,14 @@ def readings(states, names, seed, count=60):
     return np.float32([random.normal(*states[name]) for name in y]), y
 
 
-def run_with_latecomer(folder, monkeypatch, first, late, *overrides):
+def run_with_latecomer(folder, monkeypatch, first, late, *overrides, founders=1):
     """The device "late" joins after round 2."""
     x, y = (np.concatenate(parts) for parts in zip(first, late, strict=True))
-    np.savez(folder / "data.npz", x=x, y=y, group=np.repeat(["first", "late"], [len(first[0]), len(late[0])]))
+    groups = [*np.resize(["first", "second", "third"][:founders], len(first[0])), *["late"] * len(late[0])]
+    np.savez(folder / "data.npz", x=x, y=y, group=groups)
     job = {"rounds": 20, "model": {"source": "linear"}, "data": {"source": str(folder / "data.npz")}}
     job |= {"split": {"kind": "group"}, "training": {"learning_rate": 0.5, "epochs": 3}}
-    held, read = {"first": first[1], "late": late[1]}, Introduce.read
+    held, read = dict.fromkeys(groups, first[1]) | {"late": late[1]}, Introduce.read
     if y.dtype.kind == "U":  # a simulated device knows every class of the data set, and a real one only its own
         monkeypatch.setattr(Introduce, "read", lambda *given: replace(read(*given), classes=tuple(set(held[given[1]]))))
     with monkeypatch.context() as patch:
@@ -55,6 +56,37 @@ def test_a_late_devices_class_joins_a_job_with_an_end(tmp_path, monkeypatch, cap
     assert accuracy(run, *readings(NEAR, list(NEAR), 2)) > 0.97
     assert census(run)["classes"] == ["idle", "run", "slip"]
     assert not [record for record in caplog.records if record.levelname == "WARNING"]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        ("strategy.name=fedconcat", "strategy.clusters=1", "strategy.head_rounds=3", "model.source=mlp", "rounds=6"),
+        ("strategy.name=fedconcat", "strategy.clusters=1", "strategy.head_rounds=9", "model.source=mlp", "rounds=1"),
+        ("strategy.name=sharing", "strategy.shared=shared.npz", "strategy.device_share=0.1"),
+        ("privacy.secure_aggregation=true",),
+    ],
+    ids=str,
+)
+def test_classes_also_join_a_model_that_is_masked_or_made_in_stages(tmp_path, monkeypatch, keys):
+    monkeypatch.chdir(tmp_path)
+    np.savez("shared.npz", **dict(zip("xy", readings(NEAR, ["idle", "run"], 3), strict=True)))
+    first, late = readings(NEAR, ["idle", "run"], 0), readings(NEAR, list(NEAR), 1)
+    run = run_with_latecomer(tmp_path, monkeypatch, first, late, *keys, founders=3)
+    assert accuracy(run, *readings(NEAR, list(NEAR), 2)) > 0.95
+
+
+@pytest.mark.parametrize("name", ["alone", "protonorm", "ifca"])
+def test_classes_join_a_fleet_of_personal_models_and_what_was_learnt_stays(tmp_path, monkeypatch, name):
+    first, late = readings(NEAR, ["idle", "run"], 0), readings(NEAR, ["run", "slip"], 1)
+    keys = f"strategy.name={name}", "model.source=mlp", "rounds=5", "training.learning_rate=0.01"
+    run = run_with_latecomer(tmp_path, monkeypatch, first, late, *keys)
+    assert census(run)["classes"] == ["idle", "run", "slip"]
+    summary = json.loads((run / "summary.json").read_text())
+    assert summary["measured_on"] == 2 and summary["metrics"]["accuracy"] > 0.95
+    lines = map(json.loads, (run / "devices.jsonl").read_text().splitlines())
+    losses = [line["loss"] for line in lines if line["device"] == "first" and line.get("loss")]
+    assert name != "alone" or max(losses[2:]) < losses[0]
 
 
 def test_the_scaling_follows_a_late_device_whose_machine_runs(tmp_path, monkeypatch):

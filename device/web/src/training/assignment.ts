@@ -52,7 +52,7 @@ export class Assignment {
     const program = this.shop.program();
     const weights = program.count("weights");
     const given = this.floats(Role.Model, weights + program.count("buffers"));
-    const own = this.wants(Option.Personal) ? this.state.personal : undefined;
+    const own = this.wants(Option.Personal) && this.state.personal ? program.widened(this.state.personal) : undefined;
     const model = own?.length === given.length ? own : given;
     const constants = this.floats(Role.Constants, program.count("constants"));
     const values = { weights: model.subarray(0, weights), buffers: model.subarray(weights), constants };

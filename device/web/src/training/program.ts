@@ -2,7 +2,7 @@
 
 import { Tensor, type InferenceSession } from "onnxruntime-web/wasm";
 import { ProtocolError } from "../errors.ts";
-import { product, sum } from "../numbers.ts";
+import { product, range, sum } from "../numbers.ts";
 import { Cursor, sized, u32 } from "../protocol/wire.ts";
 import { sessionOf } from "./runtime.ts";
 
@@ -66,6 +66,21 @@ export class Program {
 
   count(vector: keyof Values): number {
     return sum(this.header[vector].map(([, shape]) => product(shape)));
+  }
+
+  /** Weights from before classes were added. Each new class gets the mean of the others' in the last layer. */
+  widened(own: Float32Array): Float32Array {
+    const [{ classes, head }, sizes] = [this.header, this.header.weights.map(([, shape]) => product(shape))];
+    const slots = range(sizes.length).filter((slot) => head?.includes(slot));
+    const added = ((sum(sizes) + this.count("buffers") - own.length) * classes) / sum(slots.map((slot) => sizes[slot]));
+    if (!Number.isInteger(added) || added <= 0 || added >= classes) return own;
+    for (const slot of slots) {
+      const [start, width, known] = [sum(sizes.slice(0, slot)), sizes[slot] / classes, classes - added];
+      const mean = range(width).map((at) => sum(range(known).map((row) => own[start + row * width + at])) / known);
+      const end = start + known * width;
+      own = Float32Array.from([...own.subarray(0, end), ...range(added).flatMap(() => mean), ...own.subarray(end)]);
+    }
+    return own;
   }
 
   /** An input for every slot. They are views, which follow changes to `values`. */
