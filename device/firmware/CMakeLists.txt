@@ -8,7 +8,7 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
 endif()
 
 set(sources blob_store codec convolution dense graphs job link model open_task own random
-  samples session sha256 survey task_check trainer wire work)
+  samples screen session sha256 survey task_check trainer wire work)
 list(TRANSFORM sources REPLACE "(.+)" "src/\\1.c")
 add_library(edgefl STATIC ${sources})
 target_include_directories(edgefl PUBLIC include)

@@ -15,7 +15,7 @@ from edgefl_device.engines.runtime import Runtime
 from edgefl_device.tasks.local import sound_parts
 from edgefl_device.tasks.thresholds import with_own_scaling, with_own_threshold
 from tests.firmware.test_tasks import PLAIN, assert_same_reply
-from tests.support.logs import machine_log
+from tests.support.logs import lasting_fault, machine_log
 
 
 @pytest.fixture(params=["regression", "forecast", "anomaly"])
@@ -48,6 +48,24 @@ def test_what_the_board_labels_as_a_fault_is_not_learnt(bench_of, design_of, tmp
     np.testing.assert_allclose(sums, normal.mean(axis=2).sum(axis=0), atol=1e-4)
     bench, task, blobs = described(slice(None))
     assert b"no normal sample" in bytes(bench.in_c(task, blobs).sections[Section.ERROR])
+
+
+@pytest.mark.parametrize("loudness", [[6], [6, 1, 1, 1, 1, 1, 1, 1, 1, 1]], ids=["steady", "now and then"])
+def test_a_fault_that_lasts_is_not_learnt_unless_it_is_called_normal(bench_of, design_of, tmp_path, loudness):
+    def board(samples, saved=b""):
+        bench = bench_of("anomaly", samples)
+        assert not saved or bench.command("restore", saved) == ["0"]
+        learnt = bench.in_c(*bench.task(Describe(bench.design.schema, sums=True))).samples
+        assert not bench.in_c(*bench.task(KeepModel(bench.model, file=None))).sections
+        return bench, learnt
+
+    reader = design_of("anomaly").job.reader()
+    normal, grown = (read_samples(lasting_fault(tmp_path / "log.csv", rows, loudness), reader) for rows in (0, 1500))
+    saved, fault = bytes.fromhex(board(normal)[0].command("save")[0]), grown.batch(np.array([50]))[0]
+    bench, learnt = board(grown, saved)
+    assert bench.predict(fault)[0] == 1 and bench.predict(normal.batch(slice(1))[0])[0] == 0
+    assert 0.8 * len(normal) <= learnt <= len(normal)
+    assert board(replace(grown, answers=np.zeros_like(grown.answers)), saved)[1] > 8 * len(normal)
 
 
 def test_it_predicts_with_its_own_constants_also_after_a_reset(bench):

@@ -17,3 +17,11 @@ def machine_log(path, rows=150, seed=0, faults=slice(0)):
     table = np.column_stack([x, 2 * x[:, 0] - x[:, 1], x[:, 2] ** 2, labels])
     np.savetxt(path, table, fmt="%.5g", delimiter=",", header="a,b,c,u,v,label", comments="")
     return path
+
+
+def lasting_fault(path, rows, loudness):
+    """150 normal rows without labels. In so many more, noise is added, by each `loudness` in turn for nine rows."""
+    table = np.loadtxt(machine_log(path, 1650), delimiter=",", skiprows=1)[: 150 + rows, :3]
+    table[150:] += np.random.default_rng(1).normal(size=(rows, 3)) * np.resize(np.repeat(loudness, 9) - 1, (1, rows)).T
+    np.savetxt(path, table, fmt="%.5g", delimiter=",", header="a,b,c", comments="")
+    return path

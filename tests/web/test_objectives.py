@@ -12,14 +12,11 @@ from edgefl_broker.protocol.tasks import Kind, Option, Role, Task
 from edgefl_broker.protocol.wire import pack_names
 from edgefl_device.support.payloads import to_bytes
 from tests.firmware.jobs import job_of
-from tests.support.logs import machine_log
+from tests.support.logs import lasting_fault, machine_log
 from tests.web.test_work import RECIPE, TRAIN, Twins
 
 
-@pytest.mark.parametrize("kind", ["regression", "forecast", "anomaly"])
-def test_each_task_is_answered_as_by_the_python_device(node_device, tmp_path, kind):
-    job, text = job_of(kind), machine_log(tmp_path / "log.csv", faults=np.r_[40:43, 135:141]).read_text()
-    twins = Twins(node_device, tmp_path, text, replace(job.reader(0.2), hold_out="sample"))
+def model_blobs(job):
     schema = job_schema(job)
     model = job_models(job, schema).model(None)
     blobs = {
@@ -29,6 +26,14 @@ def test_each_task_is_answered_as_by_the_python_device(node_device, tmp_path, ki
         Role.CONSTANTS: to_bytes(model.values.constants),
         Role.MODEL: to_bytes(model.weights),
     }
+    return schema, model, blobs
+
+
+@pytest.mark.parametrize("kind", ["regression", "forecast", "anomaly"])
+def test_each_task_is_answered_as_by_the_python_device(node_device, tmp_path, kind):
+    job, text = job_of(kind), machine_log(tmp_path / "log.csv", faults=np.r_[40:43, 135:141]).read_text()
+    twins = Twins(node_device, tmp_path, text, replace(job.reader(0.2), hold_out="sample"))
+    schema, model, blobs = model_blobs(job)
     twins.agree(Task(kind=Kind.DESCRIBE), {})
     twins.agree(Task(kind=Kind.DESCRIBE, options=Option(Option.TARGET_SUMS * (kind != "anomaly"))), blobs)
     twins.agree(replace(TRAIN, config=replace(RECIPE, learning_rate=0.005)), blobs)
@@ -44,3 +49,17 @@ def test_each_task_is_answered_as_by_the_python_device(node_device, tmp_path, ki
     )
     np.testing.assert_allclose(ours, theirs, rtol=1e-4)
     assert np.allclose(ours, given) != model.program.own_constants
+
+
+@pytest.mark.parametrize("loudness", [[6], [6, 1, 1, 1, 1, 1, 1, 1, 1, 1]], ids=["steady", "now and then"])
+def test_a_fault_that_lasts_is_not_learnt(node_device, tmp_path, loudness):
+    job, path = job_of("anomaly"), tmp_path / "log.csv"
+    settings, (_, model, blobs) = replace(job.reader(0.2), hold_out="sample"), model_blobs(job)
+    twins = Twins(node_device, tmp_path, lasting_fault(path, 0, loudness).read_text(), settings)
+    file = standalone(model.program, model.values, {"reader": "{}", "objective": '"anomaly"', "outputs": "[0]"})
+    blobs |= {Role.MODEL_FILE: file, Role.MODEL_FILE_LAYOUT: to_bytes(standalone_layout(model.program, file), "<u4")}
+    twins.perform(Task(kind=Kind.KEEP_MODEL), blobs)
+    for _ in range(2):  # the second time it has only its verdicts to go by
+        found = node_device.open(lasting_fault(path, 1500, loudness), settings, afresh=False)
+        assert 40 <= len(found["train"]["x"]) <= 48 and "raised the alarm" in found["warnings"][-1]
+    assert len(node_device.open(path, settings)["train"]["x"]) > 400

@@ -23,7 +23,7 @@ extern "C" {
 #define EDGEFL_WINDOW 4 /* chunks that may arrive back to back: 1 to 8 */
 #endif
 #ifndef EDGEFL_MAX_SAMPLES
-#define EDGEFL_MAX_SAMPLES 8192 /* up to two bits of RAM each; no limit without a validation part or labelled faults */
+#define EDGEFL_MAX_SAMPLES 8192 /* up to two bits of RAM each; it limits only detectors, and jobs that validate */
 #endif
 
 /* What EDGEFL_OBJECTIVE may be. */
@@ -61,7 +61,8 @@ typedef struct {
     uint32_t (*sample_label)(void *context, uint32_t index);        /* a position in edgefl_class_names */
     void (*sample_values)(void *context, uint32_t index, float *x); /* EDGEFL_SAMPLE_VALUES, in the data's own units */
     /* Where the job does not classify, this replaces sample_label: EDGEFL_OUTPUTS values in the data's own units, NAN
-     * where one is unknown. For anomalies it may be NULL, or give 1 for a fault and 0 for none. No fault is learnt. */
+     * where one is unknown. For anomalies it may be NULL, or give 1 for a fault, 0 for normal running and NAN if nobody
+     * has looked. No fault is learnt, and a sample that raises the alarm only if it is called normal. */
     void (*sample_targets)(void *context, uint32_t index, float *y);
 } edgefl_config;
 

@@ -6,6 +6,7 @@
 #include "wire.h"
 
 #define EFL_LABELLED (EDGEFL_OBJECTIVE == EDGEFL_CLASSIFICATION)
+#define EFL_DETECTS (EDGEFL_OBJECTIVE == EDGEFL_ANOMALY)
 
 extern const uint8_t efl_program_digest[EFL_DIGEST], efl_classes_digest[EFL_DIGEST], efl_columns_digest[EFL_DIGEST];
 extern const uint32_t efl_shape[EFL_AXES];

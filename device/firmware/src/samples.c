@@ -8,9 +8,9 @@
 #define TEXT(value) #value
 #define NUMBER(macro) TEXT(macro)
 #define LABELS (EFL_LABELLED ? EDGEFL_CLASSES : 1)
-#define DETECTS (EDGEFL_OBJECTIVE == EDGEFL_ANOMALY)
-#define MAPPED (EFL_HOLDS_OUT || DETECTS)
-#define LAST_MAP (EFL_OVERLAPS || DETECTS ? 1 : 0)
+#define MOST_HELD_OUT (256 * (EFL_OVERLAPS + 1u))
+#define MAPPED (EFL_HOLDS_OUT || EFL_DETECTS)
+#define LAST_MAP (EFL_OVERLAPS || EFL_DETECTS ? 1 : 0)
 #define BIT(index) (uint8_t)(1u << (index) % 8)
 
 static const edgefl_config *source;
@@ -36,18 +36,19 @@ static void take_from_training(uint32_t index, uint32_t label, bool validates) {
 }
 
 /* Where a class's validation samples start. They leave training at least one window that none of them overlaps. */
-static uint32_t cut_of(uint32_t size) {
+static uint32_t cut_of(uint32_t size, bool screened) {
     uint32_t held = (uint32_t)rint(EFL_VALIDATION_SHARE * size);
     if (!held) held = 1;
+    if (screened && held > MOST_HELD_OUT) held = MOST_HELD_OUT; /* drift must not outrun what is learnt */
     return held + EFL_OVERLAPS < size ? size - held : 1 + EFL_OVERLAPS;
 }
 
 /* The newest of each class, so that no sample comes back from training as the log grows or slides. */
-static void set_aside_by_time(void) {
+static void set_aside_by_time(bool screened) {
     uint32_t *seen = least_draws;
     memset(least_draws, 0, sizeof least_draws);
     for (uint32_t index = 0; index < count; index++) {
-        const uint32_t label = label_of(index), cut = cut_of(members[label]), place = seen[label]++;
+        const uint32_t label = label_of(index), cut = cut_of(members[label], screened), place = seen[label]++;
         if (cut < members[label] && place + EFL_OVERLAPS >= cut) take_from_training(index, label, place >= cut);
     }
 }
@@ -75,11 +76,11 @@ static void spare_whole_classes(void) {
 
 void efl_samples_clear(void) { memset(lowered, 0, sizeof lowered); }
 
-const char *efl_samples_open(const edgefl_config *config, bool hold_out) {
+const char *efl_samples_open(const edgefl_config *config, bool hold_out, bool screened) {
     source = config;
     next = count = sizes[EFL_TRAINING] = config->sample_count(config->context), sizes[EFL_VALIDATION] = 0;
     if (!count || count > INT32_MAX) return "it has no samples";
-    if ((EFL_HOLDS_OUT || (DETECTS && config->sample_targets)) && count > EDGEFL_MAX_SAMPLES)
+    if (MAPPED && count > EDGEFL_MAX_SAMPLES)
         return "it has over " NUMBER(EDGEFL_MAX_SAMPLES) " samples. Build it with a larger EDGEFL_MAX_SAMPLES";
     memset(members, 0, sizeof members);
     for (uint32_t index = 0; index < count; index++) {
@@ -90,7 +91,7 @@ const char *efl_samples_open(const edgefl_config *config, bool hold_out) {
     memcpy(trained, members, sizeof trained);
     memset(maps, 0, sizeof maps);
     memset(least_draws, 0xff, sizeof least_draws);
-    if (EFL_HOLDS_OUT && hold_out && EFL_TIMED) set_aside_by_time();
+    if (EFL_HOLDS_OUT && hold_out && EFL_TIMED) set_aside_by_time(screened);
     if (EFL_HOLDS_OUT && hold_out && !EFL_TIMED) next = 0;
     return NULL;
 }
@@ -104,13 +105,21 @@ bool efl_samples_advance(void) {
     return true;
 }
 
-const char *efl_samples_drop_faults(void) {
-    if (!DETECTS || !source->sample_targets) return NULL;
-    for (uint32_t index = 0; index < count; index++) {
-        source->sample_targets(source->context, index, targets);
-        if (targets[0] > 0.5f && !(maps[0][index / 8] & BIT(index))) take_from_training(index, 0, false);
-    }
-    return sizes[EFL_TRAINING] ? NULL : "it has no normal sample to learn from: each is labelled as a fault";
+uint32_t efl_samples_count(void) { return count; }
+
+float efl_samples_verdict(uint32_t index) {
+    targets[0] = NAN;
+    if (source->sample_targets) source->sample_targets(source->context, index, targets);
+    return targets[0];
+}
+
+const float *efl_samples_values(uint32_t index) {
+    source->sample_values(source->context, index, values);
+    return values;
+}
+
+void efl_samples_drop(uint32_t index) {
+    if (EFL_DETECTS && !(maps[0][index / 8] & BIT(index))) take_from_training(index, 0, false);
 }
 
 uint32_t efl_samples_in(efl_part part) { return sizes[part]; }

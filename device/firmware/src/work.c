@@ -6,6 +6,7 @@
 #include "codec.h"
 #include "model.h"
 #include "own.h"
+#include "screen.h"
 #include "survey.h"
 #include "trainer.h"
 
@@ -33,7 +34,7 @@ static struct {
     const char *problem;
     uint32_t received, began;
     state *before, *after;
-    enum { REPLYING, SETTING_ASIDE, FITTING, TRAINING, SURVEYING } stage;
+    enum { REPLYING, SETTING_ASIDE, SCREENING, FITTING, TRAINING, SURVEYING } stage;
     bool surveyed;
     efl_trainer trainer;
     efl_reply reply;
@@ -128,7 +129,8 @@ static void begin_task(void) {
 
 static void begin_on_parts(void) {
     const efl_task *task = work.task;
-    if (uses_samples() && efl_names(task, EFL_CLASSES) && (work.problem = efl_samples_drop_faults())) {
+    if (work.stage == SCREENING && !efl_samples_in(EFL_TRAINING)) {
+        work.problem = "it has no normal sample to learn from: each is labelled as a fault, or raises the alarm";
         work.reply.remarks |= EFL_OWN_FAULT, work.stage = REPLYING;
         return;
     }
@@ -149,6 +151,15 @@ static void begin_on_parts(void) {
     work.stage = FITTING;
 }
 
+static void begin_screening(void) {
+    if (!EFL_DETECTS || !efl_names(work.task, EFL_CLASSES)) {
+        begin_on_parts();
+        return;
+    }
+    efl_screen_begin();
+    work.stage = SCREENING;
+}
+
 void efl_work_begin(const efl_task *task, const char *problem, uint32_t received, uint32_t now) {
     memset(&work, 0, sizeof work);
     work.task = task, work.received = received, work.began = now;
@@ -156,7 +167,7 @@ void efl_work_begin(const efl_task *task, const char *problem, uint32_t received
     if (!problem && task->kind == EFL_TRAIN && asks(EFL_WITH_CLASS_MEANS) && !asks(EFL_PERSONAL))
         problem = "its firmware reports class means after training only for a personal model";
     if (!problem && uses_samples()) {
-        problem = efl_samples_open(board, efl_names(task, EFL_CLASSES));
+        problem = efl_samples_open(board, efl_names(task, EFL_CLASSES), efl_screen_judges());
         if (problem) work.reply.remarks |= EFL_OWN_FAULT;
     }
     if (!(work.problem = problem)) work.stage = SETTING_ASIDE;
@@ -210,6 +221,8 @@ uint32_t efl_work_advance(uint32_t now) {
     if (work.stage == TRAINING)
         train(now);
     else if (work.stage == SETTING_ASIDE && !(uses_samples() && efl_samples_advance()))
+        begin_screening();
+    else if (work.stage == SCREENING && !efl_screen_advance())
         begin_on_parts();
     else if (work.stage == FITTING && !efl_own_advance())
         begin_task();

@@ -15,6 +15,7 @@ interface Items {
   owner: string; // the run and the device that the next two belong to
   states: Memory["states"];
   trained: Memory["trained"];
+  passed: Memory["passed"];
 }
 
 export class Storage {

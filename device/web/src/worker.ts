@@ -39,7 +39,7 @@ async function obey(order: Order): Promise<void> {
 async function prepare(order: Of<"prepare">): Promise<void> {
   const storage = new Storage(order.job, warn);
   const memory = await memoryFor(`${order.run} ${order.device}`, storage);
-  opened = { device: await open(order.source, order.settings, memory), order, storage };
+  opened = { device: await open(order.source, order.settings, memory, storage), order, storage };
   report({ type: "loading", samples: opened.device.samples.count });
   await runtime;
   report({ type: "ready", session: order.session });
@@ -48,6 +48,7 @@ async function prepare(order: Of<"prepare">): Promise<void> {
 async function memoryFor(owner: string, storage: Storage): Promise<Memory> {
   if (remembered?.owner === owner) return remembered.memory;
   const memory = emptyMemory();
+  memory.passed = (await storage.get("passed")) ?? memory.passed;
   if ((await storage.get("owner")) === owner) {
     memory.states = (await storage.get("states")) ?? memory.states;
     memory.trained = (await storage.get("trained")) ?? memory.trained;
@@ -60,19 +61,22 @@ async function memoryFor(owner: string, storage: Storage): Promise<Memory> {
 
 async function renew(source: Source): Promise<void> {
   if (!opened) return;
-  opened.device = await open(source, opened.order.settings, opened.device.memory);
+  opened.device = await open(source, opened.order.settings, opened.device.memory, opened.storage);
   report({ type: "read", samples: opened.device.samples.count });
 }
 
-function open(source: Source, json: string, memory: Memory): Promise<Device> {
-  const settings = parseSettings(json);
-  if (source instanceof File) return Device.open(source, settings, memory, warn);
-  return Device.open(
-    logOf(source, settings.objective === "classification" ? settings.label : ""),
-    logSettings(source, settings),
-    memory,
-    warn,
-  );
+async function open(source: Source, json: string, memory: Memory, storage: Storage): Promise<Device> {
+  const given = parseSettings(json);
+  const [file, settings] =
+    source instanceof File
+      ? [source, given]
+      : [logOf(source, given.objective === "classification" ? given.label : ""), logSettings(source, given)];
+  if (given.objective !== "anomaly") return Device.open(file, settings, memory, warn);
+  const kept = await storage.get("model");
+  if (kept) await runtime;
+  const device = await Device.open(file, settings, memory, warn, kept);
+  await storage.set("passed", memory.passed);
+  return device;
 }
 
 async function perform(order: Of<"perform">): Promise<void> {

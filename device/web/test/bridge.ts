@@ -11,10 +11,12 @@ import { EdgeflError } from "../src/errors.ts";
 import { reply, task } from "../src/protocol/tasks.ts";
 import { Cursor } from "../src/protocol/wire.ts";
 import { Device } from "../src/training/device.ts";
+import type { ModelFile } from "../src/training/predictor.ts";
 import { emptyMemory } from "../src/training/states.ts";
 import { useRuntime } from "../src/training/runtime.ts";
 
 let device: Device;
+let kept: ModelFile | undefined;
 let memory = emptyMemory();
 
 function listing(samples: Samples) {
@@ -31,10 +33,16 @@ function listing(samples: Samples) {
 
 const commands = {
   async open({ path, settings, afresh }: { path: string; settings: string; afresh: boolean }) {
-    if (afresh) memory = emptyMemory();
+    if (afresh) [memory, kept] = [emptyMemory(), undefined];
     const warnings: string[] = [];
     const warn = (message: string) => warnings.push(message);
-    device = await Device.open(new File([readFileSync(path)], basename(path)), parseSettings(settings), memory, warn);
+    device = await Device.open(
+      new File([readFileSync(path)], basename(path)),
+      parseSettings(settings),
+      memory,
+      warn,
+      kept,
+    );
     const { samples } = device;
     const { train, validation, notes } = partsOf(
       samples,
@@ -50,6 +58,7 @@ const commands = {
   async perform(order: { task: string; blobs: [number, string][] }) {
     const blobs = new Map(order.blobs.map(([role, hex]) => [role, hexToBytes(hex)]));
     const done = await device.perform(task.read(new Cursor(hexToBytes(order.task))), blobs, async () => true);
+    kept = done.model ?? kept;
     return { reply: bytesToHex(reply.write(done.reply)), file: done.model && bytesToHex(done.model.file) };
   },
 };

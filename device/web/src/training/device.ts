@@ -9,7 +9,9 @@ import { DivergedError, EdgeflError, messageOf, ProtocolError } from "../errors.
 import { blobNamed, Kind, notes, Remark, Role, Section, type Blobs, type Reply, type Task } from "../protocol/tasks.ts";
 import { Cursor, names } from "../protocol/wire.ts";
 import { blobOf, textSection, type Done, type Workshop } from "./assignment.ts";
+import type { ModelFile } from "./predictor.ts";
 import { Program } from "./program.ts";
+import { screen } from "./screen.ts";
 import { saveState, type Memory } from "./states.ts";
 import { Work } from "./work.ts";
 
@@ -31,9 +33,12 @@ export class Device {
     private readonly warn: Warn,
   ) {}
 
-  /** Read the file under the reader settings of a welcome. */
-  static async open(file: File, settings: Settings, memory: Memory, warn: Warn): Promise<Device> {
-    return new Device(await readSamples(file, settings, warn), settings, memory, warn);
+  /** Read the file under the reader settings of a welcome. A `kept` detector judges what is new in it. */
+  static async open(file: File, settings: Settings, memory: Memory, warn: Warn, kept?: ModelFile): Promise<Device> {
+    const samples = await readSamples(file, settings, warn);
+    const barred = await screen(samples, memory, kept);
+    if (barred) warn(`${barred} samples raised the alarm or lie among alarms, and are not learnt.`);
+    return new Device(samples, settings, memory, warn);
   }
 
   /** Do the task. Whatever goes wrong comes back as a reply that names it. */

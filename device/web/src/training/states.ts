@@ -16,10 +16,11 @@ export type States = Map<bigint, State>;
 export interface Memory {
   states: States;
   trained: Trained;
+  passed: Map<number, boolean>; // whether a detector may learn the sample of each fingerprint; it outlasts the run
 }
 
 export function emptyMemory(): Memory {
-  return { states: new Map(), trained: new Set() };
+  return { states: new Map(), trained: new Set(), passed: new Map() };
 }
 
 /** Keep the checkpoint's state, the last counted one, and the one that may yet be counted. */
