@@ -29,7 +29,7 @@ _SAMPLES_A_ROUND, _LEAST_BATCH, _MOST_WITH_BATCH_NORM = 4096, 64, 128
 _FALLING = 0.7  # the share of the rounds over which the rate falls to nothing
 _ENDLESS_ROUNDS, _ENDLESS_FLOOR = 100, 0.1
 _LEAST_LEVEL, _LEAST_FALLING = 60, 140  # rounds, in a run without a set length
-# Directions of little variance hold most of the noise. A run that has time seeks them less, and overfits less.
+# Directions of little variance hold most of the noise. A run that has time, or fits numbers, seeks them less.
 _PATIENT_DAMPING = 0.5
 
 
@@ -76,7 +76,8 @@ class Soap(Strategy):
             model = fleet.models.with_fixed_statistics(model)
         task = Gradient(model, batch_size=self.batch_size or _batch_size(model, len(devices)))
         change = self.aggregate(fleet.run(dict.fromkeys(devices, task)))
-        gradient, damping = -to_floats(change.weights), _PATIENT_DAMPING if job.open_ended else DAMPING
+        patient = job.open_ended or job.objective.traits.has_targets
+        gradient, damping = -to_floats(change.weights), _PATIENT_DAMPING if patient else DAMPING
         direction, curvature = preconditioned(gradient, state.curvature, model.program.weights, damping)
         step = -self.learning_rate * share * (direction + self.weight_decay * model.weights)
         return Preconditioned(model.moved_by(replace(change, weights=step)), curvature, state.ends)

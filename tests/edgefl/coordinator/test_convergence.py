@@ -8,6 +8,7 @@ import pytest
 import edgefl
 from edgefl.coordinator.store.progress import Progress
 from tests.support.fleets import metrics, weights
+from tests.support.stored import unpacked
 from tests.support.toy import summary
 
 
@@ -51,6 +52,22 @@ def test_it_ends_alike_after_a_stop_and_stays_ended(finished, tmp_path):
         run(tmp_path, on_round=stop)
     assert run(tmp_path).rounds == run(tmp_path).rounds == summary(finished)["rounds"]
     np.testing.assert_array_equal(weights(tmp_path), weights(finished))
+
+
+def test_a_stored_run_that_had_stopped_improving_ends_where_it_meant_to(tmp_path):
+    stored = unpacked("stopping-3", tmp_path) / "run"
+    before = metrics(stored)
+    assert (len(before), run(stored).rounds) == (90, 200) and metrics(stored)[:90] == before
+    assert metrics(stored)[90]["metrics"]["rmse"] == pytest.approx(before[-1]["metrics"]["rmse"], rel=0.1)
+
+
+def test_a_network_with_a_set_length_does_not_learn_the_noise_in_its_targets(tmp_path):
+    random = np.random.default_rng(0)
+    x = np.float32(random.normal(size=(400, 1)) + random.normal(size=(400, 100)))
+    y = np.float32(x.mean(axis=1) + random.normal(0, 0.5, 400))
+    job = {"rounds": 30, "objective": {"kind": "regression"}, "model": {"source": "mlp"}, "split": {"devices": 2}}
+    result = edgefl.simulate(job, out=tmp_path, data=(x, y), workers=1, report=False)
+    assert result.metrics["rmse"] < 0.65  # the noise alone gives 0.5
 
 
 @pytest.mark.parametrize("keys", [[], ["training.learning_rate=0.02"], ["data.validation=0"]])
