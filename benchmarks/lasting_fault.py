@@ -38,6 +38,7 @@ STORIES = {
     "A clog that fills `data.keep`": Story(lambda _: 1, keep=4000),
     "Slow drift": Story(lambda passed: 0.5 * passed),
     "Slow drift, with `data.keep`": Story(lambda passed: 0.5 * passed, keep=4000),
+    "No change": Story(lambda _: 0),
     "No change, after only 40 windows": Story(lambda _: 0, history=40 * WINDOW),
 }
 

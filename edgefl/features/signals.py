@@ -10,7 +10,7 @@ from edgefl.compiler.graph import BATCH, Value
 from edgefl.features.builder import Builder
 from edgefl.features.filters import add_filters
 from edgefl.features.tables import add_layer, add_plain
-from edgefl_device.objectives.distance import LEVEL, SPREAD
+from edgefl_device.objectives.distance import LEVEL, POWER, SPREAD
 from edgefl_device.program.filters import GROUP_FEATURES, TAPS
 from edgefl_device.support.traits import Traits
 
@@ -61,7 +61,7 @@ def add_channel_statistics(builder: Builder, signals: Value, features: int) -> N
     if length > 2 and not wide:  # a spike is both far out and sharp
         bends = op("Sub", builder.part(changes[0], 1, length - 1), builder.part(changes[0], 0, length - 2))
         builder.blocks["peak"] = builder.joined([builder.reduce("Max", op("Abs", each)) for each in (centred, bends)])
-    builder.blocks["power"] = op("Log", op("Add", builder.joined(powers[:1] if wide else powers), _STILL))
+    builder.blocks[POWER] = op("Log", op("Add", builder.joined(powers[:1] if wide else powers), _STILL))
     if length >= _SOUND // 8 and builder.width + channels * _DETECTOR_BANDS <= features:
         bands = builder.reduce("Mean", _spectrogram(builder, signals, _DETECTOR_BANDS))
         by_band = builder.turned(builder.graph.reshape(bands, (BATCH, channels, _DETECTOR_BANDS)), 0, 2, 1)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnxruntime import InferenceSession
 
 import edgefl
 from tests.live.test_ridge import Site
@@ -53,3 +54,15 @@ def test_what_was_learnt_and_is_then_labelled_a_fault_is_unlearnt(pump):
     assert pump.alarms(8) < 0.1
     pump.learns(fault.replace(",\n", ",fault\n") + normal + pump.rows_of(20, 0))
     assert pump.alarms(8) == 1
+
+
+def test_short_windows_of_a_smooth_signal_seldom_alarm_by_chance_but_do_when_it_sticks(tmp_path):
+    random = np.random.default_rng(0)
+    rows = np.float32(np.sin(np.arange(84_000) / 9)[:, None] + random.normal(0, 0.04, (84_000, 3)))
+    np.savetxt(tmp_path / "log.csv", rows[:4000], delimiter=",", header="a,b,c", comments="")
+    job = {"objective": JOB["objective"], "data": {"source": str(tmp_path / "log.csv"), "window": 8}}
+    run = edgefl.simulate(job | {"split": {"devices": 1}}, out=tmp_path / "run", workers=1, report=False).folder
+    model, x = InferenceSession(next((run / "models").glob("*.onnx"))), rows[4000:].reshape(-1, 8, 3).swapaxes(1, 2)
+    assert np.mean(model.run(["scores"], {"x": x})[0] > 1) < 0.001
+    x[:, 1] = x[:, 1, :1]
+    assert (model.run(["scores"], {"x": x})[0] > 1).all()

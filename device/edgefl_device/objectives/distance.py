@@ -11,7 +11,7 @@ from edgefl_device.objectives.feature_sums import Doubles
 from edgefl_device.program import Program
 from edgefl_device.support.payloads import Floats
 
-LEVEL, SPREAD = "level", "spread"  # blocks of each channel's recent mean, and of its deviation and more
+LEVEL, SPREAD, POWER = "level", "spread", "power"  # blocks of each channel's recent mean, deviation and change
 
 _LEAST_VARIANCE = 1e-10  # of a feature that has stood still, in normalised units
 

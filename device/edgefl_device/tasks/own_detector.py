@@ -7,7 +7,7 @@ import numpy as np
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.tasks import Role
 from edgefl_device.objectives.comparison import Comparison
-from edgefl_device.objectives.distance import LEVEL, SPREAD, Covariance, Detector, normal_distance
+from edgefl_device.objectives.distance import LEVEL, POWER, SPREAD, Covariance, Detector, normal_distance
 from edgefl_device.objectives.feature_sums import Doubles, FeatureSums
 from edgefl_device.objectives.fit import Fit
 from edgefl_device.program import Values
@@ -19,6 +19,7 @@ from edgefl_device.tasks.own_model import overlap
 _SHRINKAGES = (0.001, 0.02, 0.1, 0.3, 0.7, 1.0)
 _FOLDS = 4
 _LONG_TAIL = 1.75  # even of normal noise, maxima and logarithms of powers stray further than means do
+_ENOUGH_STEPS, _MOST_ALLOWANCE = 30, 4  # by chance, the power of fewer steps comes close to nothing now and then
 _MOST_BYTES = 8 << 20  # of the newest features, to choose and to set thresholds by
 
 
@@ -127,6 +128,8 @@ class OwnDetector:
         tail = _LONG_TAIL if SPREAD in self._program.spans and block != LEVEL else 1
         seen = float(np.quantile(distances, quantile)) if len(distances) else 0.0
         apart = max(self._sums.count / (self._gap + 1), 3)  # so few know their mean and variance only roughly
+        if block == POWER:
+            margin *= min(max(_ENOUGH_STEPS / self._program.shape[-1], 1), _MOST_ALLOWANCE)
         return margin * max(seen, tail * normal_distance(width, quantile) * (apart + 1) / (apart - 1))
 
 
