@@ -36,6 +36,7 @@ def read(folder, labels, times=None, labelled=True, **given):
         ("ooooooooXXoooooo", 6, [6]),
         ("oooooooooooXXoooooo", 6, [8]),  # the stride would cut it in two
         ("ooooooooXXoooooo", 1, [5, 6, 7]),
+        ("ooooooooXXoooooo", 10**30, [5]),
         ("ooooooooXXpppppp", 6, [6]),
         ("........XX......", 6, [6]),  # only the events have labels
         ("oooooooXoXoooooo", 6, [6]),  # a burst

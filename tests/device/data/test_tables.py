@@ -228,7 +228,7 @@ def test_a_rising_column_that_would_give_the_classes_away_is_refused(read):
     ("before", "among", "after"),
     [("```json\n", "", "```\n"), ("// pump 7\n", "// restarted\n", ""), ("Pump 7\nExported today\n", "# note\n", "")],
 )
-@pytest.mark.parametrize("row", ['{{"x": {}, "y": 1}}\n', "pump x={0},y=1 175000000{0}\n"])
+@pytest.mark.parametrize("row", ['{{"x": {}, "y": 1}}\n', '{{"x": {}, "y": 1}},\n', "pump x={0},y=1 175000000{0}\n"])
 def test_a_title_or_comment_is_no_bad_record(read, row, before, among, after):
     text = before + row.format(5) + row.format(3) + among + row.format(7) + after
     assert sorted(read(text, objective="anomaly").values[:, 0]) == [3, 5, 7]

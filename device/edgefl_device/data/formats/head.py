@@ -8,7 +8,7 @@ from edgefl_device.data.formats.annotated_csv import is_annotated
 from edgefl_device.data.formats.base import Text
 from edgefl_device.data.formats.closed_rows import ClosedRows, closing_mark
 from edgefl_device.data.formats.delimited import Delimited
-from edgefl_device.data.formats.json_lines import parsed
+from edgefl_device.data.formats.json_lines import parsed_line
 from edgefl_device.data.formats.line_protocol import REMARKS, is_point
 from edgefl_device.data.formats.lines import LONGEST_LINE, Lines
 from edgefl_device.data.formats.records import Records
@@ -57,6 +57,6 @@ def open_text(
 def _holds_records(head: Sequence[str]) -> bool:
     """A title may come first, or a line that is cut, as in a log that was rotated by size."""
     lines = [line for line in map(str.strip, head) if line and not line.startswith(REMARKS)][:10]
-    documents = [isinstance(document, dict | list) and bool(document) for document in map(parsed, lines)]
+    documents = [isinstance(document, dict | list) and bool(document) for document in map(parsed_line, lines)]
     most = max(sum(documents), sum(map(is_point, lines)))
     return any(documents[:2]) or is_annotated(head) or 2 * most >= max(len(lines), 1)

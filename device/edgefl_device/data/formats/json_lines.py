@@ -22,16 +22,21 @@ class JsonLines(Format):
     def decode(self, message: Message) -> list[Decoded] | None:
         if not (text := text_of(message.data, self._decoder).strip()).startswith(("{", "[")):
             return None
-        if (document := parsed(text)) is not None:
+        if (document := parsed_line(text)) is not None:
             return self._records(document)
         lines = filter(str.strip, text.replace("\r", "\n").split("\n"))
-        return until_hopeless(record for line in lines for record in self._records(parsed(line)))
+        return until_hopeless(record for line in lines for record in self._records(parsed_line(line)))
 
     def _records(self, document: Any) -> list[Decoded]:
         try:
             return self._shapes.records(document)
         except MalformedError as error:
             return [NoCells(str(error))]
+
+
+def parsed_line(line: str) -> Any:
+    """A logger that means to write an array, and never closes it, ends each line with a comma."""
+    return parsed(line.rstrip().removesuffix(","))
 
 
 def parsed(text: str) -> Any:

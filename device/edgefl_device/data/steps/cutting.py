@@ -84,7 +84,8 @@ def _windows(
     edges = stretch_edges(breaks, [log.labels if by_label and labelled else None, log.groups])
     events = edges[:0]
     if by_label and labelled and settings.version > 1:
-        events = event_starts(edges, stretch_edges(breaks, [log.groups]), window, settings.stride or window)
+        stride = min(settings.stride or window, len(log))
+        events = event_starts(edges, stretch_edges(breaks, [log.groups]), window, stride)
         events = events[event_labels(log.labels, events, window) != UNLABELLED] if len(events) else events
     try:
         starts = window_starts(edges, events, log, settings, labelled=labelled)
