@@ -12,7 +12,7 @@ import edgefl_kernels as kernels
 from edgefl.fleet.model import Change
 from edgefl.fleet.results import Update
 from edgefl.job.strategy import FEWEST_TO_OUTVOTE, StrategyTable
-from edgefl_device.codecs import Packed, codec_of, expanded
+from edgefl_device.codecs import Codec, Packed, codec_of, expanded
 from edgefl_device.support.payloads import Floats
 
 _VECTORS_AT_ONCE, _VALUES_AT_ONCE = 8, 8_000_000  # one pass over the total serves that many
@@ -52,6 +52,13 @@ class Mean:
         for codec, alike in groupby(self._waiting, lambda waiting: codec_of(waiting[0])):
             codec.fold(self._total, *zip(*alike, strict=True))
         self._waiting.clear()
+
+
+def load_kernels(codec: Codec) -> None:
+    """Take one mean, so that a first round need not wait for Numba."""
+    mean, vector = Mean(), np.linspace(-1, 1, 1024, dtype=np.float32)
+    mean.add(codec.decode(codec.encode(vector)[0], vector.size), 1)
+    mean.result()
 
 
 class Middle:

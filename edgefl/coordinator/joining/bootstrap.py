@@ -15,8 +15,10 @@ from edgefl.fleet.dispatch import Dispatcher
 from edgefl.fleet.fleet import Fleet
 from edgefl.fleet.transport import Transport
 from edgefl.privacy import public_scale
+from edgefl.strategies.aggregation import load_kernels
 from edgefl.support.plaintext import listed
 from edgefl_broker import log
+from edgefl_device.codecs import CODECS
 from edgefl_device.data import agree_classes
 
 
@@ -31,8 +33,10 @@ class Bootstrap:
         """Wait for the founders. If one drops out on the way, the rest agree again without it."""
         if (wanted := self._plan.job.fleet.min_devices) is None and self._plan.live:
             with ThreadPoolExecutor(1) as meanwhile:
-                if self._plan.strategy.iterative:  # torch takes seconds to load
+                if self._plan.strategy.iterative:  # torch and Numba take seconds to load
                     meanwhile.submit(import_module, "edgefl.compiler.models")
+                    meanwhile.submit(import_module, "edgefl.compiler.compile")
+                    meanwhile.submit(load_kernels, CODECS[self._plan.job.fleet.codec])
                 self._enrolment.wait_for(1, self._enrolment.able)
                 self._enrolment.gather()
         while True:
