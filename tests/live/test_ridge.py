@@ -175,3 +175,19 @@ def test_a_device_with_too_little_memory_is_told_how_many_features_fit(tmp_path)
         site.serve({"model": {"args": {"features": 4096}}, "fleet": {"min_devices": 1}})
         world.wait(20)
         assert "features = 2048" in site.parties[""].said
+
+
+def test_a_long_stream_is_asked_for_its_sums_before_its_samples_leave(tmp_path, monkeypatch):
+    for module in ("edgefl_device.data.live.holdings", "edgefl.strategies.ridge.strategy"):
+        monkeypatch.setattr(f"{module}.ENDLESS_SAMPLES", 100)
+    with made_up_world() as world:
+        site = Site(tmp_path, world)
+        site.write("a", 2000)
+        site.join("a")
+        site.serve(ENDLESS | {"fleet": {"min_devices": 1}})
+        site.until(lambda: True)
+        before = summary(site.run)["details"]["samples"]
+        for _ in range(4):
+            site.write("a", 40)
+            world.wait(15)
+        assert summary(site.run)["details"]["samples"] == before + 160

@@ -21,6 +21,7 @@ from edgefl.support.plaintext import listed
 from edgefl.support.tags import stored
 from edgefl_broker import log
 from edgefl_broker.protocol.capabilities import Capability
+from edgefl_device.data.live.holdings import ENDLESS_SAMPLES
 from edgefl_device.objectives.linear import statistic_of
 
 _SHAPING = ("classes", "mean", "deviation", "target_scale")
@@ -146,7 +147,8 @@ def _wait(visit: Visit, arrived: int | None) -> float:
     """The seconds between rounds that a device's new samples call for."""
     if arrived is None or visit.arrived is None:  # it cannot tell
         return 6 * _SHORTEST_WAIT
-    growth = abs(arrived - visit.arrived) / max(visit.arrived, 1)
+    held = min(max(visit.arrived, 1), ENDLESS_SAMPLES)  # new samples must be summed before they leave
+    growth = abs(arrived - visit.arrived) / held
     return math.inf if not growth else 0 if growth >= _GROWTH else min(_SHORTEST_WAIT * _GROWTH / growth, _LONGEST_WAIT)
 
 
