@@ -12,7 +12,7 @@ import safetensors.numpy
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.tasks import Task
 from edgefl_device.storage.counted import Counted
-from edgefl_device.support.files import write_atomically
+from edgefl_device.support.files import replacing
 from edgefl_device.support.payloads import Floats
 
 FORMAT = 2  # with counted samples; a state without them has format 1
@@ -32,12 +32,12 @@ class State:
     personal: Floats = field(default_factory=_empty)  # its own weights, then buffers
     counted: Counted | None = None
 
-    def to_bytes(self) -> bytes:
+    def tensors(self) -> dict[str, Any]:
         arrays = {name: getattr(self, name) for name in _ARRAYS}
         arrays |= {_COUNTED + name: array for name, array in self.counted.arrays().items()} if self.counted else {}
         numbers = {"format": FORMAT if self.counted else 1, "lineage": self.lineage}
         numbers["checksum"] = _checksum(self.lineage, arrays)
-        return safetensors.numpy.save({name: np.array([own], np.uint32) for name, own in numbers.items()} | arrays)
+        return {name: np.array([own], np.uint32) for name, own in numbers.items()} | arrays
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "State | None":
@@ -86,7 +86,11 @@ class StateFolder:
         for path in set(self._folder.iterdir()) - {self._path(task.after), self._path(task.saved)}:
             if not path.is_dir():
                 path.unlink(missing_ok=True)
-        write_atomically(self._path(task.id), state.to_bytes(), durable=self._durable)
+        try:
+            with replacing(self._path(task.id), durable=self._durable) as path:
+                safetensors.numpy.save_file(state.tensors(), path)  # as bytes, they would be in memory twice more
+        except safetensors.SafetensorError as error:
+            raise OSError(f"cannot write {self._folder}: {error}") from error
 
     def _path(self, task_id: int) -> Path:
         return self._folder / f"{task_id:016x}.safetensors"

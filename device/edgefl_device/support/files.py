@@ -1,17 +1,25 @@
 """Writing files so that a power cut or a full disk leaves the old one whole."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
 def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
     """Replace the file. If `durable`, return only once the new one would survive a power cut."""
+    with replacing(path, durable=durable) as partial:
+        partial.write_bytes(data)
+
+
+@contextmanager
+def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
+    """The same, for a library that writes the file itself: to the path that it is given."""
     partial = path.with_name(path.name + ".partial")
     try:
-        with partial.open("wb") as file:
-            file.write(data)
-            if durable:
-                file.flush()
+        yield partial
+        if durable:
+            with partial.open("rb+") as file:
                 os.fsync(file.fileno())
         partial.replace(path)
     finally:
