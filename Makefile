@@ -5,6 +5,8 @@ READY := .venv/.ready
 # PyPI's torch for Linux brings 3 GB of CUDA. A pip that has an index of its own is left to it.
 TORCH_CPU := https://download.pytorch.org/whl/cpu
 export ORT_DISABLE_TELEMETRY := 1
+# Packages are installed without bytecode, so each process of a test would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-numpy1 lint bench
 
