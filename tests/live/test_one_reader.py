@@ -21,16 +21,16 @@ from edgefl_device.data.sources.topics import Topic
 from tests.support.brokers import Mosquitto
 from tests.support.fleets import small_job, until
 
-KEYS = {"time": "t", "window": 4, "stride": 3, "missing": "drop", "ignore": ["Count"]}
-COLUMNS = ["t", "Flow", "heat", "Count", "site", "label"]
+KEYS = {"time": "t", "window": 4, "stride": 3, "missing": "drop", "ignore": ["Lap"]}
+COLUMNS = ["t", "Flow", "heat", "Lap", "site", "label"]
 
 
 def messy_rows():
-    """With a gap in time, bad cells, a column of words, a counter, a slip in a label, and one that never lasts."""
+    """With a gap in time, bad cells, a column of words, a counter, a slip in a label, and one that is brief."""
     random = np.random.default_rng(0)
     labels = np.repeat(["idle", "run", "idle.", "jam", "run", "idle"], [61, 83, 30, 2, 71, 53])
     values = np.round(random.normal((labels == "run")[:, None], 0.5, (300, 2)), 4).tolist()
-    rows = [[n + 500 * (n > 100), *values[n], n, "north", str(labels[n])] for n in range(300)]
+    rows = [[n + 500 * (n > 100), *values[n], n % 250, "north", str(labels[n])] for n in range(300)]
     rows[40][1], rows[250][2] = "ERR", ""
     return rows
 

@@ -44,7 +44,7 @@ int main(void) {
     };
     efl_trainer trainer = {
         .training = &training, .start = {TRIAL->weights, TRIAL->given}, .weights = weights, .velocity = velocity};
-    if (efl_samples_open(&config, false)) return 2;
+    if (efl_samples_open(&config, false, false)) return 2;
     efl_trainer_begin(&trainer);
 
     const uint32_t start = board_ticks();
