@@ -78,7 +78,7 @@ int edgefl_predict(const float *x, float *scores) {
     if (!chosen(&values, &prototypes)) return EDGEFL_NO_MODEL;
     const efl_outputs *outputs = run(values, prototypes, x);
     if (scores) memcpy(scores, outputs->scores, sizeof outputs->scores);
-    if (EDGEFL_OBJECTIVE == EDGEFL_ANOMALY) return outputs->scores[0] <= 1 ? EDGEFL_NORMAL : EDGEFL_ALARM;
+    if (EFL_DETECTS) return outputs->scores[0] <= 1 ? EDGEFL_NORMAL : EDGEFL_ALARM;
     return (int)outputs->best;
 }
 

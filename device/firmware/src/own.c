@@ -7,7 +7,6 @@
 
 #define MOST_SCORED 1024
 #define LEAST_THRESHOLD 1e-12f
-#define HAS_THRESHOLD (EDGEFL_OBJECTIVE == EDGEFL_ANOMALY)
 
 static struct {
     bool scaling;
@@ -17,14 +16,14 @@ static struct {
 void efl_own_begin(bool with_threshold) {
     const uint32_t samples = efl_samples_in(EFL_TRAINING);
     own.scaling = EFL_OWN_SCALING, own.scored = 0;
-    own.count = !HAS_THRESHOLD || !with_threshold ? 0 : samples < MOST_SCORED ? samples : MOST_SCORED;
+    own.count = !EFL_DETECTS || !with_threshold ? 0 : samples < MOST_SCORED ? samples : MOST_SCORED;
     if (EFL_OWN_SCALING) efl_survey_begin(EFL_CHANNEL_SUMS, EFL_TRAINING);
-    if (HAS_THRESHOLD) efl_store_given(false)[EFL_THRESHOLD_AT] = 1;
+    if (EFL_DETECTS) efl_store_given(false)[EFL_THRESHOLD_AT] = 1;
 }
 
 /* A constant channel gets a deviation that does no harm. */
 static void set_scaling(void) {
-    float *given = efl_store_given(!HAS_THRESHOLD);
+    float *given = efl_store_given(!EFL_DETECTS);
     const double *sums = efl_survey_channel_sums(), count = efl_samples_in(EFL_TRAINING);
     for (uint32_t channel = 0; channel < EDGEFL_CHANNELS; channel++) {
         const double mean = sums[channel] / count;
@@ -58,7 +57,7 @@ bool efl_own_advance(void) {
         if (!(own.scaling = efl_survey_advance())) set_scaling();
         return true;
     }
-    if (!HAS_THRESHOLD || own.scored == own.count) return false;
+    if (!EFL_DETECTS || own.scored == own.count) return false;
     score_next();
     if (own.scored == own.count) set_threshold();
     return true;

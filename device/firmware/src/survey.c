@@ -65,7 +65,7 @@ static void add_metrics(const efl_example *example) {
     efl_metrics(efl_store_values(), example, efl_infer(example->x)->scores, sums);
     for (uint32_t i = 0; i < METRICS; i++) survey.found.metrics[i] += sums[i];
     /* The loss ranks models, and must not favour a detector for rebuilding a fault. */
-    if (EDGEFL_OBJECTIVE == EDGEFL_ANOMALY && example->targets[0] > 0.5f) survey.faults++, survey.fault_loss += sums[0];
+    if (EFL_DETECTS && example->targets[0] > 0.5f) survey.faults++, survey.fault_loss += sums[0];
     const bool mixed = survey.faults < survey.position;
     const double loss = survey.found.metrics[0] - (mixed ? survey.fault_loss : 0);
     survey.loss = (float)(loss / (survey.position - (mixed ? survey.faults : 0)));
@@ -103,7 +103,7 @@ float efl_survey_loss(void) { return survey.loss; }
 const double *efl_survey_channel_sums(void) { return (const double *)survey.found.sums.channels; }
 
 static void write_metrics(efl_writer *out) {
-    const bool with_threshold = EDGEFL_OBJECTIVE == EDGEFL_ANOMALY;
+    const bool with_threshold = EFL_DETECTS;
     survey.found.metrics[METRICS] = efl_store_values().given[EFL_THRESHOLD_AT];
     efl_write_section(out, EFL_TAG_METRICS, survey.found.metrics, 8 * (METRICS + with_threshold));
 }

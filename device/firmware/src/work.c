@@ -52,7 +52,7 @@ void efl_work_progress(edgefl_status *status) { status->round = last_round, stat
 static bool asks(unsigned option) { return work.task->options & option; }
 
 static bool uses_samples(void) {
-    return work.task->kind != EFL_KEEP_MODEL || EFL_OWN_SCALING || EDGEFL_OBJECTIVE == EDGEFL_ANOMALY;
+    return work.task->kind != EFL_KEEP_MODEL || EFL_OWN_SCALING || EFL_DETECTS;
 }
 
 static state *state_of(uint64_t task) {

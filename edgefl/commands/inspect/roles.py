@@ -16,7 +16,7 @@ from edgefl_device.data.formats.base import CHANNEL, TIME, Row, Text
 from edgefl_device.data.formats.delimited import ROW_NAMES
 from edgefl_device.data.names import is_time_name, name_key
 from edgefl_device.data.steps.normality import is_plain_verdict
-from edgefl_device.data.tables.layout import LABEL_NAME, holds_words, is_rare, likely_time
+from edgefl_device.data.tables.layout import LABEL_NAME, holds_words, is_rare, likely_time, trend
 from edgefl_device.data.tables.times import calendar_columns
 
 _MOST_FILES, _MOST_CELLS, _FIRST_ROWS = 100, 5_000_000, 1000
@@ -65,9 +65,7 @@ class Column:
 
     @property
     def counts_up(self) -> bool:
-        numbers = [float(cell.replace(",", ".")) for cell in map(str.strip, self.first) if is_number(cell)]
-        steps = [after - before for before, after in pairwise(numbers)]
-        falls, rises = sum(step < 0 for step in steps), sum(step > 0 for step in steps)
+        _, rises, falls = trend(map(str.strip, self.first))
         return rises > 0 and 20 * falls <= rises  # it may start again now and then
 
 

@@ -1,8 +1,7 @@
 """Which column of a header plays which role."""
 
-import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -197,13 +196,18 @@ def _numbers_rows(header: list[str], rows: list[list[str]], column: int, setting
 
 def _counts_up(header: list[str], rows: list[list[str]], column: int, settings: ReaderSettings) -> bool:
     """By its name or its size, since a machine that warms up rises too. Age or use may well explain a number."""
-    numbers = [float(cell.replace(",", ".")) for cell in _first_cells(rows, column) if is_number(cell)]
-    rises, falls = (sum(order(*pair) for pair in pairwise(numbers)) for order in (operator.lt, operator.gt))
+    numbers, rises, falls = trend(_first_cells(rows, column))
     if settings.version < 2 or rises < _FEWEST_RISES * max(falls, 1):
         return False
     unix = any(unit < min(numbers) and max(numbers) < 3 * unit for unit in (1e9, 1e12, 1e15, 1e18))
     key = name_key(header[column])
     return unix or bool(_CLOCK.fullmatch(key) or (_METER.search(key) and not settings.traits.has_targets))
+
+
+def trend(cells: Iterable[str]) -> tuple[list[float], int, int]:
+    """The numbers among those cells, and how often one rises above the last, and falls below it."""
+    numbers = [float(cell.replace(",", ".")) for cell in cells if is_number(cell)]
+    return numbers, sum(a < b for a, b in pairwise(numbers)), sum(a > b for a, b in pairwise(numbers))
 
 
 def _marks_anomalies(header: list[str], rows: list[list[str]], column: int, settings: ReaderSettings) -> bool:
