@@ -211,6 +211,12 @@ def test_a_clock_or_meter_is_no_feature(read, caplog, name, origin, step):
     assert read(text, features=(name, "x")).values.shape == (100, 2)
 
 
+def test_a_clock_under_an_unknown_name_is_kept_and_reported(read, caplog):
+    assert read("lap,x,label\n" + "".join(f"{row},{row % 7},a\n" for row in range(100))).columns == ("lap", "x")
+    assert len(caplog.messages) == 1
+    assert '"lap" looks like a clock' in caplog.text
+
+
 def test_what_only_looks_like_a_counter_stays(read):
     rows = "".join(f"{row % 9},{20 + row / 10},{row},{row % 7}\n" for row in range(100))
     samples = read("people_count,temp,cycles,wear\n" + rows, objective="regression", target=("wear",))
