@@ -34,7 +34,8 @@ def test_the_demo_learns_and_its_model_stands_alone(tmp_path):
     assert demo.returncode == 0
     assert "━".encode() in shown
     assert re.search(
-        rf"Accuracy {summary['accuracy']:.1%}.*\n.*F1.*\nMoved .* up and .* down.\nModel: +{run}/model.onnx", said
+        rf"Accuracy {summary['accuracy']:.1%}.*\n.*F1.*\nMasked: .*\nMoved .* up and .*\nModel: +{run}/model.onnx",
+        said,
     )
     assert {line["devices"] for line in metrics(run)} == {4}
 

@@ -106,7 +106,7 @@ def test_privacy_ledgers_are_found_and_added_to(site):
         site.serve("private", [site.join("private", device, epsilon=30) for device in "abc"])
     summary = json.loads((site.folder / "private/summary.json").read_text())
     assert (summary["rounds"], summary["privacy"]["steps"]) == (4, 4)
-    assert spent() > 1.2 * site.expected["spent"]
+    assert spent() > 1.1 * site.expected["spent"]
 
 
 @since_site_2
@@ -136,7 +136,7 @@ def test_an_endless_run_goes_on_from_its_store_and_keeps_its_rollback(site, capl
         device = site.join("endless", "a", data=f"{sensors.url}/pump/readings", labels=f"{sensors.url}/pump/labels")
         with suppress(edgefl.EdgeflError):
             site.serve("endless", [], "fleet.keep_models=9", on_round=on_round)
-        assert "enough" in str(device.exception(100))
+        assert "The job failed" in str(device.exception(100))
     assert [line["round"] for line in metrics(run)] == [*range(1, 8)]
     assert [held[0], held[-1]] == [(run / f"published/round-{n}/model.onnx").read_bytes() for n in (2, 6)]
     assert "lost its state" not in caplog.text

@@ -26,7 +26,9 @@ def test_it_takes_in_new_samples_and_counts_no_old_one_again(tmp_path):
     held = np.r_[30:60, 120:150]  # half of its first samples have left
     np.savez(site / "a.npz", x=x[held], y=y[held])
     with Mosquitto(tmp_path) as broker:
-        device = in_thread(edgefl.join, broker=broker.url, job="job", id="a", data=site / "a.npz", state=site / "a")
+        device = in_thread(
+            edgefl.join, broker=broker.url, job="job", id="a", data=site / "a.npz", state=site / "a", min_summed=1
+        )
         edgefl.serve(site / "job.toml", out=site / "run", broker=broker.url)
         device.result(60)
     assert_pooled(site / "run", x, np.eye(3)[y])

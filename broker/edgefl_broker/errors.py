@@ -5,7 +5,11 @@ class EdgeflError(Exception):
     """Something the user can mend. The message names the cause and the cure."""
 
 
-class ProtocolError(EdgeflError):
+class TellableError(EdgeflError):
+    """Its words hold nothing of a device's data, so they may leave the device. Those of other errors stay there."""
+
+
+class ProtocolError(TellableError):
     """Bytes from a peer that do not follow docs/internals/protocol.md."""
 
 

@@ -40,6 +40,7 @@ def join(
         bool, typer.Option("--secure-aggregation", help="Refuse to send an update unmasked.")
     ] = False,
     min_group: Annotated[int, typer.Option(metavar="N", help="The fewest devices that a sum may hold.")] = 3,
+    min_summed: Annotated[int, typer.Option(metavar="N", help="The fewest samples that a sum may cover.")] = 10,
     epsilon: Annotated[float | None, typer.Option(help="This device's own privacy budget, over all jobs.")] = None,
     delta: Annotated[float, typer.Option(help="The delta of that budget.")] = 1e-5,
     trust_peers: Annotated[

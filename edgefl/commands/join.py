@@ -59,6 +59,7 @@ def join(
     labels: str | None = None,
     secure_aggregation: bool = False,
     min_group: int = 3,
+    min_summed: int = 10,
     epsilon: float | None = None,
     delta: float = 1e-5,
     trust_peers: bool = False,
@@ -83,7 +84,7 @@ def join(
     if threads < 1:
         raise EdgeflError(f"--threads is {threads}, but must be 1 or more.")
     limit = None if memory is None else parse_size(memory)
-    demands = Demands(secure_aggregation, min_group, epsilon, delta, trust_peers)
+    demands = Demands(secure_aggregation, min_group, epsilon, delta, trust_peers, min_summed)
     hello = Hello(boot=secrets.randbits(32), max_chunk=chunk, memory=limit or installed_memory(), model=model or "")
     runtime = Runtime(threads=threads, provider=provider, engine=engine, memory=limit)
 
@@ -104,7 +105,6 @@ def join(
                 runtime=runtime,
                 memory=limit,
                 guard=guard,
-                secretive=epsilon is not None,
             )
             store = DiskBlobStore(folder / "blobs")
             subscription = topic(job, "down", device, "+")

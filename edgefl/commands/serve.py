@@ -53,14 +53,16 @@ def serve(
         with ExitStack() as stack:
             folder = stack.enter_context(open_run(out, plan, mode="serve"))
             plan = folder.plan
-            login, url, websocket = None if credentials is None else Path(credentials), broker, None
+            login, url, embedded = None if credentials is None else Path(credentials), broker, None
             if broker is None and login is None:
-                embedded = stack.enter_context(embedded_broker(port, embedded_websocket_port(page)))
-                url, websocket = embedded, embedded.websocket
+                url = embedded = stack.enter_context(embedded_broker(port, embedded_websocket_port(page)))
             access = resolve_access(url, login)
             if page:
-                phones = phones_broker(page, websocket or access.url, login)
-                stack.enter_context(page_served(page, plan.job.name, phones, job_news(plan.job, folder.path, page)))
+                phones = phones_broker(page, (embedded and embedded.websocket) or access.url, login)
+                news = job_news(plan.job, folder.path, page)
+                address = stack.enter_context(page_served(page, plan.job.name, phones, news))
+                if embedded:
+                    embedded.allow(address)
             log.info('Serving the job "%s" on %s', plan.job.name, access.address)
             transport = stack.enter_context(mqtt_transport(plan, folder, access, max_rate, client_id))
             with StatusWriter(folder, transport, plan.job.name) as status:

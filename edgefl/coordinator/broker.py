@@ -51,16 +51,16 @@ def mqtt_transport(
         )
         if folder.checkpoint:
             hub.expect({device: known(member.capabilities) for device, member in folder.checkpoint.members.items()})
-        transport, status, reason = MqttTransport(link, hub, job.name), Status.STOPPED, ""
+        transport, status = MqttTransport(link, hub, job.name), Status.STOPPED
         transport.start()
         try:
             yield transport
             status = Status.FINISHED
         except OSError:  # such as a full disk: the run can resume, so the devices should stay
             raise
-        except Exception as error:
-            status, reason = Status.FAILED, str(error)
+        except Exception:  # its words may be about any device, so none hears them
+            status = Status.FAILED
             raise
         finally:
             last_round = folder.checkpoint.round if folder.checkpoint and status is Status.FINISHED else None
-            transport.close(status, reason, _FAREWELL_SECONDS[status], last_round)
+            transport.close(status, _FAREWELL_SECONDS[status], last_round)

@@ -72,8 +72,8 @@ class Evaluator:
         simulated = self._plan.layout is not None  # so its data never changes
         asked = [device for device in parts if device in fleet.devices and not (simulated and device in self._scalings)]
         for one in fleet.ask(dict.fromkeys(asked, Describe(fleet.schema, sums=True))) if asked else ():
-            assert one.sums is not None
-            self._scalings[one.device] = mean_and_deviation(one.sums, one.samples)
+            if one.sums is not None:
+                self._scalings[one.device] = mean_and_deviation(one.sums, one.samples)
         return parts if parts.keys() <= self._scalings.keys() else {}
 
     def _on_test_set(self, outcome: Outcome, asked: Measure, parts: Mapping[str, Samples], *, last: bool) -> Measure:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from edgefl.coordinator.plan import Plan
 from edgefl.job import Job
-from edgefl.job.privacy import PrivacyTable
 from edgefl.job.strategy import FEWEST_TO_OUTVOTE, StrategyTable
+from edgefl.privacy.compatibility import check_delta
 from edgefl.privacy.groups import threshold_of
 from edgefl.strategies.ifca import Ifca
 from edgefl.support.plaintext import counted
@@ -17,9 +17,9 @@ def check_keys(job: Job) -> None:
     _refuse(_against_keys(job))
 
 
-def check_size(plan: Plan, devices: int, samples: int) -> None:
+def check_size(plan: Plan, devices: int) -> None:
     """Once the first devices are there. A live fleet waits for as many more as a round needs."""
-    _refuse(_against_size(plan, max(devices, plan.job.fleet.min_updates) if plan.live else devices, samples))
+    _refuse(_against_size(plan, max(devices, plan.job.fleet.min_updates) if plan.live else devices))
 
 
 def _refuse(problems: Iterator[str]) -> None:
@@ -43,7 +43,7 @@ def _against_keys(job: Job) -> Iterator[str]:
         yield f"fleet.{chooses} has no choice, since only round {job.rounds} is scored. Lower fleet.evaluate_every"
 
 
-def _against_size(plan: Plan, devices: int, samples: int) -> Iterator[str]:
+def _against_size(plan: Plan, devices: int) -> Iterator[str]:
     job, table, privacy = plan.job, plan.job.fleet, plan.job.privacy
     drawn = min(max(round(table.fraction * devices), table.min_updates), devices)
     has = f"a round here has {counted(drawn, 'device')}"
@@ -52,12 +52,12 @@ def _against_size(plan: Plan, devices: int, samples: int) -> Iterator[str]:
         rule = f'strategy.aggregate = "{job.strategy.aggregate}"'
         yield f'{rule} needs {needed} updates to outvote one, and {has}. Use "clip", or more devices'
     if table.min_updates > devices:
-        why = "privacy.secure_aggregation" if privacy.secure_aggregation else "fleet.min_updates"
+        why = "privacy.secure_aggregation" if privacy.insists else "fleet.min_updates"
         yield f"With {why}, a round needs {table.min_updates} updates, and {has}"
-    if privacy.secure_aggregation and privacy.epsilon is not None and privacy.colluders >= threshold_of(drawn):
+    if privacy.insists and privacy.epsilon is not None and privacy.colluders >= threshold_of(drawn):
         yield (
             f"privacy.colluders = {privacy.colluders} cannot be withstood: {has}, of which {threshold_of(drawn)} can "
             "unmask a single update. Lower it, or start with more devices"
         )
-    if privacy.delta > PrivacyTable().delta and privacy.delta * samples >= 1:
-        yield f"privacy.delta = {privacy.delta:g} allows one of the fleet's {samples:,} samples to leak whole. Lower it"
+    if not plan.live:  # real devices keep their counts, so their first noisy sum has to show it
+        check_delta(job, sum(map(len, (plan.layout or {})["devices"].values())))

@@ -95,8 +95,10 @@ class Coordinator(Run):
 
     def _start(self) -> Checkpoint:
         check_keys(self.plan.job)
+        if not self.plan.live:
+            check_size(self.plan, len(self.transport.present()))
         self.use(fleet := Bootstrap(self.plan, self.enrolment, self.transport, self.tasks).fleet())
-        check_size(self.plan, fleet.size, sum(claim.believed for claim in self.tasks.state.claims.values()))
+        check_size(self.plan, fleet.size)
         strategy, details = self.plan.strategy, {}
         if fleet.job.strategy.head == "closed-form":
             solvable_head(fleet.new_model())
@@ -112,6 +114,7 @@ class Coordinator(Run):
     def _resume(self, saved: Checkpoint) -> Checkpoint:
         self.transport.memory = saved.transport
         self.tasks.begin(saved.round)
+        self.privacy.commit(saved.round)
         self.tasks.notes, self.enrolment.health.failures = dict(saved.notes), dict(saved.failures)
         self.use(fleet := self.enrolment.fleet(saved.schema, dict(saved.members)))
         claims, blank = saved.dispatch.claims, {"label_counts": None, "histograms": None}
@@ -174,13 +177,15 @@ class Coordinator(Run):
         traffic, score = done.saved.unreported + self.transport.take_traffic(), fleet.objective.in_words(done.measure)
         line = records.metrics_line(round_, done.outcome, figures, traffic, time.monotonic() - timer)
         self.folder.append("metrics.jsonl", [line])
-        self.folder.append("devices.jsonl", records.device_lines(round_))
+        self.folder.append("devices.jsonl", records.device_lines(round_, private=job.privacy.epsilon is not None))
         summary = records.summary_after(earlier, line, self.plan, done.measure, dict(done.outcome.details))
         summary |= records.choices(self.plan, done.best, fleet.round, score or earlier.get("score", ""))
-        summary |= self.privacy.summary(fleet) | {"still_improving": done.cut_off}
+        summary |= self.privacy.summary(fleet, earlier, summary) | {"still_improving": done.cut_off}
         kept: Record = {"began": done.began, "best": done.best, "final": done.final, "unreported": Traffic()}
         kept["progress"] = done.progress
         saved = self._save(done.state, summary, published=done.published or self._publisher.current, **kept)
+        self.privacy.commit(fleet.round)
+        self.plan.strategy.commit(done.state, fleet)
         for stage in self._stages:
             stage.commit(done)
         self.folder.write("summary.json", summary, durable=False)

@@ -33,6 +33,7 @@ class Introduction:
     lost_classes: tuple[str, ...] = ()  # in its data, but never for a whole window
     single_classes: tuple[str, ...] = ()  # of which it has one sample
     offsets: tuple[float, ...] = ()  # that its columns and targets need; NaN where it keeps one to itself
+    number_labels: bool = False  # they look like what a regression predicts, so it names none
 
 
 class Introduce(Request[Introduction]):
@@ -56,8 +57,8 @@ class Introduce(Request[Introduction]):
         offsets = np.frombuffer(given, "<f8", len(given) // 8)
         if (np.abs(offsets) > 1e38).any():
             raise ProtocolError("one of its offsets is too large")
-        pixels = Remark.PIXELS in reply.remarks
-        return Introduction(device, _shape(reply), classes, columns, pixels, lost, single, tuple(offsets.tolist()))
+        pixels, own = Remark.PIXELS in reply.remarks, (tuple(offsets.tolist()), Section.NUMBER_LABELS in reply.sections)
+        return Introduction(device, _shape(reply), classes, columns, pixels, lost, single, *own)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +69,7 @@ class Description:
     sums: NDArray[np.float64] | None
     histograms: NDArray[np.int64] | None
     target_sums: NDArray[np.float64] | None = None
+    coarse: bool = False  # its means and deviations may be only the nearest powers of two
 
     def record(self) -> dict[str, Any]:
         """For fleet.json."""
@@ -77,7 +79,10 @@ class Description:
 
 @dataclass(frozen=True, eq=False)
 class Describe(Request[Description]):
-    """Report the size of the training part and, of the rest, only what is asked for."""
+    """Report the size of the training part and, of the rest, only what is asked for.
+
+    A device that has too few samples for a sum gives none.
+    """
 
     KIND = Kind.DESCRIBE
 
@@ -87,10 +92,20 @@ class Describe(Request[Description]):
     sums: bool = False
     target_sums: bool = False
     histogram_scale: Floats | None = None  # [2, channels]: mean and deviation
+    sketch: bool = False
+    for_total: bool = False  # so that under masks one answer stands for all
+
+    @property
+    def summed(self) -> bool:
+        return self.for_total
+
+    @property
+    def has_sums(self) -> bool:
+        return self.sums or self.target_sums or self.label_counts
 
     def pack(self, packer: Packer, config: TrainingConfig) -> tuple[Task, Blobs]:
         options = flags(label_counts=self.label_counts, channel_sums=self.sums, target_sums=self.target_sums)
-        task = Task(kind=self.KIND, options=options)
+        task = Task(kind=self.KIND, options=options | flags(sketch=self.sketch, summed=self.for_total))
         return task, packer.schema(self.schema) | optional(packer, histogram_scale=self.histogram_scale)
 
     def read(self, device: str, task: Task, reply: Reply) -> Description:
@@ -104,9 +119,15 @@ class Describe(Request[Description]):
             device,
             reply.samples,
             read_label_counts(reply, len(self.schema.classes)) if self.label_counts else None,
-            wanted(self.sums, Section.CHANNEL_SUMS, (2, shape[0]), "<f8"),
+            wanted(self.sums and Section.CHANNEL_SUMS in reply.sections, Section.CHANNEL_SUMS, (2, shape[0]), "<f8"),
             wanted(self.histogram_scale is not None, Section.HISTOGRAMS, (shape[0], HISTOGRAM_BINS), "<u4"),
-            wanted(self.target_sums, Section.TARGET_SUMS, (3, self.schema.outputs), "<f8"),
+            wanted(
+                self.target_sums and Section.TARGET_SUMS in reply.sections,
+                Section.TARGET_SUMS,
+                (3, self.schema.outputs),
+                "<f8",
+            ),
+            self.sketch,
         )
 
     @property

@@ -3,7 +3,7 @@
 import itertools
 import math
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic
@@ -13,7 +13,7 @@ import numpy as np
 from edgefl.fleet.claims import SampleCount
 from edgefl.fleet.model import Model
 from edgefl.fleet.packing import Packer, Published, lineage, loaders, model_blob
-from edgefl.fleet.requests import Answer, Request
+from edgefl.fleet.requests import Answer, Request, flags
 from edgefl.fleet.round import Receipt, Round
 from edgefl.fleet.schema import Schema
 from edgefl.fleet.transport import Transport
@@ -24,10 +24,10 @@ from edgefl_broker import log
 from edgefl_broker.errors import DivergedError, ProtocolError
 from edgefl_broker.protocol.capabilities import NOTHING, in_words
 from edgefl_broker.protocol.limits import MAX_BLOB
-from edgefl_broker.protocol.notes import Code, gist, unpack_notes
+from edgefl_broker.protocol.notes import Code, gist, in_words as notes_in_words, unpack_notes
 from edgefl_broker.protocol.orders import Order
 from edgefl_broker.protocol.replies import Remark, Reply, Section
-from edgefl_broker.protocol.tasks import Kind, Role, Task
+from edgefl_broker.protocol.tasks import Kind, Option, Role, Task
 from edgefl_broker.protocol.wire import printable, unpack_names
 from edgefl_device.codecs import CODECS, codec_for
 from edgefl_device.support.payloads import to_array
@@ -68,9 +68,12 @@ class Dispatcher:
         self._open: dict[int, OpenTask[Any]] = {}
         self._rejections = itertools.count()
         self._job, self._transport = job, transport
+        by_class, listed_ = job.solves or job.sums_classes, bool(job.data.classes)
+        self._on_sums = flags(all_parts=job.solves, by_class=by_class, listed_classes=listed_)
         self._numbers = itertools.count(1)
         self.notes: dict[str, dict[str, str]] = {}  # for the operator: by device, the latest on each subject
         self.unknown_classes: dict[str, tuple[str, ...]] = {}  # by device, those that the model lacks
+        self.waiting_for_masks: set[str] = set()  # had something to sum, but too few others had
         self.quiet: tuple[Code, ...] = ()  # of notes that the coordinator acts on itself
         self.meanwhile: Callable[[], None] = lambda: None  # to call again and again while a round waits for devices
         self._gists: dict[tuple[str, str], object] = {}
@@ -78,6 +81,10 @@ class Dispatcher:
     def begin(self, number: int) -> None:
         """Start an attempt at that round."""
         self.round, self._rejections = Round(number), itertools.count()
+
+    def masks(self, devices: Collection[str]) -> bool:
+        """Whether a sum over these would be masked."""
+        return False
 
     def aside(self, requests: Mapping[str, Request[Answer]]) -> tuple[list[Answer], list[Receipt]]:
         """An exchange that is no part of the round, with its own receipts."""
@@ -151,6 +158,7 @@ class Dispatcher:
                 blobs = packer.schema(self.schema) | blobs
             task = replace(
                 task,
+                options=task.options | (self._on_sums if task.kind is Kind.DESCRIBE else Option(0)),
                 round=number,
                 id=self._transport.session << 32 | next(self._numbers),
                 after=self.state.counted.get(device, 0),
@@ -169,7 +177,7 @@ class Dispatcher:
         self._open |= {one.task.id: one for one in opened}
         seconds = job.fleet.round_timeout
         if "round_timeout" not in job.fleet.model_fields_set:  # sums are large, and are sent only once
-            sizes = (order.reply_limit for order in orders if order.task.kind is Kind.FEATURE_SUMS)
+            sizes = (order.reply_limit for order in orders if job.solves)
             seconds = max(seconds, max(sizes, default=0) / _SLOW_LINK)
         self._transport.submit(orders, seconds)
         return opened
@@ -229,6 +237,8 @@ class Dispatcher:
             log.warning("Round %d: rejected %s: %s", self.round.number, one.device, rejected)
 
     def _held_to_its_word(self, one: OpenTask[Any], reply: Reply) -> Reply:
+        if self._job.privacy.epsilon is not None:  # it claims no count
+            return reply
         claim = self.state.claims.get(one.device)
         if not one.task.kind.contributes:
             most = _MOST_PARTS * max(claim.most, claim.doubted) if claim else math.inf
@@ -249,7 +259,7 @@ class Dispatcher:
         notes = [note for note in unpack_notes(reply.sections.get(Section.NOTE, b"")) if note.code not in self.quiet]
         if notes or kind.contributes:
             key = device, "training" if kind.contributes else "data"
-            self.remark(*key, "; ".join(notes), aloud=self._gists.get(key) != gist(notes))
+            self.remark(*key, notes_in_words(notes), aloud=self._gists.get(key) != gist(notes))
             self._gists[key] = gist(notes)
         if kind.contributes and Section.CLASSES in reply.sections:
             self.unknown_classes[device] = unpack_names(reply.sections[Section.CLASSES])

@@ -89,7 +89,7 @@ class MqttTransport(Transport):
                 remarks=hub.remarks(self.now()),
             )
 
-    def close(self, status: Status, reason: str, seconds: float, last_round: int | None = None) -> None:
+    def close(self, status: Status, seconds: float, last_round: int | None = None) -> None:
         """Tell the devices how the run ended, and wait about that long at most for them to confirm."""
         hub = self._hub
         with self._changed:
@@ -97,7 +97,7 @@ class MqttTransport(Transport):
             end, repeat = self.now() + seconds + 2 * one_pass, 0.0
             while not self._failure and self.now() < end:
                 if self.now() >= repeat:
-                    hub.announce(status, reason, last_round)
+                    hub.announce(status, last_round)
                     repeat = self.now() + _REPEAT_SECONDS + one_pass
                 if hub.all_told:
                     break

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from edgefl.fleet import results
 from edgefl.fleet.model import Model
 from edgefl.fleet.packing import Blob, Packer, lineage
-from edgefl.fleet.results import Evaluation, Increment, Statistics, Update
+from edgefl.fleet.results import ClassScores, Evaluation, Increment, Statistics, Update
 from edgefl_broker.errors import ProtocolError
 from edgefl_broker.protocol.replies import Reply, Section
 from edgefl_broker.protocol.tasks import Kind, Option, Role, Selector, Task
@@ -202,6 +202,30 @@ class Evaluate(Request[Evaluation]):
 
 
 @dataclass(frozen=True, eq=False)
+class CountByClass(Request[ClassScores]):
+    """How many validation samples of each class a model gets right. Only the fleet's total is wanted."""
+
+    KIND, NEEDS_SAMPLES, summed = Kind.EVALUATE, False, True
+
+    model: Model
+    _: KW_ONLY
+    personal: bool = False
+    prototypes: Floats | None = None
+
+    def pack(self, packer: Packer, config: TrainingConfig) -> tuple[Task, Blobs]:
+        task = Task(kind=self.KIND, options=flags(personal=self.personal, label_counts=True, summed=True))
+        return task, packer.model(self.model) | optional(packer, prototypes=self.prototypes)
+
+    def read(self, device: str, task: Task, reply: Reply) -> ClassScores:
+        sums = metrics_of(self.model.program).read(reply, self.model.program, detailed=True)
+        return ClassScores(sums["seen"], sums["correct"])
+
+    @property
+    def reply_bytes(self) -> int:
+        return 8 * self.model.program.outputs
+
+
+@dataclass(frozen=True, eq=False)
 class ClassStatistics(Request[Statistics]):
     """Report each class's sample count and mean feature and, if asked, the features' scatter."""
 
@@ -234,23 +258,25 @@ class SumFeatures(Request[Increment]):
     _: KW_ONLY
     whole: bool  # over all of its samples, as if it had counted none
     lasting: bool  # it is to keep the sums, since its rows may leave
+    apart: bool = False  # its sums are to judge a model of the others
+    start: str = ""  # names what the coordinator holds
 
     def pack(self, packer: Packer, config: TrainingConfig) -> tuple[Task, Blobs]:
         options = flags(all_sums=self.whole, keep_sums=self.lasting)
         return Task(kind=self.KIND, options=options), packer.model(self.model)
 
     def read(self, device: str, task: Task, reply: Reply) -> Increment:
-        found = results.increment(device, reply, self._shape)
-        if self.whole and not found.whole:
+        found = results.increment(device, reply, self.shape, self.apart)
+        if self.whole and not found.senders[0].whole:
             raise ProtocolError("it sent only its newest sums, and was asked for all")
         return found
 
     @property
     def reply_bytes(self) -> int:
-        return 2 * FeatureSums.most_bytes(*self._shape)
+        return 2 * FeatureSums.most_bytes(*self.shape)
 
     @property
-    def _shape(self) -> tuple[int, int]:
+    def shape(self) -> tuple[int, int]:
         program = self.model.program
         return program.feature_width, 0 if program.loss == ANOMALY else program.outputs
 

@@ -55,14 +55,32 @@ class Evaluation:
 
 
 @dataclass(frozen=True, eq=False)
-class Increment:
-    """The sums of a device's samples that were not counted before."""
+class ClassScores:
+    seen: NDArray[np.int64]
+    correct: NDArray[np.int64]
 
+
+@dataclass(frozen=True)
+class Sender:
     device: str
+    whole: bool  # its sums take the place of all that it has sent
+    cut_short: bool  # it has more
+    held_back: int  # samples, until it has enough for a sum
+
+    @classmethod
+    def of(cls, device: str, reply: Reply) -> Self:
+        held = section_array(reply, Section.HELD_BACK, (1,), "<u4")[0] if Section.HELD_BACK in reply.sections else 0
+        return cls(device, Section.ALL_SUMS in reply.sections, Remark.CUT_SHORT in reply.remarks, int(held))
+
+
+@dataclass(frozen=True, eq=False)
+class Increment:
+    """The sums of samples that were not counted before: of one device, or under masks of several."""
+
     total: FeatureSums
     trained: FeatureSums
-    whole: bool  # they take the place of all that it has sent
-    cut_short: bool  # it has more
+    senders: tuple[Sender, ...]
+    apart: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +125,7 @@ def statistics(device: str, reply: Reply, program: Program, *, counts: bool, sca
     )
 
 
-def increment(device: str, reply: Reply, shape: tuple[int, int]) -> Increment:
+def increment(device: str, reply: Reply, shape: tuple[int, int], apart: bool) -> Increment:
     found = []
     for tag in (Section.FEATURE_SUMS, Section.TRAINING_SUMS)[: 1 + (Section.TRAINING_SUMS in reply.sections)]:
         with section(reply, tag) as data:
@@ -116,8 +134,7 @@ def increment(device: str, reply: Reply, shape: tuple[int, int]) -> Increment:
                 raise ProtocolError(f"it is of {sums.count:,} samples and {len(sums.features)} features")
     if (found[0].variances() < 0).any():
         raise ProtocolError("one of its features has a negative variance")
-    whole, cut_short = Section.ALL_SUMS in reply.sections, Remark.CUT_SHORT in reply.remarks
-    return Increment(device, found[0], found[-1], whole, cut_short)
+    return Increment(found[0], found[-1], (Sender.of(device, reply),), apart)
 
 
 def own_figures(reply: Reply, program: Program) -> tuple[Comparison | None, NDArray[np.float64] | None]:

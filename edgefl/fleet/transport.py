@@ -27,6 +27,7 @@ class Glance:
 class Transport(Protocol):
     session: int
     memory: dict[str, Any]  # what a checkpoint must keep for it
+    skips_masks: bool = False  # its devices only rehearse a masked sum
 
     def present(self) -> dict[str, Hello]:
         """The devices that can take a task now."""
@@ -61,6 +62,10 @@ class Transport(Protocol):
 
     def take_traffic(self) -> Traffic:
         """The bytes moved since the last call."""
+
+    def count_exchanges(self, devices: Collection[str], sizes: Sequence[tuple[int, int]]) -> None:
+        """The steps of masking that were skipped: for each, the bytes of its blob and of its answer."""
+        return
 
     def unshared(self, ask: Callable[[], T]) -> T | None:
         """Ask what the job keeps on its devices. Only a simulation may, and it counts no bytes for that."""

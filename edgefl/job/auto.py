@@ -51,7 +51,9 @@ def keys_for_gradients(job: Tables) -> Iterator[str]:
     """Those of the job's keys that would do nothing without them."""
     strategy, fleet = job.strategy, job.fleet
     used = {
-        "[privacy]": job.privacy.wanted,
+        "privacy.clip": job.privacy.clip != PrivacyTable().clip,
+        "privacy.sampling_rate": job.privacy.sampling_rate != PrivacyTable().sampling_rate,
+        "A detector's privacy.epsilon": job.privacy.epsilon is not None and job.objective.traits.needs_threshold,
         "objective.loss": job.objective.loss,
         "objective.balance": job.objective.balance,
         "data.crop": job.data.crop,

@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, model_validator
 from typing_extensions import Self
 
-from edgefl.job.auto import automatic_source, automatic_strategy
+from edgefl.job.auto import RIDGE, automatic_source, automatic_strategy
 from edgefl.job.clock import ClockTable
 from edgefl.job.data import DataTable
 from edgefl.job.fleet import FleetTable
@@ -22,6 +22,7 @@ from edgefl_broker.protocol.topics import checked_name
 from edgefl_broker.protocol.training import TrainingConfig
 from edgefl_device.data import ReaderSettings
 from edgefl_device.privacy.steps import SMALLEST_GROUP
+from edgefl_device.storage.batches import FLOOR
 
 ModelName = Annotated[str, AfterValidator(lambda name: checked_name(name, "a model's name"))]
 FOREVER = 2**31 - 1
@@ -75,7 +76,7 @@ class Job(Table):
 
     @model_validator(mode="after")
     def _masks_need_a_group(self) -> Self:
-        if self.privacy.secure_aggregation and self.fleet.min_updates < SMALLEST_GROUP:
+        if self.privacy.insists and self.fleet.min_updates < SMALLEST_GROUP:
             vars(self)["fleet"] = self.fleet.model_copy(update={"min_updates": SMALLEST_GROUP})
         return self
 
@@ -97,6 +98,27 @@ class Job(Table):
     def publish_every(self) -> int | None:
         """The rounds between hand-overs of the model while the job goes on."""
         return self.fleet.publish_every or (1 if self.endless else None)
+
+    @property
+    def solves(self) -> bool:
+        """Whether its model comes from sums of features, and not from gradients."""
+        return self.strategy.name == RIDGE
+
+    @property
+    def sums_classes(self) -> bool:
+        """Whether devices send the mean features of each class of a trained model."""
+        return self.strategy.head == "closed-form" or self.strategy.name in ("fedproto", "protonorm")
+
+    @property
+    def measures_scale(self) -> bool:
+        """Whether a share of its privacy budget goes to the means and deviations of its channels and targets."""
+        needed = self.objective.traits.has_targets or bool(self.data.normalize)
+        return self.solves and needed and self.privacy.withholds("normalization")
+
+    @property
+    def min_summed(self) -> int:
+        """Of a simulated device. The papers' methods are simulated as they were published, without a floor."""
+        return self.split.min_summed or (FLOOR if self.solves else 1)
 
     @property
     def architectures(self) -> dict[str, ModelTable]:

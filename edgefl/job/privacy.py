@@ -1,8 +1,8 @@
 """The job file's `[privacy]` table."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field, Strict, model_validator
 from typing_extensions import Self
 
 from edgefl.job.table import Table
@@ -11,7 +11,7 @@ _OF_NOISE = ("delta", "clip", "sampling_rate", "colluders", "public")
 
 
 class PrivacyTable(Table):
-    secure_aggregation: bool = False
+    secure_aggregation: Annotated[bool, Strict()] | Literal["auto"] = "auto"
     dropouts: float = Field(default=1 / 3, ge=0, le=1 / 3)  # the share of a round's devices that may vanish midway
     epsilon: float | None = Field(default=None, ge=0.05, le=100)
     delta: float = Field(default=1e-5, ge=1e-9, le=0.01)
@@ -27,12 +27,18 @@ class PrivacyTable(Table):
         if self.epsilon is None and (idle := [key for key in changed if key in _OF_NOISE]):
             raise ValueError(f"{idle[0]} has no effect without epsilon. Set privacy.epsilon, or remove it")
         if not self.secure_aggregation and (idle := [key for key in changed if key in ("dropouts", "colluders")]):
-            raise ValueError(f"{idle[0]} has no effect without secure_aggregation = true. Set that, or remove it")
+            raise ValueError(f"{idle[0]} has no effect with secure_aggregation = false. Remove one of the two")
         return self
 
     @property
+    def insists(self) -> bool:
+        """No sum may leave a device unmasked."""
+        return self.secure_aggregation is True
+
+    @property
     def wanted(self) -> bool:
-        return self.secure_aggregation or self.epsilon is not None
+        """Whether the job asks for more than the default gives."""
+        return self.insists or self.epsilon is not None
 
     def withholds(self, what: Literal["normalization", "validation", "histograms"]) -> bool:
         """Whether those figures must stay on the devices."""

@@ -6,6 +6,11 @@ from pydantic import Field
 
 from edgefl.job.table import Table
 
+FLOOR_CURE = (
+    "A device sums no fewer than ten samples, and in a table no fewer than ten of a class. Collect more, or lower that "
+    "with `join --min-summed`, or in a simulation with split.min_summed."
+)
+
 
 class SplitTable(Table):
     """A kind reads only its own keys, so that `--set split.kind=...` works on any job."""
@@ -19,3 +24,4 @@ class SplitTable(Table):
     emd: float = Field(default=1.0, ge=0, le=2)
     regions: int = Field(default=5, ge=1, strict=True)
     skew: Literal["iid", "dirichlet", "hard"] = "hard"
+    min_summed: int | None = Field(default=None, ge=1, strict=True)  # as `join --min-summed`

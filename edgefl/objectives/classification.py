@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from typing_extensions import Self
 
 from edgefl.job import Job
+from edgefl.job.split import FLOOR_CURE
 from edgefl.objectives.base import Batch, Known, Metrics, Objective
 from edgefl.objectives.measure import Measure, shown
 from edgefl_broker.errors import EdgeflError
@@ -39,7 +40,8 @@ class Classification(Objective):
         if not 2 <= len(classes) <= MAX_CLASSES:
             raise EdgeflError(
                 f"The fleet has {len(classes):,} classes ({', '.join(classes[:5])}), and a model needs 2 to "
-                f"{MAX_CLASSES:,}. Check data.label, raise fleet.min_devices, or list them all in data.classes."
+                f"{MAX_CLASSES:,}. Check data.label, raise fleet.min_devices, or list them all in data.classes. "
+                f"{FLOOR_CURE}"
             )
         return classes
 

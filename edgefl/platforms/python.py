@@ -25,6 +25,7 @@ from edgefl.job import Job
 from edgefl.job.loading import nearest
 from edgefl.job.privacy import PrivacyTable
 from edgefl.platforms.base import Platform
+from edgefl.privacy.compatibility import against_masks
 from edgefl.simulation.offline import job_schema
 from edgefl.simulation.partition import partition
 from edgefl.simulation.pools import WorkerPool, local_pool
@@ -39,7 +40,8 @@ from edgefl_broker.protocol.orders import Order
 from edgefl_broker.protocol.tasks import Task
 from edgefl_device.codecs import CODECS
 from edgefl_device.data import Samples, read_samples
-from edgefl_device.profile.figures import Bytes, CodecBytes
+from edgefl_device.privacy.steps import SMALLEST_GROUP
+from edgefl_device.profile.figures import MASKED, Bytes, CodecBytes
 from edgefl_device.profile.script import ROUNDS, USUAL_HEAD_ROUND, USUAL_ROUND, Outline, Script, blob_members
 
 _USUAL_SAMPLES = 1000  # on a device, where the job has no data to tell by
@@ -68,9 +70,10 @@ class Python(Platform):
 
 
 def _write_script(job: Job, model: str | None, path: Path) -> None:
-    if job.privacy != PrivacyTable():
+    if job.privacy.wanted:
         log.warning("The profile leaves out what [privacy] costs")
-        job = job.model_copy(update={"privacy": PrivacyTable()})
+    masks = job.privacy.secure_aggregation
+    job = job.model_copy(update={"privacy": PrivacyTable(secure_aggregation=False)})
     job, strategy = _with_one_model(job, model), build_strategy(job)
     name, table = next(iter(job.architectures.items()))
     log.info("Compiling the model, and recording what a device is asked to do")
@@ -80,6 +83,10 @@ def _write_script(job: Job, model: str | None, path: Path) -> None:
 
     if strategy.iterative:
         take, traffic = _for_each_codec(plan, outline, head_rounds)
+        if masks and not against_masks(job, strategy):
+            masked = replace(plan, job=job.model_copy(update={"privacy": PrivacyTable()}))
+            counts = _record(masked, outline, job.fleet.codec, job.fleet.codec_down).traffic
+            traffic.append(_traffic(counts, job.rounds, head_rounds, MASKED, job.fleet.codec_down))
     else:
         take = _record(plan, outline, "float32", "float32")
         traffic = [_one_exchange(take.traffic.sum(axis=0))]
@@ -165,6 +172,7 @@ def _made_up_fleet(plan: Plan, outline: Outline) -> tuple[Samples, dict[str, NDA
     """A device for each cluster. Each holds every class, in shares unlike the others'."""
     clusters, classes = getattr(plan.strategy, "clusters", 1), len(outline.classes)
     count = clusters if isinstance(clusters, int) else max(plan.job.fleet.min_devices or 1, plan.job.split.devices)
+    count = max(count, SMALLEST_GROUP * bool(plan.job.privacy.secure_aggregation))
     devices = {
         f"device-{k}": np.concatenate([np.arange(2 * classes), np.full(8 + 8 * (k // classes), k % classes)])
         for k in range(count)

@@ -2,4 +2,4 @@
 
 from edgefl.privacy.compatibility import check_privacy, privacy_capabilities
 from edgefl.privacy.run import Privacy
-from edgefl.privacy.scale import public_scale
+from edgefl.privacy.scale import private_scale

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from edgefl.job import Job
+from edgefl.job.privacy import PrivacyTable
 from edgefl.strategies import Strategy
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.capabilities import NOTHING, Capabilities, Capability
@@ -16,15 +17,28 @@ _SINGLE_UPDATES = {
 
 
 def privacy_capabilities(job: Job) -> Capabilities:
-    masks = frozenset({Capability.SECURE_AGGREGATION}) if job.privacy.secure_aggregation else NOTHING
+    masks = frozenset({Capability.SECURE_AGGREGATION}) if job.privacy.insists else NOTHING
     return masks if job.privacy.epsilon is None else masks | {Capability.DIFFERENTIAL_PRIVACY}
 
 
 def check_privacy(job: Job, strategy: Strategy, test: Samples | None, validation: float) -> None:
-    if job.privacy.secure_aggregation and (problem := next(_against_masks(job, strategy), None)):
+    if job.privacy.insists and (problem := against_masks(job, strategy)):
         raise EdgeflError(f"privacy.secure_aggregation cannot be used with {problem}.")
-    if job.privacy.epsilon is not None and (problem := next(_against_noise(job, strategy, test, validation), None)):
+    if job.privacy.epsilon is not None and (problem := next(_against_noise(job, strategy, test, validation), "")):
         raise EdgeflError(f"privacy.epsilon cannot be used with {problem}.")
+
+
+def check_delta(job: Job, samples: float) -> None:
+    if job.privacy.delta > PrivacyTable().delta and job.privacy.delta * samples >= 1:
+        raise EdgeflError(
+            f"privacy.delta = {job.privacy.delta:g} allows one of the fleet's {samples:,.0f} samples to leak whole. "
+            "Lower it."
+        )
+
+
+def against_masks(job: Job, strategy: Strategy) -> str:
+    """The first of the job's keys that needs single updates, with the reason."""
+    return next(_against_masks(job, strategy), "")
 
 
 def _against_masks(job: Job, strategy: Strategy) -> Iterator[str]:
@@ -44,10 +58,10 @@ def _against_strategy(job: Job, strategy: Strategy) -> Iterator[str]:
 def _against_noise(job: Job, strategy: Strategy, test: Samples | None, validation: float) -> Iterator[str]:
     name, table = job.strategy.name.rpartition(":")[2], job.privacy
     yield from _against_strategy(job, strategy)
-    if strategy.personal or strategy.capabilities():
+    if strategy.iterative and (strategy.personal or strategy.capabilities()):
         yield f"{name}: a private round is one plain gradient step of one model. Use soap, fedadam or fedavg"
     for key, used, reason in (
-        ('rounds = "forever"', job.endless, "the noise is worked out for a number of rounds"),
+        ('rounds = "forever"', job.endless and strategy.iterative, "the noise is worked out for a number of rounds"),
         ('strategy.head = "closed-form"', job.strategy.head != "trained", "class statistics carry no noise"),
         ("strategy.personalize", job.strategy.personalize, "its training carries no noise"),
         ("objective.balance", job.objective.balance, "it needs the devices' label counts"),

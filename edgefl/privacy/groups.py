@@ -13,7 +13,7 @@ _FAILURE = 1e-3  # the chance that the most dropouts allowed, falling at random,
 
 def group_of(size: int, job: Job) -> Group:
     table = job.privacy
-    least = max(size - math.floor(size * table.dropouts + 1e-9), fewest(job))
+    least = max(size - math.floor(size * table.dropouts + 1e-9), fewest(job, size))
     hidden = table.epsilon is not None and table.colluders < threshold_of(size)  # or each adds the whole noise
     sharers = max(least - table.colluders, 1) if hidden else 1
     return Group(secrets.token_bytes(16), size, _reach(size), least, sharers)
@@ -24,9 +24,9 @@ def threshold_of(size: int) -> int:
     return Group(b"", size, _reach(size), size, 1).threshold
 
 
-def fewest(job: Job) -> int:
-    """The fewest updates that any sum of the job holds."""
-    return max(SMALLEST_GROUP, job.fleet.min_updates)
+def fewest(job: Job, size: int) -> int:
+    """The fewest updates that a masked sum of so many devices may hold. Unmasked ones may make up a quorum."""
+    return max(SMALLEST_GROUP, job.fleet.min_updates if job.privacy.insists else min(job.fleet.min_updates, size))
 
 
 @functools.lru_cache(64)

@@ -1,6 +1,6 @@
 """A masked sum as part of a round: taken once, whatever happens to the round."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from secrets import SystemRandom
 from typing import Any
@@ -15,93 +15,114 @@ from edgefl.job import Job
 from edgefl.privacy import summing
 from edgefl.privacy.groups import fewest, group_of
 from edgefl.privacy.journal import Journal, Sum
+from edgefl.privacy.noisy import Noisy
+from edgefl.privacy.rehearsal import Rehearsal
 from edgefl.privacy.requests import Entry, HeldBack, MaskingStep
-from edgefl.privacy.sums import Summed
+from edgefl.privacy.sums import UPDATES, Opened, Summed
 from edgefl.support.plaintext import listed
 from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
-from edgefl_broker.protocol.replies import Reply
 from edgefl_broker.protocol.tasks import Kind
 from edgefl_device.privacy import ring
 from edgefl_device.privacy.steps import Start, Step
 
-UPDATES = "updates"
-_SUMS_KEPT = 3
-
 
 class Masker:
-    """`spend` is called before any device sends an update."""
+    """`spend` is called before any device sends its part of a sum."""
 
     def __init__(
-        self,
-        job: Job,
-        tasks: Dispatcher,
-        transport: Transport,
-        journal: Journal,
-        terms: bytes,
-        spend: Callable[[], None],
+        self, job: Job, tasks: Dispatcher, transport: Transport, journal: Journal, spend: Callable[[Summed], None]
     ) -> None:
-        self._job, self._tasks, self._transport = job, tasks, transport
-        self._journal, self._terms, self._spend = journal, terms, spend
+        self._job, self._tasks, self._transport, self._journal, self._spend = job, tasks, transport, journal, spend
 
-    def sum(self, name: str, summed: Summed, requests: Mapping[str, Request[Any]], required: bool) -> list[Any]:
-        """The answers that the sum of that name stands for. Only the first call for a name asks the devices to work."""
-        book, tasks, kind = self._journal.book, self._tasks, next(iter(requests.values())).KIND
-        if name == UPDATES and book.round != tasks.round.number:
+    def kept(self, summed: Summed, kind: Kind, required: bool) -> Opened | None:
+        """The sum that an earlier attempt at this round has taken, if any."""
+        book, name = self._journal.book, summed.name
+        if name and book.round != self._tasks.round.number:
             self._begin_round()
-        if name in book.sums:
-            self._recount(book.sums[name], kind, required)
-        else:
-            self._keep(name, self._collect(summed, requests, required))
-        found = book.sums[name] if book.sums[name].masked is None else self._open(name)
-        totals = [np.zeros(part.size, np.uint64) for part in found.parts]
-        summing.add_up(totals, found.parts, found.opened)
-        each = zip(totals, found.parts, found.steps, strict=True)
-        vectors = [ring.signed(total, part.width) * step for total, part, step in each]
-        return summed.answers(vectors, sorted(found.entries.values(), key=lambda one: one.device), tasks.round.number)
+        for other in [other for other, found in book.sums.items() if found.masked]:
+            self._open_kept(other)  # first, since a device holds the secrets of one sum only
+        if (found := book.sums.get(name)) is None or found.of not in ("", summed.of):
+            return None
+        if isinstance(summed, Noisy) and found.parts[0].size != summed.size:  # format 1 has no size of the batch
+            return None
+        self._recount(found, kind, required)
+        return self._opened(summed, found)
+
+    def sum(self, summed: Summed, requests: Mapping[str, Request[Any]], required: bool) -> tuple[Opened, list[Entry]]:
+        """A new sum, and the devices that had nothing to add. If too few had, it has no totals, and they are undone."""
+        job, tasks, before = self._job, self._tasks, dict(self._tasks.state.counted)
+        start, first = Start(group_of(len(requests), job).sharers), len(tasks.round.receipts)
+        rehearsal = Rehearsal(summed) if self._transport.skips_masks else None
+        entries, idle = list[Entry](), list[Entry]()
+        held = {device: HeldBack(one, start, summed.exponents, bool(rehearsal)) for device, one in requests.items()}
+        for one in tasks.run(held, required=required):
+            (idle if summed.is_idle(one.entry) else entries).append(one.entry)
+            if rehearsal and not summed.is_idle(one.entry):
+                rehearsal.add(one)
+        entries.sort(key=lambda one: one.device)
+        if len(entries) < fewest(job, len(entries)):
+            self._undo([one.device for one in entries], before)
+            return Opened((), entries, tasks.round.number), idle
+        if rehearsal:
+            self._transport.count_exchanges([one.device for one in entries], rehearsal.exchanges(entries, job))
+            return Opened(rehearsal.totals(), entries, tasks.round.number), idle
+        found = self._collect(summed, entries, first, before)
+        if not summed.name:
+            return self._opened(summed, self._open(found)), idle
+        self._keep(summed.name, found)
+        return self._opened(summed, self._open_kept(summed.name)), idle
 
     def _begin_round(self) -> None:
         book, number = self._journal.book, self._tasks.round.number
-        if book.round > number and not self._terms:
+        once = self._job.privacy.insists if self._job.privacy.epsilon is None else self._job.solves
+        if book.round > number and once:
             raise EdgeflError(
                 f"The checkpoint is before round {number}, but sums were opened up to round {book.round}. Opening "
                 "them again could reveal single updates. Restore the latest checkpoint, or choose another --out."
             )
-        book.round = number
-        book.sums.pop(UPDATES, None)
+        book.round, book.sums = number, {}
 
-    def _collect(self, summed: Summed, requests: Mapping[str, Request[Any]], required: bool) -> Sum:
-        job, tasks, before = self._job, self._tasks, dict(self._tasks.state.counted)
-        start, first = Start(group_of(len(requests), job).sharers), len(tasks.round.receipts)
-        held = {device: HeldBack(request, start, summed.count) for device, request in requests.items()}
-        entries = list(tasks.run(held, required=required))
-        if len(entries) < fewest(job):
-            raise TooFewRepliesError(f"{len(entries)} devices have an update, and a masked sum needs {fewest(job)}")
+    def _collect(self, summed: Summed, entries: list[Entry], first: int, before: Mapping[str, int]) -> Sum:
         SystemRandom().shuffle(entries)  # who is whose neighbour
-        group, keys, last = group_of(len(entries), job), [one.keys for one in entries], len(tasks.round.receipts)
+        group, keys = group_of(len(entries), self._job), [one.keys for one in entries]
         exchange, scale = self._exchange(dict(enumerate(entries))), summed.scale(entries, group.sharers)
+        last, terms = len(self._tasks.round.receipts), summed.terms.encode() if isinstance(summed, Noisy) else b""
         try:
             inboxes = summing.pass_shares(exchange, group, keys)
-            self._spend()
-            masked = summing.collect(exchange, group, keys, inboxes, scale.parts, scale.factors, self._terms)
+            self._spend(summed)
+            how = scale.parts, scale.factors, terms, summed.form, scale.units
+            masked = summing.collect(exchange, group, keys, inboxes, *how)
         finally:
             self._strike_dropouts(first, last, before)
-        return Sum({k: entries[k] for k in sorted(masked.survivors)}, scale.parts, scale.steps, masked)
+        survivors = {position: entries[position] for position in sorted(masked.survivors)}
+        return Sum(survivors, scale.parts, scale.steps, masked, b"", summed.of, scale.units, group.sharers)
 
-    def _open(self, name: str) -> Sum:
-        found, receipts = self._journal.book.sums[name], self._tasks.round.receipts
+    def _open(self, found: Sum) -> Sum:
         assert found.masked is not None
+        receipts = self._tasks.round.receipts
         first = len(receipts)
         try:
             totals = summing.unmask(self._exchange(found.entries), found.masked)
         except TooFewRepliesError as error:
-            refused = sum(bool(one.rejected) for one in receipts[first:])
-            lost = isinstance(error, summing.SpoiltError) or len(found.entries) - refused < found.masked.group.threshold
-            del receipts[first:]
-            if self._terms:  # a new batch under new noise is another release, and is paid for as one
+            if len(found.entries) - sum(bool(one.rejected) for one in receipts[first:]) < found.masked.group.threshold:
+                raise summing.SpoiltError(str(error)) from error
+            raise
+        finally:
+            del receipts[first:]  # an update counts, whether or not its device stayed to the end
+        opened = b"".join(ring.packed(total, part.width) for total, part in zip(totals, found.parts, strict=True))
+        return replace(found, masked=None, opened=opened)
+
+    def _open_kept(self, name: str) -> Sum:
+        """Under noise, a new step is another release and is paid for as one, which `ridge` has no budget for."""
+        table, found = self._job.privacy, self._journal.book.sums[name]
+        try:
+            self._keep(name, found := self._open(found))
+        except TooFewRepliesError as error:
+            if not (table.insists if table.epsilon is None else name != UPDATES):
                 del self._journal.book.sums[name]
                 self._journal.save()
-            elif lost:
+            elif isinstance(error, summing.SpoiltError):
                 raise EdgeflError(
                     f"Round {self._tasks.round.number} cannot be finished: {error}. Repeating it could reveal single "
                     "updates. Bring back those devices with their state folders, or start a run with another --out."
@@ -109,10 +130,16 @@ class Masker:
             else:
                 self._await(found)
             raise
-        del receipts[first:]  # an update counts, whether or not its device stayed to the end
-        opened = b"".join(ring.packed(total, part.width) for total, part in zip(totals, found.parts, strict=True))
-        self._keep(name, found := replace(found, masked=None, opened=opened))
         return found
+
+    def _opened(self, summed: Summed, found: Sum) -> Opened:
+        words = [np.zeros(part.size, np.uint64) for part in found.parts]
+        summing.add_up(words, found.parts, found.opened)
+        integers = [ring.signed(total, part.width) for total, part in zip(words, found.parts, strict=True)]
+        entries = sorted(found.entries.values(), key=lambda one: one.device)
+        return Opened(
+            summed.totals(integers, found.steps, found.units), entries, self._tasks.round.number, found.sharers
+        )
 
     def _await(self, found: Sum) -> None:
         """The round can go on with no others, so give these devices time to come back."""
@@ -126,10 +153,7 @@ class Masker:
                 return
 
     def _keep(self, name: str, found: Sum) -> None:
-        book = self._journal.book
-        book.sums[name], book.smallest_sum = found, min(book.smallest_sum or len(found.entries), len(found.entries))
-        for old in [one for one in book.sums if one != UPDATES][:-_SUMS_KEPT]:
-            del book.sums[old]
+        self._journal.book.sums[name] = found
         self._journal.save()
 
     def _exchange(self, entries: Mapping[int, Entry]) -> summing.Exchange:
@@ -149,20 +173,22 @@ class Masker:
             replace(failed[one.device], kind=one.kind, required=one.required) if one.device in failed else one
             for one in receipts[first:last]
         ]
-        for device in failed:
+        self._undo(failed, counted)
+
+    def _undo(self, devices: Iterable[str], counted: Mapping[str, int]) -> None:
+        for device in devices:
             self._tasks.state.counted[device] = counted.get(device, 0)
 
     def _recount(self, found: Sum, kind: Kind, required: bool) -> None:
         """Record the tasks of an earlier attempt as this one's."""
         tasks = self._tasks
-        if len(found.entries) < self._job.fleet.min_updates:
+        if self._job.privacy.wanted and len(found.entries) < self._job.fleet.min_updates:
             raise EdgeflError(
                 f"Round {tasks.round.number} has a sum of {len(found.entries)} devices, which may not be taken anew. "
                 "Lower fleet.min_updates to that until the round is done."
             )
         log.info("Round %d: using the masked sum that was taken before", tasks.round.number)
         for one in found.entries.values():
-            reply = Reply(task=one.task, samples=one.samples, steps=one.steps, loss=one.loss)
-            tasks.round.receipts.append(Receipt(one.device, kind, required, reply, None))
+            tasks.round.receipts.append(Receipt(one.device, kind, required, replace(one.reply, sections={}), None))
             if kind.contributes:
                 tasks.state.counted[one.device] = one.task

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from edgefl.fleet.round import TooFewRepliesError
 from edgefl_device.privacy import ring, shamir
 from edgefl_device.privacy.ring import Part
-from edgefl_device.privacy.steps import KEY, SEALED, Group, Share, Step, Unmask, Upload
+from edgefl_device.privacy.steps import KEY, SEALED, Form, Group, Share, Step, Unmask, Upload
 
 # Gives devices, by position, a step and the size of its answer. It yields the answers of that size as they come.
 Exchange = Callable[[Mapping[int, tuple[Step, int]]], Iterable[tuple[int, bytes | memoryview]]]
@@ -58,12 +58,14 @@ def collect(
     parts: Sequence[Part],
     factors: Sequence[Sequence[float]],
     terms: bytes = b"",
+    form: Form = Form.PLAIN,
+    units: tuple[float, ...] = (),
 ) -> MaskedSum:
     """Add up the masked uploads. `factors` scale each device's vectors before it rounds them."""
     widths, parts, survivors = [part.width for part in parts], [*parts, ring.CHECK], set()
     totals, size = _zeros(parts), sum(part.size * part.width for part in parts)
     steps = {
-        position: (Upload(group.session, list(zip(widths, factors[position], strict=True)), inbox), size)
+        position: (Upload(group.session, list(zip(widths, factors[position], strict=True)), inbox, form, units), size)
         for position, inbox in inboxes.items()
     }
     for position, upload in exchange(steps):
@@ -119,8 +121,7 @@ def _zeros(parts: Sequence[Part]) -> list[NDArray[np.uint64]]:
 
 
 def add_up(totals: Sequence[NDArray[np.uint64]], parts: Sequence[Part], data: bytes | memoryview) -> None:
-    from edgefl_kernels._masking import accumulate_masked
-
-    ends = accumulate(part.size * part.width for part in parts)
+    """A value of three bytes is read with the next one's first, which does not count in its ring."""
+    ends, padded = accumulate(part.size * part.width for part in parts), bytes(data) + b"\0"
     for total, part, end in zip(totals, parts, ends, strict=True):
-        accumulate_masked(total, memoryview(data)[end - part.size * part.width : end], part.width)
+        total += np.ndarray(part.size, ring.WORDS[part.width], padded, end - part.size * part.width, part.width)

@@ -35,6 +35,11 @@ class Clock:
                 raise EdgeflError(f"clock.groups: group {number + 1} has none of the devices, such as {min(sizes)}.")
             self._groups |= dict.fromkeys(members, group)
 
+    @property
+    def latency(self) -> float:
+        """Of one exchange."""
+        return self._table.latency * self.running
+
     def online_for(self, device: str) -> float:
         """The seconds until it goes offline; 0 if it is."""
         if not self.running or device not in self._groups:

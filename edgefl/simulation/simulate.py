@@ -48,7 +48,9 @@ def simulate_partition(
         with cluster_pool(*site, cluster, engine) if cluster else local_pool(*site, count, engine) as pool:
             sizes = {device: len(own) for device, own in devices.items()}
             clock = Clock(job.clock, sizes, folder.plan.validation, job.seed)
-            transport = SimulatedTransport(pool, devices, folder.path, clock)
+            transport = SimulatedTransport(
+                pool, devices, folder.path, clock, floor=job.min_summed, skips_masks=not job.privacy.wanted
+            )
             with StatusWriter(folder, transport, job.name) as status:
                 return Coordinator(folder.plan, folder, transport, status).run()
 

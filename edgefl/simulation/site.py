@@ -9,10 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgefl_broker.protocol.messages import decode
+from edgefl_broker.protocol.replies import Section
 from edgefl_broker.protocol.tasks import Role, Task
 from edgefl_device.data import ReaderSettings, Samples
 from edgefl_device.engines.runtime import Runtime
 from edgefl_device.privacy import perform_simulated
+from edgefl_device.storage.batches import Batches
 from edgefl_device.storage.state import State
 from edgefl_device.tasks.local import LocalData
 from edgefl_device.tasks.work import Work
@@ -25,6 +27,8 @@ class TaskBatch:
     tasks: list[tuple[str, bytes, State]]  # device, its task as it would travel, and its state
     blobs: Mapping[bytes, bytes]
     secrets: Mapping[str, bytes] = field(default_factory=dict)  # what each device keeps between the steps of masking
+    floor: int = 1
+    skips_masks: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,7 @@ class TaskResult:
     state: State | None
     own_model: bytes | None
     secrets: bytes | None = None
+    unsent: int = 0  # bytes of the reply that no real device would send
 
 
 class Site:
@@ -46,7 +51,9 @@ class Site:
         self._engine = engine
         self._local = threading.local()  # a Dask worker may run several threads, and a Runtime serves one
         self._data = functools.lru_cache(_DEVICES_KEPT_READY)(
-            lambda device: LocalData(samples.subset(devices[device]), settings, key=device)
+            lambda device, floor, private: LocalData(
+                samples.subset(devices[device]), settings, device, batches=Batches(floor), unfiltered=private
+            )
         )
 
     def perform(self, batch: TaskBatch) -> list[TaskResult]:
@@ -57,10 +64,13 @@ class Site:
             task = decode(Task.KIND, message)
             assert isinstance(task, Task)
             blobs = {role: batch.blobs[name.digest] for role, name in task.blobs.items() if name.digest in batch.blobs}
-            work = Work(task, blobs, state, self._data(device), self._local.runtime)
-            done, secrets = perform_simulated(work, batch.secrets.get(device, b""))
+            private = Role.PRIVACY in blobs
+            data = self._data(device, 1 if private else batch.floor, private)
+            work = Work(task, blobs, state, data, self._local.runtime)
+            done, secrets = perform_simulated(work, batch.secrets.get(device, b""), rehearsed=batch.skips_masks)
+            unsent = sum(5 + len(data) for tag, data in done.reply.sections.items() if tag >= Section.CAUSE)
             own_model = done.model_file if Role.MODEL_FILE_LAYOUT in task.blobs else None
-            answers.append(TaskResult(done.reply.encode(), done.state, own_model, secrets))
+            answers.append(TaskResult(done.reply.encode(), done.state, own_model, secrets, unsent))
         return answers
 
 

@@ -18,13 +18,16 @@ from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.blob_index import PUBLIC_ROLES, BlobIndex
 from edgefl_broker.protocol.messages import Ack, Hello, Offer
 from edgefl_broker.protocol.orders import Order, Traffic
-from edgefl_broker.protocol.tasks import Kind, Option
+from edgefl_broker.protocol.replies import Reply, Section
+from edgefl_broker.protocol.tasks import BlobName, Kind, Option, Role, Task
 from edgefl_broker.protocol.transfer import framing
 from edgefl_broker.protocol.wire import DIGEST_SIZE
 from edgefl_device.storage.state import State, StateFolder
 from edgefl_device.support.files import write_atomically
 
 _ACK_SIZE, _OFFER_SIZE = len(Ack(0).encode()), len(Offer(0, 0, bytes(DIGEST_SIZE)).encode())
+_STEP_SIZE = len(Task(kind=Kind.MASKING, blobs={Role.MASKING: BlobName.of(b"")}).encode())
+_ANSWER_SIZE = len(Reply(sections={Section.MASKING: b""}).encode())
 _BATCH_DEVICES, _BATCH_BYTES = 32, 32 * 1024 * 1024
 _OWN = ""  # the key of what the checkpoint keeps beside the devices' ids
 _MOST_WAITS = 100  # in one round, for a fleet that is never online together
@@ -41,8 +44,17 @@ class _OpenTask:
 class SimulatedTransport(Transport):
     """Replies come in an order that the job alone decides, so one seed gives one result whatever the workers."""
 
-    def __init__(self, pool: WorkerPool, devices: Iterable[str], folder: Path, clock: Clock | None = None) -> None:
-        self.session = new_session()
+    def __init__(
+        self,
+        pool: WorkerPool,
+        devices: Iterable[str],
+        folder: Path,
+        clock: Clock | None = None,
+        *,
+        floor: int = 1,
+        skips_masks: bool = True,
+    ) -> None:
+        self.session, self.skips_masks, self._floor = new_session(), skips_masks, floor
         self._pool, self._folder = pool, folder
         self._present = dict.fromkeys(devices, Hello())
         self._clock = clock or Clock(ClockTable(), dict.fromkeys(self._present, 0))
@@ -130,6 +142,15 @@ class SimulatedTransport(Transport):
     def take_traffic(self) -> Traffic:
         return self._traffic.take()
 
+    def count_exchanges(self, devices: Collection[str], sizes: Sequence[tuple[int, int]]) -> None:
+        for asked, answered in sizes:
+            pulls, heads = framing(asked)
+            for _ in devices:
+                self._traffic.up += pulls
+                self._traffic.count_down(_STEP_SIZE + heads + asked)
+                self._count_reply(_ANSWER_SIZE + answered)
+            self._clock.now += self._clock.latency
+
     def unshared(self, ask: Callable[[], T]) -> T:
         counted = self._traffic, self._indexes, self._clock.now
         self._traffic, self._indexes = Traffic(), {device: BlobIndex() for device in self._present}
@@ -161,10 +182,10 @@ class SimulatedTransport(Transport):
             tasks.append((order.device, message, state))
             size += 3 * order.reply_limit
             if len(batched) >= min(count // (4 * self._pool.workers), _BATCH_DEVICES) or size > _BATCH_BYTES:
-                yield batched, TaskBatch(tasks, blobs, secrets)
+                yield batched, TaskBatch(tasks, blobs, secrets, self._floor, self.skips_masks)
                 count, batched, tasks, blobs, secrets, size = count - len(batched), [], [], {}, {}, 0
         if batched:
-            yield batched, TaskBatch(tasks, blobs, secrets)
+            yield batched, TaskBatch(tasks, blobs, secrets, self._floor, self.skips_masks)
 
     def _collect(self, one: _OpenTask) -> bytes | None:
         if not one.answer:
@@ -180,10 +201,13 @@ class SimulatedTransport(Transport):
         if answer.own_model is not None:
             (self._folder / "models").mkdir(exist_ok=True)
             write_atomically(self._folder / "models" / f"{order.device}.onnx", answer.own_model, durable=False)
-        pulls, heads = framing(len(answer.reply))
-        self._traffic.up += _ACK_SIZE + _OFFER_SIZE + heads + len(answer.reply)
-        self._traffic.count_down(pulls + _ACK_SIZE)
+        self._count_reply(len(answer.reply) - answer.unsent)
         return answer.reply
+
+    def _count_reply(self, size: int) -> None:
+        pulls, heads = framing(size)
+        self._traffic.up += _ACK_SIZE + _OFFER_SIZE + heads + size
+        self._traffic.count_down(pulls + _ACK_SIZE)
 
     def _count_down(self, order: Order, task_size: int) -> None:
         self._traffic.count_down(task_size)

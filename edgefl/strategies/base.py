@@ -74,6 +74,9 @@ class Strategy:
     def outcome(self, state: Any, fleet: Fleet) -> Outcome:
         return Outcome((state if isinstance(state, Model) else state.model,))
 
+    def commit(self, state: Any, fleet: Fleet) -> None:
+        """The state is in a checkpoint now, so files that only earlier ones needed can go."""
+
     def rounds_left(self, state: Any, fleet: Fleet) -> int:
         """Asked between rounds."""
         return fleet.job.rounds - fleet.round

@@ -24,7 +24,7 @@ from edgefl.strategies.fedproto import FedProto
 from edgefl.strategies.fedprox import FedProx
 from edgefl.strategies.ifca import Ifca
 from edgefl.strategies.protonorm import ProtoNorm
-from edgefl.strategies.ridge import Ridge
+from edgefl.strategies.ridge import PrivateRidge, Ridge
 from edgefl.strategies.scaffold import Scaffold
 from edgefl.strategies.sharing import Sharing
 from edgefl.strategies.soap import Soap
@@ -57,7 +57,7 @@ def keys_of(kind: type[Strategy]) -> list[str]:
 
 def build_strategy(job: Job) -> Strategy:
     table = job.strategy
-    kind = strategy_class(table.name)
+    kind = PrivateRidge if job.solves and job.privacy.epsilon is not None else strategy_class(table.name)
     settings = {}
     for key, value in (table.model_extra or {}).items():
         if key in keys_of(kind):
@@ -85,9 +85,9 @@ def _refuse_misfits(job: Job, strategy: Strategy) -> None:
     ):
         if used and not objective_of(job).labelled:
             raise EdgeflError(f'{name} needs class labels, which objective.kind = "{job.objective.kind}" has not.')
-    if isinstance(strategy, Ridge) and (key := next(keys_for_gradients(job), None)):
+    if job.solves and (key := next(keys_for_gradients(job), None)):
         raise EdgeflError(f'{key} is for gradient training, which ridge has none of. Remove it, or use "soap".')
-    if isinstance(strategy, Ridge) and job.training.model_fields_set:
+    if job.solves and job.training.model_fields_set:
         log.info("[training] has no effect on ridge")
     if strategy.personal and (table.head == "closed-form" or table.personalize):
         key = "strategy.personalize" if table.personalize else 'head = "closed-form"'

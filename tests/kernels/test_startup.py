@@ -76,7 +76,7 @@ def test_every_kernel_compiles_without_scipy(package):
 import sys
 sys.modules["scipy"] = None
 from edgefl_kernels import *
-from edgefl_kernels import _compact, _masking
+from edgefl_kernels import _compact
 from edgefl_kernels._jit import Kernel
 modules = [module for name, module in sys.modules.items() if name.startswith("edgefl_kernels.")]
 kernels = {value for module in modules for value in vars(module).values() if isinstance(value, Kernel)}

@@ -45,6 +45,6 @@ def test_founders_with_a_glitch_and_a_wrong_label_column_are_named_and_the_rest_
     job = {"rounds": 3, "model": {"source": "linear"}, "fleet": {"min_devices": 3}, "training": {"learning_rate": 0.2}}
     result, errors = run(tmp_path, job, **files)
     assert result.accuracy > 0.97
-    assert errors["sound"] is errors["glitched"] is None and "298 classes" in str(errors["mislabelled"])
+    assert errors["sound"] is errors["glitched"] is None and "Check data.label" in str(errors["mislabelled"])
     notes = edgefl.read_status(tmp_path / "run")["devices"]["glitched"]["notes"]
-    assert 'glitched.csv, row 32: "temp" is 4294967295' in notes[0]
+    assert '1 impossible value, in "temp"' in notes[0] and 'glitched.csv, row 32: "temp" is 4294967295' in caplog.text

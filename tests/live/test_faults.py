@@ -245,7 +245,7 @@ def test_a_job_that_fails_while_a_device_is_unreachable_says_so(tmp_path, broker
     (tmp_path / "fail.py.go").touch()
     with pytest.raises(EdgeflError, match="out of ideas"):
         serving.result(60)
-    with pytest.raises(EdgeflError, match="The job failed: out of ideas"):
+    with pytest.raises(EdgeflError, match="The coordinator's log says why"):
         near.result(60)
     assert (status(tmp_path / "run")["state"], status(tmp_path / "run")["message"]) == ("failed", "out of ideas")
 
@@ -260,7 +260,7 @@ def test_a_device_with_other_samples_is_refused_and_a_new_class_is_reported(tmp_
         devices["narrow"].result(100)
     join_all(job, broker.url, {"device-1": files["device-1"]}, tmp_path)
     serving.result(100)
-    assert 'fresh: left out samples of classes that are new since the start: "42" (7)' in caplog.text
+    assert "fresh: it left out 7 samples of classes that the model lacks" in caplog.text
     counts = [line["samples"] for line in metrics(tmp_path / "run", "devices.jsonl") if line["device"] == "fresh"]
     assert counts == [len(y), len(y) - 7]
     assert "shape" in status(tmp_path / "run")["devices"]["narrow"]["rejected"]

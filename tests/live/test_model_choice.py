@@ -14,7 +14,7 @@ WIDTHS = {"small": 11, "medium": 13, "large": 17}
 @pytest.fixture
 def fleet(tmp_path):
     """Starts a coordinator for models with the given keys, and gives the options with which a device joins it."""
-    np.savez(tmp_path / "data.npz", x=np.random.default_rng(0).normal(size=(20, 3)), y=np.arange(20) % 2)
+    np.savez(tmp_path / "data.npz", x=np.random.default_rng(0).normal(size=(40, 3)), y=np.arange(40) % 2)
     runs = []
 
     def serve(devices, **keys):

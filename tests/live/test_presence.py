@@ -130,7 +130,7 @@ def test_a_device_that_restarts_while_the_coordinator_is_paused_lives_and_rejoin
 def test_a_stopped_coordinator_is_waited_for_and_a_stopped_device_is_not(site, caplog):
     caplog.set_level(logging.INFO, "edgefl")
     device = site.present("a", site.stay("a"))
-    site.transport.close(Status.STOPPED, "", 30)
+    site.transport.close(Status.STOPPED, 30)
     site.link.close()
     until(lambda: "The coordinator was stopped" in caplog.text)
     site.serve()
@@ -149,7 +149,7 @@ def test_a_device_that_stays_outlives_a_bad_row_and_its_reason_is_shown(site, tm
     rows = ["temp,label", *(f"{number},{'ab'[number % 2]}" for number in range(20))]
     (log := tmp_path / "log.csv").write_text("\n".join([*rows, "oops,a", "3,b\n"]))
     device = site.stay("a", lambda settings: read_samples(log, settings))
-    until(lambda: '"oops"' in site.transport.glance().unready.get("a", ""))
+    until(lambda: "cannot use its data; its own log says why" in site.transport.glance().unready.get("a", ""))
     log.write_text("\n".join(rows) + "\n")
     site.present("a", device)
     assert site.ask("a").samples == 20

@@ -66,8 +66,10 @@ def test_uploads_at_the_broker_are_uniform_and_their_sum_is_the_simulations(brok
     pairs, upload = {}, masking.upload
 
     def noted(own, step, integers):
+        nonlocal pairs
+        plain = integers[0].astype("<i2")
         masked, own = upload(own, step, integers)
-        pairs[masked] = integers[0]
+        pairs |= {masked: plain} if len(integers) == 3 else {}
         return masked, own
 
     job = small_job(MASKED, "rounds=2", "model.args.hidden=[128]")
@@ -89,7 +91,7 @@ def test_uploads_at_the_broker_are_uniform_and_their_sum_is_the_simulations(brok
 
 
 @pytest.mark.parametrize("epsilon", [None, 3])
-def test_an_error_that_quotes_a_cell_leaves_a_device_only_in_a_job_without_epsilon(broker, tmp_path, epsilon):
+def test_an_error_that_quotes_a_cell_never_leaves_its_device(broker, tmp_path, epsilon):
     (log := tmp_path / "log.csv").write_text("age,label\n" + "1,a\n2,b\n" * 50 + "Ada,a\n")
     job = small_job(
         *[f"privacy.epsilon={epsilon}"] * bool(epsilon), "rounds=1", "fleet.min_devices=1", "data.missing=error"
@@ -100,7 +102,7 @@ def test_an_error_that_quotes_a_cell_leaves_a_device_only_in_a_job_without_epsil
         with pytest.raises(EdgeflError, match="Ada"):
             join_all(job, broker.url, {"faulty": log}, tmp_path)["faulty"].result(200)
         until(lambda: any(hello.problem for hello in hellos))
-    assert ("Ada" in "".join(hello.problem for hello in hellos)) == (epsilon is None)
+    assert "Ada" not in "".join(hello.problem for hello in hellos)
     join_all(job, broker.url, {"device-0": files["device-0"]}, tmp_path)["device-0"].result(200)
     serving.result(200)
 

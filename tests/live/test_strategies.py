@@ -20,7 +20,7 @@ def test_a_run_through_mosquitto_equals_its_simulation(tmp_path, strategy):
     simulated = edgefl.simulate(job, out=tmp_path / "simulated", workers=1, report=False)
     served_job, files = deployed(job, tmp_path / "data")
     with Mosquitto(tmp_path) as broker:
-        served = serve_with_threads(served_job, broker.url, files, tmp_path)
+        served = serve_with_threads(served_job, broker.url, files, tmp_path, min_summed=1)
 
     x = np.load(tmp_path / "data/test.npz")["x"].astype(np.float32)
     models = [path.relative_to(simulated.folder) for path in simulated.folder.rglob("*.onnx")]

@@ -18,6 +18,7 @@ from edgefl_device.agent.worker import Worker
 from edgefl_device.codecs import codec_with, expanded
 from edgefl_device.data import ReaderSettings, from_arrays, read_samples
 from edgefl_device.engines.runtime import Runtime
+from edgefl_device.privacy import Demands, Guard
 from edgefl_device.support.payloads import to_bytes
 from edgefl_device.tasks.local import pack_shared
 
@@ -64,8 +65,14 @@ class Twins:
         path.write_text(text or "a,b,c,label\n" + "".join("{:.4f},{:.4f},{:.4f},{}\n".format(*row) for row in rows))
         self.page, self.folder = node_device, folder
         self.page.open(path, settings)
+        guard = Guard(None, Demands(min_summed=1))
         self.python = Worker(
-            lambda _: read_samples(path, settings), fresh=False, overrides=(), folder=folder, runtime=Runtime()
+            lambda _: read_samples(path, settings),
+            fresh=False,
+            overrides=(),
+            folder=folder,
+            runtime=Runtime(),
+            guard=guard,
         )
         self.python.prepare(1, settings.to_json())
 

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import IO
+from urllib.parse import urlsplit
 
 from edgefl_broker.admin.systems import require_unix
 from edgefl_broker.errors import EdgeflError
@@ -19,6 +21,16 @@ class BrokerUrl(str):
     """The `mqtt://` URL of an embedded broker. `websocket` is its `ws://` URL, if one was asked for."""
 
     websocket: str | None = None
+    _orders: IO[bytes]
+
+    def allow(self, page: str) -> None:
+        """Let the page at that URL connect, by any name of this machine. No other page in a browser can."""
+        parts = urlsplit(page)
+        port = "" if (parts.scheme, parts.port) in (("http", 80), ("https", 443)) else f":{parts.port}"
+        self._orders.write(
+            "".join(f"{parts.scheme}://{host}{port}\n" for host in (HOST, "localhost", "[::1]")).encode()
+        )
+        self._orders.flush()
 
 
 @contextmanager
@@ -43,6 +55,8 @@ def embedded_broker(port: int = 0, websocket_port: int | None = None) -> Iterato
             start_new_session=True,  # Ctrl-C goes to the parent, which may have last words to send
         )
     with process:
+        assert process.stdin is not None
+        url._orders = process.stdin
         try:
             yield url
         finally:

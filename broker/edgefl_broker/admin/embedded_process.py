@@ -11,8 +11,10 @@ from amqtt.broker import Broker
 from amqtt.mqtt.disconnect import DisconnectPacket
 from amqtt.mqtt.protocol.broker_handler import BrokerProtocolHandler
 from amqtt.session import Session
-from websockets import Subprotocol
+from websockets import Origin, Subprotocol
 from websockets.asyncio.server import ServerConnection, serve
+
+_HOSTS = ("127.0.0.1", "localhost")
 
 
 class _Broker(Broker):  # type: ignore[misc]  # amqtt ships no types
@@ -39,7 +41,7 @@ class _Broker(Broker):  # type: ignore[misc]  # amqtt ships no types
         await super()._client_message_loop(client_session, handler)
 
 
-async def _serve(tcp: socket.socket, websocket: socket.socket | None = None) -> None:
+async def _serve(origins: list[Origin | None], tcp: socket.socket, websocket: socket.socket | None = None) -> None:
     broker = _Broker(
         {
             "listeners": {"default": {"type": "external", "bind": "127.0.0.1"}},
@@ -57,18 +59,22 @@ async def _serve(tcp: socket.socket, websocket: socket.socket | None = None) -> 
         await broker.ws_connected(connection, "default")
 
     if websocket:
-        await serve(on_websocket, sock=websocket, subprotocols=[Subprotocol("mqtt")], compression=None)
+        port = websocket.getsockname()[1]  # paho names the broker itself, where no page is served
+        origins += [Origin(f"{scheme}://{host}:{port}") for scheme in ("http", "https") for host in _HOSTS]
+        await serve(on_websocket, sock=websocket, origins=origins, subprotocols=[Subprotocol("mqtt")], compression=None)
     server = await asyncio.start_server(on_stream, sock=tcp, backlog=socket.SOMAXCONN)
     await server.serve_forever()
 
 
-def _exit_with_parent() -> None:
-    """The parent holds the other end of standard input, which closes however it dies."""
-    os.read(sys.stdin.fileno(), 1)
+def _follow_parent(origins: list[Origin | None]) -> None:
+    """The parent holds the other end of standard input, which closes however it dies. Each line allows an origin."""
+    for line in sys.stdin:
+        origins.append(Origin(line.strip()))
     os._exit(0)
 
 
 def main() -> None:
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    origins: list[Origin | None] = [None]  # a program that is no browser names none
+    threading.Thread(target=_follow_parent, args=[origins], daemon=True).start()
     logging.disable()  # amqtt logs a traceback for every client that vanishes
-    asyncio.run(_serve(*(socket.socket(fileno=int(descriptor)) for descriptor in sys.argv[1:])))
+    asyncio.run(_serve(origins, *(socket.socket(fileno=int(descriptor)) for descriptor in sys.argv[1:])))

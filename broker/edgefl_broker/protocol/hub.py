@@ -110,9 +110,9 @@ class Hub:
             self.tasks.submit(order, peer.hello, peer.pace, now, deadline)
             self._excuse(order.device, peer)
 
-    def announce(self, status: Status, reason: str, last_round: int | None = None) -> None:
+    def announce(self, status: Status, last_round: int | None = None) -> None:
         """Tell the devices that have yet to confirm it, and any that come later, that the run is over."""
-        self._welcome = replace(self._welcome, status=status, text=reason, round=last_round)
+        self._welcome = replace(self._welcome, status=status, round=last_round)
         unaware = [device for device, peer in self.peers.items() if not peer.knows_end and not peer.refusal]
         for device in [*unaware, *self._unheard]:
             self._greet(device, self._welcome)

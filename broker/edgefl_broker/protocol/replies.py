@@ -44,6 +44,14 @@ class Section(IntEnum):
     BLOCK_THRESHOLDS = 25
     OFFSETS = 26
     ALL_SUMS = 27  # empty: these sums take the place of all that it has sent before
+    HELD_BACK = 28
+    NOTHING_NEW = 29  # empty: its sums are of no sample, and correct none
+    NOISY = 30
+    WHOLE_NOISE = 31  # empty: it does not count on the noise of other devices
+    NUMBER_LABELS = 32  # empty: its labels are fractions or nearly all differ, so it names none
+    # No real device sends these two.
+    CAUSE = 254  # what may be told of the error
+    UNMASKED = 255  # what a simulated device would have masked
 
 
 class Remark(IntFlag):

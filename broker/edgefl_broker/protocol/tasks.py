@@ -56,6 +56,11 @@ class Option(IntFlag):
     PREDICTIONS = 1 << 8
     ALL_SUMS = 1 << 9  # the coordinator holds no sums of this device
     KEEP_SUMS = 1 << 10  # rows may leave, and their sums be asked for again
+    SUMMED = 1 << 11  # a description or a score by class, of which only the fleet's total is wanted
+    SKETCH = 1 << 12  # give each mean and deviation as the nearest power of two
+    ALL_PARTS = 1 << 13  # the job sums the validation part too
+    BY_CLASS = 1 << 14  # the job sums each class
+    LISTED_CLASSES = 1 << 15  # the job names its classes, so the device need not
 
 
 class Selector(IntEnum):
@@ -92,6 +97,8 @@ class Role(IntEnum):
     MODEL_FILE_PARTS = 17  # MODEL_FILE without what CONSTANTS holds
     MODEL_HISTORY = 18
     FIT = 19  # what a device needs to fit a model of its own to frozen features
+    BINS = 20  # under differential privacy: how many histograms, and the edges of each
+    FEATURE_SCALE = 21  # and each feature's centre and unit
 
 
 class BlobName(NamedTuple):
@@ -137,7 +144,12 @@ class Task:
     def summed(self) -> bool:
         """Whether it sends anything that secure aggregation hides. A personal model itself never leaves."""
         stays = self.kind is Kind.TRAIN and Option.PERSONAL in self.options and Option.CLASS_MEANS not in self.options
-        return self.kind.summed and not stays
+        return (self.kind.summed and not stays) or Option.SUMMED in self.options
+
+    @property
+    def sends_moments(self) -> bool:
+        """Whether it asks for this device's own means and deviations, exactly."""
+        return bool(self.options & (Option.CHANNEL_SUMS | Option.TARGET_SUMS)) and Option.SKETCH not in self.options
 
     @property
     def needs(self) -> Capabilities:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from edgefl_broker import log
-from edgefl_broker.errors import EdgeflError, ProtocolError, VersionError
+from edgefl_broker.errors import EdgeflError, ProtocolError, TellableError, VersionError
 from edgefl_broker.mqtt.link import Connected, Link, Received
 from edgefl_broker.protocol.messages import Hello, IdClaim, Status, Welcome, decode
 from edgefl_broker.protocol.session import Session
@@ -20,10 +20,12 @@ from edgefl_broker.protocol.wire import VERSION, mismatch, printable
 from edgefl_device.agent.worker import Worker
 from edgefl_device.data.faults import NoSamplesError
 from edgefl_device.data.live.feed import TooFewError
+from edgefl_device.privacy.disclosure import without_words
 from edgefl_device.storage.blobs import DiskBlobStore
-from edgefl_device.tasks.work import failure
+from edgefl_device.tasks.failures import cause_of, failure, in_full
 
 _POLL = 0.1
+_NO_DATA = "no new data can come; its own log says why"
 _REMINDER_SECONDS = 15.0
 _LONGEST_REREAD = 30.0
 _LOOK_SECONDS, _REST_AFTER_LOOKING = 1.0, 10  # a look for new data may take a tenth of the time
@@ -56,7 +58,7 @@ class Agent:
         self._run: int | None = None
         self._reminded = self._complained = -math.inf
         self._return_after = _FIRST_RETURN
-        self._unreadable = ""
+        self._unreadable = self._trouble = ""
         self._look_at = math.inf
 
     def run(self) -> None:
@@ -65,7 +67,7 @@ class Agent:
             while not self.over:
                 self.turn(_POLL)
         except BaseException as error:
-            self.leave(self._tellable(str(error)) if isinstance(error, Exception) else "it was stopped")
+            self.leave(self._tellable(error) if isinstance(error, Exception) else "it was stopped")
             raise
         finally:
             self.over = True
@@ -102,7 +104,7 @@ class Agent:
         try:
             session.tick(self._clock())
         except OSError as error:
-            self._fail_task(f"it cannot store what it is sent in {error.filename or 'its folder'}: {error.strerror}")
+            self._fail_task(f"it cannot store what it is sent: {error.strerror}", error.filename)
         except MemoryError:
             self._fail_task("it has too little memory for what it is sent")
         self._send()
@@ -144,14 +146,17 @@ class Agent:
                 return
             self._session.arrived(self._worker.arrived)
             if not self._retry:
-                self._session.unready((trouble := looked.result()) and self._tellable(trouble), self._clock())
+                if (trouble := looked.result()) and trouble != self._trouble:
+                    log.warning("%s", trouble)
+                self._trouble = trouble
+                self._session.unready(_NO_DATA if trouble and not self._worker.private else "", self._clock())
 
         self._in_background(self._worker.look, then)
 
-    def _fail_task(self, problem: str) -> None:
-        self._complain(f"This device has to sit out: {problem}")
+    def _fail_task(self, problem: str, path: str | None = None) -> None:
+        self._complain(f"This device has to sit out: {problem}{f' ({path})' if path else ''}")
         task = self._session.task_id
-        self._session.finish(task, replace(failure(problem), task=task).encode())
+        self._session.finish(task, without_words(replace(failure(TellableError(problem)), task=task)).encode())
 
     def _on_welcome(self, welcome: Welcome) -> None:
         self._retry = None
@@ -166,7 +171,7 @@ class Agent:
         elif welcome.status is Status.FINISHED:
             self._in_background(lambda: self._worker.finish(welcome.run, welcome.round or None), self._on_finished)
         elif welcome.status is Status.FAILED:
-            self._give_up(f"The job failed: {printable(welcome.text, 2000)}", "Waiting for the next job")
+            self._give_up("The job failed. The coordinator's log says why", "Waiting for the next job")
         else:
             self._sent_away(f"The coordinator refused this device: {printable(welcome.text, 2000)}")
 
@@ -219,20 +224,19 @@ class Agent:
                 return
             if self._patience is not None and not isinstance(error, NoSamplesError):
                 raise error
-            problem = str(error) if isinstance(error, EdgeflError) else f"{type(error).__name__}: {error}"
+            problem = in_full(error)
             words = f"{problem.rstrip('.')}. Waiting, and reading again"
             level = logging.INFO if isinstance(error, TooFewError) else logging.WARNING
             if problem != self._unreadable and self._complain(words, level):
                 self._unreadable = problem
-            self._session.unready(self._tellable(problem), self._clock())
+            self._session.unready(self._tellable(error), self._clock())
             longer = 1.0 if isinstance(error, NoSamplesError) else min(2 * wait, _LONGEST_REREAD)
             self._retry = self._clock() + wait, lambda: self._prepare(welcome, longer)
 
         self._in_background(load, then)
 
-    def _tellable(self, problem: str) -> str:
-        """An error may quote the data."""
-        return "it has a fault, which its own log names" if self._worker.secretive else problem
+    def _tellable(self, error: BaseException) -> str:
+        return "it has a fault, which its own log names" if self._worker.private else cause_of(error)
 
     def _in_background(self, work: Callable[[], Any], then: Callable[[Future[Any]], None]) -> None:
         future = self._background.submit(work)

@@ -9,24 +9,25 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgefl_broker import log
-from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.notes import gist, pack_notes, unpack_notes
 from edgefl_broker.protocol.replies import Remark, Reply, Section
 from edgefl_broker.protocol.tasks import Kind, Option, Role, Task
 from edgefl_device.agent.sensors import read_sensors
 from edgefl_device.data import ReaderSettings, Samples, TrainedSet
-from edgefl_device.data.live.feed import Feed
+from edgefl_device.data.live.feed import Feed, TooFewError
 from edgefl_device.data.settings import ENDLESS, PRIVATE
 from edgefl_device.engines.runtime import Runtime
 from edgefl_device.privacy import Guard
+from edgefl_device.storage.batches import Batches
 from edgefl_device.storage.models import ModelStore
 from edgefl_device.storage.state import State, StateFolder
 from edgefl_device.support.process import peak_memory, resident_memory, return_freed_memory
 from edgefl_device.tasks.assignment import Done, program_of
+from edgefl_device.tasks.failures import failure
 from edgefl_device.tasks.local import LocalData
 from edgefl_device.tasks.memory import Budget, MemoryPlan, Needs, data_bytes, megabytes
 from edgefl_device.tasks.screen import Screen
-from edgefl_device.tasks.work import Work, failure
+from edgefl_device.tasks.work import Work
 
 _TRAINING_SHARE = 0.7  # of the time left; the rest is for the upload
 _NO_NEW_DATA = (Kind.KEEP_MODEL, Kind.MASKING)
@@ -46,15 +47,14 @@ class Worker:
         runtime: Runtime,
         memory: int | None = None,
         guard: Guard | None = None,
-        secretive: bool = False,
     ) -> None:
         return_freed_memory()
         self.budget: Budget | None = None
         self.fitted: tuple[Needs, MemoryPlan] | None = None  # the latest task's
         self.compiling = False  # for the agent, which then asks for more time
-        self.secretive = secretive  # an error's words, which may quote the data, must stay on this device
-        self._always_secretive = secretive
         self._guard = guard or Guard(folder)
+        self.private = self._guard.demands.epsilon is not None  # not even a count may leave without noise
+        self._batches = Batches(1)
         self._read, self._fresh, self._overrides = read, fresh or isinstance(read, Feed), overrides
         self._folder, self._runtime, self._memory = folder, runtime, memory
         self._states, self._models = StateFolder(folder / "state"), ModelStore(folder)
@@ -68,24 +68,30 @@ class Worker:
 
     def prepare(self, run: int, settings: str) -> None:
         """Read the data as the job says, unless this is the same run resumed."""
-        endless = False
+        endless, was_private = False, self.private
         with suppress(ValueError, AttributeError):
             endless = bool(json.loads(settings).get(ENDLESS))
-            self.secretive = self._always_secretive or bool(json.loads(settings).get(PRIVATE))
+            self.private = self._guard.demands.epsilon is not None or bool(json.loads(settings).get(PRIVATE))
         wanted = ReaderSettings.from_json(settings).overridden(self._overrides)
         if isinstance(self._read, Feed):
             self._read.begin(run, endless=endless, memory=self._memory)
-        if self._data is None or (run, wanted) != (self._run, self._settings):
+        if self._data is None or (run, wanted, self.private) != (self._run, self._settings, was_private):
             self._run, self._settings, self._round = run, wanted, 1
             self.budget = self._data = self._arrived = None
             self._trained = TrainedSet(self._folder / "trained.bin", run) if self._fresh else None
             self._screen = Screen(self._folder, run) if self._fresh and wanted.traits.needs_threshold else None
-            samples = self._load().samples
+            floor = 1 if self.private else self._guard.demands.min_summed
+            self._batches = Batches(floor, self._folder / "batches.safetensors", run)
+            if len(samples := self._load().samples) < floor:
+                self._data = None
+                raise TooFewError(f"It has {len(samples)} samples, and sends no sum of under {floor} (--min-summed).")
             log.info("Read %d samples of shape %s", len(samples), "×".join(map(str, samples.shape)))
 
     @property
     def arrived(self) -> int | None:
         """How many samples have come so far, if that is known."""
+        if self.private:
+            return None
         return self._read.arrived if isinstance(self._read, Feed) else None if self._fresh else 0
 
     def look(self) -> str:
@@ -105,11 +111,9 @@ class Worker:
             self._compile(task, blobs)
             deadline = time.monotonic() + (_TRAINING_SHARE * task.seconds or math.inf)
             reply = self._reply(task, blobs, lambda: time.monotonic() > deadline or not wanted())
-        except (EdgeflError, OSError, MemoryError) as error:
-            reply = replace(failure(str(error) or "it ran out of memory"), task=task.id)
-        except Exception as error:  # from a library or the user's own function; the next task may do better
+        except Exception as error:  # perhaps from a library or the user's own function; the next task may do better
             log.debug("The task failed", exc_info=True)
-            reply = replace(failure(f"{type(error).__name__}: {error}"), task=task.id)
+            reply = replace(failure(error), task=task.id)
         if self.budget:
             self._runtime.close_sessions()
         self._log(task, reply)
@@ -189,7 +193,8 @@ class Worker:
             samples = self._read(self._settings)
         self._runtime.forget_features()
         self._reads += 1
-        self._data = LocalData(samples, self._settings, self._reads, self._trained, self._screen)
+        records = self._trained, self._screen, self._batches
+        self._data = LocalData(samples, self._settings, self._reads, *records, unfiltered=self.private)
         if self._memory:
             # Measured once a run, so that every round is planned alike.
             idle = self.budget.idle if self.budget else resident_memory() - samples.values.nbytes

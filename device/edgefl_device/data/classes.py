@@ -1,7 +1,7 @@
 """Class names, and how data sets that each know only some of them come to share one list."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
@@ -15,6 +15,7 @@ from edgefl_device.data.samples import Samples
 
 UNLABELLED = -1
 
+_MOST_FRACTIONS = 20
 _INTEGER = re.compile(r"[+-]?[0-9]{1,100}(\.0*)?")
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]*)?")
 _ANY_NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
@@ -63,6 +64,12 @@ def resolve(codes: NDArray[Any], names: Sequence[str]) -> tuple[NDArray[np.intp]
 
 def is_number(name: str) -> bool:
     return _ANY_NUMBER.fullmatch(name) is not None
+
+
+def are_numbers(names: Collection[str]) -> bool:
+    """Whether these labels look like what a regression is to predict."""
+    fractions = sum(is_number(name) and not name.lstrip("+-").isdecimal() for name in names)
+    return fractions > _MOST_FRACTIONS and 2 * fractions > len(names)
 
 
 def relabel(samples: Samples, classes: Sequence[str]) -> tuple[Samples, dict[str, int]]:

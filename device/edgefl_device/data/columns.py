@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from edgefl_broker.errors import EdgeflError
+from edgefl_broker.errors import TellableError
 from edgefl_broker.protocol.notes import Code
 from edgefl_device.data.faults import note
 from edgefl_device.data.names import listed, name_key
@@ -19,13 +19,14 @@ def reorder_columns(samples: Samples, columns: Sequence[str]) -> Samples:
         cure = "Rename its columns, or name in the job's data.features those that all the data has."
         if samples.rate and absent[0].endswith(" Hz"):
             cure = "Set data.sample_rate and data.shape, so that all sound has one rate and number of channels."
-        raise EdgeflError(
+        raise TellableError(
             f"The data lacks the feature column {listed(absent)}; it has {listed(samples.columns)}. {cure}"
         )
     order = [position.pop(name_key(name)) for name in columns]
     if position:
         extra = [samples.columns[index] for index in position.values()]
-        note(Code.COLUMNS_LEFT_OUT, f"Left out the column {listed(extra)}, which the model does not take.", len(extra))
+        words = f"Left out the column {listed(extra)}, which the model does not take."
+        note(Code.COLUMNS_LEFT_OUT, words, len(extra), column=extra[0])
     values = samples.values if order == list(range(len(samples.columns))) else samples.values.take(order, axis=1)
     return replace(samples, values=values, columns=tuple(columns))
 
@@ -36,7 +37,9 @@ def reorder_targets(samples: Samples, outputs: Sequence[str]) -> Samples:
         return samples
     position = {name_key(name): index for index, name in enumerate(samples.classes)}
     if any(name_key(name) not in position for name in outputs):
-        raise EdgeflError(f"The data's targets are {listed(samples.classes)}, not {listed(outputs)}. Set data.target.")
+        raise TellableError(
+            f"The data's targets are {listed(samples.classes)}, not {listed(outputs)}. Set data.target."
+        )
     assert samples.answers is not None
     steps = len(samples.classes) // samples.answers.shape[1]  # of a forecast that is taken from its log
     order = [position[name_key(name)] for name in outputs[: len(outputs) // steps]]

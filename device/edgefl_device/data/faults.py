@@ -19,16 +19,16 @@ _overheard: ContextVar[list[Note] | None] = ContextVar("overheard", default=None
 _accepted = ContextVar("accepted", default=False)
 
 
-def note(code: Code, text: str, amount: int = 0, *, minor: bool = False) -> None:
+def note(code: Code, text: str, amount: int = 0, *, column: str = "", minor: bool = False) -> None:
     """Warn whoever watches this process, and through `noting` the fleet's operator.
 
     A `minor` one counts what the job asked for, and is only logged.
     """
     notes, aloud = _notes.get() or ([], True)
     if not minor:
-        notes.append(Note(text, code, amount))
+        notes.append(Note(text, code, amount, column))
     if aloud and (overheard := _overheard.get()) is not None:
-        overheard.append(Note(text, code, amount))
+        overheard.append(Note(text, code, amount, column))
     elif aloud:
         log.log(logging.INFO if minor else logging.WARNING, "%s", text)
 

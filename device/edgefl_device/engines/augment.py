@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from edgefl_broker.errors import EdgeflError
+from edgefl_broker.errors import TellableError
 from edgefl_device.program import Mask
 from edgefl_device.support.shuffle import mix
 
@@ -32,7 +32,7 @@ def mask_seeds(keys: NDArray[np.uint32], masks: int) -> NDArray[np.uint32]:
 def augmented(x: NDArray[np.float32], keys: NDArray[np.uint32], crop: int, flip: bool) -> NDArray[np.float32]:
     """Pictures padded with `crop` zeros and cut back at a random offset, then mirrored half of the time."""
     if x.ndim not in (3, 4):
-        raise EdgeflError(f"data.crop and data.flip need pictures, but samples have the shape {list(x.shape[1:])}.")
+        raise TellableError(f"data.crop and data.flip need pictures, but samples have the shape {list(x.shape[1:])}.")
     pictures = np.moveaxis(x, 3, 1) if channels_last(x.shape[1:]) else x.reshape(len(x), -1, *x.shape[-2:])
     top, left, mirror = _draws(keys, 0, 3).T
     padded = np.pad(pictures, [(0, 0), (0, 0), (crop, crop), (crop, crop)])

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from edgefl_broker.errors import EdgeflError
+from edgefl_broker.errors import TellableError
 from edgefl_broker.protocol.training import TrainingConfig
 from edgefl_device.program import Program, Values
 
@@ -72,12 +72,14 @@ class Engine(Protocol):
 
 def check_separable(program: Program) -> None:
     if program.batch_statistics:
-        raise EdgeflError("With BatchNorm a sample has no gradient of its own. Use GroupNorm, or freeze those layers.")
+        raise TellableError(
+            "With BatchNorm a sample has no gradient of its own. Use GroupNorm, or freeze those layers."
+        )
 
 
 def check_whole(batch_size: int, micro_batch: int | None) -> None:
     if micro_batch is not None and micro_batch < batch_size:
-        raise EdgeflError(
+        raise TellableError(
             "This model's BatchNorm needs each batch whole, so it cannot train in micro-batches. "
             "Lower training.batch_size, or use GroupNorm."
         )
@@ -85,9 +87,9 @@ def check_whole(batch_size: int, micro_batch: int | None) -> None:
 
 def check_correction(values: Values, correction: NDArray[np.float32] | None) -> None:
     if correction is not None and correction.shape != values.weights.shape:
-        raise EdgeflError(f"The correction has {correction.size} values for {values.weights.size} weights.")
+        raise TellableError(f"The correction has {correction.size} values for {values.weights.size} weights.")
 
 
 def check_samples(shape: tuple[int, ...], x: NDArray[np.float32]) -> None:
     if x.shape[1:] != shape:
-        raise EdgeflError(f"The model takes samples of shape {list(shape)}, not {list(x.shape[1:])}.")
+        raise TellableError(f"The model takes samples of shape {list(shape)}, not {list(x.shape[1:])}.")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from edgefl_broker.errors import EdgeflError
+from edgefl_broker.errors import TellableError
 from edgefl_broker.protocol.training import TrainingConfig
 from edgefl_device.data import Samples
 from edgefl_device.engines.augment import augmented, dropout_mask, sample_keys
@@ -32,7 +32,7 @@ class Batches:
     ) -> None:
         self._program, self._data, self._config = program, data, config
         if not len(data):
-            raise EdgeflError("There are no samples to train on.")
+            raise TellableError("There are no samples to train on.")
         self._augments = (config.crop or config.flip) and not program.cached_features
         self.pixels = isinstance(data, Samples) and data.values.dtype == np.uint8
         self._bare = data.stored if isinstance(data, Samples) and self.pixels else data.batch
@@ -59,7 +59,7 @@ class Batches:
         x, targets = (self._bare if bare else self._data.batch)(positions), self._data.targets(positions)
         check_samples(program.training_shape, x)
         if targets.shape[1] != program.outputs:
-            raise EdgeflError(f"The model has {program.outputs} outputs, and a sample {targets.shape[1]} targets.")
+            raise TellableError(f"The model has {program.outputs} outputs, and a sample {targets.shape[1]} targets.")
         masks = []
         if self._augments or (program.masks and not bare):
             keys = sample_keys(config.seed, epoch, positions)

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from edgefl_broker.errors import EdgeflError
+from edgefl_broker.errors import EdgeflError, TellableError
 from edgefl_device.engines.base import Engine
 from edgefl_device.engines.native.engine import NativeEngine
 from edgefl_device.engines.native.layer_list import UncoveredError, read_layers
@@ -49,7 +49,9 @@ def choose_engine(
         return Choice(NativeEngine(program, layers, target, machine, threads=threads))
     except UncoveredError as error:
         if _asked(engine) == "native":
-            raise EdgeflError(f"--engine native cannot run this model, because {error}. Use --engine auto.") from error
+            raise TellableError(
+                f"--engine native cannot run this model, because {error}. Use --engine auto."
+            ) from error
         return Choice(OnnxEngine(program, threads=threads, provider=provider, memory=memory), str(error))
 
 

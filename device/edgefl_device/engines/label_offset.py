@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from edgefl_broker.errors import EdgeflError
+from edgefl_broker.errors import TellableError
 from edgefl_device.engines.base import Data
 from edgefl_device.program import Program, Slot
 
@@ -14,7 +14,9 @@ _VALUES_AT_ONCE = 1 << 18
 def offset_bias(program: Program) -> Slot:
     """The bias through which an offset reaches the scores."""
     if program.head is None or program.head[1] is None:
-        raise EdgeflError("training.label_offset needs scores that come from a last, trainable nn.Linear with a bias.")
+        raise TellableError(
+            "training.label_offset needs scores that come from a last, trainable nn.Linear with a bias."
+        )
     return program.head[1]
 
 

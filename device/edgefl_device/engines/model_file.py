@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 import onnxruntime
 
-from edgefl_broker.errors import EdgeflError
+from edgefl_broker.errors import EdgeflError, TellableError
 from edgefl_device.data import Samples
 from edgefl_device.data.names import name_key
 from edgefl_device.engines.onnx.session import CPU, runtime_errors, sealed_options
@@ -78,4 +78,4 @@ def check_model(model: bytes) -> None:
         if np.isnan(file.forward(np.zeros((1, *file.shape), np.float32))[0]).any():
             raise ValueError("its output is not a number")
     except (EdgeflError, ValueError, TypeError) as error:
-        raise EdgeflError(f"the model that it was sent is damaged, so it keeps the one it has: {error}") from error
+        raise TellableError(f"the model that it was sent is damaged, so it keeps the one it has: {error}") from error

@@ -95,6 +95,20 @@ class FeatureSums:
         rest = {key: getattr(self, key) + sign * getattr(other, key) for key in _PLAIN}
         return replace(self, count=count, scatter=scatter, **rest)
 
+    def without_scatter(self) -> Doubles:
+        """All the rest, as one vector that adds up."""
+        return np.concatenate([[self.count], *(getattr(self, key).ravel() for key in _PLAIN)], dtype=np.float64)
+
+    @classmethod
+    def from_products(cls, rest: Doubles, products: Doubles, outputs: int) -> Self:
+        """From `without_scatter`, and the lower triangle of Σffᵀ, which is overwritten."""
+        width = (len(rest) - 1 - 2 * outputs) // (1 + outputs)
+        count, features, cross, targets, squares = np.split(rest, np.cumsum([1, width, width * outputs, outputs]))
+        samples, end = round(count[0]), 0
+        for row, own in enumerate(features / max(samples, 1), start=1):
+            products[end : (end := end + row)] -= own * features[:row]
+        return cls(samples, features, products, cross.reshape(width, outputs), targets, squares)
+
     def to_bytes(self) -> bytes:
         """Sums of no samples have no triangle."""
         plain = (to_bytes(getattr(self, key), "<f8") for key in _PLAIN)

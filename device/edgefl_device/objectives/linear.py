@@ -60,9 +60,7 @@ class Numbers(Statistic):
     """Each target's distance from the trivial prediction, in deviations. A sample needs all of its targets."""
 
     def countable(self, samples: Samples) -> NDArray[np.bool_]:
-        step = max(1, (1 << 18) // self.outputs)
-        missing = (np.isnan(samples.targets(slice(at, at + step))).any(axis=1) for at in range(0, len(samples), step))
-        return ~np.concatenate([np.zeros(0, bool), *missing])
+        return complete(samples)
 
     def answers(self, samples: Samples) -> Floats:
         return samples.targets(slice(None))
@@ -112,6 +110,13 @@ _STATISTICS: dict[str, type[Statistic]] = {
     "forecast": Changes,
     ANOMALY: Distance,
 }
+
+
+def complete(samples: Samples) -> NDArray[np.bool_]:
+    """Those that have all of their targets."""
+    step = max(1, (1 << 18) // max(len(samples.classes), 1))
+    missing = (np.isnan(samples.targets(slice(at, at + step))).any(axis=1) for at in range(0, len(samples), step))
+    return ~np.concatenate([np.zeros(0, bool), *missing])
 
 
 def statistic_of(program: Program, values: Values) -> Statistic:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edgefl_broker.errors import EdgeflError
+from edgefl_broker.errors import TellableError
 from edgefl_broker.protocol.replies import Section
 from edgefl_broker.protocol.tasks import Option
 from edgefl_device.objectives.base import Outputs
@@ -14,12 +14,12 @@ def prototype_tables(program: Program, prototypes: Floats | None, weight: float)
     """The `prototypes` and `pull` inputs of each class, if the program has them."""
     if not program.prototypes:
         if prototypes is not None and weight:
-            raise EdgeflError("This program was compiled without the prototype loss, and cannot train towards them.")
+            raise TellableError("This program was compiled without the prototype loss, and cannot train towards them.")
         return []
     classes, width = program.outputs, program.feature_width
     table = np.full((classes, width), np.nan) if prototypes is None else prototypes
     if table.shape != (classes, width):
-        raise EdgeflError(f"The model needs {classes} prototypes of width {width}, not {table.shape}.")
+        raise TellableError(f"The model needs {classes} prototypes of width {width}, not {table.shape}.")
     known = ~np.isnan(table).any(axis=1, keepdims=True)
     return [np.where(known, rows, 0).astype(np.float32) for rows in (table, weight / width)]
 

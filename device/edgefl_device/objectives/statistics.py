@@ -24,11 +24,16 @@ def single_classes(samples: Samples) -> tuple[str, ...]:
 
 
 def target_sums(samples: Samples) -> NDArray[np.float64]:
-    """[3, outputs]: how many targets are known, their sum, and that of their squares.
+    """[3, outputs]: how many targets are known, their sum, and that of their squares."""
+    sums = np.zeros((3, len(samples.classes)))
+    for targets in known_targets(samples):
+        sums += [(~np.isnan(targets)).sum(axis=0), np.nansum(targets, axis=0), np.nansum(targets**2, axis=0)]
+    return sums
 
-    For a forecast, they are of each target's change from the sample's last value.
-    """
-    sums, step = np.zeros((3, len(samples.classes))), max(1, _VALUES_AT_ONCE // len(samples.classes))
+
+def known_targets(samples: Samples) -> Iterator[NDArray[np.float64]]:
+    """NaN where one is not. For a forecast, each target's change from the sample's last value."""
+    step = max(1, _VALUES_AT_ONCE // len(samples.classes))
     channels = forecast_channels(samples.classes, samples.columns, samples.shape[0]) if samples.target.horizon else []
     for start in range(0, len(samples), step):
         some = slice(start, start + step)
@@ -36,14 +41,13 @@ def target_sums(samples: Samples) -> NDArray[np.float64]:
         if channels:
             last = samples.values if samples.window else samples.values[..., -1]
             targets -= last[samples.last_rows(some)][:, channels]
-        sums += [(~np.isnan(targets)).sum(axis=0), np.nansum(targets, axis=0), np.nansum(targets**2, axis=0)]
-    return sums
+        yield targets
 
 
 def channel_sums(samples: Samples) -> NDArray[np.float64]:
     """[2, channels]: the sums, over samples, of a sample's mean value and of its mean square."""
     sums = np.zeros((2, samples.shape[0]))
-    for values in _by_channel(samples):
+    for values in by_channel(samples):
         sums[0] += values.mean(axis=2).sum(axis=0)
         sums[1] += np.square(values).mean(axis=2).sum(axis=0)
     return sums
@@ -62,14 +66,14 @@ def value_histograms(samples: Samples, mean: Floats, deviation: Floats) -> NDArr
     channels = samples.shape[0]
     counts = np.zeros(channels * HISTOGRAM_BINS, dtype=np.intp)
     first_bins = np.arange(channels)[:, None] * HISTOGRAM_BINS
-    for values in _by_channel(samples):
+    for values in by_channel(samples):
         position = ((values - mean[:, None]) / deviation[:, None] + HISTOGRAM_REACH) / (2 * HISTOGRAM_REACH)
         bins = np.clip(position * HISTOGRAM_BINS, 0, HISTOGRAM_BINS - 1).astype(np.intp)
         counts += np.bincount((bins + first_bins).ravel(), minlength=len(counts))
     return counts.reshape(channels, HISTOGRAM_BINS)
 
 
-def _by_channel(samples: Samples) -> Iterator[NDArray[np.float64]]:
+def by_channel(samples: Samples) -> Iterator[NDArray[np.float64]]:
     step = max(1, _VALUES_AT_ONCE // int(np.prod(samples.shape)))
     for start in range(0, len(samples), step):
         batch = samples.batch(slice(start, start + step))

@@ -3,12 +3,13 @@
 import math
 from dataclasses import dataclass
 
-from edgefl_broker.errors import EdgeflError
+from edgefl_broker.errors import EdgeflError, TellableError
 from edgefl_device.privacy.steps import SMALLEST_GROUP
+from edgefl_device.storage.batches import FLOOR
 
 
-class RefusalError(EdgeflError):
-    """A device declines a task. The reason says nothing of its data, so the coordinator may hear it."""
+class RefusalError(TellableError):
+    """A device declines a task."""
 
 
 @dataclass(frozen=True)
@@ -18,8 +19,11 @@ class Demands:
     epsilon: float | None = None
     delta: float = 1e-5
     trust_peers: bool = False
+    min_summed: int = FLOOR
 
     def __post_init__(self) -> None:
+        if self.min_summed < 1:
+            raise EdgeflError(f"--min-summed is {self.min_summed}, but must be 1 or more.")
         if self.min_group < SMALLEST_GROUP:
             raise EdgeflError(f"--min-group is {self.min_group}, but must be {SMALLEST_GROUP} or more.")
         if self.min_group > SMALLEST_GROUP and not self.secure_aggregation:

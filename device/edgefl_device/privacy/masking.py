@@ -82,7 +82,8 @@ def share(own: Secrets, step: Share) -> tuple[bytes, Secrets]:
     return b"".join(sealed), replace(own, channel_key=b"", roster=step.encode(), channels=b"".join(channels), held=held)
 
 
-def upload(own: Secrets, step: Upload, integers: Sequence[NDArray[np.int64]]) -> tuple[bytes, Secrets]:
+def upload(own: Secrets, step: Upload, integers: Sequence[NDArray[Any]]) -> tuple[bytes, Secrets]:
+    """The integers may be overwritten."""
     roster = own.place(step.session)
     group, position, holders = roster.group, roster.position, roster.group.holders(roster.position)
     if not own.seed:
@@ -95,7 +96,8 @@ def upload(own: Secrets, step: Upload, integers: Sequence[NDArray[np.int64]]) ->
         held[k] = unseal(own.channels[k * KEY : (k + 1) * KEY], holder, step.sealed[holder])
 
     parts = [*(ring.Part(len(one), width) for one, (width, _) in zip(integers, step.scales, strict=True)), ring.CHECK]
-    vectors = [one.astype(ring.WORDS[part.width]) for one, part in zip([*integers, np.zeros(1)], parts, strict=True)]
+    each = zip([*integers, np.zeros(1)], parts, strict=True)
+    vectors = [one.astype(ring.WORDS[part.width], copy=False) for one, part in each]
     ring.apply_mask(vectors, parts, own.seed, add=True)
     keys = agree(own.mask_key, (roster.keys[k][KEY:] for k in heard), group.context(b"masks", own.terms))
     for holder, key in zip(heard.values(), keys, strict=True):

@@ -1,28 +1,21 @@
-"""One step of DP-SGD. Abadi et al., 2016: "Deep Learning with Differential Privacy".
-
-Batches and noise come from the operating system's generator, never from the job's seed.
-"""
+"""The Gaussian mechanism. Noise comes from the operating system's generator, never from the job's seed."""
 
 import math
 import os
-import secrets
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edgefl_broker.errors import ProtocolError
-from edgefl_broker.protocol.tasks import Option, Role, Selector
 from edgefl_broker.protocol.wire import Cursor, pack
 from edgefl_device.privacy.steps import FORMAT
-from edgefl_device.support.payloads import Floats, to_floats
-from edgefl_device.tasks.assignment import Assignment
 
 # Noise that spans this many rounding steps makes the sum of the devices' rounded values a function of one noisy sum,
 # up to a chance of the order of exp(−(6π)²/2) < 1e-77 a value. docs/privacy.md has the argument.
 LEAST_STEPS_OF_NOISE = 6
-_LAYOUT = "ddd??"
+_LAYOUT = "ddd??Q"
 _AT_ONCE = 1 << 16
 
 
@@ -30,11 +23,12 @@ _AT_ONCE = 1 << 16
 class Terms:
     """A PRIVACY blob. It comes with every task of a job that has an epsilon."""
 
-    clip: float
+    clip: float  # the most that one sample moves a device's vector
     rate: float  # each sample's chance of being in a step
     noise: float  # the deviation of a step's noise, in clips
     normalization: bool = False  # these two may leave as they are
     validation: bool = False
+    run: int = 0
 
     def encode(self) -> bytes:
         return pack(_LAYOUT, *astuple(self), version=FORMAT)
@@ -50,19 +44,9 @@ class Terms:
         """Of one device's noise, when that of so many is added up."""
         return self.clip * self.noise / math.sqrt(sharers)
 
-
-def clipped_sum(work: Assignment, terms: Terms) -> Floats:
-    """Over a Poisson batch of the training part. One sample moves it by at most the clip."""
-    task, program, samples = work.task, work.program, work.parts.train
-    if program.batch_statistics or program.buffers or program.own_scaling:
-        raise ProtocolError("in this model one sample changes the gradients of others")
-    extras = work.blobs.keys() & {Role.CONTROL, Role.PROTOTYPES, Role.SHARED_SAMPLES}
-    if extras or Option.PERSONAL in task.options or task.selector is not Selector.ALL or program.cached_features:
-        raise ProtocolError("differential privacy covers only a plain gradient step")
-    drawn = np.frombuffer(os.urandom(4 * len(samples)), np.uint32)
-    batch = np.flatnonzero(drawn < int(terms.rate * 2**32)) if terms.rate < 1 else np.arange(len(samples))
-    config = replace(task.config, seed=secrets.randbits(32))
-    return work.runtime.engine(program).clipped_sum(work.values, samples, batch, config, terms.clip)
+    def require_step(self, factor: float, sharers: int) -> None:
+        if not LEAST_STEPS_OF_NOISE <= self.deviation(sharers) * factor <= 2**32:
+            raise ProtocolError("the masked sum's step does not suit its noise")
 
 
 def with_noise(vector: NDArray[Any], deviation: float) -> NDArray[np.float64]:
@@ -76,14 +60,6 @@ def with_noise(vector: NDArray[Any], deviation: float) -> NDArray[np.float64]:
     return noisy
 
 
-def noisy_integers(total: Floats, terms: Terms, sharers: int, factor: float) -> NDArray[np.int64]:
+def in_steps(noisy: NDArray[Any], factor: float) -> NDArray[np.int64]:
     """This device's part of a masked sum. It is never clipped, which would break the argument for rounding."""
-    deviation = terms.deviation(sharers)
-    if not LEAST_STEPS_OF_NOISE <= deviation * factor <= 2**32:
-        raise ProtocolError("the masked sum's step does not suit its noise")
-    noisy = with_noise(total, deviation)
-    return np.rint(np.multiply(noisy, factor, out=noisy), out=noisy).astype(np.int64)
-
-
-def sgd_change(mean_gradient: NDArray[Any], weights: Floats, learning_rate: float, weight_decay: float) -> Floats:
-    return to_floats(-learning_rate * (mean_gradient + weight_decay * weights))
+    return np.asarray(np.rint(np.multiply(noisy, factor, dtype=np.float64)), np.int64)

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from edgefl_device.privacy.primitives import stream
-
 WORDS = {2: "<u2", 3: "<u4", 4: "<u4", 8: "<u8"}  # what holds a value of each width
+_AT_ONCE = 1 << 13  # values, which stay in the cache
 
 
 class Part(NamedTuple):
@@ -26,13 +25,19 @@ def largest(width: int) -> int:
 
 def apply_mask(vectors: Sequence[NDArray[Any]], parts: Sequence[Part], key: bytes, *, add: bool) -> None:
     """Add or subtract that key's mask, in place."""
+    from edgefl_device.privacy.primitives import stream
+
     draw = stream(key)
     for vector, part in zip(vectors, parts, strict=True):
         word = np.dtype(WORDS[part.width])
-        (np.add if add else np.subtract)(vector, np.frombuffer(draw(part.size * word.itemsize), word), out=vector)
+        for start in range(0, part.size, _AT_ONCE):
+            piece = vector[start : start + _AT_ONCE]
+            (np.add if add else np.subtract)(piece, np.frombuffer(draw(len(piece) * word.itemsize), word), out=piece)
 
 
 def packed(vector: NDArray[Any], width: int) -> bytes:
+    if width != 3:
+        return vector.astype(WORDS[width], copy=False).tobytes()
     return vector.view(np.uint8).reshape(len(vector), vector.itemsize)[:, :width].tobytes()
 
 

@@ -3,6 +3,7 @@
 import math
 import struct
 from dataclasses import astuple, dataclass
+from enum import IntEnum
 
 import numpy as np
 
@@ -69,6 +70,14 @@ class Share:
         return pack(f"B{_GROUP}I", 1, *astuple(self.group), self.position, version=FORMAT) + b"".join(self.keys)
 
 
+class Form(IntEnum):
+    """What the units of a sum belong to."""
+
+    PLAIN = 0  # it has none
+    VALUES = 1  # each value of its one vector
+    TRIANGLES = 2  # each feature, in the triangles of feature sums
+
+
 @dataclass(frozen=True)
 class Upload:
     """The device answers with its masked vectors."""
@@ -76,11 +85,14 @@ class Upload:
     session: bytes
     scales: list[tuple[int, float]]  # each vector's width, and what to multiply it by before rounding
     sealed: dict[int, bytes]  # by sender
+    form: Form = Form.PLAIN
+    units: tuple[float, ...] = ()
 
     def encode(self) -> bytes:
         scales = b"".join(struct.pack("<Bd", *scale) for scale in self.scales)
         sealed = b"".join(struct.pack("<I", sender) + shares for sender, shares in self.sealed.items())
-        return pack("B16sB", 2, self.session, len(self.scales), version=FORMAT) + scales + sealed
+        units = struct.pack(f"<BI{len(self.units)}d", self.form, len(self.units), *self.units)
+        return pack("B16sB", 2, self.session, len(self.scales), version=FORMAT) + scales + units + sealed
 
 
 @dataclass(frozen=True)
@@ -126,9 +138,12 @@ def _read_share(cursor: Cursor) -> Share:
 def _read_upload(cursor: Cursor) -> Upload:
     session, count = cursor.fields("16sB")
     scales, sealed = [cursor.fields("Bd") for _ in range(count)], {}
-    if not all(width in (2, 3, 4, 8) and 0 < factor < math.inf for width, factor in scales):
+    form, count = cursor.fields("BI")
+    units = tuple(np.frombuffer(cursor.take(8 * count), "<f8").tolist())
+    sound = all(0 < number < math.inf for number in (*units, *(factor for _, factor in scales)))
+    if not sound or form > max(Form) or any(width not in (2, 3, 4, 8) for width, _ in scales):
         raise ProtocolError("the scale of a masked sum is out of range")
     while cursor.remaining:
         sender, shares = cursor.fields(f"I{SEALED}s")
         sealed[sender] = shares
-    return Upload(session, scales, sealed)
+    return Upload(session, scales, sealed, Form(form), units)

@@ -33,6 +33,9 @@ class Fit(TypedDict):
     adaptations: list[str]
 
 
+MASKED = "masked"  # in place of a codec, for a fleet of three devices or more
+
+
 class Bytes(TypedDict):
     up: int
     down: int

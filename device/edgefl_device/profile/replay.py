@@ -17,6 +17,7 @@ from edgefl_device.agent.worker import Worker
 from edgefl_device.data import ReaderSettings, Samples, read_samples, reorder_columns
 from edgefl_device.engines.runtime import Runtime
 from edgefl_device.objectives.statistics import channel_sums
+from edgefl_device.privacy import Demands, Guard
 from edgefl_device.profile.script import Script, blob_members, read_member
 from edgefl_device.support.payloads import to_bytes
 from edgefl_device.support.process import installed_memory, peak_memory, resident_memory
@@ -59,7 +60,13 @@ class Replay:
     def run(self, runtime: Runtime, memory: int | None) -> list[Scene]:
         with tempfile.TemporaryDirectory(prefix="edgefl-") as folder, ThreadPoolExecutor(1) as thread:
             worker = Worker(
-                self._read, fresh=False, overrides=self._overrides, folder=Path(folder), runtime=runtime, memory=memory
+                self._read,
+                fresh=False,
+                overrides=self._overrides,
+                folder=Path(folder),
+                runtime=runtime,
+                memory=memory,
+                guard=Guard(None, Demands(min_summed=1)),
             )
             thread.submit(worker.prepare, 0, self._script.reader).result()
             tasks = [task for task in self._script.tasks if not self._has_blank_file(task)]

@@ -9,7 +9,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from edgefl_broker.errors import EdgeflError
+from edgefl_broker.errors import TellableError
 from edgefl_broker.protocol.tasks import Task
 from edgefl_device.storage.counted import Counted
 from edgefl_device.support.files import replacing
@@ -45,7 +45,7 @@ class State:
         try:
             arrays = safetensors.numpy.load(data)
             if (found := arrays["format"].item()) > FORMAT:
-                raise EdgeflError(f"its state has format {found}, from a later edgefl. Update edgefl on this device")
+                raise TellableError(f"its state has format {found}, from a later edgefl. Update edgefl on this device")
             lineage = arrays["lineage"].item()
             if "checksum" in arrays and arrays["checksum"].item() != _checksum(lineage, arrays):
                 return None

@@ -1,22 +1,25 @@
 """A task as one device sees it: its blobs decoded, checked, and fitted to the device's data and memory."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from edgefl_broker.errors import EdgeflError, ProtocolError
+from edgefl_broker.errors import ProtocolError, TellableError
 from edgefl_broker.protocol.replies import Reply
 from edgefl_broker.protocol.tasks import Option, Role, Task
 from edgefl_broker.protocol.wire import unpack_names
 from edgefl_device.data import Samples
 from edgefl_device.engines.runtime import Runtime
 from edgefl_device.program import Program, Values
+from edgefl_device.storage.batches import TRAINING, VALIDATION
 from edgefl_device.storage.state import State
 from edgefl_device.support.payloads import Floats, to_array
 from edgefl_device.tasks.local import LocalData, Parts, WithShared
 from edgefl_device.tasks.memory import Budget, MemoryPlan, Needs
+from edgefl_device.tasks.summable import Summable, are_readings, summable
 from edgefl_device.tasks.thresholds import with_own_scaling
 
 
@@ -51,6 +54,29 @@ class Assignment:
     def parts(self) -> Parts:
         return self.data.parts(self.classes, self.columns)
 
+    @property
+    def floor(self) -> int:
+        return self.data.batches.floor
+
+    @cached_property
+    def summable(self) -> Summable:
+        options, traits, shape = self.task.options, self.data.settings.traits, self.parts.train.shape
+        program = self.program if Role.PROGRAM in self.blobs else None
+        frozen = program.frozen if program else Option.ALL_PARTS in options
+        plain = are_readings(shape) or bool(program and not frozen and program.feature_width == math.prod(shape))
+        by_class = traits.has_classes and plain and bool(program or Option.BY_CLASS in options)
+        kind = {"detects": traits.needs_threshold, "targets": traits.has_targets}
+        return summable(self.parts, self.data.batches, all_parts=frozen, by_class=by_class, **kind)
+
+    @cached_property
+    def scored(self) -> Samples:
+        """What scores are measured on. Errors in numbers are sums of readings too; right answers are only counted."""
+        traits = self.data.settings.traits
+        if self.floor <= 1 or not (traits.has_targets or (traits.has_classes and self.program.frozen)):
+            return self.parts.scored
+        sides = self.summable.sides["validation"]
+        return self.summable.of("validation", sides == VALIDATION if traits.has_targets else sides != TRAINING)
+
     @cached_property
     def training_samples(self) -> Samples | WithShared:
         own = self.parts.train
@@ -61,7 +87,7 @@ class Assignment:
         self.blob(Role.PROGRAM)
         program = program_of(self.task, self.blobs, self.runtime)
         if program.shape != self.parts.train.shape:
-            raise EdgeflError(f"its samples have the shape {self.parts.train.shape}, the fleet's {program.shape}")
+            raise TellableError(f"its samples have the shape {self.parts.train.shape}, the fleet's {program.shape}")
         if program.outputs != self.parts.train.targets(slice(0)).shape[1]:
             raise ProtocolError("the task's program and class list disagree")
         return program

@@ -18,7 +18,9 @@ from edgefl_device.tasks.thresholds import with_own_threshold
 def perform(work: Assignment) -> Done:
     fitted, key, options = work.confined(), work.data.key, work.task.options
     values, sections = to_judge(work) if Role.FIT in work.blobs else (work.values, {})
-    reply = evaluate(work.runtime, work.program, values, work.parts, key, options, work.prototypes)
+    parts = work.parts if work.scored is work.parts.scored else replace(work.parts, validation=work.scored)
+    key = key if parts is work.parts else (key, len(work.scored))
+    reply = evaluate(work.runtime, work.program, values, parts, key, options, work.prototypes)
     return Done(replace(reply, sections={**reply.sections, **sections}), fitted=fitted)
 
 

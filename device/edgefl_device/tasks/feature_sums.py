@@ -5,30 +5,31 @@ can judge. A sample enters each at most once. The record of that is part of the 
 round that does not count.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edgefl_broker.errors import EdgeflError, ProtocolError
+from edgefl_broker.errors import ProtocolError, TellableError
 from edgefl_broker.protocol.notes import Code, Note, pack_notes
 from edgefl_broker.protocol.replies import Remark, Reply, Section
 from edgefl_broker.protocol.tasks import Option
 from edgefl_device.data import Samples
-from edgefl_device.data.checks.fingerprints import copy_numbers
 from edgefl_device.data.keys import sample_keys
 from edgefl_device.engines.runtime import Features
 from edgefl_device.objectives.feature_sums import FeatureSums
 from edgefl_device.objectives.linear import Positions, Statistic, statistic_of
-from edgefl_device.program import ANOMALY
+from edgefl_device.program import ANOMALY, CLASSIFIER
+from edgefl_device.storage.batches import HELD, TRAINING, Sides, grouped
 from edgefl_device.storage.counted import Counted
-from edgefl_device.support.payloads import Floats
+from edgefl_device.support.payloads import Floats, to_bytes
 from edgefl_device.tasks.assignment import Assignment, Done
+from edgefl_device.tasks.summable import are_readings, distinct_keys
 
 _AT_ONCE = 512  # samples
 _SPARE = 1 << 16  # keys of samples that have left, in case their file comes back
-_COPY = np.uint64(0x9E3779B97F4A7C15)
+
+Flags = NDArray[np.bool_]
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,8 @@ class Increment:
     whole: bool  # nothing was counted before
     cut_short: bool
     incomplete: int  # samples that lack a target
+    held_back: int  # by the floor
+    empty: bool
 
 
 def perform(work: Assignment) -> Done:
@@ -57,7 +60,11 @@ def perform(work: Assignment) -> Done:
     sections = {Section.FEATURE_SUMS: everything.to_bytes()} | ({Section.ALL_SUMS: b""} if whole else {})
     if trained is not everything:
         sections[Section.TRAINING_SUMS] = trained.to_bytes()
-    if notes := work.parts.notes() + _notes(new, work):
+    few = sum(count for count in work.parts.unknown_classes.values() if count < work.floor)
+    sections[Section.HELD_BACK] = to_bytes([new.held_back + few], "<u4")
+    if new.empty and not (whole and everything.count):
+        sections[Section.NOTHING_NEW] = b""
+    if notes := work.parts.notes(work.floor) + _notes(new, work):
         sections[Section.NOTE] = pack_notes(notes)
     reply = Reply(remarks=Remark(Remark.CUT_SHORT * new.cut_short), samples=len(work.parts.train), sections=sections)
     return Done(reply, replace(work.state, counted=new.counted), fitted=fitted)
@@ -83,14 +90,14 @@ def features_of(work: Assignment, name: str, samples: Samples) -> Features:
     return work.runtime.features(work.program, work.values, samples, (work.data.key, name))
 
 
-def increment(work: Assignment, earlier: Counted | None, *, keep: bool) -> Increment:
+def increment(work: Assignment, earlier: Counted | None, *, keep: bool, to_send: bool = True) -> Increment:
+    """What is not `to_send` knows no floor."""
     statistic, parts = statistic_of(work.program, work.values), learnable(work)
-    keys = np.concatenate([sample_keys(part) for part in parts.values()])
-    keys += copy_numbers(keys)[0].astype(np.uint64) * _COPY  # equal samples count one by one
+    keys = distinct_keys(list(parts.values()))
     answers = np.concatenate([statistic.answers(part) for part in parts.values()])
     countable = np.concatenate([statistic.countable(part) for part in parts.values()])
     if not countable.any() and not earlier:
-        raise EdgeflError("none of its samples has all of its targets. Learn each target in a job of its own")
+        raise TellableError("none of its samples has all of its targets. Learn each target in a job of its own")
     digest = work.program.features_digest(work.values)
     known = earlier or Counted(digest, keys[:0], countable[:0], answers[:0])
     places = known.find(keys)
@@ -98,34 +105,56 @@ def increment(work: Assignment, earlier: Counted | None, *, keep: bool) -> Incre
     record.trained[record.counted] = known.trained[places[record.counted]]
     record.answers[record.counted] = known.answers[places[record.counted]]
 
-    sums, start, cut_short = _Adder(statistic), 0, False
-    for name, part in parts.items():
-        own, source = slice(start, start + len(part)), features_of(work, name, part)
-        stale = (record.answers[own] != answers[own]).any(axis=1)
-        due = countable[own] & (~record.counted[own] | stale | (name == "train") & ~record.trained[own])
-        for positions in _chunks(np.flatnonzero(due)):
-            if cut_short := bool(sums.started and work.stop and work.stop()):
-                break
-            sums.add(source, positions, record, start + positions, answers[start + positions], name == "train")
-        start = own.stop
-        if cut_short:
+    sides = np.concatenate([work.summable.sides[name] for name in parts]) if to_send else np.zeros(len(keys), np.int8)
+    by_class = work.program.loss == CLASSIFIER and are_readings(work.program.shape)
+    trains, pieces = sides == TRAINING, _pieces(record, answers, sides, by_class, work.floor if to_send else 1)
+    ends, sums, cut_short = np.cumsum([len(part) for part in parts.values()]), _Adder(statistic), False
+    sources = [features_of(work, name, part) for name, part in parts.items()] if pieces else []
+    for piece in pieces:
+        if cut_short := bool(sums.started and work.stop and work.stop()):
             break
+        for source, end in zip(sources, ends, strict=True):
+            start = end - len(source.samples)
+            if len(at := piece[(start <= piece) & (piece < end)]):
+                sums.add(source, at - start, record, at, answers[at], trains[at])
 
     new = sums.result()
-    counted = _merged(known, places, keys, record)
+    counted = merged(known, places, keys, record.counted, record.trained, record.answers)
     if keep and (known.sums or not earlier):
         before = [own.widened(statistic.outputs) for own in known.sums]
         totals = [own + more for own, more in zip(before, new, strict=False)] or list(new)
         counted = replace(counted, sums=tuple(totals[: 1 if work.program.loss == ANOMALY else 2]))
-    return Increment(counted, new, not earlier, cut_short, int((~countable).sum()))
+    waiting = countable & (~record.counted | (record.answers != answers).any(axis=1))
+    held_back = 0 if cut_short else int(waiting.sum())
+    return Increment(counted, new, not earlier, cut_short, int((~countable).sum()), held_back, not pieces)
+
+
+def _pieces(record: "_Record", answers: Floats, sides: Sides, by_class: bool, floor: int) -> list[Positions]:
+    """The samples that change a sum, in pieces after any of which the device may stop.
+
+    Those that change the sums in one way go together or not at all, so corrected labels wait for others too.
+    """
+    stale, trains = (record.answers != answers).any(axis=1), sides == TRAINING
+    due = np.flatnonzero((sides != HELD) & (~record.counted | stale | (trains & ~record.trained)))
+    classes = [answers[due, 0], record.answers[due, 0]] if by_class else []
+    ways = np.column_stack([own[due] for own in (record.counted, record.trained, trains, stale)] + classes)
+    pieces: list[Positions] = []
+    if not len(due):
+        return pieces
+    for alike in grouped(due, np.unique(ways, axis=0, return_inverse=True)[1].ravel()):
+        for some in np.array_split(alike, -(-len(alike) // max(_AT_ONCE, 2 * floor))) if len(alike) >= floor else ():
+            if pieces and len(pieces[-1]) + len(some) <= _AT_ONCE:
+                some = np.concatenate([pieces.pop(), some])
+            pieces.append(some)
+    return pieces
 
 
 @dataclass(frozen=True, eq=False)
 class _Record:
     """For each sample at hand."""
 
-    counted: NDArray[np.bool_]
-    trained: NDArray[np.bool_]
+    counted: Flags
+    trained: Flags
     answers: Floats
 
 
@@ -136,18 +165,19 @@ class _Adder:
         self._sums: dict[tuple[bool, bool], FeatureSums] = {}  # by whether they go to all, and to the training part
 
     def add(
-        self, source: Features, positions: Positions, record: _Record, at: Positions, answers: Floats, trains: bool
+        self, source: Features, positions: Positions, record: _Record, at: Positions, answers: Floats, trains: Flags
     ) -> None:
         """Count those samples with these answers, and note it `at` their places in the record."""
         self.started, features = True, source.batch(positions)
         if not np.isfinite(features).all():
-            raise EdgeflError("a sample's features are not finite. Look for readings that are far too large")
+            raise TellableError("a sample's features are not finite. Look for readings that are far too large")
         old, new = (self._statistic.targets(source.samples, positions, own) for own in (record.answers[at], answers))
         counted, trained = record.counted[at], record.trained[at]
         for sides, some in (((True, False), counted & ~trained), ((True, True), trained)):
             if (some := some & (old != new).any(axis=1)).any():
                 self._sums[sides] = self._held(sides).relabelled(features[some], old[some], new[some])
-        for sides, some in (((True, trains), ~counted), ((False, True), counted & ~trained & trains)):
+        added = {(True, True): ~counted & trains, (True, False): ~counted & ~trains}
+        for sides, some in (added | {(False, True): counted & ~trained & trains}).items():
             if some.any():
                 more = FeatureSums.of(features[some], new[some])
                 self._sums[sides] = self._sums[sides] + more if sides in self._sums else more
@@ -165,17 +195,16 @@ class _Adder:
 _ONE_SIDE = (True, False), (False, True)
 
 
-def _chunks(positions: Positions) -> Iterator[Positions]:
-    return (positions[start : start + _AT_ONCE] for start in range(0, len(positions), _AT_ONCE))
-
-
-def _merged(known: Counted, places: Positions, keys: NDArray[np.uint64], record: _Record) -> Counted:
+def merged(
+    known: Counted, places: Positions, keys: NDArray[np.uint64], counted: Flags, trained: Flags, answers: Floats
+) -> Counted:
+    """With those of the samples at hand that are `counted` now."""
     gone = np.ones(len(known.keys), bool)
     gone[places[places >= 0]] = False
     gone &= gone.sum() <= len(keys) + _SPARE
-    keys = np.concatenate([known.keys[gone], keys[record.counted]])
-    trained = np.concatenate([known.trained[gone], record.trained[record.counted]])
-    answers = np.concatenate([known.answers[gone], record.answers[record.counted]])
+    keys = np.concatenate([known.keys[gone], keys[counted]])
+    trained = np.concatenate([known.trained[gone], trained[counted]])
+    answers = np.concatenate([known.answers[gone], answers[counted]])
     order = np.argsort(keys)
     return Counted(known.digest, keys[order], trained[order], answers[order])
 
@@ -185,4 +214,4 @@ def _notes(new: Increment, work: Assignment) -> list[Note]:
     if 2 * new.incomplete <= len(work.data.samples):
         return []
     text = f"left out {new.incomplete:,} samples that lack some of their targets. Learn each target in a job of its own"
-    return [Note(text, Code.SAMPLES_LEFT_OUT, new.incomplete)]
+    return [Note(text, Code.TARGETS_MISSING, new.incomplete)]

@@ -1,6 +1,6 @@
 """Keeping a model that is handed over, with whatever weights and constants are this device's own."""
 
-from edgefl_broker.errors import EdgeflError
+from edgefl_broker.errors import TellableError
 from edgefl_broker.protocol.replies import Reply
 from edgefl_broker.protocol.tasks import Option, Role
 from edgefl_device.engines.model_file import holds_trained_weights
@@ -20,7 +20,7 @@ def perform(work: Assignment) -> Done:
         return Done(Reply(), model_file=filled(model, work.blob(Role.MODEL_FILE_LAYOUT), own_values(work)))
     personal = Option.PERSONAL in work.task.options
     if personal and not work.state.personal.size and not holds_trained_weights(model):
-        raise EdgeflError("it has no trained weights of its own, so it does not take this model")
+        raise TellableError("it has no trained weights of its own, so it does not take this model")
     if Role.PROGRAM in work.blobs and work.program.own_constants:
         values = with_own_threshold(work.runtime, work.program, work.values, work.parts.train, work.parts.recent)
     elif personal and work.state.personal.size:

@@ -9,13 +9,14 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from edgefl_broker.errors import EdgeflError, ProtocolError
+from edgefl_broker.errors import EdgeflError, ProtocolError, TellableError
 from edgefl_broker.protocol.notes import Code, Note
 from edgefl_device.data import ReaderSettings, Samples, TrainedSet, hold_out, relabel, reorder_columns
 from edgefl_device.data.checks.plausibility import Glitches, find_glitches
 from edgefl_device.data.offsets import less_offsets
 from edgefl_device.data.samples import one_hot
 from edgefl_device.data.steps.normality import labelled_faults
+from edgefl_device.storage.batches import Batches
 from edgefl_device.support.payloads import Floats
 from edgefl_device.tasks.screen import Screen, Screened
 
@@ -38,18 +39,19 @@ class Parts:
         """What a model's metrics are measured on."""
         return self.validation if self.with_faults is None else self.with_faults
 
-    def notes(self) -> list[Note]:
-        """What the operator should hear of these parts."""
-        listed = ", ".join(f'"{name}" ({count})' for name, count in list(self.unknown_classes.items())[:10])
-        note = f"left out samples of classes that are new since the start: {listed}. Start a new run to learn them"
-        unknown = [Note(note, Code.UNKNOWN_CLASSES, sum(self.unknown_classes.values()))] if self.unknown_classes else []
-        return [*unknown, *self.alarms]
+    def notes(self, least: int = 1) -> list[Note]:
+        """What the operator should hear of these parts, and of unknown classes with at `least` so many samples."""
+        unknown = {name: count for name, count in self.unknown_classes.items() if count >= least}
+        listed = ", ".join(f'"{name}" ({count})' for name, count in list(unknown.items())[:10])
+        words = f"left out samples of classes that the model lacks: {listed}. Start a new run to learn them"
+        return [*[Note(words, Code.UNKNOWN_CLASSES, sum(unknown.values()))] * bool(unknown), *self.alarms]
 
 
 class LocalData:
     """`key` names these samples in caches: other samples need another.
 
-    A device whose data may change gives each LocalData of a run the same `trained` and `screen`.
+    A device whose data may change gives each LocalData of a run the same `trained`, `screen` and `batches`.
+    Under differential privacy it is `unfiltered`, since no sample may decide whether others count.
     """
 
     def __init__(
@@ -59,17 +61,22 @@ class LocalData:
         key: Hashable,
         trained: TrainedSet | None = None,
         screen: Screen | None = None,
+        batches: Batches | None = None,
+        *,
+        unfiltered: bool = False,
     ) -> None:
-        self.samples, self.key = samples, key
+        self.samples, self.key, self.batches, self._unfiltered = samples, key, batches or Batches(1), unfiltered
         self.settings, self._trained, self._screen = settings, trained, screen
         self._fitted: tuple[tuple[tuple[str, ...], tuple[str, ...]], Parts] | None = None
 
     def parts(self, classes: tuple[str, ...], columns: tuple[str, ...]) -> Parts:
         if self._fitted is None or self._fitted[0] != (classes, columns):
             known, unknown = fit(self.samples, classes, columns)
-            if not len(known):
-                raise EdgeflError(f"none of its classes ({', '.join(list(unknown)[:10])}) is one of the fleet's")
-            if self.settings.traits.needs_threshold:
+            if not len(known) and not self._unfiltered:
+                raise TellableError("none of its classes is one of the fleet's. Check its data.label")
+            if self._unfiltered:
+                parts = _unfiltered_parts(known, self.settings, self._trained)
+            elif self.settings.traits.needs_threshold:
                 parts = self._normal_parts(known)
             else:
                 train, validation, glitches = _sound_parts(known, self.settings, self._trained)
@@ -93,13 +100,18 @@ class LocalData:
         if self._screen:
             train, validation = self._screen.reserve.around(train, validation, _only(samples, ~passed | faults))
         if not len(train):
-            raise EdgeflError(
+            raise TellableError(
                 "it has no normal sample to learn from: each is labelled as a fault, or has raised the alarm. "
                 "Check data.label and data.normal"
             )
         recent = validation if math.isfinite(found.most_held_out) else None
         with_faults = None if scored is validation else scored
         return Parts(train, validation, {}, with_faults, found.notes, recent, _only(samples, faults) or None)
+
+
+def _unfiltered_parts(samples: Samples, settings: ReaderSettings, trained: TrainedSet | None) -> Parts:
+    train, validation = hold_out(samples, settings.validation, settings.seed, settings.hold_out, trained)
+    return Parts(_only(train, ~labelled_faults(train)) if settings.traits.needs_threshold else train, validation, {})
 
 
 def _between(samples: Samples, train: Samples, validation: Samples, glitches: Glitches) -> Samples | None:

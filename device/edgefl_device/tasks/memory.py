@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from edgefl_broker.errors import EdgeflError
-from edgefl_broker.protocol.tasks import Kind, Option, Role, Selector, Task
+from edgefl_broker.errors import TellableError
+from edgefl_broker.protocol.tasks import CodecId, Kind, Option, Role, Selector, Task
 from edgefl_broker.protocol.training import Optimizer
 from edgefl_device.codecs import codec_with
 from edgefl_device.data import Samples
@@ -20,6 +20,7 @@ from edgefl_device.tasks.selection import held_bytes, window_steps
 NUMBA = 115_000_000
 _NUMBA_COMPILING = 200_000_000  # the first time, before its cache is filled
 _SESSIONS = 18_000_000  # ONNX Runtime's code, once a graph has run, and the buffers of the link and the batches
+_CIPHERS = 8_000_000
 _ARENA = 1.4  # what ONNX Runtime's allocator takes for each byte of activations
 _REARRANGED, _PLAIN = 9, 3  # copies of a convolution's kernel that the graphs for a CPU make, and the plain ones
 _FROZEN_SQUARES = 30
@@ -72,7 +73,7 @@ class Needs:
         personal, controlled = Option.PERSONAL in task.options, Role.CONTROL in task.blobs
         copies = 1.0 + 2 * personal
         if self._trains:
-            codec = codec_with(task.codec)
+            codec = codec_with(CodecId.FLOAT32 if Role.MASKING in task.blobs else task.codec)
             state = (personal or not codec.lossless) + controlled
             sent = 0 if personal else codec.most_bytes(program.weight_count) / self._vector * (1 + controlled)
             training = 2 + state + 2 * controlled
@@ -172,7 +173,7 @@ class Budget:
         wanted, window = needs.window, min(needs.window, 2)
         least = self._leanest(needs)
         if (spare := self._spare(needs, least, window)) < 0:
-            raise EdgeflError(self._shortfall(needs, least, window))
+            raise TellableError(self._shortfall(needs, least, window))
         if wanted:
             room = needs.herding(window) + spare
             window = min(wanted, window_steps(needs.program.weight_count, needs.steps, room))
@@ -207,7 +208,7 @@ class Budget:
 
     def _parts(self, needs: Needs, at_once: int, window: int) -> dict[str, int]:
         return {
-            "runtime": self.idle + _SESSIONS,
+            "runtime": self.idle + _SESSIONS + _CIPHERS * (Role.MASKING in needs.task.blobs),
             "weights": needs.weights(at_once),
             "activations": needs.activations(at_once),
             "optimiser": needs.optimiser(at_once),

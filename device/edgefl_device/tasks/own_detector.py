@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edgefl_broker.errors import EdgeflError
+from edgefl_broker.errors import TellableError
 from edgefl_broker.protocol.tasks import Role
 from edgefl_device.objectives.comparison import Comparison
 from edgefl_device.objectives.distance import LEVEL, POWER, SPREAD, Covariance, Detector, normal_distance
@@ -44,7 +44,7 @@ class OwnDetector:
         matrices = np.split(shared, np.cumsum(np.square(sizes))[:-1])
         self._fleets = [Covariance(matrix.reshape(size, size)) for matrix, size in zip(matrices, sizes, strict=True)]
 
-        sums = increment(replace(work, stop=None), counted_so_far(work), keep=True).counted.sums[0]
+        sums = increment(replace(work, stop=None), counted_so_far(work), keep=True, to_send=False).counted.sums[0]
         self._sums, rows, most = FeatureSums.zero(width, 0, np.float64) + sums, [], _MOST_BYTES // (4 * width)
         for name, part in learnable(work).items():
             source = features_of(work, name, part)
@@ -55,7 +55,7 @@ class OwnDetector:
                 rows.append(source.batch(np.arange(len(part))[-most:]))
         self._rows, self._gap = np.concatenate(rows)[-most:], int(overlap(work.parts.train)) - 1
         if self._sums.count < 2:
-            raise EdgeflError("it has too few normal samples to say what normal is")
+            raise TellableError("it has too few normal samples to say what normal is")
         self._choices = self._held_out()
 
     def values(self, *, alone: bool = False) -> Values:

@@ -35,7 +35,7 @@ class OwnModel:
     def compared(self) -> Comparison | None:
         """The three models on the validation part. Learning alone gets the penalty that suits it best there."""
         work, fleet = self._work, self._fit.validated
-        if not len(work.parts.validation) or (work.stop and work.stop()):
+        if not len(work.scored) or (work.stop and work.stop()):
             return None
         fits = self._fitted({"train": work.parts.train}, fleet, _MULTIPLES)
         errors = self._errors([fleet, *(weights for pair in fits for weights in pair)])
@@ -45,7 +45,7 @@ class OwnModel:
         best = len(corrected) - 1 - int(corrected.mean(axis=1)[::-1].argmin())
         gains = joint - corrected[best]
         tested = work.data.samples.late is not None  # a test must choose nothing
-        if tested or gains.mean() <= gains.std() / math.sqrt(len(gains) / overlap(work.parts.validation)):
+        if tested or gains.mean() <= gains.std() / math.sqrt(len(gains) / overlap(work.scored)):
             return Comparison(alone, joint.mean(), joint.mean(), 0.0)
         return Comparison(alone, joint.mean(), corrected[best].mean(), _MULTIPLES[best])
 
@@ -87,9 +87,10 @@ class OwnModel:
 
     def _errors(self, candidates: list[Floats]) -> Doubles:
         """[candidates, samples]: whether the class is wrong, or the mean squared error in the targets' own units."""
-        work, samples, errors = self._work, self._work.parts.validation, []
+        work, samples, errors = self._work, self._work.scored, []
         statistics = [statistic_of(self._program, replace(work.values, weights=weights)) for weights in candidates]
-        source, known = features_of(work, "validation", samples), np.flatnonzero(self._statistic.countable(samples))
+        name = "validation" if samples is work.parts.validation else "scored"
+        source, known = features_of(work, name, samples), np.flatnonzero(self._statistic.countable(samples))
         for start in range(0, len(known), _AT_ONCE):
             positions = known[start : start + _AT_ONCE]
             features, targets = source.batch(positions), samples.targets(positions)

@@ -65,7 +65,7 @@ class Screen:
         count, alarms = int(unexplained.sum()), np.count_nonzero(unexplained & (verdicts == _ALARM))
         words = f"does not learn from {count:,} samples among its alarms. If they are normal running, label them so"
         grows = samples.timed and (verdicts != _BEFORE_ANY_MODEL).any()
-        notes = (Note(words, Code.SAMPLES_LEFT_OUT, count),) * bool(alarms >= _WORTH_A_NOTE * overlap)
+        notes = (Note(words, Code.AMONG_ALARMS, count),) * bool(alarms >= _WORTH_A_NOTE * overlap)
         return Screened(passed, _MOST_HELD_OUT * overlap if grows else math.inf, notes)
 
     def _begin(self, samples: Samples) -> None:

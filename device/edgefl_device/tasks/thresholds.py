@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edgefl_broker.errors import EdgeflError, ProtocolError
+from edgefl_broker.errors import ProtocolError, TellableError
 from edgefl_device.data import Samples
 from edgefl_device.objectives.statistics import channel_sums, mean_and_deviation
 from edgefl_device.program import ANOMALY, Program, Values
@@ -44,7 +44,7 @@ def with_own_threshold(
     if program.loss != ANOMALY:
         return values
     if not len(train):
-        raise EdgeflError("it has no training samples to set its threshold from")
+        raise TellableError("it has no training samples to set its threshold from")
     given = {slot.name: float(values.constants[slot.offset]) for slot in program.given_constants}
 
     def error(samples: Samples, key: str) -> float:
@@ -53,7 +53,7 @@ def with_own_threshold(
         batches = runtime.outputs(program, with_threshold(program, values, 1.0), scored, key)
         errors = np.sort(np.concatenate([scores[:, 0] for _, scores, _ in batches]))
         if not np.isfinite(errors).all():
-            raise EdgeflError("the model's errors are no longer finite. Lower training.learning_rate")
+            raise TellableError("the model's errors are no longer finite. Lower training.learning_rate")
         rank = min(max(math.ceil(given["<quantile>"] * count - 0.001), 1), count)  # float32 may lie just above
         return float(errors[rank - 1])
 

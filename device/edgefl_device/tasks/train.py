@@ -1,10 +1,11 @@
 """The train task: local steps, and the update and state that they leave."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
 
-from edgefl_broker.errors import DivergedError
+from edgefl_broker.errors import DivergedError, TellableError
 from edgefl_broker.protocol.notes import Code, Note, pack_notes
 from edgefl_broker.protocol.replies import Remark, Reply, Section
 from edgefl_broker.protocol.tasks import Option, Role, Selector
@@ -22,6 +23,13 @@ _FURTHEST = 0.2  # that a selection of steps may lie from the plain update, in i
 def perform(work: Assignment) -> Done:
     task, state, fitted, sections = work.task, work.state, work.confined(), _note(work)
     trained, selected = _take_steps(work)
+    if (
+        Option.PERSONAL not in task.options
+        and min(trained.steps * work.needs.batch, len(work.parts.train)) < work.floor
+    ):
+        raise TellableError(
+            f"its update would be of fewer than {work.floor} samples. It needs more data, or a larger batch_size"
+        )
     end = trained.values
     if not (np.isfinite(end.weights).all() and np.isfinite(end.buffers).all()):
         raise DivergedError("training diverged: the weights are no longer finite. Lower training.learning_rate")
@@ -60,7 +68,7 @@ def effective_steps(steps: int, momentum: float) -> float:
 
 def _take_steps(work: Assignment) -> tuple[TrainingResult, Floats | None]:
     """The trained values and, where the task selects among the steps, the update that they make."""
-    task, program, plan = work.task, work.program, work.plan
+    task, program, plan, steps = work.task, work.program, work.plan, itertools.count(1)
     data: Data = work.training_samples
     if program.cached_features:
         data = work.runtime.features(program, work.values, work.parts.train, (work.data.key, "train"))
@@ -83,7 +91,7 @@ def _take_steps(work: Assignment) -> tuple[TrainingResult, Floats | None]:
         prototypes=work.prototypes,
         on_step=chosen.add if chosen else None,
         micro_batch=plan.micro_batch(work.needs),
-        stop=work.stop,
+        stop=lambda: next(steps) * work.needs.batch >= work.floor and bool(work.stop and work.stop()),
     )
     if work.budget:
         work.runtime.close_sessions()

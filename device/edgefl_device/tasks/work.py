@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
-from edgefl_broker.errors import DivergedError, EdgeflError, ProtocolError
-from edgefl_broker.protocol.replies import Remark, Reply, Section
+from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.replies import Section
 from edgefl_broker.protocol.tasks import Kind
 from edgefl_broker.protocol.wire import pack_names
 from edgefl_device.data import relabel
 from edgefl_device.tasks import class_statistics, describe, evaluate, feature_sums, keep_model, train
 from edgefl_device.tasks.assignment import Assignment, Done
+from edgefl_device.tasks.failures import failure
 
 PERFORM: dict[Kind, Callable[[Assignment], Done]] = {  # the steps of masking are the privacy guard's
     Kind.DESCRIBE: describe.perform,
@@ -33,10 +34,8 @@ class Work(Assignment):
             if self.task.kind.contributes:
                 news = self._new_classes()
             done = PERFORM[self.task.kind](self)
-        except DivergedError as error:
-            done = Done(replace(failure(str(error)), remarks=Remark.DIVERGED))
         except EdgeflError as error:
-            done = Done(failure(str(error), own=not isinstance(error, ProtocolError)))
+            done = Done(failure(error))
         sections, seconds = {**done.reply.sections, **news}, time.monotonic() - start
         return replace(done, reply=replace(done.reply, task=self.task.id, seconds=seconds, sections=sections))
 
@@ -51,8 +50,3 @@ class Work(Assignment):
         while len(pack_names(names)) > _NEW_CLASS_BYTES:
             names.pop()
         return {Section.CLASSES: pack_names(names)} if names else {}
-
-
-def failure(reason: str, *, own: bool = True) -> Reply:
-    """`own` says that the cause is this device's disk, memory or data, and not the job."""
-    return Reply(remarks=Remark.OWN_FAULT if own else Remark(0), sections={Section.ERROR: reason.encode()[:1000]})

@@ -151,7 +151,11 @@ export class Agent {
       if (this.view.hasFinalModel()) this.end();
       else this.phase = "missed";
     } else {
-      this.end(`${status === Status.Failed ? "The job failed" : "The coordinator refused this device"}: ${text}`);
+      this.end(
+        status === Status.Failed
+          ? "The job failed. The coordinator's log says why."
+          : `The coordinator refused this device: ${text}`,
+      );
     }
   }
 

@@ -1,24 +1,27 @@
 """Working out one shape, list of outputs and normalisation from what the devices say."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edgefl.coordinator.joining.offsets import with_offsets
+from edgefl.coordinator.joining.vetting import LOOK_LIKE_NUMBERS
 from edgefl.coordinator.plan import Plan
 from edgefl.fleet.descriptions import Describe, Description, Introduction
+from edgefl.fleet.dispatch import Dispatcher
 from edgefl.fleet.schema import Schema
 from edgefl.job import Job
+from edgefl.job.split import FLOOR_CURE
 from edgefl_broker.errors import EdgeflError
-from edgefl_device.data.classes import is_number
-from edgefl_device.data.names import listed, name_key
+from edgefl_device.data.classes import are_numbers
+from edgefl_device.data.names import name_key
 from edgefl_device.objectives.statistics import mean_and_deviation
 
 _MOST_COLOURS = 4
-_MOST_FRACTIONS = 20
 
 
 def agree(plan: Plan, introductions: Sequence[Introduction]) -> Schema:
@@ -43,23 +46,15 @@ def agree(plan: Plan, introductions: Sequence[Introduction]) -> Schema:
         ),
     )
     named = [holder.classes for holders in (introductions, held) for holder in holders]
-    if plan.objective.labelled and not data.classes:
-        _refuse_numbers({name for names in named for name in names})
+    numbers = all(one.number_labels for one in introductions) or are_numbers({*chain(*named)})
+    if plan.objective.labelled and not data.classes and numbers:
+        raise EdgeflError(f"The labels are {LOOK_LIKE_NUMBERS}.")
     outputs = plan.objective.agree(named)
     shape = data.shape or usual.shape
     pixels = all(one.pixels for one in introductions)
     deviation = np.full(shape[0], 255 if pixels else 1, dtype=np.float32)
     schema = Schema(shape, outputs, data.features or usual.columns, pixels, np.zeros_like(deviation), deviation)
     return with_offsets(plan, schema, introductions)
-
-
-def _refuse_numbers(classes: set[str]) -> None:
-    fractions = sorted(name for name in classes if is_number(name) and not name.lstrip("+-").isdecimal())
-    if len(fractions) > _MOST_FRACTIONS and 2 * len(fractions) > len(classes):
-        raise EdgeflError(
-            f"The labels are {len(classes):,} different numbers, such as {listed(fractions[:3])}. This looks like "
-            'regression: set objective.kind = "regression". If they are classes, list them in data.classes.'
-        )
 
 
 def first_description(job: Job, schema: Schema) -> Describe:
@@ -71,6 +66,16 @@ def first_description(job: Job, schema: Schema) -> Describe:
         label_counts=job.objective.balance,
         target_sums=scales and job.objective.traits.has_targets,
     )
+
+
+def each_own(tasks: Dispatcher, request: Describe, fleet: Collection[str]) -> Describe:
+    """What to ask each device of such a fleet. Where masks will hide its sums, it gives only enough to be vetted."""
+    return replace(request, label_counts=False, sketch=True) if request.has_sums and tasks.masks(fleet) else request
+
+
+def totals(tasks: Dispatcher, request: Describe, devices: Iterable[str]) -> list[Description]:
+    """Descriptions that add up to those of these devices."""
+    return tasks.aside(dict.fromkeys(devices, replace(request, for_total=True)))[0]
 
 
 def with_targets(job: Job, schema: Schema, descriptions: Sequence[Description]) -> Schema:
@@ -90,7 +95,8 @@ def with_targets(job: Job, schema: Schema, descriptions: Sequence[Description]) 
 
 def measured(job: Job, schema: Schema, descriptions: Sequence[Description]) -> Schema:
     """With the fleet's mean and deviation. A picture whose first axis is not its colours gets one pair for all."""
-    descriptions = sorted(descriptions, key=lambda one: one.device)
+    if not (descriptions := sorted((one for one in descriptions if one.sums is not None), key=lambda one: one.device)):
+        raise EdgeflError(f"No device has enough samples for a sum. {FLOOR_CURE}")
     sums, counts = np.array([one.sums for one in descriptions]), np.array([one.samples for one in descriptions])
     if schema.pixels and not (len(schema.shape) == 3 and schema.shape[0] <= _MOST_COLOURS):
         sums = np.broadcast_to(sums.mean(axis=2, keepdims=True), sums.shape)

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from typing import Any
 
-from edgefl.coordinator.joining.agreement import agree, first_description, measured, with_targets
+from edgefl.coordinator.joining.agreement import agree, each_own, first_description, measured, totals, with_targets
 from edgefl.coordinator.joining.enrolment import Enrolment
 from edgefl.coordinator.joining.vetting import Verdicts, vet_classes, vet_values
 from edgefl.coordinator.plan import Plan
@@ -13,11 +13,14 @@ from edgefl.coordinator.warm_start import warm_schema
 from edgefl.fleet.descriptions import Describe, Introduce, Introduction
 from edgefl.fleet.dispatch import Dispatcher
 from edgefl.fleet.fleet import Fleet
+from edgefl.fleet.round import TooFewRepliesError
 from edgefl.fleet.transport import Transport
-from edgefl.privacy import public_scale
+from edgefl.job.split import FLOOR_CURE
+from edgefl.privacy import private_scale
 from edgefl.strategies.aggregation import load_kernels
-from edgefl.support.plaintext import listed
+from edgefl.support.plaintext import counted, listed
 from edgefl_broker import log
+from edgefl_broker.errors import EdgeflError
 from edgefl_device.codecs import CODECS
 from edgefl_device.data import agree_classes
 
@@ -59,38 +62,71 @@ class Bootstrap:
         if self._waits_for_a_class(introductions):
             return None
         schema = warm_schema(job, agree(plan, introductions), warn=True)
-        if withheld := job.privacy.withholds("normalization"):
-            schema = public_scale(job, schema, plan.test)
-        descriptions = ask(founders, request := first_description(job, schema))
+        request = first_description(job, schema)
+        descriptions = ask(founders, own := each_own(self._dispatcher, request, founders))
         if not everyone(one.device for one in descriptions):
             return None
-        summed = descriptions if request.sums else None
-        if summed and self._enforce(vet_values(job, schema, introductions, summed), "values"):
+        if request.sums and self._enforce(vet_values(job, schema, introductions, descriptions), "values"):
+            return None
+        if self._waits_for_masks(founders):
+            return None
+        try:
+            total = totals(self._dispatcher, request, founders) if own.sketch else descriptions
+            if withheld := job.privacy.withholds("normalization"):
+                schema = private_scale(job, schema, plan.test, self._dispatcher, founders)
+        except TooFewRepliesError as error:
+            log.warning("The devices' first sums are taken again: %s.", error)
+            total = []
+        if not total:
+            self._pause(1)
+            return None
+        summed = total if request.sums else None
+        if summed and plan.live and job.endless and all(one.sums is None for one in summed):
+            self._wait(f"Waiting for a device to have enough samples. {FLOOR_CURE}")
             return None
         if not summed and not withheld:
             summed = self._transport.unshared(lambda: ask(founders, Describe(schema, sums=True)))
-        scaled = with_targets(job, schema, descriptions)
+        scaled = with_targets(job, schema, total)
         fleet = self._enrolment.fleet(warm_schema(job, measured(job, scaled, summed) if summed else scaled), {})
         self._enrolment.census = {}
         self._enrolment.admit(fleet, descriptions)
+        self._enrolment.survey.settle()
         for one in introductions:
             self._enrolment.census.get(one.device, {}).update(self._classes_of(one))
         return fleet if everyone(fleet.members) else None
 
+    def _waits_for_masks(self, founders: list[str]) -> bool:
+        if not self._plan.job.privacy.insists or len(founders) >= (least := self._plan.job.fleet.min_updates):
+            return False
+        if not self._plan.live:
+            raise EdgeflError(f"With privacy.secure_aggregation, a sum needs {least} devices, and too few are left.")
+        log.info("%s joined so far, and a masked sum needs %d", counted(len(founders), "device"), least)
+        self._enrolment.wait_for(least, self._enrolment.able)
+        self._dropped.clear()
+        return True
+
+    def _pause(self, seconds: float) -> None:
+        end = self._transport.now() + seconds
+        while (left := end - self._transport.now()) > 0:
+            if not self._transport.pause(left):
+                raise EdgeflError("The devices cannot give their first sums.")
+
     def _waits_for_a_class(self, introductions: list[Introduction]) -> bool:
         """A job without an end may begin while every machine is in one state. Returns after a pause, if it has."""
-        plan, transport = self._plan, self._transport
+        plan = self._plan
         classes = agree_classes(name for one in (*introductions, plan.test) if one for name in one.classes)
         if not (plan.live and plan.job.endless and plan.objective.labelled) or plan.job.data.classes or classes[1:]:
             return False
-        message = f"Waiting for a second class: so far the devices hold only {listed(classes)}."
+        held = f"hold only {listed(classes)}" if classes else "have none with enough samples"
+        self._wait(f"Waiting for a second class: so far the devices {held}.")
+        return True
+
+    def _wait(self, message: str) -> None:
         if message != self._said:
             log.info("%s", message)
-        self._said, end = message, transport.now() + plan.job.fleet.heartbeat
+        self._said = message
         self._enrolment.waiting(message)
-        while (left := end - transport.now()) > 0 and transport.pause(left):
-            pass
-        return True
+        self._pause(self._plan.job.fleet.heartbeat)
 
     def _enforce(self, verdicts: Verdicts, subject: str) -> bool:
         """Whether any founder was refused."""

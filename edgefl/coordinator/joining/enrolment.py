@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from edgefl.coordinator.joining.agreement import first_description
+from edgefl.coordinator.joining.agreement import each_own, first_description
 from edgefl.coordinator.joining.assignment import assign_model
 from edgefl.coordinator.joining.survey import Survey, follows
 from edgefl.coordinator.joining.vetting import vet_newcomers
@@ -89,7 +89,8 @@ class Enrolment:
                 if not set(map(class_key, one.classes)) <= known:
                     self._dispatcher.unknown_classes[one.device] = one.classes  # it joins once the model has grown
             new = [device for device in new if device not in self._dispatcher.unknown_classes]
-        descriptions = self.ask(new, replace(first_description(fleet.job, fleet.schema), label_counts=False))
+        request = replace(first_description(fleet.job, fleet.schema), label_counts=False)
+        descriptions = self.ask(new, each_own(self._dispatcher, request, [*fleet.members, *new]))
         refused = vet_newcomers(fleet.job, fleet.schema, descriptions).refused
         if refused and follows(fleet):
             outliers = self.survey.outliers(fleet, descriptions)
@@ -176,7 +177,7 @@ class Enrolment:
                 self._transport.refuse(one.device, str(error))
                 continue
             fleet.members[one.device] = Member(tuple(sorted(hello.capabilities)), architecture)
-            admitted[one.device] = one.record()
+            admitted[one.device] = one.record() | ({} if fleet.job.privacy.epsilon is None else {"samples": None})
             self._dispatcher.state.claims[one.device] = SampleCount(one.samples + len(fleet.shared or ()))
         if admitted:
             log.info("%s joined: %s", counted(len(admitted), "device"), listed(list(admitted)))

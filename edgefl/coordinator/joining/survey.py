@@ -5,15 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgefl.coordinator.joining.agreement import first_description, measured, with_targets
+from edgefl.coordinator.joining.agreement import each_own, first_description, measured, totals, with_targets
 from edgefl.coordinator.joining.vetting import vet_values
 from edgefl.fleet.descriptions import Description, Introduce
 from edgefl.fleet.fleet import Fleet
 from edgefl.fleet.schema import Schema
 from edgefl_device.support.payloads import Floats
 
-# A device is asked again once this many samples, and this share of its own, are new. So no difference of two of its
-# sums is a reading.
+# A device is asked again once this many samples, and this share of its own, are new.
 _FEWEST_NEW, _SHARE_NEW = 10, 0.1
 WIDER, _NARROWER = 4.0, 10.0  # the factors by which a scale may be off: a model makes up for less
 _MANY_CHANNELS = 32
@@ -34,6 +33,10 @@ class Survey:
                 self._said[one.device], self._changed = one, True
                 self._counts[one.device] = counts.get(one.device, (0, one.samples))
 
+    def settle(self) -> None:
+        """The scaling is that of what has been said."""
+        self._changed = False
+
     def doubt(self, devices: Iterable[str]) -> None:
         """Ask those again, whose training has diverged."""
         for device in devices:
@@ -44,6 +47,7 @@ class Survey:
         counts = _counts(fleet) if follows(fleet) else {}
         if stale := [device for device, now in counts.items() if self._is_stale(device, now)]:
             request = replace(first_description(fleet.job, fleet.schema), label_counts=False)
+            request = each_own(fleet.tasks, request, fleet.members)
             descriptions, receipts = fleet.tasks.aside(dict.fromkeys(stale, request))
             self._counts |= {one.device: counts[one.device] for one in receipts}  # one that fails is not pestered
             self.note(fleet, descriptions)
@@ -65,7 +69,16 @@ class Survey:
         for device in fleet.members:
             fleet.tasks.remark(device, "values", outliers.get(device, ""))
         sound = [one for one in self._everyone(fleet) if one.device not in outliers]
-        now = with_targets(job, measured(job, schema, sound) if _scales_channels(fleet) else schema, sound)
+        if coarse := {one.device for one in sound if one.coarse}:
+            here, request = coarse & set(fleet.devices), replace(first_description(job, schema), label_counts=False)
+            self._changed = True  # should the sum fail
+            exact = totals(fleet.tasks, request, sorted(here))
+            self._changed, counted = False, here if exact else set()
+            sound = exact + [
+                _fitting(fleet, one.device) if one.coarse else one for one in sound if one.device not in counted
+            ]
+        scales = _scales_channels(fleet) and any(one.sums is not None for one in sound)
+        now = with_targets(job, measured(job, schema, sound) if scales else schema, sound)
         now = replace(now, class_counts=schema.class_counts)
         return now if misfit(schema, now) > tolerance else None
 
@@ -75,16 +88,16 @@ class Survey:
         return max(abs(counts[0] - then[0]), abs(counts[1] - then[1])) >= max(_FEWEST_NEW, _SHARE_NEW * then[1])
 
     def _everyone(self, fleet: Fleet) -> list[Description]:
-        """A member that has not been heard is taken to fit the present scaling."""
-        schema, claims = fleet.schema, fleet.tasks.state.claims
+        return [self._said.get(device) or _fitting(fleet, device) for device in fleet.members]
 
-        def fitting(device: str) -> Description:
-            count = claims[device].believed if device in claims else 1
-            sums = None if schema.measured is None else count * _moments(schema.measured)[1:]
-            targets = None if schema.target_scale is None else count * _moments(schema.target_scale)
-            return Description(device, count, None, sums, None, targets)
 
-        return [self._said.get(device) or fitting(device) for device in fleet.members]
+def _fitting(fleet: Fleet, device: str) -> Description:
+    """A member that has not been heard is taken to fit the present scaling."""
+    schema, claims = fleet.schema, fleet.tasks.state.claims
+    count = claims[device].believed if device in claims else 1
+    sums = None if schema.measured is None else count * _moments(schema.measured)[1:]
+    targets = None if schema.target_scale is None else count * _moments(schema.target_scale)
+    return Description(device, count, None, sums, None, targets)
 
 
 def misfit(old: Schema, new: Schema) -> float:

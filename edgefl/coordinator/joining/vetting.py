@@ -15,6 +15,11 @@ from edgefl_device.data import Samples, class_key
 from edgefl_device.data.names import listed, quoted
 from edgefl_device.data.targets import channel_names
 
+LOOK_LIKE_NUMBERS = (
+    'many different numbers or words. Check data.label. For numbers to predict, set objective.kind = "regression". '
+    "If they are classes, list them in data.classes"
+)
+
 _MANY_CLASSES, _TIMES_THE_REST = 20, 5
 _TIMES_AS_WIDE = 50.0
 _LARGE = 100.0  # codes for no reading are larger; below it, a sparse channel such as rain may differ by any factor
@@ -43,6 +48,9 @@ def vet_classes(
     sizes = sorted(map(len, keys.values()))
     usual = sizes[(len(sizes) - 1) // 2]
     for one in introductions:
+        if one.number_labels and not all(other.number_labels for other in introductions):
+            verdicts.refused[one.device] = f"its labels are {LOOK_LIKE_NUMBERS}"
+            continue
         alone = [name for name in one.classes if holders[class_key(name)] == 1]
         untested = [name for name in alone if class_key(name) not in tested]
         if not dealt and too_many_classes(len(untested), usual):
@@ -95,7 +103,9 @@ def vet_values(
     # The widest device outside the widest quarter. A channel that stands still there gives no measure but its size.
     usual = np.sort(widths, axis=0)[-1 - max(1, len(summed) // 4)]
     size = np.abs(centre)
-    limit = _limits(np.where(usual > 1e-6 * size, usual, np.maximum(size, 1)), size)
+    limit = _limits(
+        np.where(usual > 1e-6 * size, usual, np.maximum(size, 1)), size * (1 + any(one.coarse for one in summed) / 2)
+    )
     wild = {summed[index].device: index for index in np.flatnonzero((widths > limit).any(axis=1))}
     classes = {one.device: set(map(class_key, one.classes)) for one in introductions}
     rest = set().union(*(own for device, own in classes.items() if device not in wild))

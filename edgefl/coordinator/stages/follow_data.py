@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from edgefl.coordinator.joining.agreement import totals
 from edgefl.coordinator.joining.survey import WIDER, misfit
 from edgefl.coordinator.joining.vetting import too_many_classes
 from edgefl.coordinator.stages.base import Attempt, Stage
@@ -86,8 +87,8 @@ class FollowData(Stage):
 
     def _class_counts(self, schema: Schema, earlier: NDArray[np.int64]) -> NDArray[np.int64]:
         """Devices that are away still hold what they held."""
-        asked = dict.fromkeys(self._run.enrolment.able(), Describe(schema, label_counts=True))
-        counts = [one.label_counts for one in self._run.tasks.aside(asked)[0] if one.label_counts is not None]
+        found = totals(self._run.tasks, Describe(schema, label_counts=True), self._run.enrolment.able())
+        counts = [one.label_counts for one in found if one.label_counts is not None]
         padded = np.pad(earlier, (0, schema.outputs - len(earlier)), constant_values=1)
         return np.maximum(padded, np.sum(counts, axis=0, dtype=np.int64))
 

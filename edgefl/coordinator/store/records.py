@@ -42,7 +42,7 @@ def metrics_line(round_: Round, outcome: Outcome, figures: Record, traffic: Traf
     }
 
 
-def device_lines(round_: Round) -> list[Record]:
+def device_lines(round_: Round, *, private: bool) -> list[Record]:
     """One line for each device that trained, or whose reply of any kind was rejected."""
     lines: dict[str, Record] = {}
     for one in round_.receipts:
@@ -51,6 +51,7 @@ def device_lines(round_: Round) -> list[Record]:
             if one.reply and not one.rejected:
                 work = {"samples": one.reply.samples, "steps": one.reply.steps, "loss": finite(one.reply.loss)}
             lines[one.device] = {"round": round_.number, "device": one.device} | work | readings(one)
+            lines[one.device] |= {"samples": None, "seconds": None} if private else {}
     return list(lines.values())
 
 

@@ -55,7 +55,7 @@ class Skew:
     def of(cls, fleet: Record) -> Self:
         """From a record in the form of a run's fleet.json."""
         devices = fleet["devices"]
-        samples = {device: known["samples"] for device, known in devices.items()}
+        samples = {device: known["samples"] or 0 for device, known in devices.items()}
         counts, histograms = _shared(devices, "label_counts"), _shared(devices, "histograms")
         labels = _label_skew(counts, fleet["classes"]) if counts else None
         values = _value_skew(histograms, fleet["channels"], samples, labels) if histograms else None

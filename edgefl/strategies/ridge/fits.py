@@ -25,7 +25,7 @@ def fitted(model: Model, pool: Pool, job: Job) -> tuple[Model, dict[str, Any]]:
     if traits.needs_threshold:
         return _detector(model, pool), {"blocks": list(model.program.spans)}
     # The end of a run to failure is unlike the rest of it, so there other devices judge better than later rows.
-    by_device = pool.apart is not None and 0 < pool.apart.count < total.count / 2
+    by_device = pool.apart is not None and 0 < pool.apart.count < total.count * 0.6
     rest = total - pool.apart if pool.apart and by_device else pool.trained
     spans = model.program.spans
     banks = list(spans)[len(spans) - len(model.program.banks) :]

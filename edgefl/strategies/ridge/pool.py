@@ -1,11 +1,14 @@
 """The fleet's sums, and whose they are.
 
-Beside the totals, the sums of each cohort lie on a shelf, so that a device can be taken out again. A cohort is one
-device until there are many. Its other devices are then asked for all of their sums again, which they keep.
+Beside the totals, the sums of each cohort lie on a shelf, so that a device can be taken out again. A cohort is the
+devices whose sums came as one: under masks, or because there are many. To take one out, the others are asked for all
+of their sums again, which they keep.
 """
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from operator import add
 
 import numpy as np
 from typing_extensions import Self
@@ -16,7 +19,6 @@ from edgefl.support.tags import stored
 from edgefl_device.objectives.feature_sums import FeatureSums
 
 _MOST_COHORTS = 64
-_APART = 4  # every so many cohorts
 
 stored("FeatureSums")(FeatureSums)
 
@@ -27,6 +29,7 @@ class Cohort:
     devices: tuple[str, ...]
     apart: bool  # its devices may judge a model of the others
     files: tuple[str, ...] = ()  # of its two sums
+    doubled: bool = False  # one of them has begun afresh, and its earlier sums are still in
 
 
 @stored("ridge.Pool")
@@ -42,7 +45,7 @@ class Pool:
         zero = FeatureSums.zero(width, outputs, np.float64)
         return cls(zero, zero, zero if by_device else None)
 
-    @property
+    @cached_property
     def devices(self) -> set[str]:
         return {device for cohort in self.cohorts for device in cohort.devices}
 
@@ -57,10 +60,15 @@ class Pool:
         """Without a shelf, taking one device out means asking all again."""
         pool = self
         for one in increments:
-            if one.whole and one.device in pool.devices:
-                pool = pool.without(one.device, shelf)
-            if one.whole or one.device in pool.devices:  # or its cohort has just gone, and it must send all
-                pool = pool._with(one, shelf)
+            for sender in one.senders:
+                if sender.whole and any(cohort.devices == (sender.device,) for cohort in pool.cohorts):
+                    pool = pool.without(sender.device, shelf)
+            known = pool.devices
+            if all(sender.whole or sender.device in known for sender in one.senders):
+                pool = pool._with(one, any(sender.whole and sender.device in known for sender in one.senders), shelf)
+            else:  # a cohort has just gone, so these must send all
+                for sender in one.senders:
+                    pool = pool.without(sender.device, shelf)
         return pool
 
     def without(self, device: str, shelf: Shelf | None) -> Self:
@@ -73,22 +81,21 @@ class Pool:
                 pool = replace(pool._plus(sums, cohort), cohorts=(*pool.cohorts, cohort))
         return pool
 
-    def _with(self, one: Increment, shelf: Shelf | None) -> Self:
-        cohorts, sums = list(self.cohorts), (one.total, one.trained)
-        at = next((index for index, cohort in enumerate(cohorts) if one.device in cohort.devices), None)
-        if at is not None and not any(own.count or own.cross.any() for own in sums):
+    def _with(self, one: Increment, doubled: bool, shelf: Shelf | None) -> Self:
+        devices, sums = {sender.device for sender in one.senders}, (one.total, one.trained)
+        joined = [cohort for cohort in self.cohorts if not devices.isdisjoint(cohort.devices)]
+        if joined and not doubled and not any(own.count or own.cross.any() for own in sums):
             return self
-        if at is None and len(cohorts) < _MOST_COHORTS:
-            cohorts.append(Cohort((), len(cohorts) % _APART == 1))
-        at = min(range(len(cohorts)), key=lambda index: len(cohorts[index].devices)) if at is None else at
-        cohort = cohorts[at]
+        alike = [cohort for cohort in self.cohorts if cohort.apart == one.apart]
+        if not joined and alike and len(self.cohorts) >= _MOST_COHORTS:
+            joined = [min(alike, key=lambda cohort: len(cohort.devices))]
         files: tuple[str, ...] = ()
-        if shelf and not cohort.devices:
-            files = tuple(shelf.put(own.to_bytes()) for own in sums)
-        elif shelf and (held := self._read(cohort, shelf)):
-            files = tuple(shelf.put((old + new).to_bytes()) for old, new in zip(held, sums, strict=True))
-        cohorts[at] = replace(cohort, devices=tuple(dict.fromkeys((*cohort.devices, one.device))), files=files)
-        return replace(self._plus(sums, cohort), cohorts=tuple(cohorts))
+        if shelf and all(held := [self._read(cohort, shelf) for cohort in joined]):
+            files = tuple(shelf.put(reduce(add, each).to_bytes()) for each in zip(sums, *held, strict=True))
+        members = sorted(devices.union(*(cohort.devices for cohort in joined)))
+        cohort = Cohort(tuple(members), one.apart, files, doubled or any(cohort.doubled for cohort in joined))
+        others = (other for other in self.cohorts if other not in joined)
+        return replace(self._plus(sums, cohort), cohorts=(*others, cohort))
 
     def _plus(self, sums: tuple[FeatureSums, ...], cohort: Cohort) -> Self:
         apart = self.apart + sums[0] if self.apart and cohort.apart else self.apart

@@ -3,29 +3,35 @@
 import math
 import time
 from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from edgefl.fleet.requests import SumFeatures
-from edgefl.fleet.results import Evaluation, Increment
+from edgefl.fleet.results import Evaluation, Increment, Sender
 from edgefl.fleet.round import TooFewRepliesError
 from edgefl.fleet.schema import Schema
 from edgefl.fleet.shelf import Shelf
+from edgefl.job.split import FLOOR_CURE
 from edgefl.strategies import Fleet, Model, Outcome, Strategy
 from edgefl.strategies.evaluation import evaluations
 from edgefl.strategies.ridge.fits import fitted, with_thresholds
 from edgefl.strategies.ridge.gains import gains
-from edgefl.strategies.ridge.pool import Pool
+from edgefl.strategies.ridge.pool import Cohort, Pool
 from edgefl.support.plaintext import listed
 from edgefl.support.tags import stored
 from edgefl_broker import log
+from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.capabilities import Capability
+from edgefl_broker.protocol.wire import digest_of
 from edgefl_device.data.live.holdings import ENDLESS_SAMPLES
 from edgefl_device.objectives.linear import statistic_of
+from edgefl_device.privacy.steps import SMALLEST_GROUP
 
 _SHAPING = ("classes", "mean", "deviation", "target_scale")
-_ATTEMPTS = 3  # for a device that gives no usable sums
+_APART = 4
+ATTEMPTS = 3  # for a device that gives no usable sums
 # An endless job asks at once for a device that has a tenth more samples, and for less the later the less it is.
 _GROWTH, _SHORTEST_WAIT, _LONGEST_WAIT = 0.1, 10.0, 3600.0
 
@@ -47,7 +53,7 @@ class Summed:
     schema: Schema  # that the model was made for
     pool: Pool
     visits: dict[str, Visit] = field(default_factory=dict)
-    retired: tuple[str, ...] = ()
+    retired: tuple[str, ...] = ()  # never set, but stored
     evaluations: tuple[Evaluation, ...] = ()
     details: dict[str, Any] = field(default_factory=dict)
     solved: float = 0.0  # when, by the wall clock
@@ -55,7 +61,7 @@ class Summed:
 
 @dataclass(frozen=True)
 class Ridge(Strategy):
-    needs, iterative = frozenset({Capability.FEATURE_SUMS}), False
+    needs, iterative, needs_only_sums = frozenset({Capability.FEATURE_SUMS}), False, True
 
     def start(self, fleet: Fleet) -> Summed:
         model = fleet.new_model()
@@ -64,32 +70,39 @@ class Ridge(Strategy):
         return Summed(model, fleet.schema, pool)
 
     def step(self, state: Summed, fleet: Fleet) -> Summed:
-        if shelf := _shelf(fleet):
-            shelf.keep_only(state.pool.files)
-        state, present, answers = self._following(state, fleet), fleet.present, {}
-        blank, counted = replace(state.model.with_weights(0 * state.model.weights), fit=b""), state.pool.devices
-        tasks = {whole: SumFeatures(blank, whole=whole, lasting=not fleet.simulated) for whole in (False, True)}
-        asked = [device for device in fleet.devices if device in present and device not in state.retired]
+        state, present, shelf = self._following(state, fleet), fleet.present, _shelf(fleet)
+        pool, senders, fleet.tasks.waiting_for_masks = state.pool, dict[str, Sender](), set()
+        for cohort in _to_count_again(pool, fleet):
+            pool = pool.without(cohort.devices[0], shelf)
+        asked = [device for device in fleet.devices if device in present]
 
         def noted(one: Increment) -> Increment:
-            answers[one.device] = one.cut_short
+            senders.update({sender.device: sender for sender in one.senders})
             return one
 
-        replies = fleet.run({device: tasks[device not in counted] for device in asked})
-        pool, visits = state.pool.added(map(noted, replies), shelf), dict(state.visits)
+        pool = pool.added(map(noted, fleet.run(_requests(state.model, pool, asked, fleet))), shelf)
+        visits, waiting = dict(state.visits), fleet.tasks.waiting_for_masks
         for device in asked:
             hello, earlier = present[device], state.visits.get(device)
             failures = 1 + (earlier.failures if earlier and earlier.boot == hello.boot else 0)
             unlisted = device in fleet.tasks.unknown_classes and not fleet.job.data.classes  # soon to be added
-            done = device in answers and not unlisted
-            visits[device] = Visit(hello.boot, hello.arrived, int(answers[device]) if done else failures)
-        return self._solved(replace(state, pool=pool, visits=visits), fleet)
+            failures = int(senders[device].cut_short) if device in senders and not unlisted else failures
+            visits[device] = Visit(hello.boot, hello.arrived, ATTEMPTS if device in waiting else failures)
+        held = state.details.get("held_back", {}) | {device: sender.held_back for device, sender in senders.items()}
+        held = {device: count for device, count in held.items() if count}
+        details = state.details | {"held_back": held, "waiting_for_masks": sorted(waiting)}
+        return self._solved(replace(state, pool=pool, visits=visits, details=details), fleet)
+
+    def commit(self, state: Summed, fleet: Fleet) -> None:
+        if shelf := _shelf(fleet):
+            shelf.keep_only(state.pool.files)
 
     def without(self, state: Summed, device: str, fleet: Fleet) -> Summed:
         """As if that device had never joined, but for the scaling. The next round gives the model of the others."""
-        kept = {other: gain for other, gain in state.details.get("gains", {}).items() if other != device}
-        pool, details = state.pool.without(device, _shelf(fleet)), state.details | {"gains": kept}
-        return replace(state, pool=pool, retired=(*state.retired, device), visits={}, details=details)
+        details = dict(state.details)
+        for key in details.keys() & {"gains", "held_back"}:
+            details[key] = {other: own for other, own in details[key].items() if other != device}
+        return replace(state, pool=state.pool.without(device, _shelf(fleet)), visits={}, details=details)
 
     def outcome(self, state: Summed, fleet: Fleet) -> Outcome:
         return Outcome((state.model,), evaluations=state.evaluations, details=state.details)
@@ -112,9 +125,10 @@ class Ridge(Strategy):
             if (visit := state.visits.get(device)) is None or visit.boot != hello.boot:
                 more = True
             else:
-                more = 0 < visit.failures < _ATTEMPTS or (not visit.failures and device not in counted)
+                more = 0 < visit.failures < ATTEMPTS or (not visit.failures and device not in counted)
                 more = more or (growing and not 0 <= waited < _wait(visit, hello.arrived))
-            owing += [device] * (more and device not in state.retired)
+            owing += [device] * more
+        owing += [cohort.devices[0] for cohort in _to_count_again(state.pool, fleet)]
         return sorted(set(owing) & set(fleet.devices))
 
     def _following(self, state: Summed, fleet: Fleet) -> Summed:
@@ -128,19 +142,47 @@ class Ridge(Strategy):
         log.info("The features have changed, so each device sums the samples that it holds again")
         if away := sorted(state.pool.devices - fleet.present.keys()):
             log.warning("The model lacks the samples of %s until they are back", listed(away, 10))
-        return replace(fresh, retired=state.retired)
+        return fresh
 
     def _solved(self, state: Summed, fleet: Fleet) -> Summed:
         if not state.pool.total.count:
-            raise TooFewRepliesError("no device had a sample to learn from")
+            if state.details["held_back"] and fleet.simulated:
+                raise EdgeflError(f"No device has enough samples for a sum. {FLOOR_CURE}")
+            raise TooFewRepliesError("no device had enough samples to learn from")
         model, chosen = fitted(state.model, state.pool, fleet.job)
-        asked = [device for device in fleet.devices if device not in state.retired]
-        found = evaluations(Outcome((model,)), fleet, asked, last=True)
+        found = evaluations(Outcome((model,)), fleet, fleet.devices, last=True)
         personal = {one.device: one.comparison.personal for one in found if one.comparison and one.comparison.personal}
-        details = {"features": model.program.feature_width, "samples": state.pool.total.count} | chosen
+        details = state.details | {"features": model.program.feature_width, "samples": state.pool.total.count} | chosen
         details["gains"] = state.details.get("gains", {}) | gains(found, fleet.job.objective.traits)
         model = replace(with_thresholds(model, found), personal=personal)
         return replace(state, model=model, evaluations=tuple(found), details=details, solved=time.time())
+
+
+def _requests(model: Model, pool: Pool, asked: list[str], fleet: Fleet) -> dict[str, SumFeatures]:
+    blank, apart = replace(model.with_weights(0 * model.weights), fit=b""), _apart(pool, asked, fleet)
+    start = digest_of(repr((sorted(pool.devices), sorted(pool.files), sorted(fleet.members))).encode()).hex()
+    tasks = {
+        (whole, own): SumFeatures(blank, whole=whole, lasting=not fleet.simulated, apart=own, start=start)
+        for whole, own in product((False, True), repeat=2)
+    }
+    return {device: tasks[device not in pool.devices, device in apart] for device in asked}
+
+
+def _apart(pool: Pool, asked: list[str], fleet: Fleet) -> set[str]:
+    """Every fourth device, where some are to judge the others' model. Masks need three on either side."""
+    if pool.apart is None:
+        return set()
+    new = [device for device in asked if device not in pool.devices]
+    chosen = new[(1 - len(pool.devices)) % _APART :: _APART]
+    if fleet.tasks.masks(new) and len(chosen) < SMALLEST_GROUP:
+        chosen = new[1::2][:SMALLEST_GROUP] * (len(new) >= 2 * SMALLEST_GROUP)
+    return {*chosen, *(device for cohort in pool.cohorts if cohort.apart for device in cohort.devices)}
+
+
+def _to_count_again(pool: Pool, fleet: Fleet) -> list[Cohort]:
+    """Until all of a cohort are here, counting one device twice does less harm than losing the absent ones."""
+    doubled = [cohort for cohort in pool.cohorts if cohort.doubled]
+    return [cohort for cohort in doubled if set(cohort.devices) <= set(fleet.devices)]
 
 
 def _wait(visit: Visit, arrived: int | None) -> float:

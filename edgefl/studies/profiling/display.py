@@ -7,7 +7,7 @@ from rich.filesize import decimal
 from rich.text import Text
 
 from edgefl.support.plaintext import counted, duration, output_console, printable, text_table
-from edgefl_device.profile.figures import Bytes, Fit, Profile, Readings, Setting, Time
+from edgefl_device.profile.figures import MASKED, Bytes, Fit, Profile, Readings, Setting, Time
 from edgefl_device.tasks.memory import megabytes
 
 _LAYERS_SHOWN = 6
@@ -87,9 +87,10 @@ def _traffic_rows(profile: Profile) -> list[dict[str, str]]:
 
     if profile["features"]:  # sums travel whole
         return [{"Codec up / down": "none", "The exchange": both(profile["bytes"][0]["total"])}]
+    masked = profile["bytes"][-1]["codec"] == MASKED
     return [
         {
-            "Codec up / down": f"{row['codec']} / {row['codec_down']}" + ("" if index else " (this job)"),
+            "Codec up / down": f"{row['codec']} / {row['codec_down']}" + _whose(index, row["codec"], masked),
             "A round": both(row["round"]),
             "A head round": both(row["head_round"]),
             "Once": both(row["once"]),
@@ -97,6 +98,12 @@ def _traffic_rows(profile: Profile) -> list[dict[str, str]]:
         }
         for index, row in enumerate(profile["bytes"])
     ]
+
+
+def _whose(index: int, codec: str, masked: bool) -> str:
+    if codec == MASKED:
+        return " (this job)"
+    return "" if index else " (under 3 devices)" if masked else " (this job)"
 
 
 def _sweep_row(setting: Setting) -> dict[str, str]:

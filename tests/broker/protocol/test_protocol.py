@@ -156,9 +156,9 @@ def test_a_device_stays_with_its_run_while_that_is_alive():
 def test_every_device_learns_the_end_over_a_lossy_link():
     network = Network(5, loss=0.4)
     while not network.hub.all_told:
-        network.hub.announce(Status.FAILED, "why")
+        network.hub.announce(Status.FAILED)
         network.wait(0.5)
-    assert {(one.welcome.status, one.welcome.text) for one in network.sessions.values()} == {(Status.FAILED, "why")}
+    assert {(one.welcome.status, one.welcome.text) for one in network.sessions.values()} == {(Status.FAILED, "")}
 
 
 def test_garbage_from_a_device_is_ignored_and_reported_once(caplog):

@@ -30,7 +30,7 @@ def perform(worker, *arguments, wanted=lambda: True, **fields):
     return Reply.decode(worker.perform(*model().task(*arguments, **fields), wanted))
 
 
-@pytest.mark.parametrize(("seconds", "steps"), [(0, 8), (100, 8), (5, 4), (0.001, 1)])
+@pytest.mark.parametrize(("seconds", "steps"), [(0, 8), (100, 8), (5, 5), (0.001, 2)])
 def test_a_tight_deadline_gives_fewer_steps_and_leaves_time_to_upload(tmp_path, monkeypatch, seconds, steps):
     monkeypatch.setattr(worker_module, "time", SimpleNamespace(monotonic=itertools.count().__next__))  # 1 s a step
     reply = perform(prepared(tmp_path), id=1, seconds=seconds)
@@ -38,8 +38,8 @@ def test_a_tight_deadline_gives_fewer_steps_and_leaves_time_to_upload(tmp_path, 
     assert reply.sections == model().perform(config=replace(RECIPE, max_steps=steps)).reply.sections
 
 
-def test_a_task_that_is_no_longer_wanted_ends_at_once(tmp_path):
-    assert perform(prepared(tmp_path), id=1, wanted=lambda: False).steps == 1
+def test_a_task_that_is_no_longer_wanted_ends_once_it_has_covered_ten_samples(tmp_path):
+    assert perform(prepared(tmp_path), id=1, wanted=lambda: False).steps == 2
 
 
 def test_state_comes_from_the_task_that_counted_and_its_loss_is_remarked(tmp_path):

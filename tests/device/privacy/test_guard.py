@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 from edgefl_broker.errors import EdgeflError
+from edgefl_broker.protocol.notes import Code, Note, in_words, pack_notes, unpack_notes
 from edgefl_broker.protocol.replies import Reply, Section
 from edgefl_broker.protocol.tasks import Kind, Option, Role
 from edgefl_device.data import ReaderSettings
@@ -17,8 +18,9 @@ from edgefl_device.privacy.noise import Terms
 from edgefl_device.privacy.renyi import epsilon_of
 from edgefl_device.privacy.steps import Group, Share, Start
 from edgefl_device.storage.state import State
+from edgefl_device.tasks.failures import failure
 from edgefl_device.tasks.local import LocalData
-from edgefl_device.tasks.work import Work, failure
+from edgefl_device.tasks.work import Work
 from tests.support.training import random_samples
 from tests.support.work import SHAPE, error, model
 
@@ -40,7 +42,8 @@ def strict(tmp_path):
 
 @pytest.mark.parametrize("kind", [Kind.DESCRIBE, Kind.TRAIN, Kind.CLASS_STATISTICS, Kind.EVALUATE])
 def test_an_insisting_device_refuses_a_job_without_the_protection(kind, strict):
-    assert "lacks privacy.secure_aggregation" in error(sent(Guard(None, Demands(secure_aggregation=True)), kind))
+    options = {Kind.DESCRIBE: Option.CHANNEL_SUMS, Kind.EVALUATE: Option.SUMMED}.get(kind, Option(0))
+    assert "is not masked" in error(sent(Guard(None, Demands(secure_aggregation=True)), kind, options=options))
     assert "lacks privacy.epsilon" in error(sent(strict(), kind, step=Start()))
 
 
@@ -58,8 +61,8 @@ def test_a_device_refuses_a_smaller_group_than_it_demands():
 
 def test_the_budget_holds_across_restarts_and_different_jobs(strict):
     steps = []
-    for terms in [TERMS, replace(TERMS, rate=0.1, noise=1.5)] * 20:
-        if Section.ERROR in (reply := sent(strict(), terms=terms)).sections:
+    for number, terms in enumerate([TERMS, replace(TERMS, rate=0.1, noise=1.5)] * 20):
+        if Section.ERROR in (reply := sent(strict(), terms=terms, id=number)).sections:
             break
         steps.append((terms.rate, terms.noise, 1))
     assert "over its --epsilon 1.5" in error(reply)
@@ -67,9 +70,19 @@ def test_the_budget_holds_across_restarts_and_different_jobs(strict):
     assert epsilon_of(steps, 1e-5) <= 1.5 < epsilon_of([*steps, (terms.rate, terms.noise, 1)], 1e-5)
 
 
-def test_other_devices_noise_counts_only_if_they_are_trusted(strict):
-    assert "--trust-peers" in error(sent(strict(), terms=TERMS, step=Start(25)))
-    assert Section.ERROR not in sent(strict(trust_peers=True), terms=TERMS, step=Start(25)).sections
+def test_a_task_that_comes_again_after_a_restart_gets_the_same_noise_and_costs_no_more(strict, tmp_path):
+    first = sent(strict(), terms=TERMS, id=7)
+    spent = PrivacyLedger(tmp_path / "ledger", 1.5, 1e-5).spent()
+    assert sent(strict(), terms=TERMS, id=7).encode() == first.encode()
+    assert PrivacyLedger(tmp_path / "ledger", 1.5, 1e-5).spent() == spent
+    assert sent(strict(), terms=TERMS, id=8).sections[Section.UPDATE] != first.sections[Section.UPDATE]
+
+
+@pytest.mark.parametrize(("trusts", "deviation"), [(False, 2.0), (True, 0.4)])
+def test_a_device_adds_all_the_noise_itself_unless_it_trusts_the_others(strict, trusts, deviation):
+    guard = strict(trust_peers=trusts)
+    assert (Section.WHOLE_NOISE in sent(guard, terms=TERMS, step=Start(25)).sections) != trusts
+    assert guard._add_noise(np.zeros(20_000), TERMS, 25).std() == pytest.approx(deviation, rel=0.04)
 
 
 def test_an_insisting_device_refuses_figures_without_noise(strict):
@@ -100,11 +113,17 @@ def test_a_description_holds_no_classes_counts_or_sums():
     assert sent(Guard(), Kind.DESCRIBE, without=Role.CLASSES).sections[Section.CLASSES]
 
 
-def test_an_error_or_note_that_could_quote_data_stays_on_the_device():
-    guard, blobs = Guard(), {Role.PRIVACY: TERMS.encode()}
-    for reply in (failure('row 7: "Ada" is not a number'), Reply(sections={Section.NOTE: b"Ada"})):
-        assert b"Ada" not in guard.released(blobs, reply).encode()
-        assert b"Ada" in guard.released({}, reply).encode()
+@pytest.mark.parametrize("blobs", [{}, {Role.PRIVACY: TERMS.encode()}])
+def test_the_words_of_an_error_or_note_stay_on_the_device(blobs):
+    errors = EdgeflError('row 7: "Ada" is not a number. Set data.missing'), KeyError("Ada"), OSError(2, "Gone", "Ada")
+    note = Reply(sections={Section.NOTE: pack_notes([Note("Ada", Code.IMPOSSIBLE_VALUES, 3, "temp")])})
+    for reply in (*map(failure, errors), note):
+        assert b"Ada" in reply.encode()
+        assert b"Ada" not in Guard().released(blobs, reply).encode()
+    if not blobs:
+        assert error(Guard().released({}, failure(errors[0]))).endswith("names data.missing")
+        told = unpack_notes(Guard().released({}, note).sections[Section.NOTE])
+        assert in_words(told) == 'it has 3 impossible values, in "temp". Its own log says more'
 
 
 def test_batches_are_poisson_and_owe_nothing_to_the_seed(monkeypatch):

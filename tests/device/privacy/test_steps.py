@@ -2,8 +2,7 @@
 
 import pytest
 
-from edgefl_device.privacy.noise import Terms
-from edgefl_device.privacy.steps import Group, Share, Start, Unmask, Upload, decode
+from edgefl_device.privacy.steps import Group, Share, Start, Unmask, decode
 
 GROUP = Group(b"s" * 16, size=3, reach=1, least=3, sharers=2)
 FIELDS = b"s" * 16 + bytes.fromhex("03000000 01000000 03000000 02000000")
@@ -14,7 +13,6 @@ FIELDS = b"s" * 16 + bytes.fromhex("03000000 01000000 03000000 02000000")
     [
         (Start(2), bytes.fromhex("0100 02000000")),
         (Share(GROUP, 1, [b"k" * 64] * 3), b"\1\1" + FIELDS + b"\1\0\0\0" + b"k" * 192),
-        (Upload(b"s" * 16, [(4, 2.0)], {}), b"\1\2" + b"s" * 16 + bytes.fromhex("01 04 0000000000000040")),
         (Unmask(b"s" * 16, frozenset({0, 2})), b"\1\3" + b"s" * 16 + b"\5"),
     ],
 )
@@ -24,5 +22,4 @@ def test_a_step_keeps_its_bytes(step, written):
 
 def test_keys_keep_their_context():
     terms = bytes.fromhex("01" + "000000000000f03f" * 3 + "0000")
-    assert Terms.decode(terms).encode() == terms
     assert GROUP.context(b"mask", terms) == b"edgefl mask\1" + FIELDS + terms

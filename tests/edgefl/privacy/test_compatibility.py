@@ -53,7 +53,7 @@ class Open(Twice):
         (f"{NOISY} data.validation=0.2", "scores carry no noise"),
         ("privacy.epsilon=3", "Set data.classes"),
         ("privacy.delta=1e-6", "delta has no effect without epsilon"),
-        (f"{NOISY} privacy.dropouts=0.1", "no effect without secure_aggregation"),
+        (f"{NOISY} privacy.secure_aggregation=false privacy.dropouts=0.1", "dropouts has no effect"),
         ("privacy.epsilon=0", "privacy.epsilon"),
     ],
 )
@@ -77,4 +77,4 @@ def test_a_users_strategy_cannot_get_around_the_protection(tmp_path, protection,
 @pytest.mark.parametrize(("stride", "words"), [(16, "a row is in up to 4 of them"), (64, "rows of a log. A person")])
 def test_the_statement_says_what_a_sample_is(stride, words):
     job = load_job({"data": {"window": 64, "stride": stride}, "privacy": {"epsilon": 3}})
-    assert words in " ".join(statement(job, 2.5, Book(1.0, 10, 8)))
+    assert words in " ".join(statement(job, 2.5, Book(1.0, 10, 8), {"masked_sums": 0}))

@@ -231,9 +231,9 @@ def test_a_device_with_an_unusable_key_is_rejected_alone(toy, monkeypatch):
 
 def test_the_statement_claims_no_differential_privacy_and_lists_what_is_not_masked(toy):
     found = summary(toy.run(MASKED, "rounds=1", "data.normalize=true", "fleet.share_histograms=true"))
-    text = " ".join(found["privacy"]["statement"])
+    text = " ".join(found["privacy"]["headline"] + found["privacy"]["statement"])
     assert "epsilon" not in found
-    for words in ("no differential privacy", "held 6 devices", "training loss", "mean and deviation", "histograms"):
+    for words in ("no differential privacy", "over 6 or more devices", "training loss", "histograms"):
         assert words in text
 
 

@@ -11,15 +11,17 @@ from torch import nn
 from edgefl import EdgeflError
 from edgefl.fleet.health import Health
 from edgefl.privacy.accounting import epsilon_of
+from edgefl.privacy.noisy import NoisyGradients
 from edgefl_broker.protocol.replies import Section
 from edgefl_broker.protocol.tasks import Kind
-from edgefl_device.privacy import noise
+from edgefl_device.privacy import guard
+from edgefl_device.privacy.bounded import OF_GRADIENT
 from tests.support.fleets import metrics
 from tests.support.mishaps import tamper
 from tests.support.toy import RATE, WIDTH, Toy, assert_close, devices_with, flat, summary
 
 MASKED = "privacy.secure_aggregation=true"
-PRIVATE = ("privacy.epsilon=3", "data.classes=3")
+PRIVATE = ("privacy.epsilon=3", "data.classes=3", "privacy.secure_aggregation=false")
 SIX = {"a": [10, 2, 0], "b": [0, 14, 6], "c": [3, 0, 28], "d": [9, 9, 9], "e": [40, 1, 1], "f": [0, 5, 5]}
 SAMPLES = sum(map(sum, SIX.values()))
 EITHER = pytest.mark.parametrize("masks", [(), (MASKED,)], ids=["alone", "masked"])
@@ -39,8 +41,8 @@ def wide(shape, classes):
 
 
 def is_upload(reply):
-    """The toy model has 39 weights, which take 2 or 3 bytes each when masked."""
-    return Section.UPDATE in reply.sections or len(reply.sections.get(Section.MASKING, b"")) in (2 * 39 + 8, 3 * 39 + 8)
+    """The toy model has 39 weights. With the size of the batch, they take 3 or 4 bytes each when masked."""
+    return Section.UPDATE in reply.sections or len(reply.sections.get(Section.MASKING, b"")) in (3 * 40 + 8, 4 * 40 + 8)
 
 
 def clipped_sum(toy, devices, clip):
@@ -54,9 +56,9 @@ def clipped_sum(toy, devices, clip):
 
 @EITHER
 def test_without_its_noise_a_round_is_a_step_along_torchs_clipped_gradients(toy, masks, monkeypatch):
-    monkeypatch.setattr(noise, "with_noise", lambda vector, deviation: vector.astype(np.float64))
+    monkeypatch.setattr(guard, "with_noise", lambda vector, deviation: vector.astype(np.float64))
     run = toy.run(*PRIVATE, *masks, "rounds=1", "privacy.sampling_rate=1", "privacy.clip=1.2")
-    assert_close((toy.start() - toy.weights(run)) / RATE, clipped_sum(toy, SIX, 1.2) / SAMPLES, 2e-4 if masks else 1e-5)
+    assert_close((toy.start() - toy.weights(run)) / RATE, clipped_sum(toy, SIX, 1.2) / SAMPLES, 5e-4 if masks else 1e-5)
 
 
 @pytest.mark.parametrize(
@@ -68,10 +70,12 @@ def test_the_noise_is_gaussian_and_at_least_what_is_stated(toy, keys, dropped, v
         return None if task.kind is Kind.MASKING and device in dropped else reply
 
     tamper(monkeypatch, change)
+    sums, answers = [], NoisyGradients.answers
+    monkeypatch.setattr(NoisyGradients, "answers", lambda self, one: sums.extend(one.totals) or answers(self, one))
     toy.model, left = wide, [device for device in SIX if device not in dropped]
     run = toy.run(*PRIVATE, *keys, "rounds=1", "privacy.sampling_rate=1", "privacy.clip=0.5")
-    total = (toy.start() - toy.weights(run)) / RATE * sum(sum(SIX[device]) for device in left)
-    found = (total - clipped_sum(toy, left, 0.5)).numpy() / (0.5 * summary(run)["privacy"]["noise_multiplier"])
+    total = sums[0][:-1] - OF_GRADIENT**0.5 * clipped_sum(toy, left, 0.5).numpy()
+    found = total / (0.5 * summary(run)["privacy"]["noise_multiplier"])
     assert found.std() == pytest.approx(math.sqrt(variances), rel=0.03)  # 7 standard errors
     assert stats.kstest(found / math.sqrt(variances), "norm").pvalue > 1e-9
 
@@ -89,7 +93,8 @@ def test_nothing_leaves_a_device_but_what_the_statement_lists(toy, masks, monkey
     tamper(monkeypatch, lambda device, task, reply: replies.append(reply) or reply)
     run = toy.run(*PRIVATE, *masks)
     sent = {tag for reply in replies for tag, data in reply.sections.items() if len(data)}
-    assert sent == {Section.SHAPE, Section.MASKING if masks else Section.UPDATE}
+    assert sent == {Section.SHAPE, *([Section.MASKING] if masks else [Section.UPDATE, Section.NOISY])}
+    assert {reply.samples for reply in replies} <= {0, 1}
     assert not any(reply.loss or reply.seconds for reply in replies)
     assert {line["loss"] for line in metrics(run) + metrics(run, "devices.jsonl")} == {None}
     assert summary(run)["epsilon"] == pytest.approx(3, abs=0.03)

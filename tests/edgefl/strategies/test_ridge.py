@@ -42,7 +42,7 @@ def logs(folder, count=3, **options):
     [
         ["split.devices=1"],
         ["split.kind=classes", "split.classes_per_device=1", "split.devices=3"],
-        ["split.devices=70"],
+        ["split.devices=70", "split.min_summed=1"],
     ],
 )
 def test_any_split_gives_the_pooled_model_in_one_round(tmp_path, split):
@@ -205,9 +205,7 @@ def test_the_penalty_is_the_best_on_the_held_out_samples():
     assert error(choice.penalty) < 1.01 * min(map(error, np.geomspace(1, 1e4, 30)))
 
 
-@pytest.mark.parametrize(
-    "key", ["privacy.secure_aggregation=true", "objective.balance=true", "strategy.aggregate=median"]
-)
+@pytest.mark.parametrize("key", ["data.flip=true", "objective.balance=true", "strategy.aggregate=median"])
 def test_keys_for_gradients_are_refused_by_name(tmp_path, key):
     with pytest.raises(edgefl.EdgeflError, match=key.partition(".")[0]):
         run(tmp_path, "strategy.name=ridge", key, x=np.zeros((9, 2)), y=np.arange(9) % 2)

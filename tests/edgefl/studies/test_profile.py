@@ -159,7 +159,9 @@ def test_three_recorded_rounds_foretell_a_whole_runs_bytes(tmp_path, monkeypatch
         plain = {"by_class": False, "predictions": False}
         monkeypatch.setattr(evaluation, "Evaluate", lambda model, **options: Evaluate(model, **options | plain))
     result = edgefl.simulate(job, data=arrays(300), out=tmp_path / "run", workers=1, report=False)
-    assert rows[0]["total"] == pytest.approx({"up": result.bytes_up / 3, "down": result.bytes_down / 3}, rel=0.01)
+    assert rows[-1 if job.rounds == 1 else 0]["total"] == pytest.approx(
+        {"up": result.bytes_up / 3, "down": result.bytes_down / 3}, rel=0.01
+    )
     alike = {row["codec"]: row["round"] for row in rows if row["codec"] == row["codec_down"]}
     assert alike["float32"]["up"] > 3 * alike["int8"]["up"] > 4.5 * alike["int4"]["up"]
     assert alike["float32"]["down"] > alike["int8"]["down"] > alike["int4"]["down"]

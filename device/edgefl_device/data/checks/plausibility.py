@@ -54,9 +54,8 @@ def find_glitches(samples: Samples) -> Glitches:
             continue
         found.entries[far] = True
         if len(found.notes) < _MOST_NOTES:
-            found.notes.append(
-                Note(_in_words(samples, name, column, far, low, high), Code.IMPOSSIBLE_VALUES, int(far.sum()))
-            )
+            words = _in_words(samples, name, column, far, low, high)
+            found.notes.append(Note(words, Code.IMPOSSIBLE_VALUES, int(far.sum()), name))
     return found
 
 

@@ -138,7 +138,7 @@ class Feed:
                 report_repeats(pool.samples)
         if pool and self._passed_over and not (self._settings and self._settings.keep):
             words = f"{self._name}: {_passed_over(self._passed_over, pool.recent)}"
-            more.append(Note(words, Code.SAMPLES_LEFT_OUT, self._passed_over))
+            more.append(Note(words, Code.PASSED_OVER, self._passed_over))
         fault = [Note(self._fault, Code.SOURCE_FAILING)] * bool(self._fault)
         return [note for note in notes if note.code != Code.REPEATS] + more + fault
 

@@ -76,6 +76,6 @@ class Gaps:
             counts += f", and left out the {self._unfilled:,} rows before each column's first"
         if self._unfilled > 0.1 * self._rows or (shares.max() > _MOSTLY_FILLED and not self._settings.channel):
             words = f"{counts}. {quoted(log.columns[shares.argmax()])} is missing in {shares.max():.0%} of the rows."
-            note(Code.VALUES_FILLED, words, int(np.sum(self._filled)))
+            note(Code.VALUES_FILLED, words, int(np.sum(self._filled)), column=log.columns[shares.argmax()])
         else:
             note(Code.VALUES_FILLED, f"{counts}.", minor=True)

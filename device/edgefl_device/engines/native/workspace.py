@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from edgefl_broker.errors import EdgeflError
+from edgefl_broker.errors import TellableError
 from edgefl_device.engines.native.layout import LINE
 from edgefl_device.engines.native.plan import Schedule
 from edgefl_device.program import Program, Values
@@ -35,7 +35,7 @@ class Workspace:
         self.form = threads, piece, whole
         self._program, self._plan, self._machine, sizes = program, plan, machine, plan.layout.sizes
         if (floats := (whole or threads * piece) * plan.layout.sample_size) >= 1 << 31:
-            raise EdgeflError("A batch's activations take more than 8 GB. Lower training.batch_size.")
+            raise TellableError("A batch's activations take more than 8 GB. Lower training.batch_size.")
         self.frames = np.zeros((threads, frame.LENGTH + _APART), np.int64)
         self.rates = np.zeros((threads, frame.RATES_LENGTH + _APART))
         self.frames[:, frame.THREAD], self.frames[:, frame.THREADS], self.frames[:, frame.PIECE] = (

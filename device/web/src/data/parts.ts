@@ -1,6 +1,6 @@
 /** A device's samples, fitted to the fleet's classes and columns, and cut into training and validation parts. */
 
-import { EdgeflError } from "../errors.ts";
+import { EdgeflError, TellableError } from "../errors.ts";
 import { range, tally } from "../numbers.ts";
 import { Code, type Note } from "../protocol/tasks.ts";
 import { touches } from "./fingerprints.ts";
@@ -34,7 +34,7 @@ export function partsOf(
   const recoded = own.classes.map((name) => fleetLabels.get(classKey(name)) ?? -1);
   const labels = own.labels.map((label) => recoded[label]);
   const known = range(labels.length).filter((position) => labels[position] >= 0);
-  if (!known.length) throw new EdgeflError(`none of its classes (${listed(own.classes)}) is one of the fleet's`);
+  if (!known.length) throw new TellableError("none of its classes is one of the fleet's. Check its labels");
   const unknownClasses = unknownClassesOf(own, classes);
   const fitted = new Samples(table, own.rows, labels, classes).subset(known);
   return { ...soundParts(fitted, settings, trained), unknownClasses };
@@ -57,7 +57,7 @@ function soundParts(samples: Samples, settings: Settings, trained: Trained): Omi
   const [early, validation] = holdOut(samples, settings, trained);
   const train = withoutFaults(early);
   if (early.count && !train.count)
-    throw new EdgeflError("it has no normal sample to learn from: each is labelled as a fault");
+    throw new TellableError("it has no normal sample to learn from: each is labelled as a fault");
   const anomalies = settings.objective === "anomaly"; // where such a value is what an alarm is for
   const { rows, notes } = findGlitches(anomalies ? train : samples);
   const cure =
@@ -79,7 +79,7 @@ export function withColumns(table: Table, columns: string[], warn: Warn): Table 
   const positions = new Map(table.columns.map((name, position) => [nameKey(name), position]));
   const absent = columns.filter((name) => !positions.has(nameKey(name)));
   if (absent.length) {
-    throw new EdgeflError(`The data lacks the feature column ${listed(absent)}; it has ${listed(table.columns)}.`);
+    throw new TellableError(`The data lacks the feature column ${listed(absent)}; it has ${listed(table.columns)}.`);
   }
   const channels = columns.map((name) => positions.get(nameKey(name))!);
   const extra = table.columns.filter((_, position) => !channels.includes(position));
@@ -89,7 +89,7 @@ export function withColumns(table: Table, columns: string[], warn: Warn): Table 
 
 function withAnswers(table: Table, own: readonly string[], outputs: string[]): Table {
   const positions = outputs.map((name) => own.map(nameKey).indexOf(nameKey(name)));
-  if (positions.includes(-1)) throw new EdgeflError(`The data's targets are ${listed(own)}, not ${listed(outputs)}.`);
+  if (positions.includes(-1)) throw new TellableError(`The data's targets are ${listed(own)}, not ${listed(outputs)}.`);
   const firstStep = positions.slice(0, table.answers.length && outputs.length / (table.horizon || 1));
   return { ...table, answers: firstStep.map((position) => table.answers[position]) };
 }

@@ -29,7 +29,7 @@ export function findGlitches(samples: Samples): { rows: boolean[]; notes: Note[]
     const [value, least, most] = [cells[first], low, high].map((number) => Number(number.toPrecision(7)));
     const place = `row ${lines[first]}: ${quoted(names[index])}`;
     const text = `${place} is ${value}, far outside its other values (${least} to ${most})`;
-    found.notes.push({ code: Code.ImpossibleValues, amount: 1, text });
+    found.notes.push({ code: Code.ImpossibleValues, amount: far.filter(Boolean).length, column: names[index], text });
   });
   return found;
 }

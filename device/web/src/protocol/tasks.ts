@@ -24,6 +24,7 @@ export enum Option {
   Interim = 64,
   TargetSums = 128,
   Predictions = 256,
+  ListedClasses = 32768,
 }
 
 export enum Role {
@@ -67,7 +68,7 @@ export enum Section {
   TargetSums,
   Predictions = 19,
   LostClasses,
-  SingleClasses,
+  NumberLabels = 32,
 }
 
 export enum Remark {
@@ -146,9 +147,10 @@ export const reply = versioned(
   }),
 );
 
-export const notes = repeated(struct({ code: u8, amount: u32, text }));
+export const notes = repeated(struct({ code: u8, amount: u32, column: text, text }));
 
-export type Note = Value<typeof notes>[number];
+/** Its text may quote the data, and stays on the phone. */
+export type Note = Omit<Value<typeof notes>[number], "column"> & { column?: string };
 export type TrainingConfig = Value<typeof config>;
 export type BlobName = Value<typeof blobName>;
 export type Task = Value<typeof task>;

@@ -88,7 +88,8 @@ export function blobOf(blobs: Blobs, role: Role): Uint8Array {
 }
 
 export function noteSection(all: Note[]): Reply["sections"][number] {
-  return { tag: Section.Note, data: notes.write(all.map((note) => ({ ...note, text: note.text.slice(0, 400) }))) };
+  const told = all.map(({ code, amount, column = "" }) => ({ code, amount, column: column.slice(0, 60), text: "" }));
+  return { tag: Section.Note, data: notes.write(told) };
 }
 
 export function textSection(tag: Section, text: string): Reply["sections"][number] {

@@ -5,8 +5,8 @@ import { partsOf, unknownClassesOf, type Parts } from "../data/parts.ts";
 import { readSamples } from "../data/reader.ts";
 import type { Dataset, Samples, Warn } from "../data/samples.ts";
 import type { Settings } from "../data/settings.ts";
-import { DivergedError, EdgeflError, messageOf, ProtocolError } from "../errors.ts";
-import { blobNamed, Kind, notes, Remark, Role, Section, type Blobs, type Reply, type Task } from "../protocol/tasks.ts";
+import { DivergedError, messageOf, ProtocolError, TellableError } from "../errors.ts";
+import { blobNamed, Kind, Remark, Role, Section, type Blobs, type Reply, type Task } from "../protocol/tasks.ts";
 import { Cursor, names } from "../protocol/wire.ts";
 import { blobOf, textSection, type Done, type Workshop } from "./assignment.ts";
 import type { ModelFile } from "./predictor.ts";
@@ -47,16 +47,17 @@ export class Device {
     const seconds = () => (performance.now() - began) / 1000;
     const stop = async () => seconds() > (TRAINING_SHARE * task.seconds || Infinity) || !(await wanted());
     const state = task.after ? this.memory.states.get(task.after) : {};
-    const done = await new Work(task, blobs, state ?? {}, this.workshop(task, blobs, stop)).perform().catch(failure);
+    const shop = this.workshop(task, blobs, stop);
+    const done = await new Work(task, blobs, state ?? {}, shop).perform().catch((error): Done => {
+      this.warn(`This device cannot do its task: ${messageOf(error)}`);
+      return failure(error);
+    });
     if (done.state) saveState(this.memory.states, task, done.state);
     const reply = { ...NOTHING, ...NO_SENSORS, ...done.reply, task: task.id, seconds: seconds() };
     if (task.kind === Kind.Train) reply.sections = [...reply.sections, ...this.newClasses(blobs)];
     if (!state && task.kind === Kind.Train) reply.remarks |= Remark.StateLost;
-    for (const { tag, data } of reply.sections) {
-      if (tag === Section.Error) this.warn(`This device cannot do its task: ${new TextDecoder().decode(data)}`);
-      if (tag === Section.Note && task.kind === Kind.Describe)
-        notes.read(new Cursor(data)).forEach(({ text }) => this.warn(`The coordinator was told: ${text}.`));
-    }
+    if (task.kind === Kind.Describe && reply.sections.some(({ tag }) => tag === Section.Note))
+      shop.parts().notes.forEach(({ text }) => this.warn(`${text}.`));
     return { ...done, reply };
   }
 
@@ -87,7 +88,7 @@ export class Device {
     const program = () => {
       const found = once(this.programs, [Role.Program], () => new Program(blobOf(blobs, Role.Program)));
       const [own, fleet] = [String(parts().train.shape), String(found.header.shape)];
-      if (own !== fleet) throw new EdgeflError(`its samples have the shape [${own}], the fleet's [${fleet}]`);
+      if (own !== fleet) throw new TellableError(`its samples have the shape [${own}], the fleet's [${fleet}]`);
       return found;
     };
     const features: Workshop["features"] = (compute) => once(this.features, [Role.Program, Role.Constants], compute);
@@ -102,5 +103,6 @@ function namesIn(blob: Uint8Array = new Uint8Array()): string[] {
 function failure(error: unknown): Done {
   const own = error instanceof ProtocolError ? 0 : Remark.OwnFault;
   const remarks = error instanceof DivergedError ? Remark.Diverged : own;
-  return { reply: { remarks, sections: [textSection(Section.Error, messageOf(error))] } };
+  const cause = error instanceof TellableError ? error.message : "it cannot use its data; its page says why";
+  return { reply: { remarks, sections: [textSection(Section.Error, cause)] } };
 }

@@ -1,6 +1,6 @@
 /** The task that hands a model over. */
 
-import { EdgeflError } from "../errors.ts";
+import { TellableError } from "../errors.ts";
 import { Option, Role } from "../protocol/tasks.ts";
 import { blobOf, joined, type Assignment, type Done } from "./assignment.ts";
 import { metadataOf } from "./metadata.ts";
@@ -16,7 +16,7 @@ export async function keepModel(work: Assignment): Promise<Done> {
 async function modelFile(work: Assignment): Promise<Uint8Array> {
   const [file, layout] = [blobOf(work.blobs, Role.ModelFile), () => blobOf(work.blobs, Role.ModelFileLayout)];
   if (work.wants(Option.Personal) && !work.state.personal && metadataOf(file).get("trained") !== "true") {
-    throw new EdgeflError("it has no trained weights of its own, so it does not take this model");
+    throw new TellableError("it has no trained weights of its own, so it does not take this model");
   }
   if (work.blobs.has(Role.Program)) {
     const values = work.values();

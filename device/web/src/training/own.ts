@@ -1,7 +1,7 @@
 /** The constants that a device works out from its own training part: its scaling, and its alarm's threshold. */
 
 import type { Samples } from "../data/samples.ts";
-import { EdgeflError } from "../errors.ts";
+import { TellableError } from "../errors.ts";
 import { range } from "../numbers.ts";
 import { channelSums } from "./describe.ts";
 import { outputsOf } from "./inference.ts";
@@ -28,7 +28,7 @@ export function setOwnScaling(program: Program, { constants }: Values, train: Sa
 /** It changes `values`, and returns the threshold if the program has one: a margin times a quantile of the errors. */
 export async function setOwnThreshold(program: Program, values: Values, train: Samples): Promise<number[]> {
   if (program.header.loss !== "anomaly") return [];
-  if (!train.count) throw new EdgeflError("it has no training samples to set its threshold from");
+  if (!train.count) throw new TellableError("it has no training samples to set its threshold from");
   const [threshold, [quantile], [margin]] = ["<threshold>", "<quantile>", "<margin>"].map((name) =>
     program.constant(values, name),
   );
@@ -38,7 +38,7 @@ export async function setOwnThreshold(program: Program, values: Values, train: S
   threshold[0] = 1;
   for await (const { scores } of outputsOf(program, values, scored)) errors.push(scores[0]);
   if (!errors.every(Number.isFinite)) {
-    throw new EdgeflError("the model's errors are no longer finite. Lower training.learning_rate");
+    throw new TellableError("the model's errors are no longer finite. Lower training.learning_rate");
   }
   const rank = Math.min(Math.max(Math.ceil(quantile * count - 0.001), 1), count);
   threshold[0] = Math.max(margin * errors.sort((one, other) => one - other)[rank - 1], LEAST_THRESHOLD);

@@ -4,7 +4,7 @@ import { concatBytes } from "@noble/hashes/utils.js";
 import { Tensor } from "onnxruntime-web/wasm";
 import { withColumns } from "../data/parts.ts";
 import { Samples } from "../data/samples.ts";
-import { EdgeflError, messageOf, ProtocolError } from "../errors.ts";
+import { TellableError, messageOf, ProtocolError } from "../errors.ts";
 import { bytesOf, Cursor, repeated, struct, u32 } from "../protocol/wire.ts";
 import { metadataOf } from "./metadata.ts";
 import { sessionOf } from "./runtime.ts";
@@ -76,7 +76,7 @@ export async function checkedModel(file: Uint8Array, round: number, final: boole
     if (!answer.every(Number.isFinite)) throw new Error("its outputs are not finite");
     return model;
   } catch (error) {
-    throw new EdgeflError(`the model that it was sent is broken, so it keeps the one before (${messageOf(error)})`);
+    throw new TellableError(`the model that it was sent is broken, so it keeps the one before (${messageOf(error)})`);
   }
 }
 

@@ -2,7 +2,7 @@
 
 import { Tensor } from "onnxruntime-web/wasm";
 import type { Dataset } from "../data/samples.ts";
-import { EdgeflError } from "../errors.ts";
+import { TellableError } from "../errors.ts";
 import { tally } from "../numbers.ts";
 import type { TrainingConfig } from "../protocol/tasks.ts";
 import { dropoutRow, sampleKey, shuffled } from "../random.ts";
@@ -73,7 +73,9 @@ function biasWithOffsets({ program, data, config: { labelOffset } }: Training, s
   if (!labelOffset) return () => ({});
   const name = `weight${program.header.head?.[1]}`;
   if (!slots[name]) {
-    throw new EdgeflError("training.label_offset needs scores that come from a last, trainable nn.Linear with a bias.");
+    throw new TellableError(
+      "training.label_offset needs scores that come from a last, trainable nn.Linear with a bias.",
+    );
   }
   const counts = [...tally(data.labels, program.header.classes)];
   const offsets = counts.map((count) => labelOffset * Math.log(Math.max(count / data.labels.length, LEAST_SHARE)));
