@@ -10,12 +10,13 @@ from edgefl.support.extras import explained_imports
 from edgefl_device.support.preflight import require_onnx_runtime  # its package turns ONNX Runtime's telemetry off
 
 if TYPE_CHECKING:
+    from edgefl.commands.actions import label as label, retire as retire, roll_back as roll_back
+    from edgefl.commands.dashboard import dashboard as dashboard
     from edgefl.commands.demo import demo as demo
     from edgefl.commands.init import init as init
     from edgefl.commands.inspect import inspect as inspect
     from edgefl.commands.join import join as join
     from edgefl.commands.predict import predict as predict, predict_table as predict_table
-    from edgefl.commands.rollback import roll_back as roll_back
     from edgefl.commands.serve import serve as serve
     from edgefl.commands.simulate import simulate as simulate
     from edgefl.commands.split import write_split as write_split
@@ -43,7 +44,8 @@ _HOMES = {
     "edgefl.commands.join": ("join",),
     "edgefl.commands.predict": ("predict", "predict_table"),
     "edgefl.studies.profiling": ("compile_job", "profile"),
-    "edgefl.commands.rollback": ("roll_back",),
+    "edgefl.commands.actions": ("label", "retire", "roll_back"),
+    "edgefl.commands.dashboard": ("dashboard",),
     "edgefl.runs.report": ("write_report",),
     "edgefl.runs.result": ("Result",),
     "edgefl.commands.serve": ("serve",),

@@ -22,6 +22,10 @@ def join(
     labels: Annotated[
         str | None, typer.Option(metavar="mqtt://HOST/TOPIC", help="Where labels for a topic's readings arrive.")
     ] = None,
+    publish: Annotated[
+        str | None, typer.Option(metavar="mqtt://HOST/TOPIC", help="Send its alarms, or else its results, there.")
+    ] = None,
+    share_alarms: Annotated[bool, typer.Option(help="Tell the coordinator of alarms, without readings.")] = True,
     broker: options.Broker = None,
     credentials: options.Credentials = None,
     id: Annotated[str | None, typer.Option(metavar="ID", help="By default the login's name.")] = None,

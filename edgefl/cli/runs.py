@@ -93,12 +93,43 @@ def status(
 
 
 @app.command()
+def dashboard(
+    run: options.Run,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8650,
+    bind: Annotated[str, typer.Option(metavar="ADDRESS", help="Where the page listens.")] = "127.0.0.1",
+) -> None:
+    """Serve a page that follows a run, with buttons for its alarms, devices and models."""
+    edgefl.dashboard(run, port=port, bind=bind)
+
+
+@app.command()
+def label(
+    run: options.Run,
+    alarm: Annotated[str, typer.Argument(metavar="ALARM", help="Its id, or the start of it.", show_default=False)],
+    verdict: Annotated[str, typer.Argument(metavar="normal|fault", help="What it was.", show_default=False)],
+) -> None:
+    """Teach a device that an alarm was normal running, or a fault that it must never learn."""
+    device = edgefl.label(run, alarm, verdict)  # type: ignore[arg-type]
+    typer.echo(f"The coordinator tells {device}, as soon as both are online.")
+
+
+@app.command()
+def retire(
+    run: options.Run,
+    device: Annotated[str, typer.Argument(metavar="ID", help="The device.", show_default=False)],
+    undo: Annotated[bool, typer.Option("--undo", help="Let it join again.")] = False,
+) -> None:
+    """Take a device out of the job and, under ridge, out of the model."""
+    typer.echo(edgefl.retire(run, device, undo=undo))
+
+
+@app.command()
 def rollback(
     run: options.Run,
     to: Annotated[
         int | None, typer.Option(metavar="ROUND", help="By default the model before the devices' own.")
     ] = None,
-    release: Annotated[bool, typer.Option("--release", help="Let newer models be handed over again.")] = False,
+    release: Annotated[bool, typer.Option("--release", help="Hand over the newest model, and later ones.")] = False,
 ) -> None:
     """Have the devices go back to an earlier model, and keep it until released."""
     if round_ := edgefl.roll_back(run, to, release=release):

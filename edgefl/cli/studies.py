@@ -28,7 +28,7 @@ def compare(
 ) -> None:
     """Simulate several strategies on one split, beside each device alone and all data pooled. It resumes."""
     found = edgefl.compare(**context.params)
-    typer.echo(f"{found}\n\nSaved as {found.folder / 'comparison.md'}")
+    typer.echo(f"{found}\n\nSaved as {found.folder / 'comparison.md'}, and with curves as comparison.html")
     if any(row.failure for row in found.rows):
         raise typer.Exit(1)
 

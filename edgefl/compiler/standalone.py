@@ -23,8 +23,9 @@ def standalone(
     cause = [output for output in graph.output if output.name == "cause"]
     if not cause and program.loss == ANOMALY and not program.own_loss:
         cause = _shares_of_the_error(graph, program.shape[0])
+    untaught = [output for output in graph.output if output.name == "untaught"]
     del graph.input[1:], graph.output[1:]
-    graph.output.extend(cause)
+    graph.output.extend([*cause, *untaught])
     if prototypes is not None:
         arrays |= _score_by_distance(graph, prototypes)
     wanted = {output.name for output in graph.output}

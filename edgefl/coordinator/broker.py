@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from edgefl.coordinator.plan import Plan
+from edgefl.coordinator.store.alarms import AlarmLog
 from edgefl.coordinator.store.folder import RunFolder
 from edgefl.fleet.mqtt import MqttTransport
 from edgefl.fleet.transport import new_session
@@ -52,6 +53,7 @@ def mqtt_transport(
         if folder.checkpoint:
             hub.expect({device: known(member.capabilities) for device, member in folder.checkpoint.members.items()})
         transport, status = MqttTransport(link, hub, job.name), Status.STOPPED
+        transport.alarms = AlarmLog(folder.path)
         transport.start()
         try:
             yield transport

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import islice
 from pathlib import PurePath
@@ -15,9 +16,10 @@ from numpy.typing import NDArray
 from edgefl.coordinator.plan import Plan
 from edgefl.fleet.descriptions import Describe
 from edgefl.objectives import Anomaly, Coverage, Measure
+from edgefl.objectives.classification import recall_by_class
 from edgefl.objectives.coverage import with_class_coverage
 from edgefl.strategies import Fleet, Outcome
-from edgefl.strategies.evaluation import MOST_DRAWN, evaluations, withheld
+from edgefl.strategies.evaluation import MOST_DRAWN, by_class, evaluations, withheld
 from edgefl_device.data import Samples
 from edgefl_device.engines.runtime import Runtime
 from edgefl_device.objectives import Sums, metrics_of
@@ -25,6 +27,9 @@ from edgefl_device.objectives.statistics import mean_and_deviation
 from edgefl_device.support.payloads import Floats
 from edgefl_device.tasks.thresholds import with_scaling, with_threshold
 
+TRAINING_PARTS = "training parts"
+
+_BY_CLASS_EVERY = 10  # rounds
 _NOT_SUMS = {"rows", "threshold"}
 _TEST_UNUSED = (
     'The test set was not scored: with data.normalize = "device" it needs the scaling of the device that it comes '
@@ -51,16 +56,41 @@ class Evaluator:
             measure = replace(measure, withheld={"validation": "privacy.public"})
         elif (for_scores or for_thresholds) and (outcome.single is not None or outcome.assigned is not None):
             measure = self._on_devices(outcome, last=last)
+            if not tested and (last or job.solves or fleet.round % _BY_CLASS_EVERY == 0):
+                measure = self.with_classes(outcome, measure)
         if alarms and job.privacy.epsilon is not None:
             measure = replace(measure, withheld=measure.withheld | {"thresholds": "privacy.epsilon"})
         if tested and (measure.threshold or not alarms):
             measure = self._on_test_set(outcome, measure, parts, last=last)
             if last and not measure.by_device:
-                measure = fleet.objective.estimate_by_device(measure, census)
+                measure = self._each_device(outcome, measure, census)
         advice = measure.advice + (_TEST_UNUSED,) * (testable and not tested)
         measure = replace(measure, outputs=fleet.classes, advice=advice)
         lost = () if self._plan.test is None else self._plan.test.lost_classes
         return with_class_coverage(measure, census, lost) if last and fleet.objective.labelled else measure
+
+    def ranked(self, outcome: Outcome) -> Measure:
+        """On the devices alone, and as they hold their data now."""
+        outcome, tasks = replace(outcome, models=tuple(one.validated for one in outcome.models)), self._fleet.tasks
+        with nullcontext() if all(map(tasks.is_held, outcome.models)) else tasks.exact_models():
+            return self._on_devices(replace(outcome, evaluations=None), last=False)
+
+    def with_classes(self, outcome: Outcome, measure: Measure) -> Measure:
+        if not self._fleet.objective.labelled or not measure.sums or recall_by_class(measure):
+            return measure
+        return replace(measure, by_class=by_class(outcome, self._fleet, sorted(measure.by_device)))
+
+    def _each_device(self, outcome: Outcome, tested: Measure, census: dict[str, Any]) -> Measure:
+        """With nothing held out. Only where a split has dealt them does the test set show what each would score."""
+        job, fleet = self._fleet.job, self._fleet
+        if job.privacy.epsilon is not None or (fleet.simulated and job.split.kind not in ("files", "group")):
+            return fleet.objective.estimate_by_device(tested, census)
+        if not fleet.objective.labelled or not outcome.single:
+            return tested
+        answers = evaluations(outcome, fleet, fleet.devices, last=False, on_training_part=True)
+        scores = {one.device: fleet.objective.score(one.sums) for one in answers if one.samples}
+        own = {one.device: [one.samples, 1 - scores[one.device], one.loss] for one in answers if one.samples}
+        return replace(tested, by_device=scores, by_device_source=TRAINING_PARTS, training_scores=own)
 
     def _test_parts(self) -> dict[str, Samples]:
         """The test samples by the device whose scaling they need, or all under "". Empty if that cannot be had."""
@@ -124,7 +154,8 @@ class Evaluator:
             coverage=Coverage(
                 sum(one.samples for one in found), len(found), tuple(sorted(fleet.members.keys() - by_device.keys()))
             ),
-            device_sums=by_device if last else {},
+            device_sums=by_device if last or not fleet.simulated else {},
+            alone={one.device: (one.comparison.alone, one.comparison.fleet) for one in found if one.comparison},
             validation_scores={one.device: [one.samples, objective.error_rate(one.sums), one.loss] for one in found},
             predictions=self._predictions(by_device, "validation parts"),
             withheld=withheld(fleet),

@@ -5,6 +5,7 @@ from typing import Any
 
 from edgefl.coordinator.guards import check_keys, check_size
 from edgefl.coordinator.joining.bootstrap import Bootstrap
+from edgefl.coordinator.judge import caveats
 from edgefl.coordinator.pacing import Pacing
 from edgefl.coordinator.plan import Plan
 from edgefl.coordinator.retries import Retries
@@ -17,13 +18,15 @@ from edgefl.coordinator.stages.finish import Finish, end_run_again, personalized
 from edgefl.coordinator.stages.follow_data import FollowData
 from edgefl.coordinator.stages.muster import Muster
 from edgefl.coordinator.stages.publish import Publish
+from edgefl.coordinator.stages.retire import Retire
 from edgefl.coordinator.stages.select import Select, has_stalled
+from edgefl.coordinator.stages.sensors import CheckSensors
 from edgefl.coordinator.stages.solve_head import SolveHead
 from edgefl.coordinator.stages.train import TakeStep
 from edgefl.coordinator.store import records
 from edgefl.coordinator.store.checkpoint import Checkpoint
-from edgefl.coordinator.store.folder import RunFolder
-from edgefl.coordinator.store.status import StatusWriter
+from edgefl.coordinator.store.folder import RunFolder, adds_sensors
+from edgefl.coordinator.store.status import StatusWriter, finite
 from edgefl.fleet.round import TooFewRepliesError
 from edgefl.fleet.transport import Transport
 from edgefl.runs.records import Record
@@ -43,12 +46,14 @@ class Coordinator(Run):
         self._stages = (
             Muster(self),
             FollowData(self),
+            Retire(self),
             TakeStep(self),
             Score(self),
             Select(self),
             SolveHead(self),
             self._publisher,
             MeasureDrift(self),
+            CheckSensors(self),
             Finish(self),
             Converge(self),
         )
@@ -82,6 +87,9 @@ class Coordinator(Run):
             "awaits_data": self._resting,
             "score": saved.summary.get("score", "") if saved else "",
             "published": self._publisher.record() if job.publish_every else None,
+            "contradicting": saved.guarded.contradicting if saved else (),
+            "retired": sorted(self.actions.latest.retired),
+            "alarms": self.transport.alarms.counts() if self.transport.alarms else None,
         }
 
     def _rounds_left(self, saved: Checkpoint) -> int:
@@ -89,8 +97,9 @@ class Coordinator(Run):
             return 0
         allowed = self.privacy.rounds_left(saved.round) or int(saved.final is None)  # one more, to end the run
         left = self.plan.strategy.rounds_left(saved.state, self.fleet)
-        if not self.plan.strategy.iterative and self.tasks.unknown_classes.keys() - self.fleet.members.keys():
-            left = max(left, 1)  # for newcomers that wait for their classes
+        newcomers = self.tasks.unknown_classes.keys() - self.fleet.members.keys()  # that wait for their classes
+        if not self.plan.strategy.iterative and (newcomers or self.has_orders(saved)):
+            left = max(left, 1)
         return min(left, allowed)
 
     def _start(self) -> Checkpoint:
@@ -116,6 +125,8 @@ class Coordinator(Run):
         self.tasks.begin(saved.round)
         self.privacy.commit(saved.round)
         self.tasks.notes, self.enrolment.health.failures = dict(saved.notes), dict(saved.failures)
+        if adds_sensors(self.plan.job, saved.schema):
+            return self._with_new_sensors(saved)
         self.use(fleet := self.enrolment.fleet(saved.schema, dict(saved.members)))
         claims, blank = saved.dispatch.claims, {"label_counts": None, "histograms": None}
         lost = sorted(fleet.members.keys() - self.census.devices.keys())
@@ -133,6 +144,14 @@ class Coordinator(Run):
             self.enrolment.wait_for(fleet.size, lambda: fleet.devices, fleet.job.fleet.heartbeat)
             end_run_again(saved, self.plan.strategy.outcome(saved.state, fleet), fleet, self.folder.path)
         return saved
+
+    def _with_new_sensors(self, saved: Checkpoint) -> Checkpoint:
+        """The fleet agrees on its data afresh, and the model starts again. Meanwhile the devices keep the old one."""
+        log.info("The job has a new sensor. Devices join as they get samples of it, and keep their model so far.")
+        self.tasks.state.published.clear()
+        self.use(fleet := Bootstrap(self.plan, self.enrolment, self.transport, self.tasks, again=True).fleet())
+        kept: Record = {"published": saved.published, "guarded": saved.guarded, "unreported": saved.unreported}
+        return self._save(self.plan.strategy.start(fleet), saved.summary, **kept)
 
     def _attend(self) -> None:
         for stage in self._stages:
@@ -156,7 +175,7 @@ class Coordinator(Run):
         timer, retries = time.monotonic(), Retries(self.fleet, self.transport, self.status.waiting)
         progress = None if self._pacing.begin(saved) else saved.progress
         while True:
-            attempt = Attempt(saved, saved.state, last, saved.best, progress)
+            attempt = Attempt(saved, saved.state, last, saved.best, progress, saved.guarded)
             try:
                 for stage in self._stages:
                     attempt = stage.run(attempt)
@@ -182,7 +201,11 @@ class Coordinator(Run):
         summary |= records.choices(self.plan, done.best, fleet.round, score or earlier.get("score", ""))
         summary |= self.privacy.summary(fleet, earlier, summary) | {"still_improving": done.cut_off}
         kept: Record = {"began": done.began, "best": done.best, "final": done.final, "unreported": Traffic()}
-        kept["progress"] = done.progress
+        kept |= {"progress": done.progress, "guarded": done.guarded}
+        summary["caveats"] += caveats(self.tasks.notes, done.guarded.contradicting, done.measure)
+        summary["contradicting"] = list(done.guarded.contradicting)
+        if self.plan.live:
+            self._note_attendance(done)
         saved = self._save(done.state, summary, published=done.published or self._publisher.current, **kept)
         self.privacy.commit(fleet.round)
         self.plan.strategy.commit(done.state, fleet)
@@ -199,6 +222,14 @@ class Coordinator(Run):
         for callback in self.plan.on_round:
             callback(dict(line))
         return saved
+
+    def _note_attendance(self, done: Attempt) -> None:
+        fleet, measure, claims = self.fleet, done.measure, self.tasks.state.claims
+        counted_ = {one.device for one in self.tasks.round.receipts if one.contributes and one.usable}
+        self.attendance.note_round(fleet.round, fleet.members, fleet.present, counted_)
+        self.attendance.note({device: {"score": finite(score)} for device, score in measure.by_device.items()})
+        if fleet.job.privacy.epsilon is None:
+            self.attendance.note({one: {"samples": claims[one].believed} for one in fleet.members if one in claims})
 
     def _save(self, state: Any, summary: Record, **rest: Any) -> Checkpoint:
         fleet = self.fleet
@@ -217,6 +248,7 @@ class Coordinator(Run):
             aggregator=self.plan.strategy.aggregate.state.kept,
             failures=dict(fleet.health.failures),
             notes=dict(self.tasks.notes),
+            attendance=self.attendance.devices,
             **rest,
         )
         self.folder.save(checkpoint)

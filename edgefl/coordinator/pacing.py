@@ -21,6 +21,8 @@ class Pacing:
         """By the transport's clock. Infinity while there is nothing to learn."""
         run, every = self._run, self._run.plan.job.fleet.every
         began = min(saved.began, run.transport.now())
+        if run.plan.live and run.has_orders(saved):
+            return began
         if not saved.round or not self._rests:
             return began + ((every or 0) if saved.round else 0)
         arrived = self._arrived()

@@ -31,6 +31,7 @@ class Plan:
     notes: tuple[str, ...] = ()  # on the data that the coordinator read
     on_round: Sequence[Callable[[dict[str, Any]], object]] = ()
     settled_validation: float | None = None
+    added_sensors: bool = False  # so older rows lack a reading
 
     def __post_init__(self) -> None:
         check_privacy(self.job, self.strategy, self.test, self.validation)
@@ -101,4 +102,5 @@ class Plan:
 
     @property
     def reader(self) -> ReaderSettings:
-        return replace(self.job.reader(self.validation, self.job.seed), hold_out=self.hold_out)
+        reader = replace(self.job.reader(self.validation, self.job.seed), hold_out=self.hold_out)
+        return reader.forgiving() if self.added_sensors else reader

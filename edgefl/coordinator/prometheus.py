@@ -13,7 +13,7 @@ from edgefl.coordinator.store.status import StatusWriter
 from edgefl.runs.records import Record
 from edgefl_broker.errors import EdgeflError
 
-_STATES = ("online", "absent", "not ready", "resting", "refused")
+_STATES = ("online", "absent", "not ready", "resting", "refused", "retired")
 
 
 class RunCollector(Collector):
@@ -38,7 +38,18 @@ class RunCollector(Collector):
         yield _gauges("edgefl_devices", "Devices in each state", "state", {state: states[state] for state in _STATES})
         yield _gauges("edgefl_metric", "The last round's scores", "name", line.get("metrics") or {})
         drifts = [device["drift"] for device in devices if "drift" in device]
+        published, alarms = status.get("published") or {}, status.get("alarms") or {}
+        yield CounterMetricFamily("edgefl_alarms", "Alarms that devices have raised", alarms.get("raised", 0))
         for name, meaning, value in (
+            ("open_alarms", "Alarms that are still going on", alarms.get("open", 0)),
+            (
+                "contradicting_devices",
+                "Devices whose data contradicts the fleet's",
+                len(status.get("contradicting", ())),
+            ),
+            ("held_back", "1 while the newest model is held back", bool(published.get("held_back"))),
+            ("pinned", "1 while a rollback holds", bool(published.get("pinned"))),
+            ("good_round", "The round of the last good model", published.get("good")),
             (
                 "waiting",
                 "1 while the run cannot go on for lack of devices",
@@ -47,7 +58,7 @@ class RunCollector(Collector):
             ("loss", "The last round's training loss", line.get("loss")),
             ("round_seconds", "How long the last round took", line.get("seconds")),
             ("round_updates", "The updates that the last round counted", line.get("devices")),
-            ("published_round", "The round of the devices' model", (status.get("published") or {}).get("round")),
+            ("published_round", "The round of the devices' model", published.get("round")),
             ("drift", "The greatest drift of any device", max(drifts, default=None)),
         ):
             if value is not None:

@@ -1,12 +1,14 @@
 """What follows frozen features for each objective: the last layer, and the graph of its metrics."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 
 import numpy as np
 
 from edgefl.compiler.graph import BATCH, Value
 from edgefl.features.builder import Builder, Operations
 from edgefl.objectives import Forecast, Objective
+from edgefl_device.objectives.distance import BOXES
 from edgefl_device.support.traits import TRAITS
 
 
@@ -24,19 +26,26 @@ def head(builder: Builder, features: Value, objective: Objective, outputs: int, 
 
 
 def _detector(builder: Builder, features: Value) -> dict[str, Value]:
-    op, channels, squares = builder.op, builder.x.shape[1], []
+    """As `Detector.scores`. `untaught` is the score that it would have without the boxes."""
+    op, graph, channels, width, blocks = builder.op, builder.graph, builder.x.shape[1], builder.width, []
     for name, block in builder.blocks.items():
-        width = block.shape[1]
-        mean, whitening = builder.weight(f"{name}.mean", width), builder.weight(f"{name}.whitening", width, width)
-        whitened = builder.times(op("Sub", block, mean), whitening)
-        squares.append(op("Mul", whitened, whitened))
-    distances = builder.joined([builder.reduce("Sum", each, keep=True) for each in squares])
-    scores = op("Div", builder.reduce("Max", distances, keep=True), builder.given["<threshold>"])
-    if "level" not in builder.blocks:  # only features that each belong to one channel can name it
-        return {"scores": scores, "features": features}
-    by_row = builder.graph.reshape(builder.joined(squares), (BATCH, builder.width // channels, channels))
-    parts = op("Add", builder.reduce("Sum", by_row, 1), 1e-30)
-    return {"scores": scores, "features": features, "cause": op("Div", parts, builder.reduce("Sum", parts, keep=True))}
+        size = block.shape[1]
+        mean, whitening = builder.weight(f"{name}.mean", size), builder.weight(f"{name}.whitening", size, size)
+        blocks.append(builder.times(op("Sub", block, mean), whitening))
+    whitened = graph.reshape(builder.joined(blocks), (BATCH, 1, width))
+    low, high = (builder.weight(f"boxes.{name}", BOXES, width) for name in ("low", "high"))
+    beyond = op("Sub", whitened, op("Min", op("Max", whitened, low), high))
+    squares, ends = op("Mul", beyond, beyond), np.cumsum([0, *(block.shape[1] for block in blocks)]).tolist()
+    distances = [builder.reduce("Sum", builder.part(squares, *span), keep=True) for span in pairwise(ends)]
+    each = op("Div", builder.reduce("Max", builder.joined(distances, 2)), builder.given["<threshold>"])
+    scores = builder.reduce("Min", each, keep=True)
+    outputs = {"scores": scores, "features": features}
+    if "level" in builder.blocks:  # only features that each belong to one channel can name it
+        nearest = graph.reshape(op("Sub", 1, builder.above(each, scores)), (BATCH, BOXES, 1))
+        by_row = graph.reshape(op("Mul", squares, nearest), (BATCH, BOXES * width // channels, channels))
+        parts = op("Add", builder.reduce("Sum", by_row, 1), 1e-30)
+        outputs["cause"] = op("Div", parts, builder.reduce("Sum", parts, keep=True))
+    return outputs | {"untaught": builder.part(each, 0, 1)}
 
 
 def metrics_graph(builder: Builder, objective: Objective, outputs: int) -> tuple[bytes, int]:

@@ -32,6 +32,7 @@ from edgefl_broker.protocol.wire import printable, unpack_names
 from edgefl_device.codecs import CODECS, codec_for
 from edgefl_device.support.payloads import to_array
 from edgefl_device.support.shuffle import mix
+from edgefl_device.tasks.sensors import SensorCheck
 
 _REPLY_SLACK = 4096  # for the header, and an error or a note
 _SLOW_LINK = 2000  # bytes a second
@@ -73,6 +74,7 @@ class Dispatcher:
         self._numbers = itertools.count(1)
         self.notes: dict[str, dict[str, str]] = {}  # for the operator: by device, the latest on each subject
         self.unknown_classes: dict[str, tuple[str, ...]] = {}  # by device, those that the model lacks
+        self.sensors: dict[str, SensorCheck] = {}
         self.waiting_for_masks: set[str] = set()  # had something to sum, but too few others had
         self.quiet: tuple[Code, ...] = ()  # of notes that the coordinator acts on itself
         self.meanwhile: Callable[[], None] = lambda: None  # to call again and again while a round waits for devices
@@ -263,6 +265,8 @@ class Dispatcher:
             self._gists[key] = gist(notes)
         if kind.contributes and Section.CLASSES in reply.sections:
             self.unknown_classes[device] = unpack_names(reply.sections[Section.CLASSES])
+        if Section.SENSORS in reply.sections and self.schema:
+            self.sensors[device] = SensorCheck.decode(reply.sections[Section.SENSORS], self.schema.shape[0])
         if Remark.STATE_LOST in reply.remarks:
             log.warning("Round %d: %s had lost its state, and began afresh", self.round.number, device)
         if Remark.CUT_SHORT in reply.remarks:

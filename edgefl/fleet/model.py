@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from typing_extensions import Self
 
 from edgefl.support.tags import stored
-from edgefl_device.program import Program, Values
+from edgefl_device.objectives.fit import Fit
+from edgefl_device.program import ANOMALY, Program, Values
 from edgefl_device.support.payloads import Floats
 
 
@@ -36,6 +37,13 @@ class Model:
     def weights(self) -> Floats:
         """All trainable weights, as one vector."""
         return self.values.weights
+
+    @property
+    def validated(self) -> Self:
+        """As validation parts can judge it: a solved model's own weights have learnt from them."""
+        if not self.fit or self.program.loss == ANOMALY:
+            return self
+        return replace(self.with_weights(Fit.from_bytes(self.fit, self.program).validated), fit=b"", personal={})
 
     def tensors(self) -> dict[str, Floats]:
         """By their slots' names, without the constants that the job gives."""

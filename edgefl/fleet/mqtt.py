@@ -64,6 +64,9 @@ class MqttTransport(Transport):
         time.sleep(min(seconds, 0.05))
         return True
 
+    def timing(self) -> dict[str, float]:
+        return {"time": round(time.time(), 3)}
+
     def refuse(self, device: str, reason: str) -> None:
         log.warning("Refused %s: %s", device, reason)
         with self._changed:
@@ -134,6 +137,12 @@ class MqttTransport(Transport):
                     hub.connected(self.now())
                 else:
                     hub.disconnected()
+            alarms, hub.alarms = hub.alarms, []
+        labels = self.alarms.take(alarms) if self.alarms else ()  # it waits for the disk
+        with self._changed:
+            for device, label in labels:
+                if device in hub.peers and not hub.peers[device].absence:
+                    hub.traffic.heartbeat += hub.outbox.post(device, label)
             hub.tick(self.now())
             outbox, hub.outbox.ready = hub.outbox.ready, []
             self._link.ignore({topic(self._job, "up", device, "") for device in hub.ignored})

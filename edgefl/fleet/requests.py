@@ -22,7 +22,7 @@ from edgefl_device.data import Samples
 from edgefl_device.objectives import metrics_of
 from edgefl_device.objectives.feature_sums import FeatureSums
 from edgefl_device.program import ANOMALY, Program
-from edgefl_device.support.payloads import Floats
+from edgefl_device.support.payloads import Floats, section_array
 from edgefl_device.tasks.local import pack_shared
 
 Answer = TypeVar("Answer")
@@ -223,6 +223,29 @@ class CountByClass(Request[ClassScores]):
     @property
     def reply_bytes(self) -> int:
         return 8 * self.model.program.outputs
+
+
+@dataclass(frozen=True, eq=False)
+class CountContradicted(Request[tuple[str, float | None]]):
+    """The share of a device's samples that a model gets wrong, in classes that it gets right elsewhere.
+
+    Only a Python device can tell.
+    """
+
+    KIND, NEEDS_SAMPLES, reply_bytes = Kind.EVALUATE, False, 8
+
+    model: Model
+    recall: Floats
+    on_training_part: bool = False
+
+    def pack(self, packer: Packer, config: TrainingConfig) -> tuple[Task, Blobs]:
+        task = Task(kind=self.KIND, options=flags(on_training_part=self.on_training_part))
+        return task, packer.model(self.model) | optional(packer, class_scores=self.recall)
+
+    def read(self, device: str, task: Task, reply: Reply) -> tuple[str, float | None]:
+        if Section.CONTRADICTED not in reply.sections:
+            return device, None
+        return device, float(section_array(reply, Section.CONTRADICTED, (1,), "<u4")[0]) / max(reply.samples, 1)
 
 
 @dataclass(frozen=True, eq=False)

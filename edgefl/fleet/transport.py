@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
-from edgefl_broker.protocol.messages import Hello
+from edgefl_broker.protocol.messages import Alarm, Hello, Label
 from edgefl_broker.protocol.orders import Order, Traffic
 
 T = TypeVar("T")
@@ -24,10 +24,21 @@ class Glance:
     remarks: dict[str, str] = field(default_factory=dict)  # an id that is used twice, or data that cannot come
 
 
+class AlarmSink(Protocol):
+    def take(self, alarms: Sequence[tuple[str, Alarm]]) -> list[tuple[str, Label]]:
+        """Store these. Returns what to tell the devices: that they are stored, and the operator's labels."""
+
+    def labels_taken(self, device: str) -> int:
+        """It changes when that device has taken a label."""
+
+    def counts(self) -> dict[str, int]: ...
+
+
 class Transport(Protocol):
     session: int
     memory: dict[str, Any]  # what a checkpoint must keep for it
     skips_masks: bool = False  # its devices only rehearse a masked sum
+    alarms: AlarmSink | None = None
 
     def present(self) -> dict[str, Hello]:
         """The devices that can take a task now."""

@@ -105,10 +105,10 @@ class Classification(Objective):
     def estimate_by_device(self, measure: Measure, census: Mapping[str, Mapping[str, Any]]) -> Measure:
         """What each device can expect, where devices differ only in their labels."""
         counts = {device: said["label_counts"] for device, said in census.items() if said["label_counts"]}
-        counts = {device: own for device, own in counts.items() if len(own) == len(_recall(measure) or ())}
+        counts = {device: own for device, own in counts.items() if len(own) == len(recall_by_class(measure) or ())}
         if not counts:
             return measure
-        recall = np.array(_recall(measure), dtype=float)
+        recall = np.array(recall_by_class(measure), dtype=float)
         tested = ~np.isnan(recall)
         weights = {device: np.asarray(own)[tested] for device, own in counts.items()}
         by_device = {device: float(own @ recall[tested] / own.sum()) for device, own in weights.items() if own.sum()}
@@ -116,10 +116,13 @@ class Classification(Objective):
 
     def figures(self, measure: Measure) -> dict[str, Any]:
         worst = min(measure.by_device.values(), default=None)
-        return super().figures(measure) | {"class_accuracy": _recall(measure), "worst_accuracy": worst}
+        return super().figures(measure) | {"class_accuracy": recall_by_class(measure), "worst_accuracy": worst}
 
     def summary(self, measure: Measure) -> dict[str, Any]:
-        summary = {"device_accuracy": measure.by_device, "device_accuracy_source": measure.by_device_source}
+        summary: dict[str, Any] = {
+            "device_accuracy": measure.by_device,
+            "device_accuracy_source": measure.by_device_source,
+        }
         confusion = (measure.sums or {}).get("confusion")
         if confusion is not None:
             each = _by_class(confusion) | {"samples": confusion.sum(axis=1)}
@@ -129,6 +132,11 @@ class Classification(Objective):
                 if confusion[index].any()
             }
             return super().summary(measure) | summary | {"confusion": confusion.tolist(), "by_output": by_class}
+        if (sums := measure.by_class or measure.sums) and len(sums["seen"]) > 1:
+            counts = zip(measure.outputs, sums["correct"].tolist(), sums["seen"].tolist(), strict=False)
+            summary["by_output"] = {
+                name: {"recall": right / seen, "samples": seen} for name, right, seen in counts if seen
+            }
         return super().summary(measure) | summary
 
     @classmethod
@@ -152,8 +160,9 @@ def _by_class(confusion: NDArray[Any]) -> dict[str, NDArray[Any]]:
     }
 
 
-def _recall(measure: Measure) -> list[float | None] | None:
-    if not measure.sums or len(measure.sums["seen"]) == 1:
+def recall_by_class(measure: Measure, least: int = 1) -> list[float | None] | None:
+    """None for a class with under `least` samples."""
+    if not (sums := measure.by_class or measure.sums) or len(sums.get("seen", ())) <= 1:
         return None
-    pairs = zip(measure.sums["correct"], measure.sums["seen"], strict=True)
-    return [float(right / count) if count else None for right, count in pairs]
+    pairs = zip(sums["correct"], sums["seen"], strict=True)
+    return [float(right / count) if count >= least else None for right, count in pairs]

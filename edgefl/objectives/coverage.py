@@ -17,7 +17,7 @@ def with_class_coverage(measure: Measure, census: Mapping[str, Mapping[str, Any]
     """
     if not measure.sums:
         return measure
-    classes, seen = measure.outputs, measure.sums["seen"]
+    classes, seen = measure.outputs, (measure.by_class or measure.sums)["seen"]
     measured = seen > 0 if len(seen) == len(classes) else _held(classes, census, list(measure.by_device))
     trained = _held(classes, census, list(census))
     if measure.source == "validation parts" and len(seen) == len(classes):

@@ -51,11 +51,14 @@ class Measure:
     coverage: Coverage = Coverage()
     device_sums: dict[str, Sums] = field(default_factory=dict)
     validation_scores: ValidationScores = field(default_factory=dict)  # on the validation parts, for ranking models
+    training_scores: ValidationScores = field(default_factory=dict)  # in their place, with nothing held out
     thresholds: dict[str, float] = field(default_factory=dict)  # each device's, for an anomaly detector
     threshold: float | None = None  # their median
     predictions: dict[str, Any] | None = None  # for predictions.json
     withheld: dict[str, str] = field(default_factory=dict)  # what stays on the devices, and the key that shares it
     advice: tuple[str, ...] = ()
+    by_class: Sums = field(default_factory=dict)  # `seen` and `correct` over the fleet, where `sums` lack them
+    alone: dict[str, tuple[float, float]] = field(default_factory=dict)  # each device's error alone, and the fleet's
 
 
 def higher_is_better(metric: str) -> bool:

@@ -19,14 +19,14 @@ def improves(new: ValidationScores, best: ValidationScores) -> bool:
     """Fewer wrong answers or, with as many, a lower loss. Any measured model improves on none."""
     if not best or not new.keys() & best.keys():
         return bool(new) and not best
-    return _pooled(new, best)[1:] < _pooled(best, new)[1:]
+    return pooled(new, best)[1:] < pooled(best, new)[1:]
 
 
 def clearly_worse(new: ValidationScores, old: ValidationScores) -> bool:
     """By more than matters, and more than the luck of so few samples explains."""
     if not new.keys() & old.keys():
         return False
-    (count, wrong, loss), (_, was_wrong, old_loss) = _pooled(new, old), _pooled(old, new)
+    (count, wrong, loss), (_, was_wrong, old_loss) = pooled(new, old), pooled(old, new)
     if wrong >= 0:
         noise = math.sqrt((wrong * (1 - wrong) + was_wrong * (1 - was_wrong)) / count)
         return wrong - was_wrong > max(_LEAST_DROP, _SIGMAS * noise)
@@ -34,7 +34,8 @@ def clearly_worse(new: ValidationScores, old: ValidationScores) -> bool:
     return not loss - old_loss <= abs(old_loss) * max(_LEAST_RISE, _SIGMAS * noise)
 
 
-def _pooled(validation_scores: ValidationScores, other: ValidationScores) -> tuple[float, float, float]:
+def pooled(validation_scores: ValidationScores, other: ValidationScores) -> tuple[float, float, float]:
+    """Samples, share wrong and loss, over the devices that the other has too."""
     rows = np.array([validation_scores[device] for device in sorted(validation_scores.keys() & other.keys())])
     wrong, loss = np.average(rows[:, 1:], axis=0, weights=rows[:, 0])
     return float(rows[:, 0].sum()), round(float(wrong), 12), float(loss)

@@ -11,11 +11,14 @@ from numpy.typing import ArrayLike, NDArray
 from edgefl.job import Job
 from edgefl.objectives.base import Batch, Known, Metrics, Objective
 from edgefl.objectives.measure import Measure, shown
+from edgefl.support.plaintext import listed
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.objectives import Sums
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+_LEAST_GAIN = 0.01
 
 
 @dataclass(frozen=True)
@@ -79,11 +82,13 @@ class Regression(Objective):
         if measure.sums and summary["metrics"]:
             each = zip(measure.outputs, map(_errors, _by_output(measure.sums).T), strict=False)
             summary["by_output"] = {name: errors for name, errors in each if errors}
+            useless = [name for name, own in summary["by_output"].items() if _is_useless(own, _LEAST_GAIN)]
+            if useless and not self.caveats(summary["metrics"]):
+                summary["caveats"].append(f"For {listed(useless)}, the model is hardly better than {self.trivial_is}.")
         return summary
 
     def caveats(self, metrics: Metrics) -> list[str]:
-        useless = metrics and metrics["rmse"] >= metrics["trivial_rmse"]
-        return [f"The model is no better than {self.trivial_is}."] if useless else []
+        return [f"The model is no better than {self.trivial_is}."] if metrics and _is_useless(metrics) else []
 
     @classmethod
     def phrase(cls, metrics: Metrics) -> str:
@@ -96,6 +101,10 @@ class Regression(Objective):
 
     def _scaled(self, numbers: "Tensor", batch: Batch) -> "Tensor":
         return (numbers - self.trivial(batch)) / batch.constants["<target deviation>"]
+
+
+def _is_useless(errors: Metrics, margin: float = 0) -> bool:
+    return errors["rmse"] >= (1 - margin) * errors["trivial_rmse"]
 
 
 def _by_output(sums: Sums) -> NDArray[np.float64]:

@@ -82,9 +82,11 @@ class PrivateDispatcher(Dispatcher):
         """Devices that cannot mask do their tasks meanwhile."""
         unable = self._unable(requests)
         able = {device: request for device, request in requests.items() if device not in unable}
+        unable = set() if summed.optional else unable
         tasks = self._submit({device: requests[device] for device in sorted(unable)}, required)
         try:
             opened, left = self._sum(summed, able, required) if able else ([], {})
+            left = {} if summed.optional else left
             for one in opened:
                 yield from summed.answers(one)
             self._exposure.note_unable(unable)
@@ -113,7 +115,7 @@ class PrivateDispatcher(Dispatcher):
             return nothing, few
         if not idle and required:
             raise TooFewRepliesError(f"{len(few)} devices have an update, which is too few for a masked sum")
-        self.waiting_for_masks = set(few)
+        self.waiting_for_masks |= set(few) if required else set()
         return nothing, {}
 
     def _with_noise(self, summed: Noisy, requests: Requests, required: bool) -> list[Any]:

@@ -48,6 +48,7 @@ class Summed(ABC):
     """Equal for tasks that go into one sum."""
 
     form: ClassVar[Form] = Form.PLAIN
+    optional: ClassVar[bool] = False  # where it cannot be masked, the run does without
 
     @property
     def name(self) -> str:
@@ -195,6 +196,8 @@ class Moments(Summed):
 
 @dataclass(frozen=True)
 class RightAnswers(Summed):
+    optional = True
+
     classes: int
 
     def scale(self, entries: Sequence[Entry], sharers: int) -> Scale:

@@ -8,13 +8,12 @@ from typing import Any
 from rich.filesize import decimal
 from typing_extensions import Self
 
-from edgefl.objectives import OBJECTIVES, shown
+from edgefl.objectives import OBJECTIVES
 from edgefl.runs.gains import about_gains
 from edgefl.runs.records import read_record
-from edgefl.support.plaintext import counted, printable
+from edgefl.runs.targets import by_target, targets_in_words
+from edgefl.support.plaintext import counted
 from edgefl_device.support.traits import TRAITS
-
-_MOST_TARGETS_LISTED = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,19 +63,18 @@ class Result:
                 why = f"{key} keeps the scores on the devices"
             score = "accuracy" if TRAITS[self.objective].has_classes else "the error"
             return [f"Finished {rounds}; {why}, so {score} is unknown."]
-        phrase = "personal " * (self.accuracy_kind == "personal") + objective.phrase(metrics)
+        personal = self.accuracy_kind == "personal"
+        phrase = "personal " * personal + objective.phrase(metrics)
         source = summary.get("metrics_source") or self.accuracy_source
         lines = [f"{phrase[0].upper()}{phrase[1:]} on the {source} after {rounds}.", objective.sentence(metrics)]
-        targets = summary.get("by_output", {}) if TRAITS[self.objective].has_answers else {}
-        if 1 < len(targets) <= _MOST_TARGETS_LISTED:
-            each = (f"{printable(name)} {shown('rmse', errors['rmse'])}" for name, errors in targets.items())
-            lines.append(f"RMSE of each target: {', '.join(each)}.")
+        if targets := by_target(summary):
+            lead = f"{counted(len(targets), 'target')} on the {source} after {rounds}{', personal' * personal}."
+            lines = [lead, *targets_in_words(targets)]
         if self.measured_on is not None:
             coverage = summary.get("coverage", {})
             devices = counted(self.measured_on + len(coverage.get("absent", ())), "device")
-            kept = f"; {withheld['classes']} = true would add figures by class" if "classes" in withheld else ""
             samples = counted(coverage.get("samples", 0), "sample")
-            lines.append(f"Measured on {self.measured_on:,} of {devices} ({samples}){kept}.")
+            lines.append(f"Measured on {self.measured_on:,} of {devices} ({samples}).")
         return lines
 
 

@@ -1,6 +1,8 @@
 """`edgefl status`: what a run's coordinator is doing, from its status.json. Needs only the base install."""
 
 import contextlib
+import os
+import socket
 import time
 from pathlib import Path
 
@@ -9,14 +11,16 @@ from rich.filesize import decimal
 from rich.live import Live
 from rich.text import Text
 
+from edgefl.runs.actions import ActionLog
+from edgefl.runs.alarms import cause_in_words, going_on, read_alarms, with_labels
 from edgefl.runs.records import Record, read_record
 from edgefl.support.plaintext import counted, duration, listed, output_console, printable, text_table
 from edgefl_broker.errors import EdgeflError
 
-_ACTIVE = ("waiting", "running")
-_SILENCE = 15.0  # seconds without an update, after which the coordinator is in doubt
+ACTIVE = ("waiting", "running")
+_SILENCE, _SILENCE_OF_THE_DEAD = 15.0, 2.0  # seconds without an update, after which the coordinator is in doubt
 _REFRESH = 0.5
-_ROWS = 50
+_ROWS, _ALARMS = 50, 5
 _WORDS = ("Device", "State", "Why")
 
 
@@ -25,27 +29,50 @@ def read_status(run: Path | str) -> Record:
     status = read_record(Path(run, "status.json"))
     if not status:
         raise EdgeflError(f"{run} has no status.json. Name the --out folder of `edgefl serve` or `edgefl simulate`.")
-    return status | {"stale": status["state"] in _ACTIVE and time.time() - status["updated"] > _SILENCE}
+    return status | {"stale": is_stale(status)}
+
+
+def is_stale(status: Record) -> bool:
+    silence = time.time() - status["updated"] if status.get("state") in ACTIVE else 0
+    return silence > _SILENCE or (silence > _SILENCE_OF_THE_DEAD and has_died(status))
+
+
+def has_died(status: Record) -> bool:
+    """False where that cannot be told, as from another machine."""
+    if os.name == "posix" and status.get("host") == socket.gethostname():
+        try:
+            os.kill(status["pid"], 0)
+        except OSError as error:
+            return isinstance(error, ProcessLookupError)
+    return False
+
+
+def published_in_words(published: Record) -> str:
+    line = f"The devices' model is that of round {published['round']}."
+    if published["pinned"]:
+        return f"{line} It stays until `edgefl rollback --release`."
+    why = published.get("why") or "validates worse"
+    return f"{line} That of round {published['held_back']} {why}, and is held back." if published["held_back"] else line
 
 
 def show_status(run: Path, *, once: bool = False, everyone: bool = False, console: Console | None = None) -> None:
     """Print the status. On a terminal, keep it fresh until the run ends or Ctrl-C is pressed."""
     console = console or output_console()
     status = read_status(run)
-    if once or everyone or not console.is_interactive or status["state"] not in _ACTIVE:
-        console.print(_render(status, len(status["devices"]) if everyone else _ROWS))
+    if once or everyone or not console.is_interactive or status["state"] not in ACTIVE:
+        console.print(_render(run, status, len(status["devices"]) if everyone else _ROWS))
         return
     with contextlib.suppress(KeyboardInterrupt), Live(console=console, auto_refresh=False) as live:
         while True:
-            live.update(_render(status, max(3, console.height - 10)), refresh=True)
-            if status["state"] not in _ACTIVE:
+            live.update(_render(run, status, max(3, console.height - 10 - _ALARMS)), refresh=True)
+            if status["state"] not in ACTIVE:
                 return
             time.sleep(_REFRESH)
             status = read_status(run)
 
 
-def _render(status: Record, rows: int) -> RenderableType:
-    active = status["state"] in _ACTIVE
+def _render(run: Path, status: Record, rows: int) -> RenderableType:
+    active = status["state"] in ACTIVE
     state = f"last known as {status['state']}" if status["stale"] else status["state"]
     total = "" if status["rounds"] is None else f" of {status['rounds']}"
     progress = f"round {status['round']}{total}, {counted(len(status['devices']), 'device')}"
@@ -59,7 +86,10 @@ def _render(status: Record, rows: int) -> RenderableType:
     if status.get("score"):
         lines.append(Text(printable(f"Latest: {status['score']}")))
     if (published := status.get("published")) and published["round"]:
-        lines.append(Text(_published(published)))
+        lines.append(Text(published_in_words(published)))
+    if named := status.get("contradicting"):
+        lines.append(Text(f"Contradicting the fleet: {listed(named)}", style="red"))
+    lines += [Text(printable(line), style="red") for line in _alarms(run)]
     if active and status["awaiting"]:
         lines.append(Text(f"Awaiting {counted(len(status['awaiting']), 'device')}: {listed(status['awaiting'])}"))
     if status["devices"]:
@@ -67,11 +97,16 @@ def _render(status: Record, rows: int) -> RenderableType:
     return Group(*lines)
 
 
-def _published(published: Record) -> str:
-    line = f"The devices' model is that of round {published['round']}."
-    if published["pinned"]:
-        return f"{line} It stays until `edgefl rollback --release`."
-    return f"{line} That of round {published['held_back']} validates worse." if published["held_back"] else line
+def _alarms(run: Path) -> list[str]:
+    """Those that go on, then the newest that have no label."""
+    alarms = [
+        one for one in with_labels(read_alarms(run), ActionLog(run).directives()) if going_on(one) or not one.label
+    ]
+    return [
+        f"Alarm {one.id} on {one.device}, from {one.start} {'and going on' if one.open else f'to {one.end}'}"
+        + (f": {cause_in_words(one)}" if one.cause else "")
+        for one in sorted(alarms, key=lambda one: not one.open)[:_ALARMS]
+    ] + [f"and {len(alarms) - _ALARMS:,} more alarms; `edgefl dashboard` lists them."] * (len(alarms) > _ALARMS)
 
 
 def _device_table(devices: dict[str, Record], awaited: set[str], rows: int) -> list[RenderableType]:

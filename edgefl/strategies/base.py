@@ -114,6 +114,13 @@ Widen = Callable[[Model], Model]
 
 
 @runtime_checkable
+class Forgetting(Protocol):
+    """A strategy that can take what a device has taught it out again."""
+
+    def without(self, state: Any, device: str, fleet: Fleet) -> Any: ...
+
+
+@runtime_checkable
 class Growing(Protocol):
     """A strategy that cannot just start again from its one model when classes are added."""
 

@@ -1,5 +1,6 @@
 """Names and figures as people read them, in the terminal and in the report."""
 
+import time
 from collections.abc import Container, Mapping, Sequence
 
 from rich import box
@@ -30,6 +31,10 @@ def duration(seconds: float) -> str:
         if seconds < size * until:
             return f"{seconds / size:.1f} {unit}"
     return f"{seconds / 86400:.1f} days"
+
+
+def moment(unix_time: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(unix_time))
 
 
 def filled_columns(rows: Sequence[Mapping[str, str]]) -> list[str]:

@@ -1,13 +1,10 @@
 """Private jobs on a real Mosquitto."""
 
 import json
-import threading
 from collections import defaultdict
-from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
-import paho.mqtt.client as mqtt
 import pytest
 from scipy import stats
 
@@ -30,24 +27,6 @@ def broker(tmp_path):
         yield broker
 
 
-@contextmanager
-def listening(broker, kind):
-    """The messages of that kind that devices send, as they pass the broker."""
-    heard, ready = [], threading.Event()
-    client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2)
-    client.on_message = lambda client, userdata, message: heard.append(decode(kind, message.payload))
-    client.on_subscribe = lambda *_: ready.set()
-    client.connect("127.0.0.1", broker.ports[0])
-    client.subscribe(f"edgefl/+/up/+/{kind}")
-    client.loop_start()
-    try:
-        assert ready.wait(60)
-        yield heard
-    finally:
-        client.disconnect()
-        client.loop_stop()
-
-
 @pytest.fixture
 def replies(broker):
     """Gives the replies so far, pieced together from their chunks."""
@@ -58,7 +37,7 @@ def replies(broker):
             chunks[chunk.digest][chunk.offset] = chunk.data
         return [Reply.decode(b"".join(one[at] for at in sorted(one))) for one in chunks.values()]
 
-    with listening(broker, "chunk") as heard:
+    with broker.overheard("edgefl/+/up/+/chunk", partial(decode, "chunk")) as heard:
         yield whole
 
 
@@ -97,7 +76,7 @@ def test_an_error_that_quotes_a_cell_never_leaves_its_device(broker, tmp_path, e
         *[f"privacy.epsilon={epsilon}"] * bool(epsilon), "rounds=1", "fleet.min_devices=1", "data.missing=error"
     )
     job, files = deployed(job, tmp_path / "data")
-    with listening(broker, "hello") as hellos:
+    with broker.overheard("edgefl/+/up/+/hello", partial(decode, "hello")) as hellos:
         serving = in_thread(edgefl.serve, job, out=tmp_path / "run", broker=broker.url)
         with pytest.raises(EdgeflError, match="Ada"):
             join_all(job, broker.url, {"faulty": log}, tmp_path)["faulty"].result(200)

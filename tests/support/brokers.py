@@ -4,7 +4,11 @@ import getpass
 import signal
 import socket
 import subprocess
+import threading
 import time
+from contextlib import contextmanager
+
+import paho.mqtt.client as mqtt
 
 from tests.support.programs import require
 
@@ -68,6 +72,23 @@ class Mosquitto(MosquittoProcess):
         config = tmp_path / f"mosquitto-{self.port}.conf"
         config.write_text("\n".join(lines) + "\n")
         super().__init__(config, [self.port, self.ws_port] if websockets else [self.port], config.with_suffix(".log"))
+
+    @contextmanager
+    def overheard(self, topics, read=bytes):
+        """The payloads on those topics, as they pass."""
+        heard, ready = [], threading.Event()
+        client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2)
+        client.on_message = lambda client, userdata, message: heard.append(read(message.payload))
+        client.on_subscribe = lambda *_: ready.set()
+        client.connect("127.0.0.1", self.ports[0])
+        client.subscribe(topics)
+        client.loop_start()
+        try:
+            assert ready.wait(60)
+            yield heard
+        finally:
+            client.disconnect()
+            client.loop_stop()
 
 
 def listening(port):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from edgefl_broker import log
 from edgefl_broker.errors import ProtocolError, VersionError
 from edgefl_broker.protocol.capabilities import Capabilities, Capability
-from edgefl_broker.protocol.messages import Ack, Beacon, Hello, IdClaim, Offer, Presence, Status, Welcome, decode
+from edgefl_broker.protocol.messages import Ack, Alarm, Beacon, Hello, IdClaim, Offer, Presence, Status, Welcome, decode
 from edgefl_broker.protocol.open_tasks import OpenTasks
 from edgefl_broker.protocol.orders import Order, Traffic
 from edgefl_broker.protocol.outbox import Outbox
@@ -50,6 +50,7 @@ class Hub:
         self.peers: dict[str, Peer] = {}
         self.ignored: set[str] = set()  # whose messages the link may as well drop
         self.other_versions: dict[str, str] = {}  # why each was refused
+        self.alarms: list[tuple[str, Alarm]] = []  # for its owner to take
         self.traffic = Traffic()
         self.tasks = OpenTasks(spool, self.traffic, self.outbox)
         self._welcome = Welcome(status=Status.RUNNING, session=session, run=run, heartbeat=heartbeat, rate=rate)
@@ -135,7 +136,7 @@ class Hub:
             return
         peer = self.peers.get(device)
         stray_offer = isinstance(message, Offer) and not self.tasks.expects(device, message.task)
-        if peer and (isinstance(message, Hello) or stray_offer) and not peer.meter.admits(now):
+        if peer and (isinstance(message, Hello | Alarm) or stray_offer) and not peer.meter.admits(now):
             self._complain(device, _LOOPING)
             self.ignored.add(device)
             self._lose(device, peer, _LOOPING)
@@ -151,6 +152,9 @@ class Hub:
         peer.last_seen, peer.absence = now, ""
         if message == Ack(0):
             peer.knows_end = True
+        elif isinstance(message, Alarm):
+            self.traffic.heartbeat += len(payload)
+            self.alarms += [(device, message)] * (not peer.refusal)
         elif isinstance(message, Offer) and stray_offer:
             self.traffic.resent += len(payload) + self.outbox.post(device, Ack(message.task))
         else:

@@ -14,7 +14,7 @@ from edgefl_broker.protocol.tasks import Task
 from edgefl_broker.protocol.wire import DIGEST_SIZE, VERSION, Cursor, pack, pack_extras, pack_text
 
 ANY_PROGRAM = bytes(DIGEST_SIZE)
-_PROBLEM_BYTES = 500
+_PROBLEM_BYTES, _ALARM_BYTES = 500, 4000
 _CHANNELS = 251  # few enough for a broker to remember, and prime, so that one blob's ranges seldom share one
 
 
@@ -229,7 +229,39 @@ class Ack(_Fixed):
     task: int
 
 
-Message = Hello | Welcome | IdClaim | Beacon | Task | Offer | Pull | SharedPull | Chunk | Ack
+@dataclass(frozen=True)
+class Alarm:
+    """An alarm as it stands. It is sent again until a label with that version comes back."""
+
+    KIND: ClassVar[str] = "alarm"
+
+    version: int
+    clock: float  # the device's Unix time, which may be wrong
+    record: bytes  # JSON
+
+    def encode(self) -> bytes:
+        return pack("Id", self.version, self.clock) + self.record
+
+    @classmethod
+    def read(cls, cursor: Cursor) -> Self:
+        version, clock = cursor.fields("Id")
+        if cursor.remaining > _ALARM_BYTES or not 0 <= clock < 1e11:
+            raise ProtocolError(f"an alarm holds a time, and up to {_ALARM_BYTES:,} bytes")
+        return cls(version, clock, bytes(cursor.take(cursor.remaining)))
+
+
+@dataclass(frozen=True)
+class Label(_Fixed):
+    """The version of an alarm that the coordinator has stored, and the operator's verdict on it, if any."""
+
+    KIND, LAYOUT = "label", "6sIB"
+
+    alarm: bytes
+    version: int
+    verdict: int
+
+
+Message = Hello | Welcome | IdClaim | Beacon | Task | Offer | Pull | SharedPull | Chunk | Ack | Alarm | Label
 
 _TYPES: dict[str, type[Message]] = {type_.KIND: type_ for type_ in get_args(Message)}
 

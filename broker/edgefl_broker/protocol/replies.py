@@ -49,6 +49,8 @@ class Section(IntEnum):
     NOISY = 30
     WHOLE_NOISE = 31  # empty: it does not count on the noise of other devices
     NUMBER_LABELS = 32  # empty: its labels are fractions or nearly all differ, so it names none
+    SENSORS = 33
+    CONTRADICTED = 34
     # No real device sends these two.
     CAUSE = 254  # what may be told of the error
     UNMASKED = 255  # what a simulated device would have masked

@@ -99,6 +99,7 @@ class Role(IntEnum):
     FIT = 19  # what a device needs to fit a model of its own to frozen features
     BINS = 20  # under differential privacy: how many histograms, and the edges of each
     FEATURE_SCALE = 21  # and each feature's centre and unit
+    CLASS_SCORES = 22  # the share of each class that the model gets right elsewhere
 
 
 class BlobName(NamedTuple):

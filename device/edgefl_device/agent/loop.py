@@ -12,11 +12,12 @@ from typing import Any
 from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError, ProtocolError, TellableError, VersionError
 from edgefl_broker.mqtt.link import Connected, Link, Received
-from edgefl_broker.protocol.messages import Hello, IdClaim, Status, Welcome, decode
+from edgefl_broker.protocol.messages import Hello, IdClaim, Label, Status, Welcome, decode
 from edgefl_broker.protocol.session import Session
 from edgefl_broker.protocol.tasks import Task
 from edgefl_broker.protocol.topics import EVERYONE, device_and_kind, topic
 from edgefl_broker.protocol.wire import VERSION, mismatch, printable
+from edgefl_device.agent.alarm_sender import AlarmSender
 from edgefl_device.agent.worker import Worker
 from edgefl_device.data.faults import NoSamplesError
 from edgefl_device.data.live.feed import TooFewError
@@ -47,8 +48,9 @@ class Agent:
         *,
         clock: Callable[[], float] = time.monotonic,
         background: Executor | None = None,
+        alarms: AlarmSender | None = None,
     ) -> None:
-        self.over = False
+        self.over, self._alarms = False, alarms
         self._link, self._store, self._worker, self._clock = link, store, worker, clock
         self._job, self._device, self._patience = job, device, patience
         self._session = Session(replace(hello, rate=link.max_rate), store, clock())
@@ -85,7 +87,10 @@ class Agent:
                 session.connected(self._clock())
             elif isinstance(event, Received):
                 try:
-                    session.receive(decode(device_and_kind(event.topic)[1], event.payload), self._clock())
+                    message = decode(device_and_kind(event.topic)[1], event.payload)
+                    if self._alarms and isinstance(message, Label):
+                        self._alarms.receive(message, self._clock())
+                    session.receive(message, self._clock())
                 except VersionError as error:
                     if not session.welcome and not self._retry:  # else it is meant for another device of this id
                         reason = mismatch(device=VERSION, coordinator=error.theirs)
@@ -107,6 +112,8 @@ class Agent:
             self._fail_task(f"it cannot store what it is sent: {error.strerror}", error.filename)
         except MemoryError:
             self._fail_task("it has too little memory for what it is sent")
+        if self._alarms and session.welcome and session.welcome.status is Status.RUNNING and not self._worker.private:
+            session.outbox += self._alarms.due(self._clock())
         self._send()
         events, session.events = session.events, []
         for news in events:

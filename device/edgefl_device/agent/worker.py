@@ -8,6 +8,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from edgefl_broker import log
 from edgefl_broker.protocol.notes import gist, pack_notes, unpack_notes
 from edgefl_broker.protocol.replies import Remark, Reply, Section
@@ -18,19 +20,22 @@ from edgefl_device.data.live.feed import Feed, TooFewError
 from edgefl_device.data.settings import ENDLESS, PRIVATE
 from edgefl_device.engines.runtime import Runtime
 from edgefl_device.privacy import Guard
+from edgefl_device.storage.alarms import AlarmBook
 from edgefl_device.storage.batches import Batches
 from edgefl_device.storage.models import ModelStore
 from edgefl_device.storage.state import State, StateFolder
 from edgefl_device.support.process import peak_memory, resident_memory, return_freed_memory
 from edgefl_device.tasks.assignment import Done, program_of
 from edgefl_device.tasks.failures import failure
-from edgefl_device.tasks.local import LocalData
+from edgefl_device.tasks.local import LocalData, fit
 from edgefl_device.tasks.memory import Budget, MemoryPlan, Needs, data_bytes, megabytes
 from edgefl_device.tasks.screen import Screen
+from edgefl_device.tasks.sensors import SensorCheck, check_sensors
 from edgefl_device.tasks.work import Work
 
 _TRAINING_SHARE = 0.7  # of the time left; the rest is for the upload
 _NO_NEW_DATA = (Kind.KEEP_MODEL, Kind.MASKING)
+_WORTH_OF_A_LABEL = 10_000  # in samples, so that an endless job takes it up at once
 _LEAST_RECENT = 200  # samples; a histogram of fewer is mostly noise
 
 
@@ -47,6 +52,7 @@ class Worker:
         runtime: Runtime,
         memory: int | None = None,
         guard: Guard | None = None,
+        book: AlarmBook | None = None,
     ) -> None:
         return_freed_memory()
         self.budget: Budget | None = None
@@ -54,7 +60,9 @@ class Worker:
         self.compiling = False  # for the agent, which then asks for more time
         self._guard = guard or Guard(folder)
         self.private = self._guard.demands.epsilon is not None  # not even a count may leave without noise
-        self._batches = Batches(1)
+        self.endless = self._detects = False
+        self._batches, self._book, self._labels = Batches(1), book, 0
+        self._checked: tuple[object, SensorCheck | None] = None, None
         self._read, self._fresh, self._overrides = read, fresh or isinstance(read, Feed), overrides
         self._folder, self._runtime, self._memory = folder, runtime, memory
         self._states, self._models = StateFolder(folder / "state"), ModelStore(folder)
@@ -68,18 +76,21 @@ class Worker:
 
     def prepare(self, run: int, settings: str) -> None:
         """Read the data as the job says, unless this is the same run resumed."""
-        endless, was_private = False, self.private
+        self.endless, was_private = False, self.private
         with suppress(ValueError, AttributeError):
-            endless = bool(json.loads(settings).get(ENDLESS))
+            self.endless = bool(json.loads(settings).get(ENDLESS))
             self.private = self._guard.demands.epsilon is not None or bool(json.loads(settings).get(PRIVATE))
         wanted = ReaderSettings.from_json(settings).overridden(self._overrides)
+        self._detects = wanted.traits.needs_threshold
         if isinstance(self._read, Feed):
-            self._read.begin(run, endless=endless, memory=self._memory)
+            self._read.begin(run, endless=self.endless, memory=self._memory)
         if self._data is None or (run, wanted, self.private) != (self._run, self._settings, was_private):
             self._run, self._settings, self._round = run, wanted, 1
             self.budget = self._data = self._arrived = None
             self._trained = TrainedSet(self._folder / "trained.bin", run) if self._fresh else None
-            self._screen = Screen(self._folder, run) if self._fresh and wanted.traits.needs_threshold else None
+            self._screen = (
+                Screen(self._folder, run, self._book) if self._fresh and wanted.traits.needs_threshold else None
+            )
             floor = 1 if self.private else self._guard.demands.min_summed
             self._batches = Batches(floor, self._folder / "batches.safetensors", run)
             if len(samples := self._load().samples) < floor:
@@ -90,9 +101,14 @@ class Worker:
     @property
     def arrived(self) -> int | None:
         """How many samples have come so far, if that is known."""
-        if self.private:
-            return None
-        return self._read.arrived if isinstance(self._read, Feed) else None if self._fresh else 0
+        if self.private or not isinstance(self._read, Feed):
+            return None if self.private or self._fresh else 0
+        return self._read.arrived + _WORTH_OF_A_LABEL * (self._book.labels if self._book else 0)
+
+    @property
+    def watches(self) -> bool:
+        """Whether its alarms are of use without `--publish`."""
+        return self.endless and self._detects
 
     def look(self) -> str:
         """Take in new data. Returns why none can come, if none can."""
@@ -174,9 +190,28 @@ class Worker:
         recent = self._recent() if Role.HISTOGRAM_SCALE in blobs else 0
         work = Work(task, blobs, state or State(), self._data, self._runtime, stop, self.budget, recent)
         done = self._guard.perform(work)
+        if trains and Section.ERROR not in done.reply.sections and (check := self._sensors(work)):
+            sections = {**done.reply.sections, Section.SENSORS: check.encode()}
+            done = replace(done, reply=replace(done.reply, sections=sections))
         if state is None and trains:
             return replace(done, reply=replace(done.reply, remarks=done.reply.remarks | Remark.STATE_LOST))
         return done
+
+    def _sensors(self, work: Work) -> SensorCheck | None:
+        """Of all that it holds, alarms too. Ten samples more may change it, and one may not."""
+        if self.private or not isinstance(self._read, Feed):
+            return None
+        if self._checked[0] != (key := (self._run, self._read.arrived // 10, work.task.blobs[Role.CONSTANTS])):
+            program, samples = work.program, fit(work.data.samples, work.classes, work.columns)[0]
+            slots = [slot for slot in map(program.constant, ("<mean>", "<deviation>")) if slot]
+            fleet = np.stack([slot.view(work.values.constants).ravel() for slot in slots]) if slots else None
+            scaled = fleet is not None and fleet.shape == (2, samples.shape[0]) and fleet[0].any()
+            path = self._folder / "sensors.safetensors"
+            self._checked = (
+                key,
+                check_sensors(samples, fleet if scaled and not program.own_scaling else None, path, self._run),
+            )
+        return self._checked[1]
 
     def _say_how_it_fits(self, budget: Budget, needs: Needs, plan: MemoryPlan) -> None:
         if (adaptation := " and ".join(plan.adaptations(needs))) not in ("", self._adaptation):
@@ -186,7 +221,8 @@ class Worker:
     def _load(self) -> LocalData:
         if isinstance(self._read, Feed):
             samples = self._read.refresh(self._settings)
-            if self._data and self._data.samples is samples:
+            labels, self._labels = self._labels, self._book.labels if self._book else 0
+            if self._data and self._data.samples is samples and labels == self._labels:
                 return self._data
         else:
             self._data = None  # so that two copies are never held

@@ -1,9 +1,11 @@
 """A 64-bit name for each sample, from its values alone."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from edgefl_device.data.samples import Samples
@@ -12,6 +14,7 @@ Keys = NDArray[np.uint64]
 
 _GOLDEN, _BASE = np.uint64(0x9E3779B97F4A7C15), 0xD1342543DE82EF95
 _VALUES_AT_ONCE = 1 << 16
+_STRETCH = 4  # rows
 
 
 def sample_keys(samples: Samples) -> Keys:
@@ -32,6 +35,16 @@ def sample_keys(samples: Samples) -> Keys:
         rows = _row_keys(some.swapaxes(1, 2).reshape(-1, some.shape[1])).reshape(len(some), -1)
         keys[start : start + step] = (rows * _powers(_BASE, some.shape[2])).sum(axis=1)
     return _mixed(keys)
+
+
+def stretch_keys(samples: Samples) -> Keys:
+    """[samples, n]: of each short stretch of rows in it. Windows that are cut elsewhere share them."""
+    if not samples.window or not len(samples):
+        return sample_keys(samples)[:, None]
+    length, first = min(samples.window, _STRETCH), samples.rows.min()
+    log = samples.values[first : samples.rows.max() + samples.window]
+    keys = sample_keys(replace(samples, values=log, rows=np.arange(len(log) - length + 1), window=length))
+    return np.asarray(sliding_window_view(keys, samples.window - length + 1)[samples.rows - first])
 
 
 def _row_keys(rows: NDArray[Any]) -> Keys:

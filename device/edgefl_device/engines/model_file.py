@@ -39,6 +39,12 @@ class ModelFile(Predictor):
         """Class scores, targets or anomaly scores."""
         return np.concatenate([self.forward(x)[0] for x in _batches(samples)])
 
+    def untaught_scores(self, samples: Samples) -> Floats | None:
+        """A detector's, without what it was told is normal. None if it learns that like all else."""
+        if "untaught" not in self._outputs:
+            return None
+        return np.concatenate([self._run("untaught", x) for x in _batches(samples)])
+
     def detects(self, samples: Samples) -> bool:
         """Whether it is an anomaly detector for samples of this shape, with these channels in this order."""
         objective, columns = (json.loads(self.metadata.get(key, "[]")) for key in ("objective", "columns"))

@@ -100,8 +100,8 @@ class Distance(Statistic):
         return answers
 
     def scores(self, features: Floats, samples: Samples, positions: Positions) -> Floats:
-        distances = Detector.within(self.program, self.values.weights).distances(features)
-        return np.asarray(distances.max(axis=1, keepdims=True) / self._constant("<threshold>"), np.float32)
+        scores = Detector.within(self.program, self.values.weights).scores(features)
+        return np.asarray(scores[:, None] / self._constant("<threshold>"), np.float32)
 
 
 _STATISTICS: dict[str, type[Statistic]] = {

@@ -31,7 +31,12 @@ def require_covered(work: Assignment, terms: Terms) -> None:
     kind, options = work.task.kind, work.task.options
     if kind is Kind.EVALUATE:
         own = work.program.own_constants or Option.PERSONAL in options  # these come from the training part
-        if own or Option.ON_TRAINING_PART in options or Role.FIT in work.blobs or not terms.validation:
+        if (
+            own
+            or Option.ON_TRAINING_PART in options
+            or work.blobs.keys() & {Role.FIT, Role.CLASS_SCORES}
+            or not terms.validation
+        ):
             raise RefusalError("differential privacy does not cover these scores")
     elif kind is Kind.DESCRIBE and Option.SUMMED in options and not is_bounded(work.task):
         if not terms.normalization or Option.LABEL_COUNTS in options:

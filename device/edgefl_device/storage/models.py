@@ -38,6 +38,11 @@ class ModelStore:
         self._write(Origin(digest=digest_of(model).hex(), run=run, round=round_, final=final))
         log.info("%s is in %s", "The final model" if final else f"The model of round {round_}", self.path)
 
+    @property
+    def round(self) -> int:
+        """Of the model that it holds, or 0."""
+        return origin.round if (origin := self._origin()) else 0
+
     def outdate(self) -> None:
         """Training goes on, so a model that was final no longer is."""
         if (origin := self._origin()) and origin.final:

@@ -3,16 +3,20 @@
 from collections.abc import Hashable
 from dataclasses import replace
 
-from edgefl_broker.protocol.replies import Reply
+import numpy as np
+
+from edgefl_broker.protocol.replies import Reply, Section
 from edgefl_broker.protocol.tasks import Option, Role
 from edgefl_device.engines.runtime import Runtime
 from edgefl_device.objectives import metrics_of
 from edgefl_device.program import Program, Values
-from edgefl_device.support.payloads import Floats
+from edgefl_device.support.payloads import Floats, section_array, to_bytes
 from edgefl_device.tasks.assignment import Assignment, Done
 from edgefl_device.tasks.local import Parts
 from edgefl_device.tasks.own_fits import to_judge
 from edgefl_device.tasks.thresholds import with_own_threshold
+
+_FEWEST_OF_A_CLASS, _LEAST_GAP = 6, 0.55
 
 
 def perform(work: Assignment) -> Done:
@@ -20,8 +24,19 @@ def perform(work: Assignment) -> Done:
     values, sections = to_judge(work) if Role.FIT in work.blobs else (work.values, {})
     parts = work.parts if work.scored is work.parts.scored else replace(work.parts, validation=work.scored)
     key = key if parts is work.parts else (key, len(work.scored))
+    if Role.CLASS_SCORES in work.blobs:
+        reply = evaluate(work.runtime, work.program, values, parts, key, options | Option.LABEL_COUNTS, work.prototypes)
+        return Done(replace(reply, sections=_contradicted(reply, work)), fitted=fitted)
     reply = evaluate(work.runtime, work.program, values, parts, key, options, work.prototypes)
     return Done(replace(reply, sections={**reply.sections, **sections}), fitted=fitted)
+
+
+def _contradicted(reply: Reply, work: Assignment) -> dict[Section, bytes]:
+    """How many samples the model gets wrong here, in classes that it gets right elsewhere. Not which classes."""
+    seen, correct = (section_array(reply, tag, None, "<u4") for tag in (Section.LABEL_COUNTS, Section.CORRECT))
+    gap = work.array(Role.CLASS_SCORES, len(seen)) - correct / np.maximum(seen, 1)
+    contradicted = (seen >= _FEWEST_OF_A_CLASS) & (gap >= _LEAST_GAP)
+    return {Section.CONTRADICTED: to_bytes([(seen - correct)[contradicted].sum()], "<u4")}
 
 
 def evaluate(

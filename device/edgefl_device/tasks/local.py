@@ -66,7 +66,7 @@ class LocalData:
         unfiltered: bool = False,
     ) -> None:
         self.samples, self.key, self.batches, self._unfiltered = samples, key, batches or Batches(1), unfiltered
-        self.settings, self._trained, self._screen = settings, trained, screen
+        self.settings, self._trained, self.screen = settings, trained, screen
         self._fitted: tuple[tuple[tuple[str, ...], tuple[str, ...]], Parts] | None = None
 
     def parts(self, classes: tuple[str, ...], columns: tuple[str, ...]) -> Parts:
@@ -85,8 +85,8 @@ class LocalData:
         return self._fitted[1]
 
     def _normal_parts(self, samples: Samples) -> Parts:
-        found = self._screen.screened(samples) if self._screen else Screened(np.ones(len(samples), bool))
-        passed, faults, settings = found.passed, labelled_faults(samples), self.settings
+        found = self.screen.screened(samples) if self.screen else Screened(np.ones(len(samples), bool))
+        passed, faults, settings = found.passed, labelled_faults(samples) | found.faults, self.settings
 
         def share(held: Samples) -> float:
             return min(settings.validation, found.most_held_out / max(len(held), 1))
@@ -97,8 +97,8 @@ class LocalData:
         if not passed.all():
             scored = hold_out(samples, share(samples), settings.seed, settings.hold_out)[1]
             scored = _only(scored, ~np.isin(scored.rows, train.rows))
-        if self._screen:
-            train, validation = self._screen.reserve.around(train, validation, _only(samples, ~passed | faults))
+        if self.screen:
+            train, validation = self.screen.reserve.around(train, validation, _only(samples, ~passed | faults))
         if not len(train):
             raise TellableError(
                 "it has no normal sample to learn from: each is labelled as a fault, or has raised the alarm. "

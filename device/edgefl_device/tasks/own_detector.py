@@ -15,6 +15,7 @@ from edgefl_device.support.payloads import Floats
 from edgefl_device.tasks.assignment import Assignment
 from edgefl_device.tasks.feature_sums import counted_so_far, features_of, increment, learnable
 from edgefl_device.tasks.own_model import overlap
+from edgefl_device.tasks.taught import taught
 
 _SHRINKAGES = (0.001, 0.02, 0.1, 0.3, 0.7, 1.0)
 _FOLDS = 4
@@ -69,8 +70,9 @@ class OwnDetector:
                 distances = np.square((self._rows[:, span] - self._sums.mean[span]) @ whitening).sum(axis=1)
             whitenings.append(whitening)
             thresholds.append(self._threshold(distances, name, len(whitening)))
-        detector = Detector(list(spans.values()), [self._sums.mean[span] for span in spans.values()], whitenings)
-        return replace(self._work.values, weights=detector.over(np.array(thresholds)).weights)
+        fleets, means = Detector.within(self._program, self._work.values.weights), self._sums.mean
+        detector = replace(fleets, means=[means[span] for span in spans.values()], whitenings=whitenings)
+        return replace(self._work.values, weights=taught(detector.over(np.array(thresholds)), self._work).weights)
 
     def fleet_thresholds(self) -> Doubles:
         """What each block of the fleet's own detector needs, if it is to find this device normal."""
@@ -87,7 +89,7 @@ class OwnDetector:
         known = np.flatnonzero(~np.isnan(labels))
         features = features_of(self._work, "scored", samples).batch(known)
         weights = self.values(alone=True).weights, self.values().weights
-        alarms = (Detector.within(self._program, own).distances(features).max(axis=1) > 1 for own in weights)
+        alarms = (Detector.within(self._program, own).scores(features) > 1 for own in weights)
         alone, joined = (float(np.mean(own != (labels[known] > 0.5))) for own in alarms)
         return Comparison(alone, joined, joined, 0.0)
 

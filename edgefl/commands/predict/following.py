@@ -1,7 +1,7 @@
 """`predict --follow`: results as the data arrives, from whichever model is the newest."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -24,11 +24,12 @@ _CONNECTING_SECONDS = 2.0  # in which a new link has no problem yet
 
 
 def follow(
-    run: Path, data: str, overrides: Sequence[str] = (), state: Path | None = None
-) -> Iterator[Results | tuple[()]]:
+    run: Path, data: str, overrides: Sequence[str] = (), state: Path | None = None, source: Feed | None = None
+) -> Generator[Results | tuple[()], None, None]:
     """Never ends. It yields several times a second, with or without rows.
 
-    With a `state` folder, it goes on from where it last stood, give or take a second.
+    With a `state` folder, it goes on from where it last stood, give or take a second. A `source` is read in
+    place of `data`.
     """
     ReaderSettings().overridden(overrides)
     if not is_topic(data) and not Path(data).exists():
@@ -41,7 +42,7 @@ def follow(
         yield ()
         model = newest.current()
 
-    with _feed(run, data, state) as feed:
+    with nullcontext(source) if source else _feed(run, data, state) as feed:
         connecting = _CONNECTING_SECONDS * is_topic(data)
         settled, reported, due, first = None, gist(()), time.monotonic() + connecting, True
         while True:
@@ -53,7 +54,7 @@ def follow(
             yield ()
             if time.monotonic() >= due:
                 said, due = gist(news := feed.news()), time.monotonic() + _LOOK_SECONDS
-                if news and said != reported:
+                if news and said != reported and not source:
                     log.warning("%s.", "; ".join(note.rstrip(".") for note in news))
                     reported, due = said, time.monotonic() + _REPORT_SECONDS
 

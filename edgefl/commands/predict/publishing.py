@@ -84,6 +84,10 @@ class TopicOutput:
             self._marks.save()
         self._report()
 
+    def send_alarm(self, payload: bytes) -> None:
+        """It is on disk after the next `send`."""
+        self._outbox.add(payload, alarm=True)
+
     def finish(self) -> None:
         self._publisher.advance(0 if self._publisher.problem else _STALL)
         self._publisher.finish()

@@ -26,7 +26,11 @@ from edgefl_device.data import agree_classes
 
 
 class Bootstrap:
-    def __init__(self, plan: Plan, enrolment: Enrolment, transport: Transport, dispatcher: Dispatcher) -> None:
+    def __init__(
+        self, plan: Plan, enrolment: Enrolment, transport: Transport, dispatcher: Dispatcher, *, again: bool = False
+    ) -> None:
+        """A fleet that agrees `again` does not wait for `fleet.min_devices`, since some may lack the new sensor."""
+        self._again = again
         self._plan, self._enrolment, self._transport, self._dispatcher = plan, enrolment, transport, dispatcher
         self._dropped: set[str] = set()
         self._left_out: set[str] = set()  # for their data; the rest do not wait for others in their place
@@ -34,7 +38,11 @@ class Bootstrap:
 
     def fleet(self) -> Fleet:
         """Wait for the founders. If one drops out on the way, the rest agree again without it."""
-        if (wanted := self._plan.job.fleet.min_devices) is None and self._plan.live:
+        wanted = self._plan.job.fleet.min_devices
+        if self._again and wanted:
+            self._enrolment.wait_for(1, self._enrolment.able)
+            wanted = len(self._enrolment.wait_for(wanted, self._enrolment.able, 3 * self._plan.job.fleet.heartbeat))
+        if wanted is None and self._plan.live:
             with ThreadPoolExecutor(1) as meanwhile:
                 if self._plan.strategy.iterative:  # torch and Numba take seconds to load
                     meanwhile.submit(import_module, "edgefl.compiler.models")

@@ -23,6 +23,7 @@ from edgefl.fleet.transport import Transport
 from edgefl.job import Job
 from edgefl.job.table import AUTO
 from edgefl.privacy import privacy_capabilities
+from edgefl.runs.actions import ActionLog
 from edgefl.strategies.registry import capabilities_needed
 from edgefl.support.plaintext import counted, listed
 from edgefl_broker import log
@@ -33,6 +34,8 @@ _MOST_HISTOGRAMS = 128  # channels; beyond that they are pixels, not sensors
 _REMINDER_SECONDS, _LONGEST_PAUSE = 30.0, 86_400.0
 _QUIET_SECONDS, _LONGEST_GATHERING = 20.0, 300.0
 
+_RETIRED = "the operator has retired it. `edgefl retire --undo` lets it join again"
+
 
 class GradientsNeeded(BaseException):
     """One of the first devices cannot run the learner that "auto" chose. Like an interrupt, it sends no device away."""
@@ -42,9 +45,15 @@ class Enrolment:
     """`census` gets what each admitted device said, for fleet.json. `waiting` is told what holds the run up."""
 
     def __init__(
-        self, plan: Plan, transport: Transport, dispatcher: Dispatcher, waiting: Callable[[str], None], folder: Path
+        self,
+        plan: Plan,
+        transport: Transport,
+        dispatcher: Dispatcher,
+        waiting: Callable[[str], None],
+        folder: Path,
+        actions: ActionLog,
     ) -> None:
-        self._folder = folder
+        self._folder, self._actions = folder, actions
         self.census: dict[str, dict[str, Any]] = {}
         self.health, self.survey = Health(), Survey()
         self._introduced: set[str] = set()
@@ -137,6 +146,7 @@ class Enrolment:
 
     def able(self) -> list[str]:
         """The devices that are present, after turning away those that cannot do this job."""
+        self.turn_away_retired()
         present = self._transport.present()
         for device, hello in list(present.items()):
             needed = self._needed | self._to_read if Capability.READER_SETTINGS in hello.capabilities else self._needed
@@ -146,6 +156,11 @@ class Enrolment:
                 self._transport.refuse(device, f"this job needs what it cannot do: {in_words(lacking)}")
                 del present[device]
         return sorted(present)
+
+    def turn_away_retired(self) -> None:
+        if retired := self._actions.directives().retired:
+            for device in sorted(retired & self._transport.present().keys()):
+                self._transport.leave_out(device, _RETIRED)
 
     @property
     def _may_choose_again(self) -> bool:

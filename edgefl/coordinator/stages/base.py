@@ -8,6 +8,7 @@ from edgefl.coordinator.run import Run
 from edgefl.coordinator.store.checkpoint import Checkpoint
 from edgefl.coordinator.store.progress import Progress
 from edgefl.coordinator.store.snapshot import Best, Snapshot
+from edgefl.coordinator.store.watch import Guarded
 from edgefl.objectives import Measure
 from edgefl.strategies import Outcome
 
@@ -21,6 +22,7 @@ class Attempt:
     last: bool
     best: Best | None
     progress: Progress | None  # None where the data has changed
+    guarded: Guarded
     began: float = 0.0
     outcome: Outcome = field(default_factory=lambda: Outcome(()))  # as it is to be judged and handed over
     measure: Measure = field(default_factory=Measure)

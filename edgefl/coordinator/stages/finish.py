@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
+from edgefl.coordinator.judge import judged
 from edgefl.coordinator.run import Run
 from edgefl.coordinator.stages.base import Attempt, Stage
 from edgefl.coordinator.stages.select import best_after
@@ -29,6 +30,7 @@ class Finish(Stage):
         run, fleet, outcome = self._run, self._run.fleet, attempt.outcome
         with fleet.tasks.exact_models():
             measure = run.evaluator.measure(outcome, run.census.devices, last=True)
+        guarded = run.named(attempt.guarded, judged(fleet, run.evaluator, outcome, measure, None), measure)
         final = Snapshot.of(fleet.round, outcome, measure.threshold)
         files = ModelFiles.of(final, outcome, fleet)
         files.write(run.folder.path)
@@ -38,9 +40,10 @@ class Finish(Stage):
         if best:
             ModelFiles.of(best.snapshot, outcome, fleet).write(run.folder.path / "best")
         served = files.hand_over(fleet, fleet.present)
+        run.note_models(served, fleet.round)
         if missed := sorted(set(outcome.users(list(fleet.members))).difference(served)):
             log.warning("The final model did not reach %s. The same command sends it again.", listed(missed))
-        return replace(attempt, measure=measure, final=final, best=best)
+        return replace(attempt, measure=measure, final=final, best=best, guarded=guarded)
 
 
 def end_run_again(saved: Checkpoint, outcome: Outcome, fleet: Fleet, folder: Path) -> None:

@@ -12,6 +12,7 @@ from edgefl.coordinator.store.models import ModelFiles
 from edgefl.coordinator.store.progress import Progress
 from edgefl.coordinator.store.snapshot import Best, Snapshot
 from edgefl.coordinator.store.tree import dump_tree, load_tree
+from edgefl.coordinator.store.watch import Guarded
 from edgefl.fleet.dispatch import DispatchState
 from edgefl.fleet.fleet import Member
 from edgefl.fleet.health import FailureRecord
@@ -57,6 +58,9 @@ class Checkpoint:
     # Format 3.
     defaults: dict[str, Any] | None = None  # of the job's keys, as the run began
     progress: Progress | None = None
+    added_sensors: bool = False
+    guarded: Guarded = field(default_factory=Guarded)
+    attendance: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint, strategy: Strategy) -> None:

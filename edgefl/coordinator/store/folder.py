@@ -16,10 +16,14 @@ from edgefl.coordinator.plan import Plan
 from edgefl.coordinator.store.checkpoint import Checkpoint, read_checkpoint, read_field, write_checkpoint
 from edgefl.coordinator.store.defaults import current_defaults, defaults_for, flattened, recorded_defaults
 from edgefl.coordinator.store.logs import cut_after, cut_before
+from edgefl.fleet.schema import Schema
+from edgefl.job import Job
+from edgefl.job.training import TrainingTable
 from edgefl.runs.records import DamagedRecordError, Record, read_record
 from edgefl.support.plaintext import listed
 from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
+from edgefl_device.data.names import name_key
 from edgefl_device.support.files import write_atomically
 
 FORMAT = 1
@@ -29,6 +33,13 @@ _RESULTS = ("model.onnx", "weights.safetensors", "summary.json", "models", "publ
 _OF_FLEET = """min_devices min_updates round_timeout heartbeat evaluate_every max_devices max_samples
     every publish_every keep_models keep_rounds keep_best early_stopping share_predictions"""
 _MAY_CHANGE = {"rounds", "strategy.head_rounds", "strategy.personalize", *(f"fleet.{key}" for key in _OF_FLEET.split())}
+# A simulation is an experiment, whose result must be that of one job.
+_MAY_CHANGE_LIVE = _MAY_CHANGE | {
+    "fleet.fraction",
+    *(f"strategy.{key}" for key in ("learning_rate", "weight_decay", "batch_size", "mu", "prototype_weight")),
+    *(f"training.{key}" for key in TrainingTable.model_fields),
+}
+_FEATURES = "data.features"
 
 
 class RunFolder:
@@ -57,17 +68,22 @@ class RunFolder:
 
     def _resume(self) -> None:
         if earlier := self.read("job.json"):  # first, since another strategy could not even read the checkpoint
-            self._refuse_changes(earlier.get("identity", self._identity))
+            self._refuse_changes(
+                earlier.get("identity", self._identity) | {_FEATURES: self._identity.get(_FEATURES, [])}
+            )
         self.checkpoint = saved = read_checkpoint(self._checkpoint_path, self.plan.strategy)
-        if saved.identity is not None:
-            self._refuse_changes(saved.identity)
-        elif "identity" not in earlier:
+        job, now = self.plan.job, {_FEATURES: self._identity.get(_FEATURES, [])}
+        may_add = self.plan.live and job.privacy.epsilon is None and (job.endless or job.solves)
+        if (identity := earlier.get("identity") if saved.identity is None else saved.identity) is not None:
+            self._refuse_changes(identity | (now if may_add and adds_sensors(job, saved.schema) else {}))
+        else:
             raise EdgeflError(
                 f"{self.path / 'job.json'} is missing or damaged, so nothing shows that this is the same job. "
                 f"Restore it, or {_GO_ON.format(self.path)}"
             )
         self.run = saved.run or earlier["run"]
         self.plan = replace(self.plan, hold_out=saved.hold_out, settled_validation=saved.validation)
+        self.plan = replace(self.plan, added_sensors=saved.added_sensors or adds_sensors(job, saved.schema))
 
     def _deciding(self, keys: dict[str, Any]) -> dict[str, Any]:
         """The keys that decide the result and are not at the run's default, or at today's if the run has none."""
@@ -75,7 +91,8 @@ class RunFolder:
             self.plan.job, self._defaults
         )
         named = {".".join(key): value for key, value in usual.items()}
-        return {key: value for key, value in keys.items() if key not in _MAY_CHANGE and named.get(key, ...) != value}
+        free = _MAY_CHANGE_LIVE if self.plan.live else _MAY_CHANGE
+        return {key: value for key, value in keys.items() if key not in free and named.get(key, ...) != value}
 
     def _refuse_changes(self, identity: dict[str, Any]) -> None:
         earlier, now = self._deciding(identity), self._identity
@@ -87,7 +104,8 @@ class RunFolder:
         if changes:
             raise EdgeflError(
                 f"{self.path} holds a run of another job: {'; '.join(changes)}. "
-                "Undo that to resume it, or choose another --out. Raising rounds is allowed."
+                "Undo that to resume it, or choose another --out. Rounds may change. On a real fleet so may training "
+                "settings, and an endless or ridge job may add to data.features."
             )
 
     def _refuse_history(self) -> None:
@@ -124,9 +142,15 @@ class RunFolder:
     def save(self, checkpoint: Checkpoint) -> None:
         """The moment at which a round counts."""
         settled: dict[str, Any] = {"hold_out": self.plan.hold_out, "validation": self.plan.validation}
+        settled["added_sensors"] = self.plan.added_sensors
         checkpoint = replace(checkpoint, identity=self._identity, run=self.run, defaults=self._defaults, **settled)
         write_checkpoint(self._checkpoint_path, checkpoint, self.plan.strategy)
         self.checkpoint = checkpoint
+
+
+def adds_sensors(job: Job, schema: Schema) -> bool:
+    """Whether it names all the columns of that run, and more."""
+    return bool(schema.columns) and set(map(name_key, job.data.features)) > set(map(name_key, schema.columns))
 
 
 @contextmanager

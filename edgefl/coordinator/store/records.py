@@ -51,7 +51,7 @@ def device_lines(round_: Round, *, private: bool) -> list[Record]:
             if one.reply and not one.rejected:
                 work = {"samples": one.reply.samples, "steps": one.reply.steps, "loss": finite(one.reply.loss)}
             lines[one.device] = {"round": round_.number, "device": one.device} | work | readings(one)
-            lines[one.device] |= {"samples": None, "seconds": None} if private else {}
+            lines[one.device] |= {"samples": None} if private else {}
     return list(lines.values())
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import socket
 import threading
 import time
 from collections import defaultdict
@@ -18,6 +19,7 @@ from edgefl.fleet.transport import Transport
 from edgefl.runs.records import Record
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.replies import Remark, Reply
+from edgefl_device.data.targets import channel_names
 
 
 def readings(receipt: Receipt) -> Record:
@@ -25,7 +27,7 @@ def readings(receipt: Receipt) -> Record:
     reply = receipt.reply or Reply(seconds=math.nan)
     known = reply.remarks & (Remark.THROTTLED | Remark.NOT_THROTTLED)
     return {
-        "seconds": finite(reply.seconds),
+        "seconds": finite(reply.seconds) or None,  # 0 where it is withheld
         "memory": reply.memory_kib * 1024 or None,
         "temperature": finite(reply.temperature),
         "power": finite(reply.power),
@@ -90,18 +92,19 @@ class StatusWriter:
                 devices.setdefault(device, {}).update(state=state, reason=reason)
         for device, reason in glance.refused.items():
             devices[device]["rejected"] = reason
-        record = {"name": self._name, "state": self._state, "message": self._message, "pid": os.getpid()}
-        self.latest = (
-            record | self.progress() | {"updated": time.time(), "awaiting": glance.awaiting, "devices": devices}
-        )
+        record: Record = {"name": self._name, "state": self._state, "message": self._message, "pid": os.getpid()}
+        record |= self.progress() | {"host": socket.gethostname(), "updated": time.time(), "awaiting": glance.awaiting}
+        for device in record.get("retired", ()):
+            devices[device] = {"state": "retired", "reason": ""}
+        self.latest = record | {"devices": devices}
         with contextlib.suppress(OSError):  # a full disk is reported when it stops the run, and must not hide why
             self._folder.write("status.json", self.latest, durable=False)
 
 
-def device_status(fleet: Fleet, census: Mapping[str, Record]) -> dict[str, Record]:
+def device_status(fleet: Fleet, census: Mapping[str, Record], attendance: Mapping[str, Record]) -> dict[str, Record]:
     """Who is away or backing off, and what else the operator should know. Safe from any thread."""
-    known: defaultdict[str, Record] = defaultdict(dict)
-    present = fleet.present
+    known: defaultdict[str, Record] = defaultdict(dict, {device: dict(own) for device, own in attendance.items()})
+    present, channels = fleet.present, channel_names(fleet.schema.columns, fleet.schema.shape[0])
     for device in fleet.members.copy().keys() - present.keys():
         known[device] |= {"state": "absent", "reason": "it is not online"}
     for device, failure in fleet.health.backing_off(fleet.round, present).items():
@@ -111,6 +114,6 @@ def device_status(fleet: Fleet, census: Mapping[str, Record]) -> dict[str, Recor
     for device, notes in fleet.tasks.notes.copy().items():
         known[device] |= {"notes": list(notes.values())} if notes else {}
     for device, said in census.items():
-        if drift := said.get("drift"):
-            known[device]["drift"] = max(drift)
+        if (drift := said.get("drift")) and len(drift) == len(channels):
+            known[device] |= {"drift": max(drift), "drifting": channels[drift.index(max(drift))]}
     return {device: own for device, own in known.items() if own}

@@ -64,12 +64,12 @@ def phones_broker(page: Page, own_url: str, credentials: Path | None) -> Address
     url = page.broker or stored.get("websocket_url") or (own_url if public else None)
     if url is None or not (broker := Address.parse(url)).websocket:
         raise EdgeflError("Phones reach a broker over WebSockets. Give --page-broker with its ws:// or wss:// URL.")
-    if _is_loopback(broker.host) and not _is_loopback(page.bind):
+    if is_loopback(broker.host) and not is_loopback(page.bind):
         raise EdgeflError(
             f"The page would be open to other machines, but only this one can reach the broker at {broker}. "
             "Set up one with `edgefl broker init` and give --credentials, or give --page-broker."
         )
-    if page.tls and not broker.encrypted and not _is_loopback(broker.host):
+    if page.tls and not broker.encrypted and not is_loopback(broker.host):
         raise EdgeflError(f"A browser does not let an HTTPS page connect to {broker}. Give --page-broker wss://….")
     return broker
 
@@ -90,7 +90,7 @@ def page_served(page: Page, job: str, broker: Address, news: Callable[[], Record
     tls = _tls_context(Path(page.tls)) if page.tls else None
     with files_served({**_files(job, broker), "/job.json": news_file}, headers, (page.bind, page.port), tls) as port:
         url = f"{Address('https' if tls else 'http', page.bind, port)}/"
-        if not tls and not _is_loopback(page.bind):
+        if not tls and not is_loopback(page.bind):
             log.warning("The page is not encrypted, so others on the network could alter it. Prefer --page-tls.")
         log.info("Phones join at %s", url)
         try:
@@ -129,7 +129,7 @@ def _tls_context(folder: Path) -> ssl.SSLContext:
     return context
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         return ip_address(host).is_loopback
     except ValueError:

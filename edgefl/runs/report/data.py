@@ -1,9 +1,12 @@
 """How the devices' data differ."""
 
+from dataclasses import replace
+
 import matplotlib
 import numpy as np
 
-from edgefl.runs.report.drawing import NAMED, Chart, Section, finish, heat_map, new_axes, ranked_bars
+from edgefl.runs.report.drawing import NAMED, finish, heat_map, new_axes, ranked_bars
+from edgefl.runs.report.parts import Chart, Section
 from edgefl.runs.report.run import Run
 from edgefl.runs.skew.distances import LabelSkew, ValueSkew
 from edgefl.runs.skew.findings import findings
@@ -24,7 +27,9 @@ def data_section(run: Run) -> Section:
         charts.append(_drift_since_joining(drift, run.fleet["channels"]))
     if run.regions and run.fleet.get("region_centres"):
         charts.append(_region_map(run))
-    return Section("The devices' data", charts, [*run.summary.get("data_notes", ()), *(findings(skew) if skew else ())])
+    said = {device: own["notes"] for device, own in run.devices.items() if own.get("notes")}
+    notes = findings(replace(skew, samples=run.samples, notes=said)) if skew else ()
+    return Section("The devices' data", charts, [*run.summary.get("data_notes", ()), *notes])
 
 
 def _class_shares(labels: LabelSkew) -> Chart:

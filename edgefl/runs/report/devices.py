@@ -1,18 +1,14 @@
 """How the devices fared: their time, memory and sensors, and the updates that were rejected."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
-from operator import itemgetter
-from typing import Any
 
 import numpy as np
 from rich.filesize import decimal
 
-from edgefl.objectives import shown
-from edgefl.runs.gains import gain_in_words
 from edgefl.runs.report import drawing
-from edgefl.runs.report.drawing import BLUE, ORANGE, Chart, Section
-from edgefl.runs.report.metric import metric_name
+from edgefl.runs.report.drawing import BLUE, ORANGE
+from edgefl.runs.report.each_device import device_table
+from edgefl.runs.report.parts import Chart, Section
 from edgefl.runs.report.run import DeviceLog, Run
 from edgefl.support.plaintext import counted, duration
 
@@ -40,22 +36,12 @@ def device_section(run: Run) -> Section:
         charts.append(_counts(counts, run, "Throttled devices"))
     elif watched := log.peaks("throttled"):
         notes.append(f"No throttling on the {counted(len(watched), 'device')} that can report it.")
-    rows, total = _device_rows(run)
-    worst = "worst" if run.device_scores else "slowest"
-    title = "Each device" if len(rows) == total else f"The {len(rows)} {worst} of {total:,} devices"
-    return Section("Devices", charts, notes, rows, title)
+    return Section("Devices", charts, notes)
 
 
-def attention_section(run: Run) -> Section:
-    """Devices that were absent, resting or refused when the status was last written, and what was said of others."""
-    rows = []
-    for device, known in run.status.get("devices", {}).items():
-        if state := known.get("state"):
-            rows.append({"Device": device, "State": state, "Reason": known["reason"]})
-        rows += [{"Device": device, "State": "warning", "Reason": note} for note in known.get("notes", ())]
-    rows.sort(key=lambda row: row["State"] == "absent")
-    title = counted(len({row["Device"] for row in rows}), "device") + f", the first {_ROWS} rows" * (len(rows) > _ROWS)
-    return Section("Devices to look at", rows=rows[:_ROWS], rows_title=title)
+def measured_device_table(run: Run) -> Section:
+    peaks = {f"Peak {title.lower()}": (run.log.peaks(key), write) for key, (title, *_, write) in _GAUGES.items()}
+    return device_table(run, more=peaks)
 
 
 def rejection_section(run: Run) -> Section:
@@ -100,29 +86,3 @@ def _counts(counts: Mapping[int, int], run: Run, title: str) -> Chart:
     )
     drawing.whole_ticks(axes.yaxis)
     return drawing.finish(axes, f"{title} in each round")
-
-
-def _device_rows(run: Run) -> tuple[list[dict[str, str]], int]:
-    labels = run.skew and run.skew.labels
-    columns: dict[str, tuple[Mapping[str, Any], Callable[[Any], str]]] = {
-        "Samples": (run.skew.samples if run.skew else {}, "{:,}".format),
-        "Label EMD": (dict(zip(labels.devices, labels.emd, strict=True)) if labels else {}, "{:.2f}".format),
-        "Region": (run.regions, str),
-        "Cluster": (run.details.get("clusters") or {}, str),
-        metric_name(run.headline, run.summary): (run.device_scores, partial(shown, run.headline)),
-        "Gain from joining": (run.details.get("gains") or {}, gain_in_words),
-        "Model": (run.details.get("gains") or {}, itemgetter("model")),
-    }
-    columns |= {
-        f"Peak {title.lower()}": (run.log.peaks(figure), write) for figure, (title, *_, write) in _GAUGES.items()
-    }
-    devices = list(dict.fromkeys([*run.fleet.get("devices", ()), *run.log.ids, *run.device_scores]))
-    seconds = run.log.peaks("seconds")
-    ranks = {device: rank for rank, device in enumerate(run.device_scores)}
-    worst = sorted(devices, key=lambda device: (ranks.get(device, len(ranks)), -seconds.get(device, 0)))
-    rows = [
-        {"Device": device}
-        | {header: write(values[device]) for header, (values, write) in columns.items() if device in values}
-        for device in worst[:_ROWS]
-    ]
-    return rows, len(devices)

@@ -2,10 +2,10 @@
 
 import io
 import math
+import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 
 import matplotlib.style
 import numpy as np
@@ -17,7 +17,8 @@ from matplotlib.textpath import text_to_path
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
-from edgefl.support.plaintext import listed, printable
+from edgefl.runs.report.parts import Chart
+from edgefl.support.plaintext import listed, moment, printable
 
 BLUE, ORANGE, GREY = "#2463a8", "#d9641e", "#6b7280"
 NAMED = 24  # the most names that fit along an axis
@@ -39,24 +40,6 @@ _STYLE = {
     "legend.frameon": False,
     "legend.fontsize": 8,
 }
-
-
-@dataclass(frozen=True)
-class Chart:
-    title: str
-    caption: str
-    svg: str
-
-
-@dataclass(frozen=True)
-class Section:
-    """One part of the page. With nothing in it, it is left out."""
-
-    title: str
-    charts: Sequence[Chart] = ()
-    notes: Sequence[str] = ()
-    rows: Sequence[Mapping[str, str]] = field(default_factory=list)
-    rows_title: str = ""
 
 
 @contextmanager
@@ -100,13 +83,32 @@ def extreme(values: Mapping[str, float], write: Callable[[float], str], things: 
     return f"{'Lowest' if lowest else 'Highest'}: {listed(names, 3)}, at {edge}."
 
 
-def round_axes(y: str, rounds: Sequence[int]) -> Axes:
-    axes = new_axes("Round", y)
+def round_axes(y: str, rounds: Sequence[int], *, legend_lines: int = 0) -> Axes:
+    axes = new_axes("Round", y, bottom=36 + 13 * legend_lines)
     margin = max(0.5, 0.03 * (max(rounds) - min(rounds)))
     axes.set_xlim(min(rounds) - margin, max(rounds) + margin)
     whole_ticks(axes.xaxis)
     axes.grid(axis="y")
     return axes
+
+
+def time_axes(y: str, first: float, last: float) -> Axes:
+    """For Unix times, shown in this machine's time zone."""
+    axes = new_axes(f"From {moment(first)}", y)
+    layout = "%H:%M:%S" if last - first < 1800 else "%H:%M" if last - first < 2 * 86400 else "%d %b"
+    axes.set_xticks(
+        ticks := np.linspace(first, last, 5)[1:-1], [time.strftime(layout, time.localtime(at)) for at in ticks]
+    )
+    axes.set_xlim(first - 0.02 * (last - first) - 0.5, last + 0.02 * (last - first) + 0.5)
+    axes.grid(axis="y")
+    return axes
+
+
+def name_rows(axes: Axes, names: Sequence[str]) -> None:
+    box, left = axes.get_position(), _room(short := _short(names)) / _WIDTH
+    axes.set_position((left, box.y0, box.x1 - left, box.height))
+    axes.set_yticks(range(len(names)), short, size=_NAME_SIZE)
+    axes.set_ylim(max(len(names), 4) - 0.4, -0.6)
 
 
 def whole_ticks(axis: Axis) -> None:
@@ -136,11 +138,9 @@ def ranked_bars(values: Mapping[str, float], quantity: str, things: str, limit: 
         whole_ticks(axes.yaxis)
         axes.grid(axis="y")
     else:
-        names = _short(values)
-        axes = new_axes(quantity, left=_room(names), right=18)
-        axes.barh(range(len(names)), list(values.values()), color=BLUE, height=0.7)
-        axes.set_yticks(range(len(names)), names, size=_NAME_SIZE)
-        axes.set_ylim(max(len(names), 4) - 0.4, -0.6)
+        axes = new_axes(quantity, right=18)
+        axes.barh(range(len(values)), list(values.values()), color=BLUE, height=0.7)
+        name_rows(axes, list(values))
         axes.grid(axis="x")
     axes.set_xlim(0, limit)
     if shares:
@@ -174,7 +174,7 @@ def heat_map(
     return axes
 
 
-def _short(names: Sequence[str] | Mapping[str, float]) -> list[str]:
+def _short(names: Sequence[str]) -> list[str]:
     """Names cut in the middle, since those of a fleet tend to differ at the end."""
     return [name if len(name) <= 20 else f"{name[:9]}…{name[-10:]}" for name in map(printable, names)]
 

@@ -7,18 +7,19 @@ from statistics import fmean
 import numpy as np
 
 from edgefl.objectives import higher_is_better, shown
-from edgefl.runs.report.drawing import NAMED, Chart, Section, extreme, finish, heat_map, ranked_bars
+from edgefl.runs.report.drawing import NAMED, extreme, finish, heat_map, ranked_bars
 from edgefl.runs.report.metric import metric_name, worst_first
+from edgefl.runs.report.parts import Chart, Section
 from edgefl.runs.report.predictions import prediction_charts
 from edgefl.runs.report.run import Run
+from edgefl.runs.targets import by_target
 from edgefl.support.plaintext import counted
 
 _ROWS = 100
 _WITHHELD = {
-    "classes": "Figures by class stay on the devices. {} = true shares them.",
-    "predictions": "Single predictions stay on the devices, so none is drawn. {} = true shares a sample of them.",
+    "classes": "Each device's figures by class stay there. In a new run, {} = true shares them.",
+    "predictions": "Single predictions stay on the devices, so none is drawn. In a new run, {} = true shares some.",
     "validation": 'Scores on the validation parts stay on the devices. {} = ["validation"] shares them.',
-    "thresholds": "The thresholds stay on the devices, because of {}.",
 }
 
 
@@ -26,7 +27,10 @@ def outcome_section(run: Run) -> Section:
     charts = [*prediction_charts(run), *_confusion(run), *_by_class(run), *_by_place(run)]
     withheld = run.summary.get("withheld") or {}
     notes = [
-        _WITHHELD.get(what, f"The {what} stay on the devices: see {{}}.").format(key) for what, key in withheld.items()
+        _WITHHELD[what].format(key)
+        if what in _WITHHELD and key != "privacy.epsilon"
+        else f"The {what} stay on the devices, because of {key}."
+        for what, key in withheld.items()
     ]
     rows = [
         {"Name": name}
@@ -34,7 +38,7 @@ def outcome_section(run: Run) -> Section:
         for name, figures in list((run.summary.get("by_output") or {}).items())[:_ROWS]
     ]
     each = "Each class" if run.headline == "accuracy" else "Each target"
-    return Section("The final model" if run.summary else "The latest model", charts, notes, rows, each)
+    return Section("The final model" if run.finished else "The newest model", charts, notes, rows, each)
 
 
 def _column(key: str) -> str:
@@ -68,9 +72,10 @@ def _by_place(run: Run) -> Iterator[Chart]:
     if not run.device_scores:
         return
     name, source = metric_name(run.headline, run.summary), run.summary.get("device_accuracy_source")
-    yield _chart(
-        run.device_scores, run.headline, name, "device", "Devices", f"Measured on the {source}." if source else ""
+    caption = f"Measured on the {source}." * bool(source) + " It takes all targets together." * bool(
+        by_target(run.summary)
     )
+    yield _chart(run.device_scores, run.headline, name, "device", "Devices", caption)
     members: dict[int, list[float]] = {}
     for device, region in run.regions.items():
         if device in run.device_scores:

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from matplotlib.ticker import NullFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from edgefl.runs.records import Record
-from edgefl.runs.report.drawing import BLUE, GREY, ORANGE, Chart, finish, legend_above, new_axes
+from edgefl.runs.report.drawing import BLUE, GREY, ORANGE, finish, legend_above, new_axes
+from edgefl.runs.report.parts import Chart
 from edgefl.runs.report.run import Run
 from edgefl.support.plaintext import printable
 from edgefl_device.support.traits import TRAITS
@@ -52,6 +53,9 @@ def _scores_over_time(name: str, series: Record) -> Chart:
         band: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "color": ORANGE, "alpha": 0.2, "lw": 0}
         axes.fill_between(at, 0, 1, where=(labels > 0.5).tolist(), label="Labelled anomaly", **band)
     axes.set_yscale("log")
+    low, high = axes.get_ylim()
+    axes.set_ylim(min(low, 0.19), max(high, 2.1))
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
     axes.yaxis.set_major_formatter("{x:g}")
     axes.yaxis.set_minor_formatter(NullFormatter())
     legend_above(axes)

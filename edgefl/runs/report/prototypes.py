@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from edgefl.runs.report.drawing import NAMED, Chart, Section, finish, heat_map
+from edgefl.runs.report.drawing import NAMED, finish, heat_map
+from edgefl.runs.report.parts import Chart, Section
 from edgefl.runs.report.run import Run
 from edgefl.support.plaintext import counted
 

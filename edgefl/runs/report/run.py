@@ -1,20 +1,28 @@
-"""A run folder, loaded for the report."""
+"""A run folder, loaded for the report and the dashboard."""
 
 import math
 from array import array
 from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Self
 
+from edgefl.runs.actions import ActionLog
+from edgefl.runs.alarms import FILE as ALARMS, read_alarms, with_labels
 from edgefl.runs.records import Record, read_lines, read_record
 from edgefl.runs.report.metric import metrics_of, worst_first
 from edgefl.runs.skew.distances import Skew
-from edgefl_broker.errors import EdgeflError
+from edgefl.runs.status import ACTIVE
+from edgefl_broker.protocol.alarms import AlarmRecord
+
+T = TypeVar("T")
 
 _FIGURES = ("round", "seconds", "memory", "temperature", "power", "throttled")
 
@@ -60,33 +68,93 @@ class DeviceLog:
         return Counter(number for rounds in self.rejections.values() for number in rounds)
 
 
-@dataclass(frozen=True, eq=False)
+class Files:
+    """A run folder's files, each parsed again only once it has changed."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.actions = folder, ActionLog(folder)
+        self._parsed: dict[tuple[str, object], tuple[object, Any]] = {}
+
+    def stamp(self, name: str) -> tuple[int, ...]:
+        with suppress(FileNotFoundError):
+            found = (self.folder / name).stat()
+            return found.st_mtime_ns, found.st_size, found.st_ino
+        return ()
+
+    def parsed(self, name: str, parse: Callable[[Path], T]) -> T:
+        stamp, known = self.stamp(name), self._parsed.get((name, parse))
+        if not known or known[0] != stamp:
+            known = self._parsed[name, parse] = stamp, parse(self.folder / name)
+        return cast(T, known[1])
+
+
+def _rounds(path: Path) -> list[Record]:
+    return list(read_lines(path))
+
+
+def _alarms(path: Path) -> dict[str, AlarmRecord]:
+    return read_alarms(path.parent)
+
+
+def _skew(path: Path) -> Skew | None:
+    return Skew.of(fleet) if (fleet := read_record(path)).get("devices") else None
+
+
 class Run:
     """What the run has recorded so far: a missing file is an empty record."""
 
-    name: str
-    rounds: list[Record]
-    summary: Record
-    fleet: Record
-    status: Record
-    skew: Skew | None
-    log: DeviceLog
-    predictions: Record
+    def __init__(self, files: Files) -> None:
+        self.files, self.rounds = files, files.parsed("metrics.jsonl", _rounds)
+        self.summary, self.fleet, self.status, begun = (
+            files.parsed(f"{name}.json", read_record) for name in ("summary", "fleet", "status", "job")
+        )
+        self.job: Record = begun.get("job", {})
+        self.name: str = self.summary.get("name") or self.status.get("name") or files.folder.resolve().name
+        behind = max((line["round"] for line in self.rounds), default=0) - self.summary.get("rounds", 0)
+        if behind > (self.status.get("state") in ACTIVE):  # the run has been continued past it
+            self.summary = {}
+        self.finished = bool(self.summary) and self.status.get("state", "finished") == "finished"
+        self.directives = files.actions.directives()
 
-    @classmethod
-    def read(cls, folder: Path) -> Self:
-        rounds = list(read_lines(folder / "metrics.jsonl"))
-        summary, fleet, status = (read_record(folder / f"{name}.json") for name in ("summary", "fleet", "status"))
-        if not rounds and not fleet:
-            raise EdgeflError(
-                f"{folder} has no results yet. Name the --out folder of `edgefl serve` or `edgefl simulate`."
-            )
-        name = summary.get("name") or status.get("name") or folder.resolve().name
-        if summary.get("rounds", 0) < max((line["round"] for line in rounds), default=0):
-            summary = {}  # the run has been continued past it
-        predictions = read_record(folder / "predictions.json") if summary else {}
-        skew = Skew.of(fleet) if fleet.get("devices") else None
-        return cls(name, rounds, summary, fleet, status, skew, DeviceLog.read(folder / "devices.jsonl"), predictions)
+    @cached_property
+    def predictions(self) -> Record:
+        return self.files.parsed("predictions.json", read_record) if self.finished else {}
+
+    @cached_property
+    def skew(self) -> Skew | None:
+        return self.files.parsed("fleet.json", _skew)
+
+    @cached_property
+    def log(self) -> DeviceLog:
+        return self.files.parsed("devices.jsonl", DeviceLog.read)
+
+    @cached_property
+    def alarms(self) -> list[AlarmRecord]:
+        """The newest first."""
+        return with_labels(self.files.parsed(ALARMS, _alarms), self.directives)
+
+    @cached_property
+    def devices(self) -> dict[str, Record]:
+        """As the status has them. What the operator has just retired is so already."""
+        known = self.status.get("devices", {})
+        devices = {device: {} for device in self.fleet.get("devices", ())} | known
+        return cast(dict[str, Record], devices | {device: {"state": "retired"} for device in self.directives.retired})
+
+    @cached_property
+    def samples(self) -> dict[str, int]:
+        """As many as each holds now, where that is known."""
+        joined = {device: own.get("samples") for device, own in self.fleet.get("devices", {}).items()}
+        counts = {device: own.get("samples") or joined.get(device) for device, own in self.devices.items()}
+        return {device: count for device, count in counts.items() if count and device not in self.directives.retired}
+
+    @property
+    def published(self) -> Record:
+        """Empty unless the devices hold a model from before the run's end."""
+        published = self.status.get("published") or {}
+        return published if published.get("round") and not self.finished else {}
+
+    def line_of(self, round_: int) -> Record:
+        return next((line for line in reversed(self.rounds) if line["round"] == round_), {})
 
     @property
     def details(self) -> Record:
@@ -103,7 +171,9 @@ class Run:
         """By the headline metric, the worst first."""
         each, metric = self.summary.get("device_metrics") or {}, self.headline
         scores = self.summary.get("device_accuracy") or {d: own[metric] for d, own in each.items() if metric in own}
-        return worst_first(scores, metric)
+        if metric != "f1":  # those that were not scored in the last round keep their last score
+            scores = {d: own["score"] for d, own in self.devices.items() if own.get("score") is not None} | scores
+        return worst_first({d: score for d, score in scores.items() if d not in self.directives.retired}, metric)
 
     @property
     def regions(self) -> dict[str, int]:

@@ -8,9 +8,11 @@ from matplotlib.axes import Axes
 
 from edgefl.runs.records import Record
 from edgefl.runs.report import drawing
-from edgefl.runs.report.drawing import BLUE, GREY, ORANGE, Chart, Section
+from edgefl.runs.report.drawing import BLUE, GREY, ORANGE
 from edgefl.runs.report.metric import metric_name, metrics_of
+from edgefl.runs.report.parts import Chart, Section
 from edgefl.runs.report.run import Run
+from edgefl.runs.targets import by_target
 from edgefl.support.plaintext import printable
 
 
@@ -21,7 +23,8 @@ def training_section(run: Run) -> Section:
     metric = run.headline
     for name in dict.fromkeys(metric_name(metric, line) for line in rounds):  # personal and global never share a chart
         if scored := [line for line in rounds if metric_name(metric, line) == name and metric in metrics_of(line)]:
-            charts += [_against_rounds(scored, name, run), _against_bytes(scored, name, run)]
+            second = _against_time if run.job.get("rounds") == "forever" and "time" in scored[0] else _against_bytes
+            charts += [_against_rounds(scored, name, run), second(scored, name, run)]
     if trained := [line for line in rounds if line["loss"] is not None and math.isfinite(line["loss"])]:
         charts.append(_loss(trained))
     return Section("Training", charts)
@@ -31,7 +34,16 @@ def _against_rounds(rounds: Sequence[Record], name: str, run: Run) -> Chart:
     numbers = [line["round"] for line in rounds]
     axes = drawing.round_axes(name, numbers)
     _plot_score(axes, numbers, rounds, run)
-    return drawing.finish(axes, f"{name} against rounds")
+    return drawing.finish(
+        axes, f"{name} against rounds", "It takes all targets together." * bool(by_target(run.summary))
+    )
+
+
+def _against_time(rounds: Sequence[Record], name: str, run: Run) -> Chart:
+    times = [line["time"] for line in rounds]
+    axes = drawing.time_axes(name, min(times), max(times))
+    _plot_score(axes, times, rounds, run)
+    return drawing.finish(axes, f"{name} over time")
 
 
 def _against_bytes(rounds: Sequence[Record], name: str, run: Run) -> Chart:

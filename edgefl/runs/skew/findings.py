@@ -9,9 +9,10 @@ _OUTLIERS = 10
 
 def findings(skew: Skew) -> list[str]:
     """The skew in a few sentences."""
-    sizes = list(skew.samples.values())
-    each = f"{min(sizes):,}" + (f" to {max(sizes):,}" if max(sizes) > min(sizes) else "")
-    lines = [f"{counted(len(sizes), 'device')}, {counted(sum(sizes), 'sample')}: {each} each."]
+    lines = []
+    if any(sizes := list(skew.samples.values())):  # differential privacy hides them
+        each = f"{min(sizes):,}" + (f" to {max(sizes):,}" if max(sizes) > min(sizes) else "")
+        lines.append(f"{counted(len(sizes), 'device')}, {counted(sum(sizes), 'sample')}: {each} each.")
     if skew.labels:
         emd = skew.labels.emd
         degree = "mild" if emd.mean() < MILD else "moderate" if emd.mean() < STRONG else "strong"

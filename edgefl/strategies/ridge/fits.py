@@ -52,6 +52,7 @@ def _detector(model: Model, pool: Pool) -> Model:
     spans, count = list(model.program.spans.values()), pool.total.count
     overall, within = pool.total.square() / count, pool.trained.square() / count
     whitenings = [Covariance(overall[span, span]).whitening(_SHRINKAGE) for span in spans]
-    detector = Detector(spans, [pool.total.mean[span] for span in spans], whitenings)
+    means = [pool.total.mean[span] for span in spans]
+    detector = replace(Detector.within(model.program, model.weights), means=means, whitenings=whitenings)
     fit = Fit.of_detector(np.concatenate([within[span, span].ravel() for span in spans], dtype=np.float32))
     return replace(model.with_weights(detector.weights), fit=fit.to_bytes())

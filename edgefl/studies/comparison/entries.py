@@ -31,15 +31,23 @@ class Entry:
     pools_all_but: float | None = None  # for the pooled control: the share that each device holds out
 
     @property
+    def is_control(self) -> bool:
+        return self.pools_all_but is not None or self.job.strategy.name == ALONE
+
+    @property
     def folder_name(self) -> str:
         plain = re.sub(r"[^\w.+=-]+", "_", self.label).strip("._")[:80]
         return plain if plain == self.label else f"{plain}-{hashlib.sha256(self.label.encode()).hexdigest()[:6]}"
 
 
+def labels_of(strategies: str | Sequence[str]) -> list[str]:
+    labels = _BETWEEN_ENTRIES.split(strategies) if isinstance(strategies, str) else strategies
+    return [label.strip() for label in labels if label.strip()]
+
+
 def entries_for(job: Job, strategies: str | Sequence[str]) -> list[Entry]:
     """The strategies, then any control that they do not name. Every one is checked before any runs."""
-    labels = _BETWEEN_ENTRIES.split(strategies) if isinstance(strategies, str) else strategies
-    parts = {label.strip(): _BEFORE_KEY.split(label.strip()) for label in labels if label.strip()}
+    parts = {label: _BEFORE_KEY.split(label) for label in labels_of(strategies)}
     if not parts:
         raise EdgeflError("Name the strategies to compare, such as --strategies fedavg,fedprox.")
     if job.endless:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,12 +17,13 @@ from edgefl.coordinator.store.checkpoint import read_field
 from edgefl.coordinator.store.defaults import as_begun
 from edgefl.job import Job, JobSource, load_job
 from edgefl.objectives import objective_of
-from edgefl.runs.records import Record
+from edgefl.runs.records import Record, read_record
 from edgefl.simulation.partition import Partition, partition
 from edgefl.simulation.simulate import simulate_partition
 from edgefl.strategies import Strategy
 from edgefl.strategies.registry import build_strategy
-from edgefl.studies.comparison.entries import Entry, entries_for
+from edgefl.studies.comparison.entries import ALONE, POOLED, Entry, entries_for, labels_of
+from edgefl.studies.comparison.page import write_page
 from edgefl.studies.comparison.pooled import device_metrics, device_parts, pooled
 from edgefl.studies.comparison.scores import Score, headline, score_of, with_target
 from edgefl.studies.comparison.table import Comparison, Row
@@ -44,7 +46,7 @@ def compare(
     cluster: str | None = None,
     target: float | None = None,
 ) -> Comparison:
-    """Simulate each strategy, each device alone, and all data pooled, on one split. Called again, it resumes.
+    """Simulate each strategy, each device alone, and all data pooled, on one split. Called again, it adds to that.
 
     A strategy is a name, followed by any keys of its own: "fedprox+mu=0.1+training.epochs=2". A run that fails
     costs only its own row, which then says why. With `target`, the table says when each run reached that score.
@@ -52,6 +54,7 @@ def compare(
     if seeds < 1:
         raise EdgeflError("Give --seeds a number from 1.")
     job, folder = load_job(job, overrides), Path(out).absolute()
+    strategies = _with_earlier(job, strategies, folder)
     for entry in entries_for(job, strategies):  # its rows share one split, and so the defaults of any that has begun
         if (first := folder / entry.folder_name / "run-1").exists():
             job = as_begun(job, first, of=entry.job)
@@ -65,7 +68,13 @@ def compare(
     dealt = partition(job, _holder_of_shared_set(entries))
     kernels.accumulate_many(np.zeros(1), [np.zeros(1, np.float32)], [1])  # or loading Numba counts against one row
     rows = [
-        Row(name=entry.label, personal=entry.strategy.personal, personalized=bool(entry.job.strategy.personalize))
+        Row(
+            name=entry.label,
+            personal=entry.strategy.personal,
+            personalized=bool(entry.job.strategy.personalize),
+            control=entry.is_control,
+            epsilon=entry.job.privacy.epsilon,
+        )
         for entry in entries
     ]
     for turn in range(seeds):
@@ -90,7 +99,23 @@ def compare(
         notes = (_NOT_POOLED,) if job.data.normalize == "device" else ()
         comparison = Comparison(folder=folder, rows=tuple(rows), target=target, notes=notes)
         comparison._save()
+    runs = {entry.label: [folder / entry.folder_name / f"run-{turn + 1}" for turn in range(seeds)] for entry in entries}
+    write_page(comparison, job.name, runs)
     return comparison
+
+
+def _with_earlier(job: Job, strategies: str | Sequence[str], folder: Path) -> list[str]:
+    """The rows that the folder has already go on too, so that all are of this job and these seeds."""
+    labels, earlier = labels_of(strategies), []
+    for row in read_record(folder / "comparison.json").get("rows", ()):
+        label = re.sub(r"^(pooled.*) \(.*\)$", r"\1", row["name"])
+        if labels and not row["failure"] and label not in (*labels, ALONE, POOLED):
+            try:
+                entries_for(job, [label])
+                earlier.append(label)
+            except EdgeflError as error:
+                log.warning("The earlier row %s is left out: %s", label, error)
+    return [*earlier, *labels]
 
 
 def _holder_of_shared_set(entries: list[Entry]) -> Strategy:

@@ -1,6 +1,7 @@
 """A comparison's figures, and the table that shows them."""
 
 import json
+import math
 import re
 import statistics
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
-from edgefl.objectives import shown
+from edgefl.objectives import higher_is_better, shown
 from edgefl.studies.comparison.scores import Score, headline
 from edgefl.support.plaintext import counted, duration, filled_columns, printable
 from edgefl_device.support.files import write_atomically
@@ -33,6 +34,8 @@ class Row:
     scores: tuple[Score, ...] = ()  # one for each seed
     failure: str | None = None
     personalized: bool = False  # its devices went on alone from the global model
+    control: bool = False
+    epsilon: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,20 +47,69 @@ class Comparison:
     target: float | None = None
     notes: tuple[str, ...] = ()
 
+    @property
+    def _metric(self) -> str:
+        return headline(score for row in self.rows for score in row.scores)
+
+    @property
+    def _field(self) -> str:
+        """The figure that the rivals all have."""
+        tested = all(self._metric in score.test_metrics for row in self._rivals for score in row.scores)
+        return "test_metrics" if tested else "device_metrics"
+
+    @property
+    def _rivals(self) -> list[Row]:
+        """Where some have differential privacy, the others are no match for them."""
+        rows = [row for row in self.rows if row.scores and not row.failure and not row.control]
+        return [row for row in rows if row.epsilon is not None] or rows
+
+    def _values(self, row: Row) -> list[float]:
+        return [own[self._metric] for score in row.scores if self._metric in (own := getattr(score, self._field))]
+
+    def _ranked(self) -> list[Row]:
+        """The best first, and the controls last."""
+        sign, rivals = -1 if higher_is_better(self._metric) else 1, self._rivals
+
+        def place(row: Row) -> tuple[bool, bool, float]:
+            values = [] if row.failure or row.control else self._values(row)
+            return row.control, row not in rivals, sign * statistics.mean(values) if values else math.inf
+
+        return sorted(self.rows, key=place)
+
+    def _verdict(self) -> tuple[str, str, bool]:
+        """The winner, its lead in words, and whether that is clear. Empty without two rivals."""
+        if len(rivals := [row for row in self._ranked() if row in self._rivals and self._values(row)]) < 2:
+            return "", "", False
+        (best, second), metric = map(self._values, rivals[:2]), self._metric
+        lead = abs(statistics.mean(best) - statistics.mean(second))
+        kind = "global" if self._field == "test_metrics" else "own-data"
+        words = f"{rivals[0].name} leads {rivals[1].name} by {_gap(metric, lead)} in {kind} {_NAMES[metric]}"
+        if min(len(best), len(second)) < 2:
+            return rivals[0].name, f"{words}. One seed cannot show whether that is chance.", False
+        spread = math.hypot(statistics.stdev(best), statistics.stdev(second))
+        side = "more than" if lead > spread else "within"
+        return rivals[0].name, f"{words}, which is {side} the seeds' spread of {_gap(metric, spread)}.", lead > spread
+
+    def _cells(self) -> list[dict[str, str]]:
+        private = any(row.epsilon is not None for row in self.rows)
+        return [_cells(row, self._metric, self.target, private) for row in self._ranked()]
+
+    def _notes(self, headers: list[str]) -> list[str]:
+        seeds = max(len(row.scores) for row in self.rows)
+        notes = [f"{header}: {meaning}" for header in headers if (meaning := _LEGEND.get(header.split()[0]))]
+        notes += self.notes
+        notes += [f"Means over {counted(seeds, 'seed')} on one split, ± the standard deviation."] * (seeds > 1)
+        return notes + [f"{row.name} failed: {row.failure}" for row in self.rows if row.failure]
+
     def __str__(self) -> str:
-        metric = headline(score for row in self.rows for score in row.scores)
-        cells = [_cells(row, metric, self.target) for row in self.rows]
+        cells = [row | {"Strategy": _as_text(row["Strategy"])} for row in self._cells()]
         headers = filled_columns(cells)
         lines = [headers, *([row.get(header, "") for header in headers] for row in cells)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         lines.insert(1, ["-" * width for width in widths])
         table = "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
-        seeds = max(len(row.scores) for row in self.rows)
-        notes = [f"{header}: {meaning}" for header in headers if (meaning := _LEGEND.get(header.split()[0]))]
-        notes += self.notes
-        notes += [f"Means over {counted(seeds, 'seed')} on one split, ± the standard deviation."] * (seeds > 1)
-        notes += [_as_text(f"{row.name} failed: {row.failure}") for row in self.rows if row.failure]
-        return table + "\n\n" + "\n".join(f"- {note}" for note in notes)
+        notes = filter(None, [self._verdict()[1], *self._notes(headers)])
+        return table + "\n\n" + "\n".join(f"- {_as_text(note)}" for note in notes)
 
     def _save(self) -> None:
         record = {"format": FORMAT, "target": self.target, "rows": list(map(asdict, self.rows))}
@@ -65,9 +117,9 @@ class Comparison:
         write_atomically(self.folder / "comparison.md", f"{self}\n".encode())
 
 
-def _cells(row: Row, metric: str, target: float | None) -> dict[str, str]:
+def _cells(row: Row, metric: str, target: float | None, private: bool) -> dict[str, str]:
     if row.failure:
-        return {"Strategy": _as_text(row.name), "Model": "failed"}
+        return {"Strategy": row.name, "Model": "failed"}
 
     def cell(field: str, show: Callable[[list[float]], str]) -> str:
         values = [getattr(score, field) for score in row.scores]
@@ -77,9 +129,11 @@ def _cells(row: Row, metric: str, target: float | None) -> dict[str, str]:
         values = [getattr(score, field).get(name) for score in row.scores]
         return "" if None in values else _spread(name, values)
 
+    kind = "personal" if row.personal else "global, then personal" if row.personalized else "global"
     cells = {
-        "Strategy": _as_text(row.name),
-        "Model": "personal" if row.personal else "global, then personal" if row.personalized else "global",
+        "Strategy": row.name,
+        "Model": "control, " * row.control + kind,
+        "Privacy": "none" * private if row.epsilon is None else f"ε = {row.epsilon:g}",
         f"Global {_NAMES[metric]}": figure("test_metrics"),
         f"Own-data {_NAMES[metric]}": figure("device_metrics"),
         "Worst device": figure("worst_metrics"),
@@ -103,6 +157,10 @@ def _spread(metric: str, values: list[float]) -> str:
         return mean
     deviation = statistics.stdev(values)
     return f"{mean} ± {100 * deviation:.1f}" if mean.endswith("%") else f"{mean} ± {float(f'{deviation:.2g}'):g}"
+
+
+def _gap(metric: str, size: float) -> str:
+    return f"{100 * size:.1f} points" if metric == "accuracy" else f"{float(f'{size:.2g}'):g}"
 
 
 def _reached(scores: tuple[Score, ...]) -> str:

@@ -24,6 +24,7 @@ def resting(*overrides, arrived=500):
     """After round 40 on 1,000 samples. "a" took part in it, and "b" is away."""
     present = {"a": Hello(arrived=arrived)}
     run = SimpleNamespace(
+        has_orders=lambda saved: False,
         plan=Plan(load_job({"rounds": "forever", "strategy": {"name": "fedavg"}}, overrides), FedAvg(), None),
         transport=SimpleNamespace(now=lambda: NOW, present=lambda: present),
         fleet=SimpleNamespace(members=dict.fromkeys("ab")),

@@ -64,7 +64,7 @@ def test_the_table_gives_the_mean_and_spread_of_the_runs(compared):
 
 def test_personal_models_have_no_global_accuracy(compared):
     alone = table(str(compared))["alone"]
-    assert (alone["Model"], alone["Global accuracy"]) == ("personal", "")
+    assert (alone["Model"], alone["Global accuracy"]) == ("control, personal", "")
     assert alone["Own-data accuracy"]
 
 
@@ -112,7 +112,7 @@ def test_the_command_prints_the_table_and_a_failed_run_costs_only_its_row(job):
     result = CliRunner().invoke(app, ["compare", *map(str, arguments), "--set", "data.test=false"])
     rows = table(result.stdout)
     assert result.exit_code == 1
-    assert [row["Model"] for row in rows.values()] == ["global", "failed", "personal", "global"]
+    assert [row["Model"] for row in rows.values()] == ["global", "failed", "control, personal", "control, global"]
     assert "Global accuracy" not in rows["fedavg"]
     assert "failed: SCAFFOLD reads gradients" in result.stdout
 
@@ -141,7 +141,9 @@ def test_the_time_to_a_target_is_that_of_the_first_round_to_reach_it(compared):
     for target, round_ in ((lines[0]["accuracy"], 1), (lines[1]["accuracy"], 2), (1, None)):
         out = shutil.copytree(compared.folder, compared.folder.parent / f"to-{round_}")
         found = compare(job, "fedadam+learning_rate=0.2", out=out, seeds=1, workers=1, target=target)
-        score, cell = found.rows[0].scores[0], table(str(found))[found.rows[0].name][f"To {target:.1%}"]
+        assert {row.name for row in found.rows} == {row.name for row in compared.rows}, "earlier rows stay"
+        (row,) = (row for row in found.rows if row.name.startswith("fedadam"))
+        score, cell = row.scores[0], table(str(found))[row.name][f"To {target:.1%}"]
         assert (score.target_round, score.target_seconds) == (round_, round_ and lines[round_ - 1]["clock"])
         assert cell.endswith(f"round {round_}" if round_ else "not reached")
 
@@ -227,3 +229,40 @@ def test_a_job_that_names_only_its_data_can_be_compared_again(tmp_path):
     job = {"rounds": 1, "data": {"source": str(tmp_path / "toy.npz")}, "split": {"devices": 2}}
     first, again = (compare(job, ["fedavg"], out=tmp_path / "out", seeds=1, workers=1) for _ in range(2))
     assert [(row.name, len(row.scores)) for row in again.rows] == [(row.name, 1) for row in first.rows]
+
+
+def made_up(tmp_path, **accuracies):
+    def score(share):
+        figures = dict.fromkeys(("test_accuracy", "device_accuracy", "worst_device", "bytes_up", "bytes_down"), 1)
+        return Score(**figures, seconds=1, test_metrics={"accuracy": share})
+
+    rows = [
+        Row(
+            name=name,
+            personal=False,
+            scores=tuple(map(score, own)),
+            control=name == "pooled",
+            epsilon=None if name in ("pooled", "open") else 3,
+        )
+        for name, own in accuracies.items()
+    ]
+    return str(Comparison(folder=tmp_path, rows=tuple(rows)))
+
+
+def test_rows_are_sorted_and_marked_and_a_lead_is_set_beside_the_seeds_spread(tmp_path):
+    text = made_up(tmp_path, pooled=[0.99, 0.99], slow=[0.70, 0.74], open=[0.95, 0.95], fast=[0.80, 0.83])
+    assert [(name, row["Privacy"]) for name, row in table(text).items()] == [
+        ("fast", "ε = 3"),
+        ("slow", "ε = 3"),
+        ("open", "none"),
+        ("pooled", "none"),
+    ]
+    assert "fast leads slow by 9.5 points in global accuracy, which is more than the seeds' spread of 3.5" in text
+    assert "within the seeds' spread" in made_up(tmp_path, a=[0.70, 0.80], b=[0.72, 0.82])
+    assert "One seed cannot show" in made_up(tmp_path, a=[0.7], b=[0.9])
+
+
+def test_the_page_has_the_verdict_and_a_curve_for_each_row(compared):
+    page = Page(compared.folder / "comparison.html")
+    assert " leads " in page.text and {row.name for row in compared.rows} <= set(page.within("text"))
+    assert page.within("h3") == ["Accuracy against rounds", "Personal accuracy against rounds"]

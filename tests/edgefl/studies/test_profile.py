@@ -112,7 +112,7 @@ def test_tables_show_the_figures_and_leave_names_as_text(figures, capsys):
     sensors = {"temperature": 81.25, "power": None, "throttled": True}
     print_profile(figures | {"job": "[bold]pump\x1b", "sensors": sensors})
     shown = capsys.readouterr().out
-    for expected in ("[bold]pump\\x1b", "heavy", "activations", "int8 / float32 (this job)", "It fits in 1,000.0 MB"):
+    for expected in ("[bold]pump\\x1b", "heavy", "activations", "masked / float32 (this job)", "It fits in 1,000.0 MB"):
         assert expected in shown
     assert "temperature 81.2 °C; power has no sensor; throttling yes" in shown
     print_profile(figures | {"sensors": dict.fromkeys(sensors)})

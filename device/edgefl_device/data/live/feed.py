@@ -39,6 +39,7 @@ class Feed:
     ) -> None:
         self._name, self._open, self._least, self._state = name, watch, least, state
         self.herding: Herding = plain_herding
+        self.twin: Callable[[Path], Feed] | None = None  # one to `take` from the same source, given a state folder
         self._job = (0, 0)
         self._settings: ReaderSettings | None = None
         self._holdings: Holdings | None = None

@@ -51,6 +51,8 @@ def recorded_feed(
             for each, store in zip(topics, stores, strict=True)
         ]
         feed = stored_feed(topic.name, stores[0], stores[1] if labels else None, recorders, labelled=labelled)
+        watch = partial(_SecondWatch, topic.name, stores[0], None, recorders[:1], False)
+        feed.twin = lambda folder: Feed(f'the topic "{topic.name}"', watch, state=folder)
         yield stack.enter_context(closing(feed))
 
 
@@ -90,6 +92,11 @@ def _contexts_in(state: Path, topic: Topic) -> list[Message]:
     store = MessageStore(_folder(state, topic))
     stored = chain(_old_headers(store, topic.name), store.context(), chain.from_iterable(store.read(Position())))
     return newest_contexts(stored, context_of)
+
+
+class _SecondWatch(StoreWatch):
+    def saved(self, bookmark: Bookmark) -> None:
+        """The first one says what may leave the store."""
 
 
 class _ListeningWatch(Watch):

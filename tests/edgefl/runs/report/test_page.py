@@ -83,7 +83,11 @@ def test_full_run_gets_every_chart(full):
 
 def test_figures_follow_from_the_records(full):
     figures = dict(zip(full.within("dt"), full.within("dd"), strict=True))
-    assert (figures["Accuracy"], figures["Worst device"], figures["Sent down"]) == ("65.0%", "20.0%", "4.0 MB")
+    assert (figures["Accuracy"], figures["Accuracy of the worst device, b"], figures["Sent down"]) == (
+        "65.0%",
+        "20.0%",
+        "4.0 MB",
+    )
     assert "Lowest: Region 1, at 35.0%" in full.text  # the mean of b and d
     assert "The closest two are 45° apart" in full.text
     assert "The closest two are 180° apart" in full.text
@@ -212,7 +216,7 @@ def test_anomaly_scores_are_drawn_with_their_threshold(tmp_path):
 def test_what_stays_on_the_devices_is_said_with_its_key_and_the_guarantee(tmp_path):
     privacy = {"statement": ["Each sample is protected."]}
     page = finished(tmp_path, {"rmse": 1}, withheld={"predictions": "fleet.share_predictions"}, privacy=privacy)
-    assert "fleet.share_predictions = true shares" in page.text
+    assert "In a new run, fleet.share_predictions = true shares" in page.text
     assert "Each sample is protected." in page.within("p")
 
 

@@ -1,23 +1,27 @@
 """actions.jsonl: commands add to it at any time, and the coordinator follows it."""
 
+from functools import reduce
 from pathlib import Path
 
 from filelock import FileLock
 from msgspec import DecodeError, json
 
-from edgefl.coordinator.actions.base import Directives
-from edgefl.coordinator.actions.rollback import Release, RollBack
+from edgefl.runs.actions.base import Directives
+from edgefl.runs.actions.label import LabelAlarm
+from edgefl.runs.actions.retire import Reinstate, Retire
+from edgefl.runs.actions.rollback import Release, RollBack
 from edgefl_broker import log
 from edgefl_device.support.files import write_atomically
 
-AnyAction = RollBack | Release
+AnyAction = RollBack | Release | Retire | Reinstate | LabelAlarm
 
 
 class ActionLog:
     def __init__(self, run: Path) -> None:
         self._path = run / "actions.jsonl"
         self._first = run / "rollback.json"  # the one action of a run folder that has no log yet
-        self._read, self._state = b"", Directives()
+        self._read, self.latest = b"", Directives()  # as of the last look
+        self.actions: list[AnyAction] = []
 
     def add(self, action: AnyAction) -> None:
         with FileLock(self._path.with_name(".actions.lock")):
@@ -26,13 +30,15 @@ class ActionLog:
 
     def directives(self) -> Directives:
         if (lines := self._lines()) != self._read:
-            self._read, self._state = lines, Directives()
+            actions: list[AnyAction] = []
             for number, line in enumerate(lines.splitlines(), 1):
                 try:
-                    self._state = json.decode(line, type=AnyAction).apply(self._state)
+                    actions.append(json.decode(line, type=AnyAction))
                 except DecodeError as error:
                     log.warning("%s, line %d is damaged or from a later edgefl: %s", self._path, number, error)
-        return self._state
+            self._read, self.actions = lines, actions
+            self.latest = reduce(lambda state, action: action.apply(state), actions, Directives())
+        return self.latest
 
     def _lines(self) -> bytes:
         try:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from edgefl.coordinator.actions.base import Action, Directives
+from edgefl.runs.actions.base import Action, Directives
 
 
 class RollBack(Action, frozen=True, tag="rollback"):
@@ -11,7 +11,13 @@ class RollBack(Action, frozen=True, tag="rollback"):
     def apply(self, state: Directives) -> Directives:
         return replace(state, pinned=self.round)
 
+    def in_words(self) -> str:
+        return f"Rolled back to round {self.round}"
+
 
 class Release(Action, frozen=True, tag="release"):
     def apply(self, state: Directives) -> Directives:
-        return replace(state, pinned=0)
+        return replace(state, pinned=0, releases=state.releases + 1)
+
+    def in_words(self) -> str:
+        return "Released the newest model"

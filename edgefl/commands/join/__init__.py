@@ -10,6 +10,7 @@ from typing import Any
 
 import filelock
 
+from edgefl.commands.join.watching import Watcher
 from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.mqtt.access import resolve_access
@@ -17,6 +18,7 @@ from edgefl_broker.mqtt.link import Link
 from edgefl_broker.protocol.limits import DEFAULT_CHUNK, MAX_CHUNK, MIN_CHUNK, WEBSOCKET_CHUNK
 from edgefl_broker.protocol.messages import Hello
 from edgefl_broker.protocol.topics import checked_name, topic
+from edgefl_device.agent.alarm_sender import AlarmSender
 from edgefl_device.agent.loop import Agent
 from edgefl_device.agent.worker import Worker
 from edgefl_device.data import ReaderSettings, Samples, from_arrays, read_samples
@@ -27,6 +29,7 @@ from edgefl_device.engines.choice import native_target
 from edgefl_device.engines.native.herding import NativeHerding
 from edgefl_device.engines.runtime import Runtime
 from edgefl_device.privacy import Demands, Guard
+from edgefl_device.storage.alarms import AlarmBook
 from edgefl_device.storage.blobs import DiskBlobStore
 from edgefl_device.support.places import state_folder
 from edgefl_device.support.process import installed_memory
@@ -57,6 +60,8 @@ def join(
     max_rate: float | None = None,
     client_id: str | None = None,
     labels: str | None = None,
+    publish: str | None = None,
+    share_alarms: bool = True,
     secure_aggregation: bool = False,
     min_group: int = 3,
     min_summed: int = 10,
@@ -70,6 +75,8 @@ def join(
     `data` is a file or folder, which is followed as it grows; a topic, "mqtt://HOST/TOPIC", whose `labels` may come on
     another; arrays `(x, y)`; or a function that returns arrays or a path, called before each round.
     `memory`, such as "256MB", limits the resident memory of the whole process.
+    It scores its live data, and sends a detector's alarms, or else each result, to the topic `publish`. In an endless
+    job the coordinator hears of alarms too, unless `share_alarms` is false.
     With `secure_aggregation` or `epsilon`, the device refuses a job that would protect it less.
     """
     access = resolve_access(broker, None if credentials is None else Path(credentials))
@@ -78,6 +85,7 @@ def join(
     checked_name(device, "a device's id")
     checked_name(job, "a job's name")
     open_data = _data_opener(data, labels, ReaderSettings().overridden(overrides).keep, f"{device}@{job}")
+    results = None if publish is None else _results_topic(publish, data)
     chunk = max_chunk or (WEBSOCKET_CHUNK if access.address.websocket else DEFAULT_CHUNK)
     if not MIN_CHUNK <= chunk <= MAX_CHUNK:
         raise EdgeflError(f"--max-chunk is {chunk}, but must be from {MIN_CHUNK} to {MAX_CHUNK} bytes.")
@@ -97,6 +105,7 @@ def join(
             read = stack.enter_context(open_data(folder))
             if isinstance(read, Feed) and (target := native_target(engine, provider, limit)):
                 read.herding = NativeHerding(target)
+            book = stack.enter_context(closing(AlarmBook(folder / "alarms.sqlite")))
             worker = Worker(
                 read,
                 fresh=callable(data),
@@ -105,16 +114,32 @@ def join(
                 runtime=runtime,
                 memory=limit,
                 guard=guard,
+                book=book,
             )
+            if isinstance(read, Feed) and read.twin:
+                how = str(data), overrides, read.twin, book, results, lambda: worker.watches
+                stack.enter_context(Watcher(device, folder, *how).running())
             store = DiskBlobStore(folder / "blobs")
             subscription = topic(job, "down", device, "+")
             link = Link(access, client_id or f"{device}@{job}", [subscription], max_rate=max_rate, patient=stay)
-            Agent(stack.enter_context(link), store, worker, hello, job, device, None if stay else patience).run()
+            who, alarms = (hello, job, device, None if stay else patience), AlarmSender(book) if share_alarms else None
+            Agent(stack.enter_context(link), store, worker, *who, alarms=alarms).run()
         except OSError as error:
             raise EdgeflError(
                 f"Cannot keep state in {folder}: {error.strerror}. Mend that, or give --state."
             ) from error
     return folder / "model.onnx" if (folder / "model.onnx").exists() else None
+
+
+def _results_topic(publish: str, data: object) -> Topic:
+    topic = Topic.parse(publish)
+    if not isinstance(data, str | os.PathLike):
+        raise EdgeflError("--publish needs live data: a file, a folder or a topic.")
+    if topic.has_wildcard:
+        raise EdgeflError(f'Nothing can be published to "{topic.name}", which has a wildcard. Name one topic.')
+    if is_topic(data) and Topic.parse(str(data)).covers(topic):
+        raise EdgeflError("--publish names the topic of the readings, where each result would pass for one.")
+    return topic
 
 
 def _alone_in(folder: Path) -> AbstractContextManager[object]:
@@ -150,7 +175,13 @@ def _data_opener(
 
         if not (path := Path(data)).exists():
             raise EdgeflError(f"{data} does not exist. Give --data a file or folder on this device, or a topic.")
-        return lambda folder: closing(file_feed(path, state=folder))
+
+        def opened(folder: Path) -> AbstractContextManager[Feed]:
+            feed = file_feed(path, state=folder)
+            feed.twin = lambda state: file_feed(path, labelled=False, state=state)
+            return closing(feed)
+
+        return opened
 
     def read(settings: ReaderSettings) -> Samples:
         source = data() if callable(data) else data

@@ -1,7 +1,7 @@
 import json
 
-from edgefl.coordinator.actions import ActionLog
-from edgefl.coordinator.actions.rollback import Release, RollBack
+from edgefl.runs.actions import ActionLog
+from edgefl.runs.actions.rollback import Release, RollBack
 
 
 def test_the_log_keeps_every_action_and_the_last_one_holds(tmp_path):

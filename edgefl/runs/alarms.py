@@ -1,0 +1,45 @@
+"""Reading alarms.jsonl, in which an alarm's last line counts. Needs only the base install."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import DecodeError, json
+from msgspec.structs import replace
+
+from edgefl.runs.actions import Directives
+from edgefl.support.plaintext import printable
+from edgefl_broker.protocol.alarms import AlarmRecord
+
+FILE = "alarms.jsonl"
+FORMAT = 1
+_RECORD = json.Decoder(AlarmRecord)
+
+
+def read_alarms(run: Path) -> dict[str, AlarmRecord]:
+    """By id, the oldest first. A line that a power cut has spoilt was never confirmed, so its device sends it again."""
+    alarms: dict[str, AlarmRecord] = {}
+    with suppress(FileNotFoundError), (run / FILE).open("rb") as lines:
+        for line in lines:
+            with suppress(DecodeError, UnicodeDecodeError):
+                alarm = _RECORD.decode(line)
+                alarms[alarm.id] = alarm
+    return alarms
+
+
+def with_labels(alarms: Mapping[str, AlarmRecord], directives: Directives) -> list[AlarmRecord]:
+    """The newest first, with the operator's labels, whether or not their devices have taken them."""
+    labelled = (
+        replace(one, label=directives.labels[name]) if name in directives.labels else one
+        for name, one in alarms.items()
+        if one.device not in directives.retired
+    )
+    return sorted(labelled, key=lambda one: -one.raised)
+
+
+def going_on(alarm: AlarmRecord) -> bool:
+    return alarm.open and alarm.label != "normal"
+
+
+def cause_in_words(alarm: AlarmRecord) -> str:
+    return ", ".join(f"{printable(name, 64)} ({share:.0%})" for name, share in alarm.cause.items() if share >= 0.1)

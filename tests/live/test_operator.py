@@ -1,0 +1,161 @@
+"""A job that goes on for long: data that goes wrong, an operator's actions, and changes to the job."""
+
+import json
+
+import numpy as np
+import pytest
+from onnxruntime import InferenceSession
+
+import edgefl
+from edgefl.runs.records import published_rounds
+from edgefl.runs.status import read_status
+from tests.live.test_ridge import Site
+from tests.support.fleets import metrics, run_command
+from tests.support.frozen import scores
+from tests.support.toy import summary
+from tests.support.world import made_up_world
+
+ENDLESS = {"rounds": "forever", "model": {"args": {"features": 40}}, "fleet": {"min_devices": 4, "keep_models": 2}}
+TRAINED = ENDLESS | {
+    "model": {"source": "mlp", "args": {"hidden": [8]}},
+    "strategy": {"name": "fedavg"},
+    "training": {"learning_rate": 0.3},
+}
+CENTRES = 2.7 * np.eye(3)  # the best possible accuracy is 95%
+
+
+class Plant(Site):
+    def write(self, device, count, classes=(0, 1, 2), told=(0, 1, 2), shift=0):
+        labels, path = self.random.choice(classes, count), self.folder / f"{device}.csv"
+        rows = (CENTRES[labels] + shift + self.random.normal(size=(count, 3))).round(3)
+        with path.open("a") as file:
+            file.write("a,b,c,label\n" * (not file.tell()))
+            file.writelines(f"{a},{b},{c},{told[label]}\n" for (a, b, c), label in zip(rows, labels, strict=True))
+
+    def start(self, job, devices="abcd", count=300, **options):
+        for device in devices:
+            self.write(device, count, **{key: each[device] for key, each in options.items()})
+            self.join(device)
+        self.serve(job)
+        self.rests(0)
+
+    def rests(self, after=None):
+        """Returns once another round has counted, and the devices have any model that came of it."""
+        after = len(metrics(self.run)) if after is None else after
+        self.until(lambda: len(metrics(self.run)) > after)
+        self.world.wait(4)
+
+    def accuracy(self, device):
+        labels = np.arange(6000) % 3
+        x = CENTRES[labels] + np.random.default_rng(1).normal(size=(6000, 3))
+        return np.mean(scores(self.folder / device / "model.onnx", x).argmax(axis=1) == labels)
+
+    def status(self):
+        self.parties[""].stop()
+        return read_status(self.run)
+
+
+@pytest.fixture
+def plant(tmp_path, monkeypatch):
+    monkeypatch.setattr("edgefl.strategies.ridge.strategy._SHORTEST_WAIT", 0)
+    with made_up_world() as world:
+        yield Plant(tmp_path, world)
+
+
+@pytest.mark.parametrize("job", [ENDLESS, TRAINED], ids=["ridge", "fedavg"])
+def test_two_of_four_devices_go_wrong_and_are_named_while_the_others_keep_a_good_model(plant, job):
+    plant.start(job)
+    plant.until(lambda: plant.accuracy("a") > 0.94)
+    for _ in range(3):
+        for device in "abcd":
+            plant.write(device, 200 if device in "ab" else 600, told=(0, 1, 2) if device in "ab" else (1, 2, 0))
+        plant.rests()
+        assert min(map(plant.accuracy, "ab")) > 0.92
+    status = plant.status()
+    assert status["contradicting"] == ["c", "d"] and metrics(plant.run)[-1]["accuracy"] < 0.7
+    assert status["published"]["held_back"] and status["published"]["good"] in published_rounds(plant.run)
+    if job is ENDLESS:
+        said = run_command("status", plant.run).stdout
+        assert "Contradicting the fleet: c, d" in said and "is held back" in said
+        for device in "cd":
+            edgefl.retire(plant.run, device)
+        plant.serve(job)
+        plant.until(lambda: metrics(plant.run)[-1]["accuracy"] > 0.9)
+        plant.world.wait(4)
+        status = plant.status()
+        assert not status["contradicting"] and status["published"]["round"] == metrics(plant.run)[-1]["round"]
+
+
+def test_devices_that_only_differ_are_not_named_and_get_each_model(plant):
+    classes = {"a": (0,), "b": (0, 0, 0, 0, 1), "c": (1, 2, 2, 2), "d": (0, 1, 2), "e": (1,)}
+    plant.start(ENDLESS, classes=classes)
+    plant.write("e", 900, classes["e"])
+    plant.join("e")
+    for _ in range(3):
+        for device, own in classes.items():
+            plant.write(device, 300, own)
+        plant.rests()
+        assert not summary(plant.run)["contradicting"]
+    published = plant.status()["published"]
+    assert published["round"] == metrics(plant.run)[-1]["round"] and not published["held_back"]
+
+
+def test_after_retire_the_predictions_are_those_of_a_run_that_never_had_the_device(plant, tmp_path):
+    job = ENDLESS | {"data": {"normalize": False}}
+    plant.start(job, "abcde", shift=dict.fromkeys("abcd", 0) | {"e": 1.5})
+    before = scores(plant.run / "model.onnx", x := np.random.default_rng(2).normal(size=(200, 3)))
+    plant.parties["a"].kill()  # it is away, and shared a masked sum with e
+    assert "without it" in edgefl.retire(plant.run, "e")
+    plant.world.wait(5)
+    plant.join("a")
+    plant.until(lambda: summary(plant.run)["details"]["samples"] == 1200)
+    plant.world.wait(4)
+    assert "retired" in plant.parties["e"].said and plant.status()["devices"]["e"]["state"] == "retired"
+
+    (other := tmp_path / "other").mkdir()
+    never = Plant(other, plant.world)
+    plant.parties["e"].kill()
+    for device in "abcd":
+        plant.parties[device].kill()
+        (other / f"{device}.csv").write_text((tmp_path / f"{device}.csv").read_text())
+        never.join(device)
+    never.serve(job)
+    never.rests(0)
+    expected = scores(never.run / "model.onnx", x)
+    np.testing.assert_allclose(scores(plant.run / "model.onnx", x), expected, atol=1e-3)
+    assert np.abs(before - expected).max() > 0.1
+
+
+def test_training_settings_may_differ_on_resuming(plant):
+    job = TRAINED | {"rounds": 2}
+    plant.start(job, count=60)
+    plant.until(lambda: plant.parties[""].ended == "")
+    plant.serve(job | {"rounds": 3, "training": {"epochs": 3, "batch_size": 8, "learning_rate": 0.01}})
+    plant.until(lambda: len(metrics(plant.run)) == 3)
+    steps = {line["round"]: line["steps"] for line in metrics(plant.run, "devices.jsonl") if line["device"] == "a"}
+    assert steps[3] > 3 * steps[2]
+
+
+def test_a_new_sensor_is_added_and_the_devices_keep_their_model_meanwhile(plant):
+    def job(*features):
+        return ENDLESS | {"data": {"features": features}}
+
+    def inputs():
+        return InferenceSession(plant.folder / "a" / "model.onnx").get_inputs()[0].shape[1]
+
+    for device in "abcd":
+        plant.write(device, 300)
+        header, *rows = (plant.folder / f"{device}.csv").read_text().splitlines()
+        blanked = [",".join([*row.split(",")[:2], "", row[-1]]) for row in rows]
+        (plant.folder / f"{device}.csv").write_text("\n".join([header, *blanked, ""]))
+        plant.join(device)
+    plant.serve(job("a", "b"))
+    plant.rests(0)
+    plant.parties[""].stop()
+    plant.serve(job("a", "b", "c"))
+    plant.world.wait(10)
+    assert inputs() == 2 and [party.ended for party in plant.parties.values()] == [None] * 5
+    for device in "abcd":
+        plant.write(device, 300)
+    plant.until(lambda: inputs() == 3)
+    assert plant.accuracy("a") > 0.93 and json.loads((plant.run / "fleet.json").read_text())["channels"] == list("abc")
