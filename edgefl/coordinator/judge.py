@@ -124,7 +124,9 @@ def _standing_out(scores: ValidationScores, usual: tuple[float, float]) -> set[s
     def stands_out(count: float, wrong: float, loss: float) -> bool:
         if wrong < 0:
             return loss > _TIMES_THE_LOSS * usual[1]
-        return wrong - usual[0] > max(_MORE_WRONG, 2 * math.sqrt(wrong * (1 - wrong) / count))
+        return wrong - usual[0] > max(
+            _MORE_WRONG, 2.5 * math.sqrt((wrong * (1 - wrong) + usual[0] * (1 - usual[0])) / count)
+        )
 
     return {device for device, own in scores.items() if stands_out(*own)}
 

@@ -1,5 +1,6 @@
 """Reading alarms.jsonl, in which an alarm's last line counts. Needs only the base install."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -39,6 +40,11 @@ def with_labels(alarms: Mapping[str, AlarmRecord], directives: Directives) -> li
 
 def going_on(alarm: AlarmRecord) -> bool:
     return alarm.open and alarm.label != "normal"
+
+
+def short_time(text: str) -> str:
+    """An ISO time to the second, and any other as it is."""
+    return re.sub(r"^([-\d]{10})T([:\d]{8})(\.\d+)?", r"\1 \2", text).replace("+00:00", " UTC")
 
 
 def cause_in_words(alarm: AlarmRecord) -> str:

@@ -12,7 +12,7 @@ from rich.live import Live
 from rich.text import Text
 
 from edgefl.runs.actions import ActionLog
-from edgefl.runs.alarms import cause_in_words, going_on, read_alarms, with_labels
+from edgefl.runs.alarms import cause_in_words, going_on, read_alarms, short_time, with_labels
 from edgefl.runs.records import Record, read_record
 from edgefl.support.plaintext import counted, duration, listed, output_console, printable, text_table
 from edgefl_broker.errors import EdgeflError
@@ -103,7 +103,8 @@ def _alarms(run: Path) -> list[str]:
         one for one in with_labels(read_alarms(run), ActionLog(run).directives()) if going_on(one) or not one.label
     ]
     return [
-        f"Alarm {one.id} on {one.device}, from {one.start} {'and going on' if one.open else f'to {one.end}'}"
+        f"Alarm {one.id} on {one.device}, from {short_time(one.start)} "
+        + ("and going on" if one.open else f"to {short_time(one.end)}")
         + (f": {cause_in_words(one)}" if one.cause else "")
         for one in sorted(alarms, key=lambda one: not one.open)[:_ALARMS]
     ] + [f"and {len(alarms) - _ALARMS:,} more alarms; `edgefl dashboard` lists them."] * (len(alarms) > _ALARMS)

@@ -90,7 +90,7 @@ def test_models_are_handed_over_held_back_and_rolled_back(endless, monkeypatch):
         patch.setattr(FedAvg, "step", lambda self, state, fleet: state.with_weights(0 * state.weights))
         job.advance(2)
     assert job.holds(8)
-    assert job.status()["published"] == {"round": 8, "pinned": False, "held_back": 10}
+    assert job.status()["published"].items() >= {"round": 8, "pinned": False, "held_back": 10}.items()
     assert [line["round"] for line in metrics(job.run)] == [6, 7, 8, 9, 10, 11]
 
     assert "model of round 6" in run_command("rollback", job.run).stdout

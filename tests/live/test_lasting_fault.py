@@ -5,8 +5,8 @@ import pytest
 from onnxruntime import InferenceSession
 
 import edgefl
-from tests.live.test_ridge import Site
 from tests.support.fleets import metrics
+from tests.support.sites import Site
 from tests.support.world import made_up_world
 
 JOB = {"rounds": "forever", "objective": {"kind": "anomaly"}, "data": {"window": 4}, "fleet": {"min_devices": 1}}

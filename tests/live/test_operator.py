@@ -8,12 +8,10 @@ from onnxruntime import InferenceSession
 
 import edgefl
 from edgefl.runs.records import published_rounds
-from edgefl.runs.status import read_status
-from tests.live.test_ridge import Site
 from tests.support.fleets import metrics, run_command
 from tests.support.frozen import scores
+from tests.support.sites import Plant
 from tests.support.toy import summary
-from tests.support.world import made_up_world
 
 ENDLESS = {"rounds": "forever", "model": {"args": {"features": 40}}, "fleet": {"min_devices": 4, "keep_models": 2}}
 TRAINED = ENDLESS | {
@@ -21,45 +19,6 @@ TRAINED = ENDLESS | {
     "strategy": {"name": "fedavg"},
     "training": {"learning_rate": 0.3},
 }
-CENTRES = 2.7 * np.eye(3)  # the best possible accuracy is 95%
-
-
-class Plant(Site):
-    def write(self, device, count, classes=(0, 1, 2), told=(0, 1, 2), shift=0):
-        labels, path = self.random.choice(classes, count), self.folder / f"{device}.csv"
-        rows = (CENTRES[labels] + shift + self.random.normal(size=(count, 3))).round(3)
-        with path.open("a") as file:
-            file.write("a,b,c,label\n" * (not file.tell()))
-            file.writelines(f"{a},{b},{c},{told[label]}\n" for (a, b, c), label in zip(rows, labels, strict=True))
-
-    def start(self, job, devices="abcd", count=300, **options):
-        for device in devices:
-            self.write(device, count, **{key: each[device] for key, each in options.items()})
-            self.join(device)
-        self.serve(job)
-        self.rests(0)
-
-    def rests(self, after=None):
-        """Returns once another round has counted, and the devices have any model that came of it."""
-        after = len(metrics(self.run)) if after is None else after
-        self.until(lambda: len(metrics(self.run)) > after)
-        self.world.wait(4)
-
-    def accuracy(self, device):
-        labels = np.arange(6000) % 3
-        x = CENTRES[labels] + np.random.default_rng(1).normal(size=(6000, 3))
-        return np.mean(scores(self.folder / device / "model.onnx", x).argmax(axis=1) == labels)
-
-    def status(self):
-        self.parties[""].stop()
-        return read_status(self.run)
-
-
-@pytest.fixture
-def plant(tmp_path, monkeypatch):
-    monkeypatch.setattr("edgefl.strategies.ridge.strategy._SHORTEST_WAIT", 0)
-    with made_up_world() as world:
-        yield Plant(tmp_path, world)
 
 
 @pytest.mark.parametrize("job", [ENDLESS, TRAINED], ids=["ridge", "fedavg"])

@@ -46,7 +46,7 @@ class Site:
         self.hub = Hub(session=new_session(), run=1, settings=settings, spool=spool, **limits)
         self.link, self.transport = link, MqttTransport(link, self.hub, "j")
         self.transport.start()
-        self.stack.callback(self.transport.close, Status.STOPPED, "", 0)
+        self.stack.callback(self.transport.close, Status.STOPPED, 0)
 
     def stay(self, device, read=lambda settings: from_arrays(*DATA)):
         """A device under --stay. Setting its `over` is a kill."""

@@ -7,12 +7,12 @@ import pytest
 
 import edgefl
 from edgefl.fleet.shelf import Shelf
-from edgefl.strategies.ridge import Ridge
 from edgefl_device.support.process import resident_memory
 from edgefl_device.tasks.work import Work
 from tests.support.brokers import Mosquitto
-from tests.support.fleets import in_thread, metrics
-from tests.support.frozen import assert_pooled, scores, state_of
+from tests.support.fleets import metrics
+from tests.support.frozen import scores, state_of
+from tests.support.sites import Site
 from tests.support.toy import summary
 from tests.support.world import made_up_world
 
@@ -20,51 +20,11 @@ JOB = {"model": {"args": {"features": 40}}, "fleet": {"min_devices": 2}}
 ENDLESS = JOB | {"rounds": "forever"}
 
 
-class Site:
-    """Devices with a log each, and all rows that were ever written."""
-
-    def __init__(self, folder, world=None):
-        self.folder, self.run, self.world, self.random = folder, folder / "run", world, np.random.default_rng(0)
-        self.rows, self.parties = {}, {}
-
-    def write(self, device, count, classes=(0, 1)):
-        labels, path = self.random.choice(classes, count), self.folder / f"{device}.csv"
-        rows = np.column_stack([(2 * np.eye(3)[labels] + self.random.normal(size=(count, 3))).round(3), labels])
-        self.rows[device] = np.vstack([self.rows.get(device, rows[:0]), rows])
-        with path.open("a") as file:
-            file.write(
-                "a,b,c,label\n" * (not file.tell()) + "".join(f"{a},{b},{c},{label:.0f}\n" for a, b, c, label in rows)
-            )
-
-    def join(self, device, url=None, **options):
-        options |= {"job": "job", "id": device, "data": self.folder / f"{device}.csv", "state": self.folder / device}
-        if url:
-            return in_thread(edgefl.join, broker=url, **options)
-        self.parties[device] = self.world.start(lambda: edgefl.join(broker=self.world.url, stay=True, **options))
-        return None
-
-    def serve(self, job):
-        self.parties[""] = self.world.start(lambda: edgefl.serve(job, out=self.run, broker=self.world.url))
-
-    def until(self, condition):
-        for _ in range(60):
-            if (self.run / "summary.json").exists() and condition():
-                return
-            self.world.wait(1)
-        pytest.fail(str({name: (party.ended, party.said[-800:]) for name, party in self.parties.items()}))
-
-    def settles(self, *devices):
-        rows = np.vstack([self.rows[device] for device in devices or self.rows])
-        if self.world:
-            self.until(lambda: summary(self.run)["details"]["samples"] == len(rows))
-        assert_pooled(self.run, rows[:, :3], np.eye(int(rows[:, 3].max()) + 1)[rows[:, 3].astype(int)])
-
-
 @pytest.fixture
 def site(tmp_path, monkeypatch):
     monkeypatch.setattr("edgefl.strategies.ridge.strategy._SHORTEST_WAIT", 0)
     with made_up_world() as world:
-        site = Site(tmp_path, world)
+        site = Site(tmp_path, world, min_summed=1)
         for device in "ab":
             site.write(device, 100)
             site.join(device)
@@ -152,8 +112,7 @@ def test_a_device_can_be_taken_out_again(site, monkeypatch, cohorts):
     site.write("a", 60)
     site.settles()
     site.parties["b"].kill()
-    step = Ridge.step
-    monkeypatch.setattr(Ridge, "step", lambda self, state, fleet: step(self, self.without(state, "b", fleet), fleet))
+    edgefl.retire(site.run, "b")
     site.write("a", 20)
     site.settles("a")
     assert summary(site.run)["details"]["gains"].keys() == {"a"}

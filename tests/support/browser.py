@@ -37,7 +37,7 @@ FLAGS = [
     f"--host-resolver-rules=MAP {HOST} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
 
-expect.set_options(timeout=int(os.environ.get("TMO", 200_000)))
+expect.set_options(timeout=200_000)
 
 
 def built_page():

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from edgefl.objectives import shown
-from edgefl.runs.alarms import cause_in_words, going_on
+from edgefl.runs.alarms import cause_in_words, going_on, short_time
 from edgefl.runs.report import drawing
 from edgefl.runs.report.parts import Button, Chart, Section
 from edgefl.runs.report.run import Run
@@ -26,8 +26,8 @@ def alarm_section(run: Run, search: str = "") -> Section:
         {
             "Device": one.device,
             "Cause": cause_in_words(one),
-            "Start": one.start,
-            "End": "going on" if one.open else one.end,
+            "Start": short_time(one.start),
+            "End": "going on" if one.open else short_time(one.end),
             "Label": one.label or "",
             "Score": f"{one.score:.2g}",
             "Model": f"round {one.model}",
@@ -44,7 +44,7 @@ def alarm_history(run: Run) -> Section:
 
 
 def _buttons(alarm: AlarmRecord) -> Iterator[Button]:
-    which = printable(f"the alarm on {alarm.device} from {alarm.start}")
+    which = printable(f"the alarm on {alarm.device} from {short_time(alarm.start)}")
     if alarm.label != "normal":
         yield Button("Normal", "normal", alarm.id, f"Was {which} normal running? It will raise no more like it.")
     if alarm.label != "fault":
@@ -61,7 +61,8 @@ def _about_thresholds(run: Run) -> Iterator[str]:
         f"normal running, so {expected} {100 * (1 - table['quantile']):.2g}% of normal windows should alarm."
     )
     if threshold := run.summary.get("threshold"):
-        yield f"The median threshold is an error of {shown('loss', threshold)}. A score is the error over it."
+        median = f" The median threshold is an error of {shown('loss', threshold)}." * (threshold != 1)
+        yield f"A score is the error over the threshold, so above 1 is an alarm.{median}"
 
 
 def _timeline(run: Run) -> Chart:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from edgefl.objectives import shown
-from edgefl.runs.alarms import cause_in_words, going_on
+from edgefl.runs.alarms import cause_in_words, going_on, short_time
 from edgefl.runs.records import Record
 from edgefl.runs.report.metric import metric_name, metrics_of
 from edgefl.runs.report.parts import Answer, Tone
@@ -34,7 +34,9 @@ def needs(run: Run) -> list[Need]:
     """The most pressing first."""
     found, named = [], set(run.status.get("contradicting", ()))
     for alarm in filter(going_on, run.alarms):
-        found.append(Need(alarm.device, "alarm", f"{cause_in_words(alarm) or 'an alarm'}, since {alarm.start}"))
+        found.append(
+            Need(alarm.device, "alarm", f"{cause_in_words(alarm) or 'an alarm'}, since {short_time(alarm.start)}")
+        )
     for device, known in run.devices.items():
         if known.get("state") not in (None, "retired"):
             found.append(Need(device, known["state"], known["reason"]))
@@ -78,15 +80,17 @@ def _model(run: Run) -> Answer:
     if targets:
         headline = counted(len(targets), "target")
     elif metric == "loss" and "alarm_rate" in metrics:
-        headline = f"Alarms on {shown('alarm_rate', metrics['alarm_rate'])} of normal running"
+        headline = f"{shown('alarm_rate', metrics['alarm_rate'])} of held-out samples alarm"
     elif metric in metrics:
         headline = f"{metric_name(metric, scored)} {beside_trivial(metric, metrics)}"
     else:
         headline = "Not measured" if run.rounds else "There is none yet"
-    lines = [*targets_in_words(targets), *_holding(run), *doubts[:NAMED]]
+    labels = Counter(one.label for one in run.alarms if one.label)
+    false = [f"False, by your labels: {labels['normal']:,} of {counted(labels.total(), 'alarm')}."] * bool(labels)
+    lines = [*targets_in_words(targets), *_holding(run), *false, *doubts[:NAMED]]
     if metric in metrics and (published.get("held_back") or run.status.get("contradicting")):
         return Answer(question, headline, "doubt" if overtaken else "bad", lines)
-    return Answer(question, headline, "good" if metrics and not doubts else "doubt", lines)
+    return Answer(question, headline, "good" if metrics and not doubts and not overtaken else "doubt", lines)
 
 
 def _holding(run: Run) -> Iterator[str]:

@@ -13,6 +13,7 @@ from edgefl.runs.report.answers import needs
 from edgefl.runs.report.metric import metric_name
 from edgefl.runs.report.parts import Button, Section
 from edgefl.runs.report.run import Run
+from edgefl.runs.status import ACTIVE, is_stale
 from edgefl.support.plaintext import counted, printable
 
 Columns = Mapping[str, tuple[Mapping[str, Any], Callable[[Any], str]]]  # each device's value, and how to write it
@@ -54,7 +55,10 @@ def _columns(run: Run) -> Columns:
     labels, gains, devices = run.skew and run.skew.labels, run.details.get("gains") or {}, run.devices
     each, rounds = run.summary.get("device_metrics") or {}, run.summary.get("rounds", 0)
     false = {device: own["false_alarm_rate"] for device, own in each.items() if "false_alarm_rate" in own}
+    thresholds = run.summary.get("device_thresholds") or {}
     own_score = "Estimated accuracy" if "test set" in (run.summary.get("device_accuracy_source") or "") else ""
+
+    watched = run.status.get("state") in ACTIVE and not is_stale(run.status)
 
     def model(device: str) -> str:
         round_, personal = devices[device].get("model"), gains.get(device, {}).get("model", "")
@@ -63,10 +67,10 @@ def _columns(run: Run) -> Columns:
         )
 
     return {
-        "State": (devices, lambda own: own.get("state") or "online" * ("counted" in own and not run.finished)),
+        "State": (devices, lambda own: own.get("state") or "online" * (watched and "counted" in own)),
         own_score or metric_name(run.headline, run.summary): (run.device_scores, partial(shown, run.headline)),
         "False alarms": (false, partial(shown, "false_alarm_rate")),
-        "Threshold": (run.summary.get("device_thresholds") or {}, partial(shown, "loss")),
+        "Threshold": (thresholds if set(thresholds.values()) != {1} else {}, partial(shown, "loss")),
         "Alarms": (Counter(one.device for one in run.alarms), "{:,}".format),
         "Gain from joining": (gains, gain_in_words),
         "Model": ({device: device for device in devices}, model),

@@ -4,7 +4,7 @@ from edgefl.objectives import higher_is_better
 from edgefl.runs.records import Record
 
 _NAMES = {"rmse": "RMSE", "mae": "MAE", "f1": "F1", "false_alarm_rate": "False alarms", "miss_rate": "Misses"}
-_NAMES |= {"alarm_rate": "Alarms", "loss": "Reconstruction error"}
+_NAMES |= {"alarm_rate": "Alarms", "loss": "Mean error"}
 
 
 def metric_name(metric: str, record: Record | None = None) -> str:

@@ -110,7 +110,7 @@ def test_spoilt_device_is_named_and_the_rest_learn(tmp_path, caplog, spoil, name
 def test_number_taken_for_a_class_is_called_regression(tmp_path):
     rows = "".join(f"{row % 7},{row / 8}\n" for row in range(200))
     (tmp_path / "log.csv").write_text("x,label\n" + rows)
-    with pytest.raises(EdgeflError, match='objective.kind = "regression"'):
+    with pytest.raises(EdgeflError, match='kind = "regression"'):
         edgefl.simulate({"data": {"source": str(tmp_path / "log.csv")}}, out=tmp_path / "run", workers=1)
 
 

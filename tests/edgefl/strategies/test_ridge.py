@@ -152,7 +152,7 @@ def test_a_gross_fault_raises_the_alarm_and_names_its_channel(tmp_path, file):
         for faulty in (own + 20, own + 20 * (np.arange(12) == 3), own + noise, 0 * own + own[:, :1]):
             x = normal.copy()
             x[:, channel] = faulty
-            score, cause = model.run(None, {"x": x})
+            score, cause = model.run(["scores", "cause"], {"x": x})
             assert np.mean((score[:, 0] > 1) & (cause.argmax(axis=1) == channel)) > 0.9
             np.testing.assert_allclose(cause.sum(axis=1), 1, rtol=1e-5)
 

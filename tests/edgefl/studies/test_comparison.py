@@ -13,7 +13,10 @@ from edgefl.cli import app
 from edgefl.job import load_job
 from edgefl.studies.comparison import compare
 from edgefl.studies.comparison.entries import entries_for
+from edgefl.studies.comparison.scores import Score
+from edgefl.studies.comparison.table import Comparison, Row
 from edgefl_device.data import from_arrays, hold_out
+from tests.edgefl.runs.report.test_page import Page
 from tests.support.fleets import metrics
 from tests.support.toy import Toy, assert_close, blobs, summary
 
