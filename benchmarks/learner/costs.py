@@ -18,21 +18,21 @@ def _row(x: np.ndarray, y: np.ndarray, args: dict[str, int]) -> list[str]:
     with tempfile.TemporaryDirectory() as scratch, Mosquitto(folder := Path(scratch)) as broker:
         np.savez(folder / "own.npz", x=x, y=y)
         join = ["join", "--broker", broker.url, "--job", "job", "--id", "one", "--data", "own.npz", "--state", "state"]
-        command = [sys.executable, "-c", _WITH_COSTS, *join]
+        command = [sys.executable, "-c", WITH_COSTS, *join]
         with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True) as device:
             job = {"fleet": {"min_devices": 1}, "model": {"args": args}}
             result = edgefl.serve(job, out=folder / "run", broker=broker.url)
-            peak, seconds = re.findall(r"costs (\S+) (\S+)", device.communicate()[1])[0]
+            peak, seconds = re.findall(r"peak (\S+) (\S+)", device.communicate()[1])[0]
         features = json.loads((folder / "run" / "summary.json").read_text())["details"]["features"]
     moved = (f"{size / 1e6:.2f}" for size in (result.bytes_up, result.bytes_down))
     return [f"{len(x):,}", f"{features:,}", *moved, f"{int(peak) / 1e6:.0f}", f"{float(seconds):.1f}"]
 
 
-_WITH_COSTS = """
+WITH_COSTS = """
 import atexit, sys, time
 from edgefl.cli import main
 from edgefl_device.support.process import peak_memory
-atexit.register(lambda: print("costs", peak_memory(), time.process_time(), file=sys.stderr))
+atexit.register(lambda: sys.stderr.write(f"peak {peak_memory()} {time.process_time()}\\n"))
 main()
 """
 

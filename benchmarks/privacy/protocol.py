@@ -39,7 +39,7 @@ def ours(devices: int, shares: int | None) -> dict[str, float]:
     group = replace(group, reach=shares // 2) if shares else group
     width = 2 if devices <= 65 else 3  # as `Updates` chooses
     factor = (ring.largest(width) // devices - 2) / 2**-4
-    summands = [Summand(None, lambda terms, sharers: None) for _ in range(devices)]
+    summands = [Summand(None, lambda vector, terms, sharers: vector) for _ in range(devices)]
 
     start = time.process_time()
     keys = [summand.keep([vector])[:64] for summand, vector in zip(summands, vectors, strict=True)]
@@ -71,7 +71,7 @@ def flowers(devices: int, shares: int) -> dict[str, float]:
 
 
 def rows() -> Iterator[list[str]]:
-    ours(4, None)  # compiles the kernel
+    ours(4, None)  # loads the cipher library
     own, peers = [(40, None), (400, None), (40, 13), (400, 13)], [(40, 40), (40, 13), (400, 13)]
     for run, (devices, shares) in [*product([ours], own), *product([flowers], peers)]:
         found = run(devices, shares)
