@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from edgefl.cli import broker, data, device, platforms, predict, runs, studies
+from edgefl.cli.interrupts import handle_interrupts
 from edgefl.cli.terminal import progress_shown
 from edgefl.support.extras import explained_imports
 from edgefl_broker.errors import EdgeflError
@@ -40,7 +41,7 @@ def _edgefl(
 
 def main() -> None:
     atexit.register(gc.freeze)  # collecting torch's objects would hold up the exit by a second
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as for Ctrl-C
+    handle_interrupts()
     try:
         with progress_shown(), explained_imports():
             app(prog_name="edgefl")

@@ -4,6 +4,8 @@ import sys
 
 import psutil
 import pytest
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
 
 from edgefl_broker.admin.embedded import embedded_broker
 from edgefl_broker.errors import EdgeflError
@@ -112,3 +114,16 @@ def test_a_port_in_use_is_refused_by_number():
         port = taken.getsockname()[1]
         with pytest.raises(EdgeflError, match=f"cannot listen on 127.0.0.1:{port}"), embedded_broker(port):
             pass
+
+
+def test_of_pages_in_a_browser_only_the_allowed_one_can_connect(url):
+    def connects(origin):
+        try:
+            with connect(url.websocket, origin=origin, subprotocols=["mqtt"], proxy=None):
+                return True
+        except InvalidStatus:
+            return False
+
+    url.allow("http://127.0.0.1:8123/")
+    until(lambda: connects("http://localhost:8123"))
+    assert not any(map(connects, ["http://other.test", "http://other.test:8123", "http://127.0.0.1:8124", "null"]))
