@@ -25,7 +25,10 @@ def main() -> None:
     fleet = ("fleet.min_devices=3", "fleet.heartbeat=1", "fleet.round_timeout=120", "fleet.keep_rounds=1000000")
     rows = []
     with bench() as live:
-        job, files = deployed(small_job("split.devices=3", "rounds=forever", *fleet), live.folder / "data")
+        job, files = deployed(
+            small_job("split.devices=3", "rounds=forever", "privacy.secure_aggregation=false", *fleet),
+            live.folder / "data",
+        )
         devices = {name: live.join(job, name, data) for name, data in files.items()}
         live.serve(job)
 

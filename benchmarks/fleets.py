@@ -67,6 +67,7 @@ def bench() -> Iterator[Bench]:
 
 
 def lenet_job(**tables: Any) -> dict[str, Any]:
-    """`lenet` on Fashion-MNIST."""
+    """`lenet` on Fashion-MNIST, without masks, as the peers and the codecs are."""
     training = {"batch_size": 64, "learning_rate": 0.02, "momentum": 0.9}
-    return {"model": {"source": "lenet"}, "data": {"source": "fashion-mnist"}, "training": training} | tables
+    keys = {"model": {"source": "lenet"}, "data": {"source": "fashion-mnist"}, "training": training}
+    return keys | {"privacy": {"secure_aggregation": False}} | tables

@@ -22,6 +22,7 @@ JOB = {
     "model": {"args": {"hidden": [64]}},
     "split": {"kind": "dirichlet", "devices": 20, "alpha": 0.5},
     "training": {"learning_rate": 0.05},
+    "privacy": {"secure_aggregation": False},  # as under fedbuff
 }
 
 

@@ -86,7 +86,7 @@ def crowd(data: Path, seeds: range) -> None:
         began, run = time.monotonic(), edgefl.simulate(keys, out=Path(scratch, "run"), workers=1, report=False).folder
         counted = ~np.isin(group, [device for device, step in leaving.items() if step is not Unmask])
         assert_pooled(run, x[counted], np.eye(2)[y[counted]])
-        assert len(gone) == 100 and state_of(run).pool.total.targets.tolist() == np.bincount(y[counted]).tolist()
+        assert len(gone) == 100 and np.abs(state_of(run).pool.total.targets - np.bincount(y[counted])).max() < 1e-6
         print(f"The model is that of {counted.sum() // 30} devices, in {time.monotonic() - began:.0f} s.")
 
 

@@ -130,7 +130,8 @@ class Runner:
     def _simulate(self, keys: Keys, folder: Path) -> str | None:
         overrides = [f"{key}={json.dumps(value)}" for key, value in keys.items() if key != "samples"]
         job = load_job(
-            {"strategy": {"name": "fedavg"}}, [override.replace("./", f"{_HERE}/") for override in overrides]
+            {"strategy": {"name": "fedavg"}, "privacy": {"secure_aggregation": False}},
+            [override.replace("./", f"{_HERE}/") for override in overrides],
         )
         data = None
         if "samples" in keys:

@@ -22,7 +22,8 @@ from edgefl.support.plaintext import listed
 from edgefl_device.support.payloads import to_floats
 
 _MORE_WRONG = 0.1  # of its samples, than a sound device has
-_TIMES_THE_LOSS = 4.0
+_UNDERFIT = 0.5  # a weak network gets up to a third of a sound but unusual device's samples wrong
+_TIMES_THE_LOSS, _TIMES_ALONE = 10.0, 4.0  # of a sound device, and of its own model
 _FEWEST_OF_A_CLASS, _MOST_NAMED = 10, 5
 # How much worse a model may be and still count as good, and may be and still be handed over while a device contradicts.
 _AS_GOOD, _TOLERATED = (0.005, 0.03), (0.015, 0.1)  # in accuracy, and as a share of a loss
@@ -42,30 +43,32 @@ def judged(
     scores = measure.validation_scores or measure.training_scores
     if not outcome.single or not scores:
         return Verdict({})
-    judge, blames = _Judge(fleet, bool(measure.training_scores)), not fleet.job.objective.traits.needs_threshold
-    record, usual = good[0] if good else None, _usual(good[0].scores if good else scores)
+    blames, record = not fleet.job.objective.traits.needs_threshold, good[0] if good else None
+    usual = _usual(record.scores if record else scores)
     suspects = _standing_out(scores, usual) if blames else set()
     measure = evaluator.with_classes(outcome, measure) if suspects or (record and not record.recall) else measure
     recall = recall_by_class(measure, _FEWEST_OF_A_CLASS)
     if record and not suspects and not _worse(scores, record.scores, _AS_GOOD):
         return Verdict({}, good=True, recall=recall or record.recall)
     expected = _best(recall, record.recall if record else None)
-    named = judge.contradicting(outcome.single, suspects, expected, measure)
+    named = _unlearnt(fleet, outcome.single, suspects, expected, measure)
     if not good:  # of two halves that disagree, nothing shows which is right
-        named = named if 2 * len(named) < len(scores) or measure.source == "test set" else set()
-        return Verdict(_reasons(named, scores), good=not suspects, recall=recall)
+        clear = 2 * len(named) < len(scores) or measure.source == "test set"
+        return Verdict(_reasons(named if clear else (), scores), good=not named, recall=recall)
 
-    earlier = evaluator.ranked(replace(outcome, models=(good[1],))).validation_scores
+    earlier, then = evaluator.ranked(replace(outcome, models=(good[1],))).validation_scores, good[0].scores
     strangers = _standing_out(earlier, usual) if blames else set()
     if strangers == earlier.keys():  # all the data has changed
         strangers = set()
-    rest = {device: own for device, own in scores.items() if device not in strangers}
-    named, harmed = named & strangers, clearly_worse(rest, earlier)
-    if harmed:
-        named |= judge.contradicting(good[1], strangers - named, expected, None)
-    rest = {device: own for device, own in scores.items() if device not in named} if not named else rest
-    worse = clearly_worse(rest, earlier) or (bool(named) and _worse(rest, earlier, _TOLERATED))
-    return Verdict(_reasons(named, earlier), worse, not named and not _worse(rest, earlier, _AS_GOOD), recall)
+    rest, named = {device: own for device, own in scores.items() if device not in strangers}, named & strangers
+    if harmed := clearly_worse(rest, earlier):
+        changed = {one for one in strangers - named if one not in then or _stands_out(earlier[one], then[one][1:])}
+        shares = _contradicted(fleet, good[1], changed, expected, learnt=False)
+        named |= {device for device in changed if shares.get(device, 1) >= _MORE_WRONG}
+    rest = rest if named else scores
+    worse = harmed or clearly_worse(rest, earlier) or (bool(named) and _worse(rest, earlier, _TOLERATED))
+    good_too = not (named or worse or _worse(rest, earlier, _AS_GOOD))
+    return Verdict(_reasons(named, earlier), worse, good_too, recall)
 
 
 def caveats(notes: Mapping[str, Mapping[str, str]], contradicting: Sequence[str], measure: Measure) -> list[str]:
@@ -88,30 +91,27 @@ def _are_divided(measure: Measure) -> bool:
     return len(far) > 1 and 2 * sum(far) >= len(far)
 
 
-@dataclass(frozen=True)
-class _Judge:
-    fleet: Fleet
-    on_training_part: bool
+def _unlearnt(
+    fleet: Fleet, model: Model, suspects: Collection[str], recall: list[float] | None, measure: Measure
+) -> set[str]:
+    """Those about whose training samples it is still wrong. A trained network may merely have fallen short."""
+    if not fleet.objective.labelled:
+        errors = {device: measure.alone.get(device, (math.inf, 0)) for device in suspects}
+        return {device for device, (alone, joined) in errors.items() if joined > _TIMES_ALONE * alone}
+    least = _MORE_WRONG if fleet.job.solves else _UNDERFIT
+    return {one for one, share in _contradicted(fleet, model, suspects, recall, learnt=True).items() if share >= least}
 
-    def contradicting(
-        self, model: Model, suspects: Collection[str], recall: list[float] | None, learnt: Measure | None
-    ) -> set[str]:
-        """`learnt` is the measure of a model that has learnt from them. Without it, their harm is known already."""
-        shares: dict[str, float | None] = {}
-        if recall and suspects:
-            request = CountContradicted(model.validated, to_floats(recall), self.on_training_part)
-            with self.fleet.tasks.exact_models():
-                shares = dict(self.fleet.tasks.aside(dict.fromkeys(sorted(suspects), request))[0])
 
-        def contradicts(device: str) -> bool:
-            if (share := shares.get(device)) is not None:
-                return share >= _MORE_WRONG
-            if learnt is None or self.fleet.objective.labelled:
-                return learnt is None
-            alone, joined = learnt.alone.get(device, (math.inf, 0))
-            return joined > _TIMES_THE_LOSS * alone
-
-        return set(filter(contradicts, suspects))
+def _contradicted(
+    fleet: Fleet, model: Model, devices: Collection[str], recall: list[float] | None, *, learnt: bool
+) -> dict[str, float]:
+    """The share of each one's samples, where it can tell."""
+    if not recall or not devices:
+        return {}
+    request = CountContradicted(model.validated, to_floats(recall), learnt)
+    with fleet.tasks.exact_models():
+        shares = fleet.tasks.aside(dict.fromkeys(sorted(devices), request))[0]
+    return {device: share for device, share in shares if share is not None}
 
 
 def _usual(scores: ValidationScores) -> tuple[float, float]:
@@ -120,15 +120,16 @@ def _usual(scores: ValidationScores) -> tuple[float, float]:
     return float(wrong), float(loss)
 
 
-def _standing_out(scores: ValidationScores, usual: tuple[float, float]) -> set[str]:
-    def stands_out(count: float, wrong: float, loss: float) -> bool:
-        if wrong < 0:
-            return loss > _TIMES_THE_LOSS * usual[1]
-        return wrong - usual[0] > max(
-            _MORE_WRONG, 2.5 * math.sqrt((wrong * (1 - wrong) + usual[0] * (1 - usual[0])) / count)
-        )
+def _standing_out(scores: ValidationScores, usual: Sequence[float]) -> set[str]:
+    return {device for device, own in scores.items() if _stands_out(own, usual)}
 
-    return {device for device, own in scores.items() if stands_out(*own)}
+
+def _stands_out(own: Sequence[float], usual: Sequence[float]) -> bool:
+    (count, wrong, loss), (usually_wrong, usual_loss) = own, usual
+    if wrong < 0:
+        return loss > _TIMES_THE_LOSS * usual_loss
+    noise = math.sqrt((wrong * (1 - wrong) + usually_wrong * (1 - usually_wrong)) / count)
+    return wrong - usually_wrong > max(_MORE_WRONG, 2.5 * noise)
 
 
 def _worse(new: ValidationScores, old: ValidationScores, margins: tuple[float, float]) -> bool:

@@ -18,7 +18,7 @@ _RECORD = json.Decoder(AlarmRecord)
 
 
 def read_alarms(run: Path) -> dict[str, AlarmRecord]:
-    """By id, the oldest first. A line that a power cut has spoilt was never confirmed, so its device sends it again."""
+    """By id, as they came. A line that a power cut has spoilt was never confirmed, so its device sends it again."""
     alarms: dict[str, AlarmRecord] = {}
     with suppress(FileNotFoundError), (run / FILE).open("rb") as lines:
         for line in lines:

@@ -5,6 +5,7 @@ import logging
 import queue
 import re
 import urllib.request
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -151,4 +152,6 @@ def test_drift_shows_in_the_status_the_report_and_the_metrics(endless, caplog):
     with urllib.request.urlopen(re.search(r"http://127\.0\.0\.1:\d+/metrics", caplog.text)[0]) as response:
         scraped = response.read().decode().splitlines()
     assert {"edgefl_rounds_total 2.0", 'edgefl_devices{state="online"} 2.0'} <= set(scraped)
+    rules = (Path(__file__).parents[2] / "docs/reference/operating.md").read_text().partition("```yaml")[2]
+    assert set(re.findall(r"edgefl_\w+", rules)) <= {re.match(r"\w*", line)[0] for line in scraped}
     assert f'edgefl_metric{{name="accuracy"}} {job.line["accuracy"]}' in scraped

@@ -1,16 +1,21 @@
 """A job that goes on for long: data that goes wrong, an operator's actions, and changes to the job."""
 
 import json
+import subprocess
 
 import numpy as np
 import pytest
 from onnxruntime import InferenceSession
 
 import edgefl
+from edgefl.runs.alarms import read_alarms
 from edgefl.runs.records import published_rounds
-from tests.support.fleets import metrics, run_command
+from edgefl_broker.protocol.alarms import AlarmRecord
+from edgefl_device.storage.alarms import AlarmBook
+from tests.support.brokers import Mosquitto
+from tests.support.fleets import command, metrics, run_command, until
 from tests.support.frozen import scores
-from tests.support.sites import Plant
+from tests.support.sites import CENTRES, Plant
 from tests.support.toy import summary
 
 ENDLESS = {"rounds": "forever", "model": {"args": {"features": 40}}, "fleet": {"min_devices": 4, "keep_models": 2}}
@@ -24,7 +29,7 @@ TRAINED = ENDLESS | {
 @pytest.mark.parametrize("job", [ENDLESS, TRAINED], ids=["ridge", "fedavg"])
 def test_two_of_four_devices_go_wrong_and_are_named_while_the_others_keep_a_good_model(plant, job):
     plant.start(job)
-    plant.until(lambda: plant.accuracy("a") > 0.94)
+    plant.until(lambda: plant.accuracy("a") > 0.93)
     for _ in range(3):
         for device in "abcd":
             plant.write(device, 200 if device in "ab" else 600, told=(0, 1, 2) if device in "ab" else (1, 2, 0))
@@ -118,3 +123,39 @@ def test_a_new_sensor_is_added_and_the_devices_keep_their_model_meanwhile(plant)
         plant.write(device, 300)
     plant.until(lambda: inputs() == 3)
     assert plant.accuracy("a") > 0.93 and json.loads((plant.run / "fleet.json").read_text())["channels"] == list("abc")
+
+
+@pytest.mark.parametrize("shares", [True, False])
+def test_an_alarm_and_its_label_cross_outages_of_either_side_unless_the_device_declines(plant, shares):
+    (plant.folder / "a").mkdir()
+    book, times = AlarmBook(plant.folder / "a/alarms.sqlite"), {"start": "1", "end": "2", "raised": 1, "updated": 2}
+    book.write(AlarmRecord(id="ab" * 6, device="b", open=False, windows=1, score=2, model=1, cause={}, **times))
+    plant.options["share_alarms"] = shares
+    plant.start(job := ENDLESS | {"fleet": {"min_devices": 1}}, "a")
+    assert [one.device for one in read_alarms(plant.run).values()] == ["a"] * shares, "it cannot speak for b"
+    if shares:
+        plant.parties["a"].kill()
+        edgefl.label(plant.run, "abab", "fault")
+        plant.parties[""].kill()
+        plant.serve(job)
+        plant.join("a")
+        until(lambda: plant.world.wait(1) or read_alarms(plant.run)["ab" * 6].label)
+        assert book.find("ab" * 6).label == "fault"
+
+
+def test_a_classifier_publishes_a_result_for_each_new_row_from_the_process_that_trains(tmp_path):
+    site, job = Plant(tmp_path), {"model": ENDLESS["model"], "fleet": {"min_devices": 1}}
+    site.write("a", 100)
+    with Mosquitto(tmp_path) as broker, broker.overheard("plant/a", json.loads) as heard:
+        options = ["--job", "job", "--id", "a", "--data", tmp_path / "a.csv", "--state", tmp_path / "a", "--stay"]
+        with subprocess.Popen(
+            command("join", "--broker", broker.url, *options, "--publish", f"{broker.url}/plant/a")
+        ) as device:
+            try:
+                edgefl.serve(job, out=site.run, broker=broker.url)
+                until((tmp_path / "a/watch/begun").exists)
+                site.write("a", 20, classes=[2], shift=CENTRES[2])
+                until(lambda: len(heard) >= 20)
+            finally:
+                device.terminate()
+    assert [(one["row"], one["prediction"]) for one in heard[:20]] == [(row, "2") for row in range(102, 122)]

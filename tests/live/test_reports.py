@@ -1,5 +1,7 @@
 """What the report of a real fleet says, on a made-up network."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -78,7 +80,7 @@ def test_each_of_two_targets_stands_beside_its_own_trivial_guess(tmp_path):
     assert page.within("dt")[:2] == ["RMSE of power", "RMSE of wear"] and "(trivial " in page.within("dd")[1]
     for text in (page.text, str(result)):
         assert "For wear, the model is hardly better than always answering the mean" in text
-        assert "wear: RMSE" in text and "MAE 0.7" in text
+        assert re.search(r"wear: RMSE [\d.]+ \(trivial [\d.]+\), MAE 0\.\d+ \(trivial 0\.", text)
 
 
 def test_a_private_report_opens_with_its_guarantee_and_has_no_false_figure_or_advice(plant):

@@ -5,6 +5,7 @@ import pytest
 import edgefl
 from tests.support.brokers import Mosquitto
 from tests.support.fleets import STRATEGIES, deployed, metrics, serve_with_threads, small_job
+from tests.support.toy import summary
 
 BY_CLASS = "fleet.share_histograms=true"  # as in any simulation, so that both count those bytes
 
@@ -31,7 +32,14 @@ def test_a_run_through_mosquitto_equals_its_simulation(tmp_path, strategy):
         np.testing.assert_allclose(scores(live, x), scores(simulated.folder / model, x), atol=1e-4, rtol=1e-5)
         assert not (personal and (served.folder / model).exists()), "a personal model must stay on its device"
     assert served.accuracy == simulated.accuracy
-    assert served.bytes_down == pytest.approx(simulated.bytes_down, rel=0.02)
+    # With nothing held out, real devices fetch the last weights to score their own data. Simulated ones are estimated.
+    scored = summary(served.folder)["device_accuracy_source"] == "training parts"
+    more, weights = served.bytes_down - simulated.bytes_down, (served.folder / "weights.safetensors")
+    assert (
+        -0.02 * simulated.bytes_down
+        < more
+        < 0.02 * simulated.bytes_down + (4.4 * weights.stat().st_size if scored else 0)
+    )
     assert served.bytes_up == pytest.approx(simulated.bytes_up, rel=0.03, abs=1200)
     assert [line["devices"] for line in metrics(served.folder)] == [
         line["devices"] for line in metrics(simulated.folder)

@@ -12,6 +12,8 @@ from edgefl.runs.records import Record
 from edgefl_broker.protocol.replies import HISTOGRAM_REACH
 
 _LEAST_DRIFT = 0.25  # standard deviations: a histogram bin
+_LEAST_SPREAD = 0.5  # sound sensors differ more in their spread than in their level
+_STUCK, _MOVING, _LIKE_LABELS = 0.999, 0.8, 0.4  # shares in one bin; and a label EMD that explains no standstill
 _TIMES_USUAL = 4.0  # times the median device's drift
 _SAMPLING_NOISE = 5.0  # over √samples; the drift of a sound sensor averages 1.3 over √samples
 
@@ -31,7 +33,7 @@ class Outlier:
     device: str
     channel: str
     drift: float
-    reads: str  # "high", "low", "too widely spread" or "too narrowly spread"
+    reads: str  # "high", "low", "one value", "too widely spread" or "too narrowly spread"
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,10 +89,13 @@ def _value_skew(
     drift = bin_width * np.column_stack(list(map(edgefl_kernels.histogram_emd, shares, usual)))
     label_emd = dict(zip(labels.devices, labels.emd.tolist(), strict=True)) if labels else {}
     limit = _ordinary_drift(drift, [samples[d] for d in devices], [label_emd.get(d, 0.0) for d in devices])
-    outliers = [
-        Outlier(devices[d], channels[c], float(drift[d, c]), _reads(shares[c, d], usual[c], drift[d, c] / bin_width))
-        for d, c in np.argwhere(drift > limit)
-    ]
+    fullest, comparable = shares.max(axis=2).T, np.array([label_emd.get(d, 0.0) < _LIKE_LABELS for d in devices])
+    stuck = (fullest > _STUCK) & (np.median(fullest, axis=0) < _MOVING) & comparable[:, None] & (drift > _LEAST_DRIFT)
+    outliers = []
+    for d, c in np.argwhere(stuck | (drift > limit)):
+        reads = "one value" if stuck[d, c] else _reads(shares[c, d], usual[c], drift[d, c] / bin_width)
+        if "spread" not in reads or drift[d, c] > _LEAST_SPREAD:
+            outliers.append(Outlier(devices[d], channels[c], float(drift[d, c]), reads))
     return ValueSkew(devices, tuple(channels), drift, tuple(sorted(outliers, key=lambda outlier: -outlier.drift)))
 
 

@@ -1,10 +1,12 @@
 """The skew in words."""
 
-from edgefl.runs.skew.distances import Outlier, Skew
+import numpy as np
+
+from edgefl.runs.skew.distances import Outlier, Skew, ValueSkew
 from edgefl.support.plaintext import counted, listed, printable
 
 MILD, STRONG = 0.4, 1.2  # mean label EMD; with ten classes, two to a device is 1.6
-_OUTLIERS = 10
+_OUTLIERS, _VISIBLE = 10, 0.5
 
 
 def findings(skew: Skew) -> list[str]:
@@ -26,7 +28,7 @@ def findings(skew: Skew) -> list[str]:
             f"Values drift from the median device's by {drift.mean():.2f} standard deviations on average, "
             f"{drift.max():.2f} at most."
         )
-        lines += _standing_out(skew.values.outliers) or ["No sensor stands out."] * (not skew.notes)
+        lines += _standing_out(skew.values.outliers) or [_none_stands_out(skew.values)] * (not skew.notes)
     for device, notes in list(skew.notes.items())[:_OUTLIERS]:
         lines.append(f"Device {printable(device)}: {printable('; '.join(notes), 1000)}.")
     if len(skew.notes) > _OUTLIERS:
@@ -34,12 +36,20 @@ def findings(skew: Skew) -> list[str]:
     return lines
 
 
+def _none_stands_out(values: ValueSkew) -> str:
+    if values.drift.max() < _VISIBLE:
+        return "No sensor stands out."
+    device, channel = np.unravel_index(values.drift.argmax(), values.drift.shape)
+    furthest = f"{printable(values.channels[channel])} on {printable(values.devices[device])}"
+    return f"The furthest is {furthest}, but other classes or so few samples may explain that."
+
+
 def _standing_out(outliers: tuple[Outlier, ...]) -> list[str]:
     by_device: dict[str, list[Outlier]] = {}
     for outlier in outliers:
         by_device.setdefault(outlier.device, []).append(outlier)
     lines = [
-        f"Device {printable(device)} stands out: {printable(worst.channel)} reads {worst.reads}, by {worst.drift:.2f}"
+        f"Device {printable(device)} stands out: {printable(worst.channel)} reads {worst.reads}, {worst.drift:.2f} away"
         + (f"; also in {listed([other.channel for other in others])}." if others else ".")
         for device, (worst, *others) in list(by_device.items())[:_OUTLIERS]
     ]

@@ -138,3 +138,14 @@ def test_skew_of_other_objectives_is_in_values_and_targets(tmp_path, keys, chann
     skew = measure_skew(job_with(tmp_path, logs(tmp_path, lambda rows: rows.__iadd__([0, 10, 0])) + keys))
     assert skew.labels is None
     assert f"roof stands out: {channel} reads high" in shown(skew)
+
+
+def test_an_axis_stuck_at_its_usual_mean_is_named_and_a_livelier_device_is_not(tmp_path):
+    random, group = np.random.default_rng(0), np.repeat(["calm", "lively", "stuck", "usual"], 500)
+    x = random.normal(size=(2000, 2)) * np.select([group == "calm", group == "lively"], [0.7, 1.45], 1)[:, None]
+    x[group == "stuck", 1] = 0
+    np.savez(tmp_path / "x.npz", x=x, y=np.arange(2000) % 2, group=group)
+    skew = measure_skew({"data": {"source": str(tmp_path / "x.npz")}, "split": {"kind": "group"}})
+    assert [(one.device, one.channel, one.reads) for one in skew.values.outliers] == [
+        ("stuck", "channel 1", "one value")
+    ]
