@@ -15,7 +15,7 @@ demo: $(READY)
 
 # Many tests mostly wait for a broker or a browser, so four workers suit two cores.
 test: $(READY)
-	$(BIN)/pytest -q -n 4 --dist loadfile $(PYTEST_ARGS)
+	$(BIN)/pytest -q -n 4 --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
 
 # A Jetson's onnxruntime-gpu holds a device to NumPy 1.26.
 test-numpy1: $(READY)

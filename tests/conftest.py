@@ -1,7 +1,9 @@
+import gc
 import os
 import signal
 import sys
 import tempfile
+from collections import Counter
 
 import pytest
 
@@ -11,7 +13,10 @@ for threads in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # or a suite in the background starts commands deaf to Ctrl-C
 
+gc.set_threshold(50_000)  # each full collection goes through all of torch's objects
+
 _skipped = []
+_SLOW = ("tests/docs/", "tests/web/", "tests/test_commands", "tests/live/test_default", "tests/live/test_mixed")
 
 
 def pytest_configure(config):
@@ -34,6 +39,19 @@ def _seeded():
 def _quick_to_redial(monkeypatch):
     monkeypatch.setattr("edgefl_broker.mqtt.link._FIRST_RETRY", 0.05)
     monkeypatch.setattr("edgefl_broker.mqtt.link._LONGEST_RETRY", 0.5)
+
+
+@pytest.fixture(autouse=True)
+def _reports_only_if_asked(request, monkeypatch):
+    """Drawing one takes longer than most runs of a test. Commands in processes of their own always draw it."""
+    if not request.node.get_closest_marker("reports"):
+        monkeypatch.setattr("edgefl.runs.report.page.write_report", lambda run: None)
+
+
+def pytest_collection_modifyitems(items):
+    """Long files first, so that no worker is left alone with one at the end."""
+    sizes = Counter(item.path for item in items)
+    items.sort(key=lambda item: -(100 if item.nodeid.startswith(_SLOW) else sizes[item.path]))
 
 
 def pytest_addoption(parser):

@@ -37,6 +37,8 @@ def _edgefl(
     """Federated learning for fleets of small devices whose data differ."""
     if context.invoked_subcommand in ("join", "predict", "profile"):
         require_onnx_runtime()
+    else:
+        gc.set_threshold(50_000)  # importing torch would otherwise go through all objects again and again
 
 
 def main() -> None:

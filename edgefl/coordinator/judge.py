@@ -25,8 +25,7 @@ _MORE_WRONG = 0.1  # of its samples, than a sound device has
 _UNDERFIT = 0.5  # a weak network gets up to a third of a sound but unusual device's samples wrong
 _TIMES_THE_LOSS, _TIMES_ALONE = 10.0, 4.0  # of a sound device, and of its own model
 _FEWEST_OF_A_CLASS, _MOST_NAMED = 10, 5
-# How much worse a model may be and still count as good, and may be and still be handed over while a device contradicts.
-_AS_GOOD, _TOLERATED = (0.005, 0.03), (0.015, 0.1)  # in accuracy, and as a share of a loss
+_LESS_ACCURATE, _MORE_LOSS = 0.005, 0.03  # than the good model, and still as good
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ def judged(
     suspects = _standing_out(scores, usual) if blames else set()
     measure = evaluator.with_classes(outcome, measure) if suspects or (record and not record.recall) else measure
     recall = recall_by_class(measure, _FEWEST_OF_A_CLASS)
-    if record and not suspects and not _worse(scores, record.scores, _AS_GOOD):
+    if record and not suspects and not _worse(scores, record.scores):
         return Verdict({}, good=True, recall=recall or record.recall)
     expected = _best(recall, record.recall if record else None)
     named = _unlearnt(fleet, outcome.single, suspects, expected, measure)
@@ -66,8 +65,8 @@ def judged(
         shares = _contradicted(fleet, good[1], changed, expected, learnt=False)
         named |= {device for device in changed if shares.get(device, 1) >= _MORE_WRONG}
     rest = rest if named else scores
-    worse = harmed or clearly_worse(rest, earlier) or (bool(named) and _worse(rest, earlier, _TOLERATED))
-    good_too = not (named or worse or _worse(rest, earlier, _AS_GOOD))
+    worse = harmed or clearly_worse(rest, earlier) or (bool(named) and _worse(rest, earlier))
+    good_too = not (named or worse or _worse(rest, earlier))
     return Verdict(_reasons(named, earlier), worse, good_too, recall)
 
 
@@ -132,11 +131,11 @@ def _stands_out(own: Sequence[float], usual: Sequence[float]) -> bool:
     return wrong - usually_wrong > max(_MORE_WRONG, 2.5 * noise)
 
 
-def _worse(new: ValidationScores, old: ValidationScores, margins: tuple[float, float]) -> bool:
+def _worse(new: ValidationScores, old: ValidationScores) -> bool:
     if not new.keys() & old.keys():
         return False
     (_, wrong, loss), (_, was_wrong, old_loss) = pooled(new, old), pooled(old, new)
-    return wrong - was_wrong > margins[0] if wrong >= 0 else not loss - old_loss <= margins[1] * abs(old_loss)
+    return wrong - was_wrong > _LESS_ACCURATE if wrong >= 0 else not loss - old_loss <= _MORE_LOSS * abs(old_loss)
 
 
 def _best(*recalls: list[float | None] | None) -> list[float] | None:

@@ -64,6 +64,7 @@ def test_three_devices_mask_and_one_that_cannot_is_named_and_counted(site, monke
         ("abc", {"rounds": 1, "strategy": {"name": "fedavg", "aggregate": "median"}, "model": {}}, "aggregate"),
     ],
 )
+@pytest.mark.reports
 def test_a_job_that_runs_without_says_so_at_the_top_of_its_report(site, devices, keys, why):
     joined(site, devices)
     site.serve(JOB | keys)

@@ -86,6 +86,7 @@ def test_an_error_that_quotes_a_cell_never_leaves_its_device(broker, tmp_path, e
     serving.result(200)
 
 
+@pytest.mark.reports
 def test_a_private_fleet_refuses_by_name_whoever_cannot_or_will_not_take_part(broker, replies, tmp_path, monkeypatch):
     job = small_job(MASKED, "privacy.epsilon=3", "strategy.name=soap", training=None)
     job, files = deployed(job, tmp_path / "data")

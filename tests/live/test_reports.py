@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 
 import edgefl
-from edgefl.runs.report.page import write_report
+from edgefl.runs.report import write_report
 from edgefl.runs.status import read_status
 from tests.edgefl.runs.report.test_page import Page
 from tests.support.toy import summary
+
+pytestmark = pytest.mark.reports
 
 JOB = {"model": {"args": {"features": 40}}, "fleet": {"min_devices": 4}}
 

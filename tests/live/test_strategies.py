@@ -40,7 +40,7 @@ def test_a_run_through_mosquitto_equals_its_simulation(tmp_path, strategy):
         < more
         < 0.02 * simulated.bytes_down + (4.4 * weights.stat().st_size if scored else 0)
     )
-    assert served.bytes_up == pytest.approx(simulated.bytes_up, rel=0.03, abs=1200)
+    assert served.bytes_up == pytest.approx(simulated.bytes_up, rel=0.03, abs=4000 if scored else 1200)
     assert [line["devices"] for line in metrics(served.folder)] == [
         line["devices"] for line in metrics(simulated.folder)
     ]

@@ -197,7 +197,6 @@ def made_up_world():
         "edgefl.coordinator.broker.MqttTransport": partial(_Transport, world),
         "edgefl.commands.join.Link": partial(_Link, world),
         "edgefl.commands.join.Agent": partial(Agent, clock=lambda: world.now, background=AtOnce()),
-        "edgefl.runs.report.write_report": lambda folder: None,
     }
     with ExitStack() as stack:
         for name, stand_in in stand_ins.items():

@@ -16,7 +16,7 @@ from edgefl_device.tasks.local import Parts
 from edgefl_device.tasks.own_fits import to_judge
 from edgefl_device.tasks.thresholds import with_own_threshold
 
-_FEWEST_OF_A_CLASS, _LEAST_GAP = 6, 0.55
+_LEAST_GAP, _BY_CHANCE = 0.3, 1.5  # in a class's share right; and over the root of its samples
 
 
 def perform(work: Assignment) -> Done:
@@ -35,7 +35,7 @@ def _contradicted(reply: Reply, work: Assignment) -> dict[Section, bytes]:
     """How many samples the model gets wrong here, in classes that it gets right elsewhere. Not which classes."""
     seen, correct = (section_array(reply, tag, None, "<u4") for tag in (Section.LABEL_COUNTS, Section.CORRECT))
     gap = work.array(Role.CLASS_SCORES, len(seen)) - correct / np.maximum(seen, 1)
-    contradicted = (seen >= _FEWEST_OF_A_CLASS) & (gap >= _LEAST_GAP)
+    contradicted = gap >= np.maximum(_LEAST_GAP, _BY_CHANCE / np.sqrt(np.maximum(seen, 1)))
     return {Section.CONTRADICTED: to_bytes([(seen - correct)[contradicted].sum()], "<u4")}
 
 

@@ -30,7 +30,8 @@ class Finish(Stage):
         run, fleet, outcome = self._run, self._run.fleet, attempt.outcome
         with fleet.tasks.exact_models():
             measure = run.evaluator.measure(outcome, run.census.devices, last=True)
-        guarded = run.named(attempt.guarded, judged(fleet, run.evaluator, outcome, measure, None), measure)
+        if not (guarded := attempt.guarded).good:  # else the hand-overs have shown more than one model can
+            guarded = run.named(guarded, judged(fleet, run.evaluator, outcome, measure, None), measure)
         final = Snapshot.of(fleet.round, outcome, measure.threshold)
         files = ModelFiles.of(final, outcome, fleet)
         files.write(run.folder.path)

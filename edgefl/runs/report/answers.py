@@ -76,7 +76,8 @@ def _model(run: Run) -> Answer:
     if overtaken := bool(published and (published["pinned"] or published["held_back"])):
         scored = run.line_of(published["round"])
     metrics, targets = metrics_of(scored), {} if overtaken else by_target(run.summary)
-    doubts = [] if overtaken else [*run.summary.get("caveats", ()), *_weakest_class(run.summary)]
+    doubts = [] if overtaken else [*_fall(run, metrics), *_weakest_class(run.summary)]
+    caveats = [] if overtaken else run.summary.get("caveats", [])
     if targets:
         headline = counted(len(targets), "target")
     elif metric == "loss" and "alarm_rate" in metrics:
@@ -87,10 +88,30 @@ def _model(run: Run) -> Answer:
         headline = "Not measured" if run.rounds else "There is none yet"
     labels = Counter(one.label for one in run.alarms if one.label)
     false = [f"False, by your labels: {labels['normal']:,} of {counted(labels.total(), 'alarm')}."] * bool(labels)
-    lines = [*targets_in_words(targets), *_holding(run), *false, *doubts[:NAMED]]
+    lines = [*targets_in_words(targets), *_holding(run), *false, *doubts, *caveats[:NAMED]]
     if metric in metrics and (published.get("held_back") or run.status.get("contradicting")):
         return Answer(question, headline, "doubt" if overtaken else "bad", lines)
-    return Answer(question, headline, "good" if metrics and not doubts and not overtaken else "doubt", lines)
+    return Answer(
+        question, headline, "good" if _is_high(metrics) and not (doubts or caveats or overtaken) else "doubt", lines
+    )
+
+
+def _is_high(metrics: dict[str, float]) -> bool:
+    """What is enough depends on the task, so only a plainly good score is shown as one."""
+    if "rmse" in metrics:
+        return metrics["rmse"] < 0.5 * metrics.get("trivial_rmse", 0)
+    return metrics.get("accuracy", metrics.get("f1", 0)) >= 0.8
+
+
+def _fall(run: Run, metrics: dict[str, float]) -> Iterator[str]:
+    """When the data of all devices changes, no model is held back."""
+    metric, kind = run.headline, run.summary.get("accuracy_kind")
+    lines = [line for line in run.rounds if metric in metrics_of(line) and line.get("accuracy_kind") == kind]
+    if metric in metrics and metric != "loss" and lines:
+        best = (min if metric == "rmse" else max)(lines, key=lambda line: metrics_of(line)[metric])
+        then, now = metrics_of(best)[metric], metrics[metric]
+        if now > 1.25 * then if metric == "rmse" else now < then - 0.05:
+            yield f"It has fallen from {shown(metric, then)} in round {best['round']:,}."
 
 
 def _holding(run: Run) -> Iterator[str]:

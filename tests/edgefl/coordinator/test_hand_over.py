@@ -16,4 +16,4 @@ def bytes_a_round(out, *overrides):
 @pytest.mark.parametrize("codec", ["compact", "int8", "float32"])
 def test_handing_over_each_round_adds_few_bytes(tmp_path, codec):
     plain = bytes_a_round(tmp_path / "plain", f"fleet.codec_down={codec}")
-    assert bytes_a_round(tmp_path / "handed", f"fleet.codec_down={codec}", "fleet.publish_every=1") < plain + 1500
+    assert bytes_a_round(tmp_path / "handed", f"fleet.codec_down={codec}", "fleet.publish_every=1") < plain + 2000

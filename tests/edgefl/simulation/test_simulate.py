@@ -63,6 +63,7 @@ def network(shape, classes):
     return nn.Sequential(nn.Linear(shape[0], 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Linear(8, classes))
 
 
+@pytest.mark.reports
 def test_a_factory_and_arrays_give_a_model_in_the_datas_own_units(tmp_path):
     (x, y), test = blobs(600, 0), blobs(200, 1)
     job = {"rounds": 5, "split": {"devices": 3}, "training": {"learning_rate": 0.1}}

@@ -223,3 +223,12 @@ def test_what_stays_on_the_devices_is_said_with_its_key_and_the_guarantee(tmp_pa
 def test_a_confusion_matrix_has_its_counts_and_its_axes_named(tmp_path):
     page = finished(tmp_path, {"accuracy": 0.9}, confusion=[[1234, 56], [0, 78]])
     assert {"1,234", "56", "78", "True", "Predicted", "Of the true class (%)"} <= set(page.within("text"))
+
+
+@pytest.mark.parametrize(("scores", "tone"), [((0.6, 0.95), "good"), ((0.5, 0.5), "doubt"), ((0.95, 0.85), "doubt")])
+def test_a_low_or_fallen_score_is_not_shown_as_good(tmp_path, scores, tone):
+    rounds = [round_record(number, accuracy=score) for number, score in enumerate(scores, 1)]
+    summary = {"format": 1, "rounds": 2, "strategy": "fedavg", "accuracy": scores[1], "accuracy_kind": "global"}
+    text = write_report(write_run(tmp_path, metrics=rounds, summary=summary)).read_text()
+    assert f'class="{tone}" aria-label="Is the model good?"' in text
+    assert ("fallen from 95.0% in round 1" in text) == (scores[0] > scores[1])
