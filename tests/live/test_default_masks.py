@@ -20,17 +20,14 @@ from tests.support.fleets import command, metrics, until, write_job
 from tests.support.frozen import state_of
 from tests.support.sites import Site
 from tests.support.toy import summary
-from tests.support.world import made_up_world
 
 JOB = {"model": {"args": {"features": 40}}, "fleet": {"min_devices": 3}}
 ENDLESS = JOB | {"rounds": "forever"}
 
 
 @pytest.fixture
-def site(tmp_path, monkeypatch):
-    monkeypatch.setattr("edgefl.strategies.ridge.strategy._SHORTEST_WAIT", 0)
-    with made_up_world() as world:
-        yield Site(tmp_path, world)
+def site(plant):
+    return Site(plant.folder, plant.world)
 
 
 def joined(site, devices):

@@ -51,7 +51,7 @@ def evaluate(
     """`values` hold the device's own scaling already, and `key` names its data in the runtime's caches."""
     part = "train" if Option.ON_TRAINING_PART in options else "scored"
     samples, metrics = getattr(parts, part), metrics_of(program)
-    values = values if program.frozen else with_own_threshold(runtime, program, values, parts.train, parts.recent)
+    values = values if program.frozen else with_own_threshold(runtime, program, values, *parts.for_threshold)
     outputs = runtime.outputs(program, values, samples, (key, "validation" if samples is parts.validation else part))
     sums, loss = metrics.sums(outputs, program, prototypes, values, samples, runtime.metrics)
     if part == "scored" and parts.with_faults is not None and len(normal := parts.validation):

@@ -22,7 +22,7 @@ def perform(work: Assignment) -> Done:
     if personal and not work.state.personal.size and not holds_trained_weights(model):
         raise TellableError("it has no trained weights of its own, so it does not take this model")
     if Role.PROGRAM in work.blobs and work.program.own_constants:
-        values = with_own_threshold(work.runtime, work.program, work.values, work.parts.train, work.parts.recent)
+        values = with_own_threshold(work.runtime, work.program, work.values, *work.parts.for_threshold)
     elif personal and work.state.personal.size:
         values = Values(work.state.personal, work.state.personal[:0], work.state.personal[:0])
     else:

@@ -33,6 +33,11 @@ class Parts:
     recent: Samples | None = None  # a detector's validation part, where that is the end of a growing log
     faults: Samples | None = None  # all that a detector holds and that are labelled as faults
     between: Samples | None = None  # sound samples in neither part, as windows across the cut are; none of a detector
+    untaught: tuple[Samples, Samples | None] | None = None  # `train` and `recent`, less alarms that were called normal
+
+    @property
+    def for_threshold(self) -> tuple[Samples, Samples | None]:
+        return self.untaught or (self.train, self.recent)
 
     @property
     def scored(self) -> Samples:
@@ -93,7 +98,11 @@ class LocalData:
 
         normal = _only(samples, passed)
         train, scored = sound_parts(normal, replace(settings, validation=share(normal)), self._trained)
-        validation = _only(scored, ~labelled_faults(scored))
+        validation, untaught = _only(scored, ~labelled_faults(scored)), None
+        if np.any(found.taught):  # learnt at once, and kept from the threshold, which they would raise above faults
+            own, lately = (_only(one, ~np.isin(one.rows, samples.rows[found.taught])) for one in (train, validation))
+            train = replace(_only(samples, np.isin(samples.rows, train.rows) | found.taught), notes=train.notes)
+            untaught = (own, lately or None) if len(own) else None
         if not passed.all():
             scored = hold_out(samples, share(samples), settings.seed, settings.hold_out)[1]
             scored = _only(scored, ~np.isin(scored.rows, train.rows))
@@ -106,7 +115,9 @@ class LocalData:
             )
         recent = validation if math.isfinite(found.most_held_out) else None
         with_faults = None if scored is validation else scored
-        return Parts(train, validation, {}, with_faults, found.notes, recent, _only(samples, faults) or None)
+        return Parts(
+            train, validation, {}, with_faults, found.notes, recent, _only(samples, faults) or None, None, untaught
+        )
 
 
 def _unfiltered_parts(samples: Samples, settings: ReaderSettings, trained: TrainedSet | None) -> Parts:

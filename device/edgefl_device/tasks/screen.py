@@ -38,6 +38,7 @@ class Screened:
     most_held_out: float = math.inf
     notes: tuple[Note, ...] = ()
     faults: NDArray[np.bool_] | bool = False  # by the operator's word on an alarm
+    taught: NDArray[np.bool_] | bool = False  # normal by that word, and to be learnt
 
 
 class Screen:
@@ -68,14 +69,14 @@ class Screen:
         if new.any():
             verdicts[new & episodes & (verdicts == _NORMAL)] = _AMONG_ALARMS
             self._verdicts.add((keys | verdicts)[verdicts != _NEW], present=len(keys))
-        marked |= pardoned & (pardoned.any() and not self._keeps_apart(samples))
+        marked |= (taught := pardoned & (pardoned.any() and not self._keeps_apart(samples)))
         passed = (np.isin(verdicts, (_BEFORE_ANY_MODEL, _NORMAL)) | marked) & ~faults
         unexplained = episodes & ~passed & ~labelled_faults(samples) & ~faults & ~pardoned
         count, alarms = int(unexplained.sum()), np.count_nonzero(unexplained & (verdicts == _ALARM))
         words = f"does not learn from {count:,} samples among its alarms. If they are normal running, label them so"
         grows = samples.timed and (verdicts != _BEFORE_ANY_MODEL).any()
         notes = (Note(words, Code.AMONG_ALARMS, count),) * bool(alarms >= _WORTH_A_NOTE * overlap)
-        return Screened(passed, _MOST_HELD_OUT * overlap if grows else math.inf, notes, faults)
+        return Screened(passed, _MOST_HELD_OUT * overlap if grows else math.inf, notes, faults, taught & passed)
 
     def _called(self, verdict: Verdict, samples: Samples) -> NDArray[np.bool_]:
         """The samples that lie mostly within an alarm with that label."""

@@ -24,6 +24,7 @@ class Score:
     test_metrics: Metrics = field(default_factory=dict)  # the same three, for each of the objective's metrics
     device_metrics: Metrics = field(default_factory=dict)
     worst_metrics: Metrics = field(default_factory=dict)
+    masked: bool = False  # every sum was
     target_round: int | None = None  # the first whose score reached the target
     target_seconds: float | None = None  # when it ended, on the simulator's clock
 
@@ -50,6 +51,7 @@ def score_of(summary: Record, by_device: list[Metrics] | None = None) -> Score:
         test_metrics=test,
         device_metrics=mean,
         worst_metrics=worst,
+        masked=bool((summary.get("privacy") or {}).get("secure_aggregation")),
     )
 
 

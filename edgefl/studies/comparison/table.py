@@ -19,6 +19,7 @@ FORMAT = 1
 _NAMES = {"accuracy": "accuracy", "rmse": "RMSE", "f1": "F1", "loss": "loss"}
 _BESIDE = {"rmse": ("trivial_rmse", "Trivial RMSE"), "f1": ("false_alarm_rate", "False alarms")}
 _LEGEND = {
+    "Privacy": "masked updates take at least twice the bytes. privacy.secure_aggregation = false turns masks off.",
     "Global": "one model for all, on the test set. Personal models have no such figure.",
     "Own-data": "the mean over devices, each scoring the model that it ends with on its own validation part.",
     "Trivial": "that of the predictor which needs no training, on the same validation parts.",
@@ -91,7 +92,7 @@ class Comparison:
         return rivals[0].name, f"{words}, which is {side} the seeds' spread of {_gap(metric, spread)}.", lead > spread
 
     def _cells(self) -> list[dict[str, str]]:
-        private = any(row.epsilon is not None for row in self.rows)
+        private = any(map(_privacy, self.rows))
         return [_cells(row, self._metric, self.target, private) for row in self._ranked()]
 
     def _notes(self, headers: list[str]) -> list[str]:
@@ -133,7 +134,7 @@ def _cells(row: Row, metric: str, target: float | None, private: bool) -> dict[s
     cells = {
         "Strategy": row.name,
         "Model": "control, " * row.control + kind,
-        "Privacy": "none" * private if row.epsilon is None else f"ε = {row.epsilon:g}",
+        "Privacy": _privacy(row) or "none" * private,
         f"Global {_NAMES[metric]}": figure("test_metrics"),
         f"Own-data {_NAMES[metric]}": figure("device_metrics"),
         "Worst device": figure("worst_metrics"),
@@ -149,6 +150,11 @@ def _cells(row: Row, metric: str, target: float | None, private: bool) -> dict[s
         "Down": cell("bytes_down", _size),
         "Time": cell("seconds", lambda seconds: duration(statistics.mean(seconds))),
     }
+
+
+def _privacy(row: Row) -> str:
+    masks = ["masked"] * any(score.masked for score in row.scores)
+    return ", ".join(masks if row.epsilon is None else [*masks, f"ε = {row.epsilon:g}"])
 
 
 def _spread(metric: str, values: list[float]) -> str:

@@ -13,6 +13,8 @@ from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import ReaderSettings, Samples, TrainedSet, read_samples
 from edgefl_device.data.samples import Answer
 from edgefl_device.data.steps.normality import labelled_normal
+from edgefl_device.storage.alarms import AlarmBook
+from edgefl_device.tasks.alarms import Alarms, Window
 from edgefl_device.tasks.local import LocalData
 from edgefl_device.tasks.screen import Screen
 
@@ -50,7 +52,8 @@ class Device:
         self.restart()
 
     def restart(self, run=1):
-        self.screen, self.trained = Screen(self.folder, run), TrainedSet(self.folder / "trained.bin", run)
+        self.book = AlarmBook(self.folder / "alarms.sqlite")
+        self.screen, self.trained = Screen(self.folder, run, self.book), TrainedSet(self.folder / "trained.bin", run)
 
     def add(self, windows, offset=0.0, label=np.nan):
         rows = self.random.normal(size=(windows * WINDOW, 2)) + offset
@@ -60,7 +63,7 @@ class Device:
         samples = Samples(values=self.log, rows=rows, labels=np.full(len(rows), -1), classes=("anomaly",), timed=True)
         samples = replace(samples, window=WINDOW, columns=COLUMNS, answers=self.labels, target=Answer())
         self.parts = LocalData(samples, SETTINGS, 0, self.trained, self.screen).parts(samples.classes, COLUMNS)
-        model, self.score = detector(self.parts.train, self.parts.recent)
+        model, self.score = detector(*self.parts.for_threshold)
         onnx.save(model, self.folder / "model.onnx")
 
     def alarms(self, offset):
@@ -200,3 +203,14 @@ def test_only_a_detector_has_no_use_for_the_windows_across_the_cut(tmp_path):
 def test_a_log_of_faults_alone_is_refused(tmp_path):
     with pytest.raises(EdgeflError, match="no normal sample"):
         parts_of(tmp_path / "log.csv", ["fault"] * 100)
+
+
+def test_an_alarm_that_is_called_normal_is_learnt_at_once_and_hides_no_fault(tmp_path):
+    device = Device(tmp_path)
+    device.add(300)
+    device.add(40, offset=8)
+    alarming = replace(device.parts.train, values=device.log, rows=np.arange(300, 340) * WINDOW)
+    (alarm,) = Alarms(device.book, "a").see(alarming, [Window("", 9, {}, True)] * 40, 1, 1)
+    device.book.label(alarm.id, "normal")
+    device.add(0)
+    assert set(alarming.rows) <= set(device.parts.train.rows) and device.alarms(5) > 0.99

@@ -268,4 +268,5 @@ def test_rows_are_sorted_and_marked_and_a_lead_is_set_beside_the_seeds_spread(tm
 def test_the_page_has_the_verdict_and_a_curve_for_each_row(compared):
     page = Page(compared.folder / "comparison.html")
     assert " leads " in page.text and {row.name for row in compared.rows} <= set(page.within("text"))
+    assert [table(str(compared))[name]["Privacy"] for name in ("fedavg", "pooled")] == ["masked", "none"]
     assert page.within("h3") == ["Accuracy against rounds", "Personal accuracy against rounds"]
