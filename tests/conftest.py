@@ -16,7 +16,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # or a suite in the ba
 gc.set_threshold(50_000)  # each full collection goes through all of torch's objects
 
 _skipped = []
-_SLOW = ("tests/docs/", "tests/web/", "tests/test_commands", "tests/live/test_default", "tests/live/test_mixed")
+_SLOW = ("tests/docs/", "tests/web/", "tests/test_commands", "tests/live/test_default")
 
 
 def pytest_configure(config):
@@ -51,7 +51,9 @@ def _reports_only_if_asked(request, monkeypatch):
 def pytest_collection_modifyitems(items):
     """Long files first, so that no worker is left alone with one at the end."""
     sizes = Counter(item.path for item in items)
-    items.sort(key=lambda item: -(100 if item.nodeid.startswith(_SLOW) else sizes[item.path]))
+    items.sort(
+        key=lambda item: -max(sizes[item.path], 100 * item.nodeid.startswith(_SLOW), 30 * ("mixed" in item.path.name))
+    )
 
 
 def pytest_addoption(parser):

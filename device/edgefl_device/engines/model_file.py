@@ -39,9 +39,14 @@ class ModelFile(Predictor):
         """Class scores, targets or anomaly scores."""
         return np.concatenate([self.forward(x)[0] for x in _batches(samples)])
 
+    @property
+    def keeps_apart(self) -> bool:
+        """Whether it is a detector that holds what it is told is normal beside what it learns."""
+        return "untaught" in self._outputs
+
     def untaught_scores(self, samples: Samples) -> Floats | None:
         """A detector's, without what it was told is normal. None if it learns that like all else."""
-        if "untaught" not in self._outputs:
+        if not self.keeps_apart:
             return None
         return np.concatenate([self._run("untaught", x) for x in _batches(samples)])
 

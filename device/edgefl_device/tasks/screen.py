@@ -69,7 +69,7 @@ class Screen:
         if new.any():
             verdicts[new & episodes & (verdicts == _NORMAL)] = _AMONG_ALARMS
             self._verdicts.add((keys | verdicts)[verdicts != _NEW], present=len(keys))
-        marked |= (taught := pardoned & (pardoned.any() and not self._keeps_apart(samples)))
+        marked |= (taught := pardoned & (pardoned.any() and not self._keeps_apart()))
         passed = (np.isin(verdicts, (_BEFORE_ANY_MODEL, _NORMAL)) | marked) & ~faults
         unexplained = episodes & ~passed & ~labelled_faults(samples) & ~faults & ~pardoned
         count, alarms = int(unexplained.sum()), np.count_nonzero(unexplained & (verdicts == _ALARM))
@@ -88,10 +88,9 @@ class Screen:
                 found[start : start + _AT_ONCE] = among(own.ravel(), keys).reshape(own.shape).mean(axis=1) >= 0.5
         return found
 
-    def _keeps_apart(self, samples: Samples) -> bool:
-        """Whether the detector holds what it is told is normal beside what it learns."""
+    def _keeps_apart(self) -> bool:
         try:
-            return ModelFile(self._model_file()).untaught_scores(samples.subset(np.arange(1))) is not None
+            return ModelFile(self._model_file()).keeps_apart
         except EdgeflError:
             return True
 

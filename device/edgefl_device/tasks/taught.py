@@ -35,7 +35,7 @@ def taught(detector: Detector, work: Assignment) -> Detector:
         boxes.append(_around(detector.whitened(features(examples)), 1 / len(examples) ** 0.5))
         if examples.ndim == 3 and examples.shape[2] > 1:
             usual = work.parts.train.batch(slice(-_MOST_CUTS, None))
-            boxes.append(_around(detector.whitened(features(_changes(usual, examples))), 0))
+            boxes.append(_around(detector.whitened(features(changes(usual, examples))), 0))
     boxes = [box for box in _fewer(boxes, room) if np.abs(box).max() < 1e30 and spares_faults(box)]
     filled = np.zeros_like(detector.boxes)
     filled[:, 1 : 1 + len(boxes)] = np.reshape(boxes, (-1, *filled[:, 0].shape)).swapaxes(0, 1)
@@ -49,7 +49,7 @@ def _around(points: Doubles, margin: float) -> Doubles:
     )
 
 
-def _changes(usual: Floats, examples: Floats) -> Floats:
+def changes(usual: Floats, examples: Floats) -> Floats:
     """Windows in which the machine goes from usual running to this, or back."""
     length = examples.shape[2]
     cuts = np.linspace(1, length - 1, _MOST_CUTS).round()

@@ -22,6 +22,7 @@ from edgefl_device.storage.alarms import AlarmBook
 from edgefl_device.storage.models import ModelStore
 from edgefl_device.tasks.alarms import Alarms, Window
 from edgefl_device.tasks.failures import in_full
+from edgefl_device.tasks.pardons import Pardons
 
 _LOOK_SECONDS, _RETRY_SECONDS, _LAST_SECONDS = 0.2, 5.0, 3.0
 _PUBLISHED = ("id", "device", "start", "end", "open", "windows", "score", "model", "cause")
@@ -65,6 +66,7 @@ class Watcher:
         """What was there before it first looked is history, and no news."""
         (folder := self.state / "watch").mkdir(exist_ok=True)
         begun, alarms, model = folder / "begun", Alarms(self.book, self.device), None
+        pardons = Pardons(self.book)
         marks = FolderMarks(folder / "marks.json") if Path(self.data).is_dir() else None
         with ExitStack() as stack:
             output, news = self._output(stack, files=marks is not None), begun.exists()
@@ -74,7 +76,8 @@ class Watcher:
                 results = marks.unpublished(results) if marks and results else results
                 if results and len(results.samples) and (news or not results.backlog):
                     if results.model.reader.traits.needs_threshold:
-                        self._tell(output, self._alarms(alarms, results, new_model=model not in (None, results.model)))
+                        changed = model not in (None, results.model)
+                        self._tell(output, self._alarms(alarms, pardons, results, new_model=changed))
                     elif output:
                         output.send(results)
                     model = results.model
@@ -94,8 +97,10 @@ class Watcher:
         folder = outbox_folder(self.state, self.state, self.data, self.topic)
         return stack.enter_context(published(self.topic, folder, live=True, files=files))
 
-    def _alarms(self, alarms: Alarms, results: Results, *, new_model: bool) -> list[AlarmRecord]:
-        overlap, each = _overlap(results.model), zip(results, results.alarms().tolist(), strict=True)
+    def _alarms(self, alarms: Alarms, pardons: Pardons, results: Results, *, new_model: bool) -> list[AlarmRecord]:
+        raised = results.alarms()
+        raised = raised if results.model.file.keeps_apart else pardons.alarms(results.samples, raised)
+        overlap, each = _overlap(results.model), zip(results, raised.tolist(), strict=True)
         windows = [Window(row.time, row.score, row.cause or {}, alarm) for row, alarm in each]
         ended, round_ = list(alarms.new_model(overlap) if new_model else ()), ModelStore(self.state).round
         return [*ended, *alarms.see(results.samples, windows, round_, overlap, again=results.backlog)]

@@ -94,6 +94,7 @@ def test_a_strategys_state_may_be_named_like_ours(toy, name):
     assert json.loads((run / "summary.json").read_text())["details"] == {"steps": 5}
 
 
+@pytest.mark.reports
 def test_logs_that_are_damaged_while_the_run_goes_on_cost_neither_later_lines_nor_the_result(toy, caplog):
     run = toy.folder / "run"
 
