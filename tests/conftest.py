@@ -4,6 +4,7 @@ import signal
 import sys
 import tempfile
 from collections import Counter
+from importlib.util import find_spec
 
 import pytest
 
@@ -44,7 +45,7 @@ def _quick_to_redial(monkeypatch):
 @pytest.fixture(autouse=True)
 def _reports_only_if_asked(request, monkeypatch):
     """Drawing one takes longer than most runs of a test. Commands in processes of their own always draw it."""
-    if not request.node.get_closest_marker("reports"):
+    if not request.node.get_closest_marker("reports") and find_spec("pydantic"):  # .ci/arm64 has a device's install
         monkeypatch.setattr("edgefl.runs.report.page.write_report", lambda run: None)
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import onnx
 from numpy.typing import ArrayLike, DTypeLike, NDArray
-from onnx import helper, numpy_helper
+
+from edgefl_device.program import onnx_messages as messages
 
 OPSET, IR_VERSION = 18, 8
 
@@ -104,18 +104,18 @@ class Graph:
         def named(values: Sequence[Value]) -> list[str]:
             return [names.setdefault(value, np.base_repr(len(names), 36)) for value in values]
 
-        def made(number: int, node: _Node) -> onnx.NodeProto:
+        def made(number: int, node: _Node) -> Any:
             name = node.layer and f"{node.layer}:{number}"
-            return helper.make_node(node.op, named(node.inputs), named(node.outputs), name, **node.attributes)
+            return messages.node(node.op, named(node.inputs), named(node.outputs), name, **node.attributes)
 
-        graph = helper.make_graph(
-            [made(number, node) for number, node in enumerate(nodes)],
-            "edgefl",
-            [_declare(value.name, value.shape) for value in self._inputs],
-            [_declare(name, value.shape) for name, value in outputs.items()],
-            [numpy_helper.from_array(array, names[value]) for value, array in constants.items() if value in names],
-        )
-        model = helper.make_model(graph, ir_version=IR_VERSION, opset_imports=[helper.make_opsetid("", OPSET)])
+        graph = {
+            "node": [made(number, node) for number, node in enumerate(nodes)],
+            "name": "edgefl",
+            "input": [_declare(value.name, value.shape) for value in self._inputs],
+            "output": [_declare(name, value.shape) for name, value in outputs.items()],
+            "initializer": [messages.tensor(array, names[own]) for own, array in constants.items() if own in names],
+        }
+        model = messages.model(graph=graph, ir_version=IR_VERSION, opset_import=[{"domain": "", "version": OPSET}])
         return bytes(model.SerializeToString())
 
     def sample_bytes(self, outputs: Mapping[str, Value]) -> int:
@@ -149,6 +149,5 @@ def _sample_bytes(value: Value) -> int:
     return size // BATCH * value.dtype.itemsize if batched(size) else 0
 
 
-def _declare(name: str, shape: Shape) -> onnx.ValueInfoProto:
-    sizes = ["batch" if size == BATCH else size for size in shape]
-    return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, sizes)
+def _declare(name: str, shape: Shape) -> Any:
+    return messages.declared(name, ["batch" if size == BATCH else size for size in shape])

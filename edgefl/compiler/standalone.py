@@ -1,13 +1,13 @@
 """model.onnx: a program's forward graph with its values built in."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
-import onnx
 from numpy.typing import NDArray
-from onnx import helper, numpy_helper
 
-from edgefl_device.program import ANOMALY, Program, Values
+from edgefl_device.program import ANOMALY, Program, Values, onnx_messages as messages
+from edgefl_device.program.native_note import NATIVE, note_of
 from edgefl_device.program.onnx_bytes import initializer_spans
 
 
@@ -18,7 +18,7 @@ def standalone(
 
     With prototypes, a score is minus the squared distance to one.
     """
-    model = onnx.load_from_string(program.graphs["forward"])
+    model = messages.parsed(program.graphs["forward"])
     graph, arrays = model.graph, program.inputs(values)
     cause = [output for output in graph.output if output.name == "cause"]
     if not cause and program.loss == ANOMALY and not program.own_loss:
@@ -34,11 +34,13 @@ def standalone(
             del graph.node[index]
         else:
             wanted.update(graph.node[index].input)
-    initializers = [*graph.initializer, *(numpy_helper.from_array(array, name) for name, array in arrays.items())]
+    initializers = [*graph.initializer, *(messages.tensor(array, name) for name, array in arrays.items())]
     del graph.initializer[:]
     graph.initializer.extend(tensor for tensor in initializers if tensor.name in wanted)
     model.producer_name = "edgefl"
-    helper.set_model_props(model, dict(metadata))
+    note = note_of(program, graph) if prototypes is None else ""
+    for key, value in ({NATIVE: note, **metadata} if note else metadata).items():
+        model.metadata_props.add(key=key, value=value)
     return bytes(model.SerializeToString())
 
 
@@ -57,7 +59,7 @@ def standalone_layout(program: Program, onnx_bytes: bytes) -> NDArray[np.uint32]
     return np.array(rows, np.uint32)
 
 
-def _shares_of_the_error(graph: onnx.GraphProto, channels: int) -> list[onnx.ValueInfoProto]:
+def _shares_of_the_error(graph: Any, channels: int) -> list[Any]:
     """An autoencoder's `cause`, from the squares whose mean is its error. Training and firmware have no use for it."""
     makers = {output: node for node in graph.node for output in node.output}
     node = makers["scores"]
@@ -66,32 +68,32 @@ def _shares_of_the_error(graph: onnx.GraphProto, channels: int) -> list[onnx.Val
     if node.op_type != "Mul" or node.input[0] != node.input[1]:
         return []
     integers = {"cause_shape": [0, channels, -1], "cause_axis1": [1], "cause_axis2": [2]}
-    graph.initializer.extend(numpy_helper.from_array(np.array(each, np.int64), name) for name, each in integers.items())
-    graph.initializer.append(numpy_helper.from_array(np.array(1e-30, np.float32), "cause_floor"))
+    graph.initializer.extend(messages.tensor(np.array(each, np.int64), name) for name, each in integers.items())
+    graph.initializer.append(messages.tensor(np.array(1e-30, np.float32), "cause_floor"))
     graph.node.extend(
         [
-            helper.make_node("Reshape", [node.output[0], "cause_shape"], ["cause_squares"]),
-            helper.make_node("ReduceSum", ["cause_squares", "cause_axis2"], ["cause_errors"], keepdims=0),
-            helper.make_node("Add", ["cause_errors", "cause_floor"], ["cause_parts"]),
-            helper.make_node("ReduceSum", ["cause_parts", "cause_axis1"], ["cause_total"]),
-            helper.make_node("Div", ["cause_parts", "cause_total"], ["cause"]),
+            messages.node("Reshape", [node.output[0], "cause_shape"], ["cause_squares"]),
+            messages.node("ReduceSum", ["cause_squares", "cause_axis2"], ["cause_errors"], keepdims=0),
+            messages.node("Add", ["cause_errors", "cause_floor"], ["cause_parts"]),
+            messages.node("ReduceSum", ["cause_parts", "cause_axis1"], ["cause_total"]),
+            messages.node("Div", ["cause_parts", "cause_total"], ["cause"]),
         ]
     )
-    return [helper.make_tensor_value_info("cause", onnx.TensorProto.FLOAT, ["batch", channels])]
+    return [messages.declared("cause", ["batch", channels])]
 
 
-def _score_by_distance(graph: onnx.GraphProto, prototypes: NDArray[np.float32]) -> dict[str, NDArray[np.float32]]:
+def _score_by_distance(graph: Any, prototypes: NDArray[np.float32]) -> dict[str, NDArray[np.float32]]:
     """Rewire `scores`, and return the arrays that the new nodes need."""
     for node in graph.node:
         for names in (node.input, node.output):
             names[:] = ["head_scores" if name == "scores" else name for name in names]
-    graph.initializer.extend(numpy_helper.from_array(np.array([axis], np.int64), f"axis{axis}") for axis in (1, 2))
+    graph.initializer.extend(messages.tensor(np.array([axis], np.int64), f"axis{axis}") for axis in (1, 2))
     graph.node.extend(
         [
-            helper.make_node("Unsqueeze", ["features", "axis1"], ["rows"]),
-            helper.make_node("Sub", ["rows", "prototypes"], ["misses"]),
-            helper.make_node("ReduceSumSquare", ["misses", "axis2"], ["distances"], keepdims=0),
-            helper.make_node("Sub", ["handicaps", "distances"], ["scores"]),
+            messages.node("Unsqueeze", ["features", "axis1"], ["rows"]),
+            messages.node("Sub", ["rows", "prototypes"], ["misses"]),
+            messages.node("ReduceSumSquare", ["misses", "axis2"], ["distances"], keepdims=0),
+            messages.node("Sub", ["handicaps", "distances"], ["scores"]),
         ]
     )
     missing = np.isnan(prototypes).any(axis=1)

@@ -72,7 +72,7 @@ class Builder(Operations):
         self.constants: dict[str, Floats] = {}
         self.weights: list[tuple[str, tuple[int, ...]]] = []
         self.blocks: dict[str, Value] = {}
-        self.banks: dict[str, tuple[Bank, Value]] = {}  # by their blocks, which come last; with the rows that they read
+        self.banks: list[Bank] = []  # their blocks come last
         self.given = {name: self.constant(name, numbers) for name, numbers in given.items()}
 
     def constant(self, name: str, numbers: ArrayLike) -> Value:

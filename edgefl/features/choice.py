@@ -87,10 +87,6 @@ def _finished(builder: Builder, layout: Layout, name: str, sample_bytes: int) ->
         )
     outputs = head(builder, builder.joined(list(builder.blocks.values())), objective, layout.outputs, name)
     graphs, metrics = {"forward": graph.serialize(outputs)}, 0
-    if builder.banks:  # for the native kernel: the other features, and what each bank reads
-        others = builder.joined([block for own, block in builder.blocks.items() if own not in builder.banks])
-        read = {f"signals{index}": rows for index, (_, rows) in enumerate(builder.banks.values())}
-        graphs["signals"] = graph.serialize({"features": others} | read)
     if not objective.labelled:
         graphs["metrics"], metrics = metrics_graph(builder, objective, layout.outputs)
     program = Program(
@@ -111,7 +107,7 @@ def _finished(builder: Builder, layout: Layout, name: str, sample_bytes: int) ->
         metrics=metrics,
         own_scaling=objective.own_scaling,
         blocks=tuple((own, block.shape[1]) for own, block in builder.blocks.items()),
-        banks=tuple(bank for bank, _ in builder.banks.values()),
+        banks=tuple(builder.banks),
     )
     constants = np.concatenate([array.ravel() for array in builder.constants.values()])
     return program, Values(np.zeros(program.weight_count, np.float32), np.zeros(0, np.float32), constants)

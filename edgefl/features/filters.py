@@ -31,7 +31,8 @@ def add_filters(builder: Builder, name: str, signals: Value, features: int) -> N
         )
         outputs = graph.reshape(outputs, (BATCH, count, RIVALS, outputs.shape[2]))
         pooled.append(builder.flat(_pooled(builder, outputs, graph.reshape(own_cuts, (count, RIVALS, 1)))))
-    builder.blocks[name], builder.banks[name] = builder.joined(pooled), (bank, rows)
+    builder.blocks[name] = builder.joined(pooled)
+    builder.banks.append(bank)
 
 
 def _pooled(builder: Builder, outputs: Value, cuts: Value) -> Value:

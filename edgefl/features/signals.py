@@ -23,11 +23,9 @@ _BANDS, _DETECTOR_BANDS, _MOST_LAGS = 32, 16, 4
 
 def add_signals(builder: Builder, signals: Value, features: int, traits: Traits) -> None:
     _, channels, length = signals.shape
-    room = features // (8 if traits.has_classes and length >= TAPS else 3)
-    count = max(1, min(length, room // channels))
-    edges = _recent_edges(length, count) if traits.looks_ahead else even_edges(length, min(count, _STRETCHES))
+    room, edges, with_last = stretches(channels, length, features, traits)
     sources = [builder.flat(builder.times(signals, stretch_means(length, edges)))]
-    if traits.has_answers and len(edges) <= length and 2 * channels <= room:
+    if with_last:
         sources.append(builder.flat(builder.part(signals, length - 1, length)))
     plain = add_plain(builder, builder.joined(sources), max(room, 1))
     sources = sources if plain.shape[1] == sum(source.shape[1] for source in sources) else [plain]
@@ -44,6 +42,18 @@ def add_signals(builder: Builder, signals: Value, features: int, traits: Traits)
         add_filters(builder, "spectrogram", builder.op("Div", builder.op("Add", levels, 5), 3), spectral)
 
 
+def stretches(channels: int, length: int, features: int, traits: Traits) -> tuple[int, list[int], bool]:
+    """The room for plain features, the edges of the stretches whose means they are, and whether last values follow."""
+    room = features // (8 if traits.has_classes and length >= TAPS else 3)
+    count = max(1, min(length, room // channels))
+    edges = _recent_edges(length, count) if traits.looks_ahead else even_edges(length, min(count, _STRETCHES))
+    return room, edges, traits.has_answers and len(edges) <= length and 2 * channels <= room
+
+
+def detector_lags(length: int) -> list[int]:
+    return [int(lag) for lag in np.unique(np.geomspace(1, max(length // 4, 1), _MOST_LAGS).astype(int))]
+
+
 def add_channel_statistics(builder: Builder, signals: Value, features: int) -> None:
     """For a detector. Each block has whole rows of one value for each channel, so that an alarm can name its cause.
 
@@ -52,7 +62,7 @@ def add_channel_statistics(builder: Builder, signals: Value, features: int) -> N
     op, (_, channels, length) = builder.op, signals.shape
     builder.blocks[LEVEL] = builder.reduce("Mean", builder.part(signals, 2 * length // 3, length))
     centred, rows = op("Sub", signals, builder.reduce("Mean", signals, keep=True)), features // channels
-    lags = np.unique(np.geomspace(1, max(length // 4, 1), _MOST_LAGS).astype(int)).tolist()
+    lags = detector_lags(length)
     changes = [op("Sub", builder.part(signals, lag, length), builder.part(signals, 0, length - lag)) for lag in lags]
     powers = [builder.reduce("Mean", op("Mul", change, change)) for change in changes]
     spreads = [op("Sqrt", power) for power in (builder.reduce("Mean", op("Mul", centred, centred)), powers[0])]

@@ -24,10 +24,10 @@ class StoredModel:
     lacks: str = ""  # "scaling" or "threshold", where each device adds its own and this is no device's file
 
     @classmethod
-    def load(cls, path: Path, *, threads: int = 0) -> Self:
+    def load(cls, path: Path, *, threads: int = 0, compiles: bool = True) -> Self:
         """With 0 threads it takes one a core."""
         try:
-            file = ModelFile(path.read_bytes(), threads=threads)
+            file = ModelFile(path.read_bytes(), threads=threads, compiles=compiles)
         except (OSError, EdgeflError) as error:
             raise EdgeflError(f"{path} is no ONNX model that can be run here: {error.__cause__ or error}") from error
         metadata = file.metadata

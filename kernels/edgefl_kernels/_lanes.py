@@ -1,4 +1,4 @@
-"""A vector value for kernels: `count` numbers that stay in registers and take +, -, *, abs, min and max together.
+"""A vector value for kernels: `count` numbers that stay in registers and take arithmetic, abs, min and max together.
 
 LLVM's loop vectoriser cannot keep a row of sums in registers across an outer loop, and guards each short loop with
 overlap checks. These are LLVM's portable vectors instead, which it splits to fit the processor it runs on.
@@ -95,6 +95,14 @@ def widen(_: Any, lanes: Any, dtype: Any) -> Any:
 
 
 @_intrinsic
+def if_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", args[0], args[1]), args[2], args[3])
+
+    return then(a, b, then, otherwise), emit
+
+
+@_intrinsic
 def nibbles(_: Any, pairs: Any) -> Any:
     """Each byte as two signed 4-bit numbers, the low one first."""
 
@@ -168,6 +176,7 @@ _define(operator.add, "fadd")
 _define(operator.iadd, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")
 _define(min, "llvm.minnum")
 _define(max, "llvm.maxnum")
 _define(abs, "llvm.fabs", arity=1)

@@ -175,3 +175,22 @@ def test_settings_out_of_range_are_refused():
     for max_norm in (0, -1, np.nan):
         with pytest.raises(ValueError, match="max_norm"):
             accumulate_clipped(np.zeros(3), np.ones(3), 1, max_norm)
+
+
+@pytest.mark.parametrize("count", [201, 334])
+@pytest.mark.parametrize("kind", ["normal", "ties", "liars", "sorted", "extremes"])
+def test_the_middle_of_many_updates_is_that_of_sorting_them(count, kind):
+    random = np.random.default_rng(count)
+    values = random.normal(size=(count, 300))
+    values = {
+        "normal": values,
+        "ties": values.round() * (random.random(300) < 0.9),
+        "liars": values * 10.0 ** (random.integers(0, 30, (count, 1)) * (random.random((count, 1)) < 0.4)),
+        "sorted": np.sort(values, axis=0),
+        "extremes": np.where(values > 0, 3e38, -3e38),
+    }[kind].astype(np.float32)
+    ordered = np.sort(values, axis=0).astype(np.float64)
+    np.testing.assert_array_equal(median(list(values)), np.median(ordered, axis=0).astype(np.float32))
+    for trim in (0, 0.1, 0.45):
+        kept = ordered[int(trim * count) : count - int(trim * count)]
+        assert (np.abs(trimmed_mean(list(values), trim) - kept.mean(axis=0)) <= 1e-6 * np.abs(kept).mean(axis=0)).all()

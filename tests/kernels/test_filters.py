@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from edgefl_device.engines.native.filters import FilterBank
+from edgefl_device.engines.native.graphs.runner import _Plan
+from edgefl_device.engines.native.graphs.table import Table
 from edgefl_device.engines.native.store import kernel_image
 from edgefl_device.program.filters import Bank, draw
 from edgefl_kernels.training.cpu import runnable_cpus
@@ -26,13 +27,14 @@ def by_definition(bank, rows):
     return np.concatenate(features)
 
 
-@pytest.mark.parametrize("cpu", runnable_cpus()[:1], ids=lambda cpu: cpu.name)
+@pytest.mark.parametrize("cpu", runnable_cpus()[:2], ids=lambda cpu: cpu.name)
 @pytest.mark.parametrize(("channels", "length"), [(1, 9), (1, 100), (2, 17), (6, 128), (40, 33)])
 def test_the_kernel_pools_as_defined(cpu, channels, length):
     bank = Bank(7, channels, length, 11)
     rows = np.random.default_rng(0).normal(size=(3, 2 * channels, length)).astype(np.float32)
     rows[1, :, length // 2 :] = 0.25  # it stands still, so that all centred filters tie
-    pooled = FilterBank(bank, Machine(kernel_image("filters", cpu)))(rows)
+    signals = (table := Table(cpu, 6)).new(6, *rows.shape[1:])
+    pooled = _Plan(table, [signals], table.filters(signals, bank), Machine(kernel_image("graphs", cpu))).run([rows], 3)
     np.testing.assert_allclose(pooled, [by_definition(bank, own) for own in rows], atol=2e-4)
 
 

@@ -12,7 +12,7 @@ import sys
 import numpy as np
 
 from edgefl_kernels.training import frame
-from edgefl_kernels.training.code import Address, Call, Variable, calls
+from edgefl_kernels.training.code import Address, Call, Variable
 from edgefl_kernels.training.cpu import runnable_cpus
 from edgefl_kernels.training.machine import Image, Machine
 
@@ -20,7 +20,6 @@ _SAMPLES, _GUARD = 3, 1 << 28
 _STEERING = ("system.meet", "steps.in_pieces")
 _COMPILE = """
 import sys
-from edgefl_device.engines.native.store import library_folder
 from edgefl_kernels.training.code import Address, Code, Variable
 from edgefl_kernels.training.link import link
 from edgefl_kernels.training.specialise import specialise
@@ -29,7 +28,7 @@ passes = {}
 for kernel, kinds in (each.split(":") for each in sys.argv[1:]):
     arguments = ({"a": Address(n), "i": Variable(n), "f": 0.5}[kind] for n, kind in enumerate(kinds))
     passes.setdefault("any " + kernel, Code()).call(kernel, *arguments)
-module, machine = specialise(passes, runnable_cpus()[0], library_folder())
+module, machine = specialise(passes, runnable_cpus()[0])
 sys.stdout.buffer.write(link(machine.emit_object(module)).to_bytes())
 """
 
@@ -84,6 +83,11 @@ class Guarded:
             command = [sys.executable, "-c", _COMPILE, *map(":".join, kinds.items())]
             image = Image.from_bytes(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
             self._machines |= dict.fromkeys(kinds, Machine(image))
+
+
+def calls(body):
+    for each in body:
+        yield from [each] if isinstance(each, Call) else calls(each.body)
 
 
 def _names(plan):

@@ -24,7 +24,7 @@ from edgefl_device.storage.alarms import AlarmBook
 from edgefl_device.storage.batches import Batches
 from edgefl_device.storage.models import ModelStore
 from edgefl_device.storage.state import State, StateFolder
-from edgefl_device.support.process import peak_memory, resident_memory, return_freed_memory
+from edgefl_device.support.process import peak_memory, resident_memory, return_freed_memory, trim_memory
 from edgefl_device.tasks.assignment import Done, program_of
 from edgefl_device.tasks.failures import failure
 from edgefl_device.tasks.local import LocalData, fit
@@ -65,7 +65,7 @@ class Worker:
         self._checked: tuple[object, SensorCheck | None] = None, None
         self._read, self._fresh, self._overrides = read, fresh or isinstance(read, Feed), overrides
         self._folder, self._runtime, self._memory = folder, runtime, memory
-        self._states, self._models = StateFolder(folder / "state"), ModelStore(folder)
+        self._states, self._models = StateFolder(folder / "state"), ModelStore(folder, "onnx" if memory else None)
         self._settings = ReaderSettings()
         self._data: LocalData | None = None
         self._run = self._round = self._reads = 0
@@ -125,6 +125,7 @@ class Worker:
     def perform(self, task: Task, blobs: dict[Role, bytes], wanted: Callable[[], bool]) -> bytes:
         try:
             self._compile(task, blobs)
+            trim_memory()
             deadline = time.monotonic() + (_TRAINING_SHARE * task.seconds or math.inf)
             reply = self._reply(task, blobs, lambda: time.monotonic() > deadline or not wanted())
         except Exception as error:  # perhaps from a library or the user's own function; the next task may do better

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from edgefl_broker.errors import TellableError
 from edgefl_broker.protocol.training import TrainingConfig
+from edgefl_device.engines.predictor import Predictor
 from edgefl_device.program import Program, Values
 
 
@@ -18,6 +19,27 @@ class Data(Protocol):
     def __len__(self) -> int: ...
     def batch(self, positions: NDArray[np.intp]) -> NDArray[np.float32]: ...
     def targets(self, positions: NDArray[np.intp]) -> NDArray[np.float32]: ...
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Samples as an engine's frozen layers leave them."""
+
+    samples: Data
+    rows: NDArray[np.float32]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def width(self) -> int:
+        return int(self.rows.shape[1])
+
+    def batch(self, positions: NDArray[np.intp]) -> NDArray[np.float32]:
+        return self.rows[positions]
+
+    def targets(self, positions: NDArray[np.intp]) -> NDArray[np.float32]:
+        return self.samples.targets(positions)
 
 
 @dataclass(frozen=True)
@@ -62,6 +84,9 @@ class Engine(Protocol):
 
     def forward(self, values: Values, x: NDArray[np.float32]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """The outputs and features of raw samples, in evaluation mode."""
+
+    def predictor(self, values: Values) -> Predictor:
+        """`forward` for many calls, during which the values must stay as they are."""
 
     def release(self) -> None:
         """Give back the memory that it keeps between calls."""

@@ -10,7 +10,7 @@ from edgefl_broker.errors import TellableError
 from edgefl_broker.protocol.training import TrainingConfig
 from edgefl_device.data import Samples
 from edgefl_device.engines.augment import augmented, dropout_mask, sample_keys
-from edgefl_device.engines.base import Data, check_samples
+from edgefl_device.engines.base import Data, Encoded, check_samples
 from edgefl_device.objectives.prototypes import prototype_tables
 from edgefl_device.program import Program
 from edgefl_device.support.shuffle import shuffled
@@ -34,6 +34,7 @@ class Batches:
         if not len(data):
             raise TellableError("There are no samples to train on.")
         self._augments = (config.crop or config.flip) and not program.cached_features
+        self.shape = (data.width,) if isinstance(data, Encoded) else program.training_shape
         self.pixels = isinstance(data, Samples) and data.values.dtype == np.uint8
         self._bare = data.stored if isinstance(data, Samples) and self.pixels else data.batch
         self._pulls = prototype_tables(program, prototypes, config.prototype_weight)
@@ -57,7 +58,7 @@ class Batches:
         """These samples' inputs. `bare` leaves out the masks, and leaves `pixels` as bytes."""
         program, config = self._program, self._config
         x, targets = (self._bare if bare else self._data.batch)(positions), self._data.targets(positions)
-        check_samples(program.training_shape, x)
+        check_samples(self.shape, x)
         if targets.shape[1] != program.outputs:
             raise TellableError(f"The model has {program.outputs} outputs, and a sample {targets.shape[1]} targets.")
         masks = []

@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 from edgefl_broker import log
 from edgefl_broker.protocol.wire import digest_of
 from edgefl_device.data import Samples
-from edgefl_device.engines import Choice, Engine, choose_engine, native_wanted
+from edgefl_device.engines import Choice, Data, Engine, choose_engine, native_wanted
+from edgefl_device.engines.base import Encoded
 from edgefl_device.engines.choice import native_target
 from edgefl_device.engines.frozen import Extractor
-from edgefl_device.engines.onnx.session import CPU, find_provider, open_session
-from edgefl_device.engines.predictor import EnginePredictor
+from edgefl_device.engines.native.engine import NativeEngine
+from edgefl_device.engines.onnx.session import CPU, find_provider, onnx_runtime, open_session
 from edgefl_device.objectives.base import Outputs
 from edgefl_device.objectives.linear import statistic_of
 from edgefl_device.program import Program, Values
@@ -51,6 +52,8 @@ class Runtime:
     ) -> None:
         self._engine, self._memory, self._prepares = engine, memory, False
         self._threads, self._provider = threads, find_provider(provider)
+        if memory is not None:
+            onnx_runtime()  # a limit is planned from what the process holds before its first task
         self._batch: int | None = None
         self._programs: OrderedDict[bytes, Program] = OrderedDict()
         self._choices: OrderedDict[tuple[bytes, bytes], Choice] = OrderedDict()
@@ -114,6 +117,22 @@ class Runtime:
             self._features[key] = self._encode(program, values, samples)
         return Features(samples, self._features[key].__getitem__)
 
+    def encoded(self, program: Program, values: Values, samples: Data, key: Hashable) -> Data:
+        """Training samples past the frozen layers, computed once, if the engine can and there is room for them."""
+        engine = self.engine(program)
+        if not isinstance(engine, NativeEngine) or not (size := 4 * len(samples) * engine.encoded_width):
+            return samples
+        if (key := (key, program.digest, _fingerprint(values.constants))) not in self._features:
+            if size > (_FEATURE_CACHE_BYTES if self._feature_limit is None else self._feature_limit):
+                return samples
+            self._make_room(size)
+            rows, encode = np.empty((len(samples), engine.encoded_width), np.float32), engine.encoder(values)
+            step = max(2 * self._threads, 4 * _VALUES_AT_ONCE // int(np.prod(program.shape)))
+            for some in np.array_split(np.arange(len(samples)), -(-len(samples) // step)):
+                rows[some] = encode(samples.batch(some))
+            self._features[key] = rows
+        return Encoded(samples, self._features[key])
+
     def outputs(self, program: Program, values: Values, samples: Samples, key: Hashable) -> Outputs:
         if program.frozen:
             source, statistic = self.features(program, values, samples, key), statistic_of(program, values)
@@ -133,6 +152,8 @@ class Runtime:
             yield samples.targets(positions), scores + bias.view(values.weights) if bias else scores, features
 
     def metrics(self, program: Program, inputs: dict[str, Floats]) -> NDArray[Any]:
+        if program.frozen and (sums := self.extractor(program).metrics(inputs)) is not None:
+            return sums
         return np.asarray(_metrics_session(program.graphs["metrics"]).run(None, inputs)[0])
 
     def _make_room(self, size: int) -> None:
@@ -164,10 +185,10 @@ class Runtime:
         return self._extractors[program.digest]
 
     def _forward(self, program: Program, values: Values, samples: Samples) -> Outputs:
-        # The native engine's activations do not grow with a call, but each call lays the weights out afresh.
-        most = _VALUES_AT_ONCE if self.choice(program).reason else max(4 * _VALUES_AT_ONCE, program.weight_count)
-        step = min(self._batch or 1024, 1024, max(1, most // int(np.prod(program.shape))))
-        predictor = EnginePredictor(self.engine(program), values)
+        choice, size = self.choice(program), int(np.prod(program.shape))
+        # The native engine's activations do not grow with a call.
+        step = max(1, _VALUES_AT_ONCE // size) if choice.reason else max(2 * self._threads, 4 * _VALUES_AT_ONCE // size)
+        step, predictor = min(self._batch or 1024, 1024, step), choice.engine.predictor(values)
         for start in range(0, len(samples), step):
             batch = slice(start, start + step)
             yield samples.targets(batch), *predictor.forward(samples.batch(batch))

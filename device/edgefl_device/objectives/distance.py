@@ -70,17 +70,17 @@ class Covariance:
         self.deviations = np.sqrt(np.maximum(matrix.diagonal(), _LEAST_VARIANCE))
         correlations = matrix / np.outer(self.deviations, self.deviations)
         np.fill_diagonal(correlations, 1)
-        values, self._vectors = np.linalg.eigh(correlations)
+        values, self.axes = np.linalg.eigh(correlations)
         self._values = np.maximum(values, 0)
 
     def whitening(self, shrinkage: float) -> Doubles:
         """The symmetric one, so that each whitened value still belongs to its own feature (Kessy et al., 2018)."""
-        root = self._vectors / np.sqrt(self._shrunk(shrinkage)) @ self._vectors.T
+        root = self.axes / np.sqrt(self._shrunk(shrinkage)) @ self.axes.T
         return np.asarray(root / self.deviations[:, None])
 
     def distances(self, centred: NDArray[np.floating], shrinkages: tuple[float, ...]) -> Doubles:
         """[samples, shrinkages], squared."""
-        squares = np.square(centred / self.deviations @ self._vectors)
+        squares = np.square(centred / self.deviations @ self.axes)
         return np.asarray(squares @ np.column_stack([1 / self._shrunk(share) for share in shrinkages]))
 
     def log_determinant(self, shrinkage: float) -> float:

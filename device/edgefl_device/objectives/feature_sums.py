@@ -2,7 +2,10 @@
 
 import struct
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import pairwise
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,7 +44,7 @@ class FeatureSums:
         shift = (total / max(count, 1)).astype(np.float32)
         centred = features - shift
         cross = centred.T @ y.astype(np.float32) + np.outer(shift, y.sum(axis=0))
-        return cls(count, total, lower_triangle(centred.T @ centred), cross, y.sum(axis=0), np.square(y).sum(axis=0))
+        return cls(count, total, _products(centred), cross, y.sum(axis=0), np.square(y).sum(axis=0))
 
     @property
     def mean(self) -> Doubles:
@@ -88,10 +91,9 @@ class FeatureSums:
         scatter = self.scatter + other.scatter if sign > 0 else self.scatter - other.scatter
         if self.count and other.count and count:
             gap = (self.mean - other.mean).astype(scatter.dtype)
-            weighted, end = gap * (sign * self.count * other.count / count), 0
-            for row, own in enumerate(weighted, start=1):
-                scatter[end : end + row] += own * gap[:row]
-                end += row
+            weighted = gap * (sign * self.count * other.count / count)
+            for rows, span, lower in bands(len(gap)):
+                scatter[span] += np.outer(weighted[rows], gap[: rows.stop])[lower]
         rest = {key: getattr(self, key) + sign * getattr(other, key) for key in _PLAIN}
         return replace(self, count=count, scatter=scatter, **rest)
 
@@ -104,13 +106,15 @@ class FeatureSums:
         """From `without_scatter`, and the lower triangle of Σffᵀ, which is overwritten."""
         width = (len(rest) - 1 - 2 * outputs) // (1 + outputs)
         count, features, cross, targets, squares = np.split(rest, np.cumsum([1, width, width * outputs, outputs]))
-        samples, end = round(count[0]), 0
-        for row, own in enumerate(features / max(samples, 1), start=1):
-            products[end : (end := end + row)] -= own * features[:row]
+        samples = round(count[0])
+        for rows, span, lower in bands(width):
+            products[span] -= np.outer(features[rows] / max(samples, 1), features[: rows.stop])[lower]
         return cls(samples, features, products, cross.reshape(width, outputs), targets, squares)
 
     def to_bytes(self) -> bytes:
         """Sums of no samples have no triangle."""
+        if data := _SOURCES.get(self):
+            return data
         plain = (to_bytes(getattr(self, key), "<f8") for key in _PLAIN)
         triangle = np.asarray(self.scatter if self.count else (), "<f4")
         return b"".join([struct.pack("<QII", self.count, *self.cross.shape), *plain, triangle.data])
@@ -127,13 +131,38 @@ class FeatureSums:
         scatter = bounded(to_array(cursor.take(cursor.remaining), (size,))) if count else np.zeros(size, np.float32)
         return cls(count=count, scatter=scatter, **dict(zip(_PLAIN, arrays, strict=True)))
 
+    def packed(self) -> Self:
+        """The same in float32, lying within its own bytes, which then take no more memory."""
+        sums = self.from_bytes(data := self.to_bytes())
+        _SOURCES[sums] = data
+        return sums
+
     @staticmethod
     def most_bytes(width: int, outputs: int) -> int:
         return 16 + 8 * (width + (width + 2) * outputs) + 2 * width * (width + 1)
 
 
 MOST_FEATURES = 4096  # their triangle has 34 MB
+_BAND = 64
+_SOURCES: "WeakKeyDictionary[FeatureSums, bytes]" = WeakKeyDictionary()
 _PLAIN = ("features", "cross", "targets", "squares")
+
+
+@lru_cache(maxsize=2)
+def bands(width: int) -> list[tuple[slice, slice, NDArray[np.bool_]]]:
+    """A triangle, a few rows at a time: the rows, their place in it, and which of their products it holds."""
+    edges, lower = [*range(0, width, _BAND), width], np.tri(_BAND, width + _BAND, width, dtype=bool)
+    return [
+        (slice(top, end), slice(top * (top + 1) // 2, end * (end + 1) // 2), lower[: end - top, width - top :][:, :end])
+        for top, end in pairwise(edges)
+    ]
+
+
+def _products(features: Floats) -> Floats:
+    triangle = np.empty((width := features.shape[1]) * (width + 1) // 2, np.float32)
+    for rows, span, lower in bands(width):
+        triangle[span] = (features[:, rows].T @ features[:, : rows.stop])[lower]
+    return triangle
 
 
 def lower_triangle(matrix: NDArray[Any]) -> NDArray[Any]:

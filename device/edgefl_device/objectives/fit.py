@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 import safetensors
 import safetensors.numpy
+from numpy.typing import NDArray
 from typing_extensions import Self
 
 from edgefl_broker.errors import ProtocolError
@@ -24,6 +25,12 @@ class Fit:
     @classmethod
     def of_detector(cls, covariances: Floats) -> Self:
         return cls(_NONE, _NONE, _NONE, covariances)
+
+    def blocks(self, program: Program) -> list[NDArray[np.float64]]:
+        """A detector's covariance matrices."""
+        sizes = [size for _, size in program.blocks]
+        each = np.split(self.covariances.astype(np.float64), np.cumsum(np.square(sizes))[:-1])
+        return [block.reshape(size, size) for block, size in zip(each, sizes, strict=True)]
 
     def to_bytes(self) -> bytes:
         return safetensors.numpy.save(

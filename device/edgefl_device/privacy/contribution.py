@@ -4,7 +4,7 @@ A vector has one step for all of its values. Where those differ widely in size, 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from edgefl_broker.errors import ProtocolError, TellableError
 from edgefl_broker.protocol.replies import Reply, Section
 from edgefl_broker.protocol.tasks import Kind, Option
-from edgefl_device.objectives.feature_sums import Doubles, FeatureSums
+from edgefl_device.objectives.feature_sums import Doubles, FeatureSums, bands
 from edgefl_device.privacy import ring
 from edgefl_device.privacy.steps import Form, Upload
 from edgefl_device.support.payloads import section_array
@@ -89,28 +89,26 @@ def integers(vectors: Vectors, step: Upload, seed: int) -> list[NDArray[Any]]:
     if len(vectors) != len(step.scales):
         raise ProtocolError("it holds no such update for this sum")
     scaled = enumerate(step.scales)
-    return [_rounded(_in_units(vectors, index, step), factor, width, seed) for index, (width, factor) in scaled]
+    return [_rounded(_in_units(vectors, index, step), len(vectors[index]), *scale, seed) for index, scale in scaled]
 
 
-def _in_units(vectors: Vectors, index: int, step: Upload) -> NDArray[Any]:
+def _in_units(vectors: Vectors, index: int, step: Upload) -> Iterable[NDArray[Any]]:
+    """In pieces."""
     vector, units = vectors[index], np.array(step.units)
     if step.form is Form.PLAIN or (step.form is Form.TRIANGLES and not index):
-        return vector
+        return (vector[start : start + _AT_ONCE] for start in range(0, len(vector), _AT_ONCE))
     if len(vector) != (len(units) if step.form is Form.VALUES else len(units) * (len(units) + 1) // 2):
         raise ProtocolError("the units of the masked sum do not fit its update")
     if step.form is Form.VALUES:
-        return np.asarray(vector / units)
+        return [vector / units]
     rest = np.split(vectors[0], 2)[index - 1]  # products about each device's own mean would not add up
-    return about_zero(vector, rest[1 : 1 + len(units)], max(rest[0], 1), units)
+    return _about_zero(vector, rest[1 : 1 + len(units)], max(rest[0], 1), units)
 
 
-def about_zero(scatter: NDArray[Any], total: Doubles, count: float, units: Doubles) -> Doubles:
-    products, end = scatter.astype(np.float64), 0
-    for row in range(1, len(units) + 1):
-        own = products[end : (end := end + row)]
-        own += total[row - 1] / count * total[:row]
-        own /= units[row - 1] * units[:row]
-    return products
+def _about_zero(scatter: NDArray[Any], total: Doubles, count: float, units: Doubles) -> Iterator[Doubles]:
+    for rows, span, lower in bands(len(units)):
+        products = np.outer(total[rows] / count, total[: rows.stop])[lower] + scatter[span]
+        yield products / np.outer(units[rows], units[: rows.stop])[lower]
 
 
 def _exponent_of(size: float) -> int:
@@ -120,14 +118,14 @@ def _exponent_of(size: float) -> int:
     return max(math.frexp(size)[1], -_MOST_EXPONENT) if size else -_MOST_EXPONENT
 
 
-def _rounded(vector: NDArray[Any], factor: float, width: int, seed: int) -> NDArray[Any]:
+def _rounded(pieces: Iterable[NDArray[Any]], size: int, width: int, factor: float, seed: int) -> NDArray[Any]:
     """Up or down at random, so that small values are right on average. This hides nothing, so it follows the seed."""
-    if _largest_of(vector) * factor >= ring.largest(width):
-        raise ProtocolError("its update would overflow the masked sum")
-    words, random = np.empty(len(vector), ring.WORDS[width]), np.random.default_rng(seed)
-    for start in range(0, len(vector), _AT_ONCE):
-        scaled = np.multiply(vector[start : start + _AT_ONCE], factor, dtype=np.float64)
-        words[start : start + _AT_ONCE] = np.floor(scaled + random.random(len(scaled))).astype(np.int64)
+    words, random, end = np.empty(size, ring.WORDS[width]), np.random.default_rng(seed), 0
+    for piece in pieces:
+        if _largest_of(scaled := np.multiply(piece, factor, dtype=np.float64)) >= ring.largest(width):
+            raise ProtocolError("its update would overflow the masked sum")
+        scaled += random.random(len(scaled))
+        words[end : (end := end + len(piece))] = np.floor(scaled, out=scaled).astype(np.int64)
     return words
 
 

@@ -35,9 +35,9 @@ def apply_mask(vectors: Sequence[NDArray[Any]], parts: Sequence[Part], key: byte
             (np.add if add else np.subtract)(piece, np.frombuffer(draw(len(piece) * word.itemsize), word), out=piece)
 
 
-def packed(vector: NDArray[Any], width: int) -> bytes:
+def packed(vector: NDArray[Any], width: int) -> bytes | memoryview:
     if width != 3:
-        return vector.astype(WORDS[width], copy=False).tobytes()
+        return vector.astype(WORDS[width], copy=False).view(np.uint8).data
     return vector.view(np.uint8).reshape(len(vector), vector.itemsize)[:, :width].tobytes()
 
 

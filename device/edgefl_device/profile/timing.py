@@ -10,12 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 
 from edgefl_broker.protocol.training import TrainingConfig
 from edgefl_device.engines import Engine, OnnxEngine
 from edgefl_device.engines.batches import sample_inputs
-from edgefl_device.engines.onnx.session import runtime_errors, session_options
+from edgefl_device.engines.onnx.session import onnx_runtime, runtime_errors, session_options
 from edgefl_device.profile.figures import Layer
 from edgefl_device.profile.script import Outline
 from edgefl_device.program import Values
@@ -56,7 +55,7 @@ def layer_shares(engine: OnnxEngine, values: Values, *, batch: int, threads: int
     with tempfile.TemporaryDirectory(prefix="edgefl-") as folder, runtime_errors():
         options = session_options(threads)
         options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
-        session = onnxruntime.InferenceSession(graph, options, [provider], enable_fallback=0)
+        session = onnx_runtime().InferenceSession(graph, options, [provider], enable_fallback=0)
         end = time.perf_counter() + _SECONDS
         for run in range(_MOST_PROFILED_RUNS):
             session.run(None, inputs)

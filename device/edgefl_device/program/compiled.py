@@ -167,14 +167,26 @@ class Program:
     @cached_property
     def data(self) -> bytes:
         """The program as it travels and is stored."""
+        text = self._header(self.graphs)
+        return b"".join([_PREFIX.pack(_MAGIC, FORMAT if self.frozen else 1, len(text)), text, *self.graphs.values()])
+
+    @property
+    def outline(self) -> bytes:
+        """Its header, were it without graphs."""
+        return self._header({})
+
+    def _header(self, graphs: Mapping[str, bytes]) -> bytes:
         header = {key: getattr(self, key) for key in _Header.__struct_fields__}
         header |= {key: [(slot.name, slot.shape) for slot in header[key]] for key in _SLOT_KEYS}
         header["head"] = self.head and [slot and self.weights.index(slot) for slot in self.head]
         header["masks"] = [(mask.size, mask.keep) for mask in self.masks]
-        header["graphs"] = [(name, len(graph)) for name, graph in self.graphs.items()]
+        header["graphs"] = [(name, len(graph)) for name, graph in graphs.items()]
         header |= {"blocks": list(self.blocks), "banks": list(self.banks)}
-        text = json.dumps(to_builtins(_Header(**header)), separators=(",", ":")).encode()
-        return b"".join([_PREFIX.pack(_MAGIC, FORMAT if self.frozen else 1, len(text)), text, *self.graphs.values()])
+        return json.dumps(to_builtins(_Header(**header)), separators=(",", ":")).encode()
+
+    @classmethod
+    def from_outline(cls, outline: bytes, layers: bytes) -> Self:
+        return cls(**_read_header(decode(outline, type=_Header), b""), layers=layers)
 
     @cached_property
     def digest(self) -> bytes:
@@ -198,6 +210,8 @@ class Program:
             program = cls(**_read_header(header, data[end:]), layers=layers)
         except (DecodeError, ValueError, LookupError, RecursionError) as error:
             raise EdgeflError(f"The program is damaged or not allowed: {error}. Compile it again.") from error
+        if not {"forward", "forward" if program.frozen else "gradient"} <= program.graphs.keys():
+            raise EdgeflError("The program is damaged or not allowed: a graph is missing. Compile it again.")
         if program.loss not in LOSSES:
             raise EdgeflError(f'The program uses the loss "{program.loss}", which is unknown here. Upgrade edgefl.')
         if program.loss != CLASSIFIER and not (program.metrics and "metrics" in program.graphs):
@@ -242,8 +256,6 @@ def _read_header(header: _Header, body: bytes) -> dict[str, Any]:
     head = header.head and tuple(None if index is None else slots["weights"][index] for index in header.head)
     masks = tuple(Mask(*mask) for mask in header.masks)
     graphs = _read_graphs(header.graphs, body)
-    if not {"forward", "signals" if header.banks else "forward" if header.blocks else "gradient"} <= graphs.keys():
-        raise ValueError("a graph is missing")
     if header.blocks and sum(size for _, size in header.blocks) != header.feature_width:
         raise ValueError("its blocks do not add up to its features")
     frozen = {"blocks": tuple(header.blocks), "banks": tuple(header.banks)}

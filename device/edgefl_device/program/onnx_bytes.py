@@ -1,15 +1,16 @@
-"""Looks inside a serialised ONNX model without the onnx package, which a device does not have."""
+"""Looks inside a serialised ONNX model where it lies, without copying its weights."""
 
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
 
+from edgefl_device.program import onnx_messages
+
 # Field numbers from onnx.proto.
-_MODEL_GRAPH, _MODEL_FUNCTIONS = 7, 25
-_GRAPH_NODE, _GRAPH_INITIALIZER, _GRAPH_INPUT, _GRAPH_OUTPUT, _GRAPH_SPARSE = 1, 5, 11, 12, 15
-_MODEL_IR_VERSION, _MODEL_OPSET, _GRAPH_NAME, _VALUE_NAME = 1, 8, 2, 1
-_TENSOR_DIMS, _TENSOR_TYPE, _FLOAT, _IR_VERSION = 1, 2, 1, 8
+_MODEL_GRAPH, _MODEL_METADATA, _MODEL_FUNCTIONS = 7, 14, 25
+_ENTRY_KEY, _ENTRY_VALUE = 1, 2
+_GRAPH_NODE, _GRAPH_INITIALIZER, _GRAPH_SPARSE = 1, 5, 15
 _NODE_ATTRIBUTE, _NODE_DOMAIN = 5, 7
 _ATTRIBUTE_TENSOR = 5
 _ATTRIBUTE_NESTED = (6, 10, 11, 22, 23)  # graphs, lists of tensors, sparse tensors
@@ -50,28 +51,22 @@ def initializer_spans(model: bytes) -> dict[str, slice]:
     }
 
 
+def metadata_of(model: bytes) -> dict[str, str]:
+    def text(entry: slice, number: int) -> str:
+        return b"".join(model[span] for span in _fields(model, entry, number)).decode()
+
+    entries = _fields(model, slice(0, len(model)), _MODEL_METADATA)
+    return {text(entry, _ENTRY_KEY): text(entry, _ENTRY_VALUE) for entry in entries}
+
+
 def with_initializers(model: bytes, arrays: Mapping[str, NDArray[np.float32]]) -> bytes:
     """A program's graph, with those of its inputs built in."""
-    whole = slice(0, len(model))
-    (graph,), parts = _fields(model, whole, _MODEL_GRAPH), []
-    for number in (_GRAPH_NODE, _GRAPH_NAME, _GRAPH_INITIALIZER, _GRAPH_OUTPUT):
-        parts += [_field(number, model[span]) for span in _fields(model, graph, number)]
-    for span in _fields(model, graph, _GRAPH_INPUT):
-        name = model[next(_fields(model, span, _VALUE_NAME))]
-        if (array := arrays.get(name.decode())) is None:
-            parts.append(_field(_GRAPH_INPUT, model[span]))
-            continue
-        tensor = [*(_field(_TENSOR_DIMS, size) for size in array.shape), _field(_TENSOR_TYPE, _FLOAT)]
-        tensor += [_field(_TENSOR_NAME, name), _field(_TENSOR_RAW_DATA, array.astype("<f4", copy=False).tobytes())]
-        parts.append(_field(_GRAPH_INITIALIZER, b"".join(tensor)))
-    opsets = (_field(_MODEL_OPSET, model[span]) for span in _fields(model, whole, _MODEL_OPSET))
-    return b"".join([_field(_MODEL_IR_VERSION, _IR_VERSION), *opsets, _field(_MODEL_GRAPH, b"".join(parts))])
-
-
-def _field(number: int, value: int | bytes) -> bytes:
-    kind, head, body = (_VARINT, value, b"") if isinstance(value, int) else (_DELIMITED, len(value), value)
-    sevens = [head >> shift & 0x7F for shift in range(0, max(head.bit_length(), 1), 7)]
-    return bytes([number << 3 | kind, *(seven | 0x80 for seven in sevens[:-1]), sevens[-1]]) + body
+    graph = (whole := onnx_messages.parsed(model)).graph
+    for index in reversed(range(len(graph.input))):
+        if (name := graph.input[index].name) in arrays:
+            graph.initializer.append(onnx_messages.tensor(arrays[name], name))
+            del graph.input[index]
+    return bytes(whole.SerializeToString())
 
 
 def _fields(data: bytes, message: slice, *numbers: int) -> Iterator[slice]:

@@ -23,7 +23,8 @@ class Origin(Struct, frozen=True, kw_only=True):
 
 
 class ModelStore:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, engine: str | None = None) -> None:
+        self._engine = engine  # on which a model is tried
         self.path, self._previous = folder / "model.onnx", folder / "model.previous.onnx"
         self._record = folder / "model.json"
 
@@ -31,7 +32,7 @@ class ModelStore:
         """There is a whole model.onnx at every moment, for `predict --follow` and for a power cut."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         if model != (held := self._held()):
-            check_model(model)
+            check_model(model, self._engine)
             if held and self._is_whole(held):
                 self._set_aside(held)
             write_atomically(self.path, model)
@@ -77,7 +78,7 @@ class ModelStore:
         if (origin := self._origin()) and origin.digest == digest_of(held).hex():
             return True
         with suppress(EdgeflError):
-            check_model(held)
+            check_model(held, self._engine)
             return True
         return False
 

@@ -7,7 +7,7 @@ import re
 import sys
 from pathlib import Path
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def installed_memory() -> int:
@@ -51,6 +51,13 @@ def return_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 1 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 2 << 20)
+        libc.mallopt(_M_ARENA_MAX, 1)  # or each thread keeps what it has freed
+
+
+def trim_memory() -> None:
+    """Give back the freed pages in the midst of the heap too."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _status(key: str) -> int:

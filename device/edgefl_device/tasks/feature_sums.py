@@ -122,7 +122,7 @@ def increment(work: Assignment, earlier: Counted | None, *, keep: bool, to_send:
     counted = merged(known, places, keys, record.counted, record.trained, record.answers)
     if keep and (known.sums or not earlier):
         before = [own.widened(statistic.outputs) for own in known.sums]
-        totals = [own + more for own, more in zip(before, new, strict=False)] or list(new)
+        totals = [(own + more).packed() for own, more in zip(before, new, strict=False)] or list(new)
         counted = replace(counted, sums=tuple(totals[: 1 if work.program.loss == ANOMALY else 2]))
     waiting = countable & (~record.counted | (record.answers != answers).any(axis=1))
     held_back = 0 if cut_short else int(waiting.sum())
@@ -184,8 +184,14 @@ class _Adder:
         record.counted[at], record.trained[at], record.answers[at] = True, trained | trains, answers
 
     def result(self) -> tuple[FeatureSums, FeatureSums]:
+        """It lets go of each part once that has served."""
         both = self._held((True, True))
-        everything, trained = (both + self._sums[own] if own in self._sums else both for own in _ONE_SIDE)
+        self._sums.pop((True, True), None)
+        if not self._sums:
+            return (both := both.packed()), both
+        everything, trained = (
+            (both + self._sums.pop(own) if own in self._sums else both).packed() for own in _ONE_SIDE
+        )
         return everything, trained
 
     def _held(self, sides: tuple[bool, bool]) -> FeatureSums:

@@ -110,7 +110,9 @@ class Needs:
 
     @property
     def features(self) -> int:
-        return 4 * self.samples * self.program.feature_width if self.program.cached_features else 0
+        if self.program.cached_features:
+            return 4 * self.samples * self.program.feature_width
+        return 4 * self.trained * self.engine.encoded_width if isinstance(self.engine, NativeEngine) else 0
 
     @cached_property
     def _native(self) -> Footprint:

@@ -40,10 +40,8 @@ class OwnDetector:
     def __init__(self, work: Assignment, *, judged: bool) -> None:
         self._work, self._program, width = work, work.program, work.program.feature_width
         self._given = {slot.name: slot.view(work.values.constants) for slot in work.program.given_constants}
-        shared = Fit.from_bytes(work.blob(Role.FIT), work.program).covariances.astype(np.float64)
-        sizes = [size for _, size in work.program.blocks]
-        matrices = np.split(shared, np.cumsum(np.square(sizes))[:-1])
-        self._fleets = [Covariance(matrix.reshape(size, size)) for matrix, size in zip(matrices, sizes, strict=True)]
+        shared = Fit.from_bytes(work.blob(Role.FIT), work.program).blocks(work.program)
+        self._fleets = [Covariance(matrix) for matrix in shared]
 
         sums = increment(replace(work, stop=None), counted_so_far(work), keep=True, to_send=False).counted.sums[0]
         self._sums, rows, most = FeatureSums.zero(width, 0, np.float64) + sums, [], _MOST_BYTES // (4 * width)

@@ -72,6 +72,9 @@ def _take_steps(work: Assignment) -> tuple[TrainingResult, Floats | None]:
     data: Data = work.training_samples
     if program.cached_features:
         data = work.runtime.features(program, work.values, work.parts.train, (work.data.key, "train"))
+    elif not (task.config.crop or task.config.flip):
+        shared = task.blobs.get(Role.SHARED_SAMPLES)
+        data = work.runtime.encoded(program, work.values, data, (work.data.key, "encoded", shared and shared.digest))
     chosen = None
     if task.selector is not Selector.ALL:
         chosen = selection(

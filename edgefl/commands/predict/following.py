@@ -34,7 +34,7 @@ def follow(
     ReaderSettings().overridden(overrides)
     if not is_topic(data) and not Path(data).exists():
         raise EdgeflError(f"{data} does not exist.")
-    newest = NewestModel(run)
+    newest = NewestModel(run, compiles=source is None)  # a device compiles as it trains, if it may
     if (model := newest.current()) is None:
         log.info("Waiting for a model in %s", newest.path)
     while model is None:

@@ -35,8 +35,8 @@ def _own_models(run: Path) -> dict[str, Path]:
     return {file.stem: file for file in sorted(run.glob("models/*.onnx"), key=lambda file: natural_order(file.name))}
 
 
-def load_model(path: Path, *, threads: int = 0) -> StoredModel:
-    model = StoredModel.load(path, threads=threads)
+def load_model(path: Path, *, threads: int = 0, compiles: bool = True) -> StoredModel:
+    model = StoredModel.load(path, threads=threads, compiles=compiles)
     if model.lacks:
         own = list(_own_models(path.parent)) if path.name == "model.onnx" else []
         choice = f"Add --device with one of {listed(own)}." if own else "Give that device's state folder."
@@ -70,7 +70,8 @@ def _is_log(data: Path) -> bool:
 class NewestModel:
     """The model in a folder or file, as it is replaced. A file that cannot be run leaves the one before in use."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, compiles: bool = True) -> None:
+        self._compiles = compiles
         if path.is_dir() and not (path / "model.onnx").exists() and any(path.glob("models/*.onnx")):
             find_model(path)
         self.path = path if path.is_file() or path.suffix == ".onnx" else path / "model.onnx"
@@ -85,7 +86,7 @@ class NewestModel:
             return self._model
         self._stamp = stamp
         try:
-            model = load_model(self.path, threads=1)  # the other cores may be training
+            model = load_model(self.path, threads=1, compiles=self._compiles)  # the other cores may be training
         except EdgeflError as error:
             if self._model is None:
                 raise

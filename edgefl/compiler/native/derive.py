@@ -44,8 +44,8 @@ def _network(program: Program, probed: ProbedModule, *, training: bool) -> tuple
     probed.reset(training=training)
     head = probed.head if training and program.cached_features else None
     x = torch.randn(SAMPLES, program.feature_width) if head else probed.samples(SAMPLES)
-    names = {id(tensor): name for name, tensor in named_tensors(probed.module).items()}
-    sketch = Sketch(program, [(1, 1, x[0].numel())], names)
+    tensors = named_tensors(probed.module)
+    sketch = Sketch(program, [(1, 1, x[0].numel())], {id(tensor): name for name, tensor in tensors.items()}, tensors)
     with (watcher := Watcher(sketch, x)):
         results = (head(x), x) if head else probed.run(x)
     only_if(sketch.masks == len(program.masks) * training, "drops values in an unusual way")

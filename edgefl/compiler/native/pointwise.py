@@ -64,9 +64,19 @@ def power(sketch: Sketch, input: Tensor, exponent: float) -> Tensor:
     return _apply("square", sketch, input)
 
 
+ARITHMETIC = ("add", "sub", "mul", "div", "truediv")  # whose first operand may be a tensor of the module's
+
+
+def _both(sketch: Sketch, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    """As ids."""
+    if is_ids(sketch, first) and is_ids(sketch, second):
+        return first, second
+    a, b = torch.broadcast_tensors(first, second)  # type: ignore[no-untyped-call]
+    return (a, sketch.beside(b, a)) if is_ids(sketch, first) else (sketch.beside(a, b), b)
+
+
 def _combine(kind: type[Add | Multiply], sketch: Sketch, first: Tensor, second: Tensor) -> Tensor:
-    only_if(is_ids(sketch, first) and is_ids(sketch, second), "does arithmetic with a tensor of its own")
-    first, second = torch.broadcast_tensors(*sorted((first, second), key=torch.numel, reverse=True))  # type: ignore[no-untyped-call]
+    first, second = torch.broadcast_tensors(*sorted(_both(sketch, first, second), key=torch.numel, reverse=True))  # type: ignore[no-untyped-call]
     x, ids = sketch.settled(first)
     only_if(torch.equal(ids >= SECOND, second >= SECOND), "mixes the samples of a batch")
     other = second[ids < SECOND][ids[ids < SECOND].argsort()].view(sketch.shapes[x])
@@ -84,14 +94,15 @@ def add(sketch: Sketch, input: Tensor, other: Tensor | float) -> Tensor:
 
 @covers("sub", "isub")
 def subtract(sketch: Sketch, input: Tensor, other: Tensor | float) -> Tensor:
-    only_if(not isinstance(other, Tensor) or is_ids(sketch, other), "does arithmetic with a tensor of its own")
-    ids: Tensor = add(sketch, input, _apply("affine", sketch, other, -1) if isinstance(other, Tensor) else -other)
-    return ids
+    if not isinstance(other, Tensor):
+        return _apply("affine", sketch, input, 1, -other)
+    input, other = _both(sketch, input, other)
+    return _combine(Add, sketch, input, _apply("affine", sketch, other, -1))
 
 
 @covers("rsub")
 def subtract_from(sketch: Sketch, input: Tensor, other: float) -> Tensor:
-    only_if(not isinstance(other, Tensor), "does arithmetic with a tensor of its own")
+    only_if(not isinstance(other, Tensor), "calls rsub with a tensor")
     return _apply("affine", sketch, input, -1, other)
 
 
@@ -105,9 +116,12 @@ def multiply(sketch: Sketch, input: Tensor, other: Tensor | float) -> Tensor:
 
 
 @covers("div", "truediv", "itruediv")
-def divide(sketch: Sketch, input: Tensor, other: float) -> Tensor:
-    only_if(not isinstance(other, Tensor) and other, "divides by a tensor")
-    return _apply("affine", sketch, input, 1 / other)
+def divide(sketch: Sketch, input: Tensor, other: Tensor | float) -> Tensor:
+    if not isinstance(other, Tensor):
+        only_if(other, "divides by zero")
+        return _apply("affine", sketch, input, 1 / other)
+    input, other = _both(sketch, input, other)
+    return _combine(Multiply, sketch, input, _apply("reciprocal", sketch, other))
 
 
 def _dropout(

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from edgefl_device.engines.native.layer_list import UncoveredError
-from edgefl_device.engines.native.layers import MOST_VALUES, AnyLayer, Arrange, Run, Shape
-from edgefl_device.engines.native.tensors import strided
+from edgefl_device.engines.native.layers import MOST_VALUES, AnyLayer, Arrange, Held, Run, Shape
+from edgefl_device.engines.native.tensors import Index, strided
 from edgefl_device.program import Program
 
 SAMPLES = 2
@@ -27,6 +27,7 @@ class Sketch:
     program: Program
     shapes: list[Shape]
     names: dict[int, str]  # of the module's tensors, by their Python ids
+    tensors: dict[str, Tensor]  # the module's, by name
     layers: list[AnyLayer] = field(default_factory=list)
     masks: int = 0
     counter: str | None = None  # of the BatchNorm that is about to run
@@ -72,11 +73,7 @@ class Sketch:
         numbers, places = np.divmod(ids.flatten().numpy(), _TENSOR)
         runs = {}
         for source in np.unique(numbers[numbers > 0]).tolist():
-            to = np.flatnonzero(numbers == source)
-            axes = strided(places[to], to)
-            if axes is None or any(min(strides) < 0 for _, strides in axes):
-                raise UncoveredError("rearranges values irregularly")
-            runs[source - 1] = Run(int(places[to[0]]), int(to[0]), tuple((n, *strides) for n, strides in axes))  # type: ignore[misc]
+            runs[source - 1] = _run(places[to := np.flatnonzero(numbers == source)], to)
         rows, columns, channels = ids.shape
         return self.add(Arrange(sources=tuple(runs), shape=(rows, columns, channels), runs=tuple(runs.values())))
 
@@ -95,9 +92,37 @@ class Sketch:
         made = items.spread(self.own(number).view(items.first.shape))
         return number, made.movedim(-1, 1) if channels_first else made
 
+    def beside(self, own: Tensor, others: Tensor) -> Tensor:
+        """Ids for a view of one of the module's tensors, laid out as those others of its shape are."""
+        found = [name for name, each in self.tensors.items() if storage(each) == storage(own)]
+        if len(found) != 1 or not (whole := self.tensors[found[0]]).is_contiguous() or whole.storage_offset():
+            raise UncoveredError("computes with a tensor that is neither a parameter nor a buffer")
+        if own.requires_grad != whole.requires_grad:
+            raise UncoveredError("changes its gradients")
+        x, ids = self.settled(others)
+        places = torch.arange(whole.numel()).as_strided(own.shape, own.stride(), own.storage_offset())
+        first, second = (places[some][ids[some].argsort()].numpy() for some in (ids < SECOND, ids >= SECOND))
+        if len(first) != math.prod(self.shapes[x]) or not np.array_equal(first, second):
+            raise UncoveredError("mixes the samples of a batch")
+        run = _run(first, np.arange(len(first)))
+        return self.moved(
+            ids, x, self.add(Held(sources=(), name=found[0], size=whole.numel(), shape=self.shapes[x], run=run))
+        )
+
     def moved(self, ids: Tensor, before: int, after: int) -> Tensor:
         """The same places in another tensor."""
         return ids + (after - before) * _TENSOR
+
+
+def storage(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
+
+
+def _run(places: Index, to: Index) -> Run:
+    axes = strided(places, to)
+    if axes is None or any(min(strides) < 0 for _, strides in axes):
+        raise UncoveredError("rearranges values irregularly")
+    return Run(int(places[0]), int(to[0]), tuple((n, *strides) for n, strides in axes))  # type: ignore[misc]
 
 
 class Items:

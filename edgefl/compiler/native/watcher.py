@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from edgefl.compiler.native import norms, pointwise, recurrent, spatial  # noqa: F401  # they fill FUNCTIONS
+from edgefl.compiler.native import attention, norms, pointwise, recurrent, spatial  # noqa: F401  # they fill FUNCTIONS
 from edgefl.compiler.native.functions import FUNCTIONS, only_if
-from edgefl.compiler.native.sketch import Sketch
+from edgefl.compiler.native.sketch import Sketch, storage
 from edgefl.compiler.tape import leaves, mapped
 from edgefl_device.engines.native.layer_list import UncoveredError
 
@@ -65,10 +65,13 @@ class Watcher(TorchFunctionMode):
         def or_zeros(tensor: Tensor) -> Tensor:
             if id(tensor) in self._known or not tensor.is_floating_point():
                 return known(tensor)
-            only_if(
-                id(tensor) not in self._sketch.names and not tensor.any(), "joins a tensor of its own to the samples"
-            )
-            return tensor.long()
+            if storage(tensor) not in map(storage, self._sketch.tensors.values()) and not tensor.any():
+                return tensor.long()
+            only_if(name in ("cat", "concat"), "joins a tensor of its own to the samples")
+            other = next(self.ids(each) for each in args[0] if id(each) in self._known)
+            first = other.narrow(kwargs.get("dim", args[1] if len(args) > 1 else 0), 0, 1)
+            only_if(first.shape == tensor.shape, "joins a tensor of its own to the samples")
+            return self._sketch.beside(tensor, first)
 
         if name in ("to", "float", "type", "type_as") and result is args[0]:
             return self.ids(result)
@@ -87,7 +90,8 @@ class Watcher(TorchFunctionMode):
             self.log_shares.add(storage(result))
             return self.ids(args[0])
         only_if(name in FUNCTIONS, f"calls {name}")
-        self.ids(args[0])
+        if name not in pointwise.ARITHMETIC:
+            self.ids(args[0])
         return FUNCTIONS[name](self._sketch, *mapped(Tensor, known, args), **mapped(Tensor, known, kwargs))
 
     def _watch_own(self, name: str, tensors: list[Tensor]) -> None:
@@ -96,7 +100,3 @@ class Watcher(TorchFunctionMode):
         if any(slot.name == own for slot in self._sketch.program.buffers):
             only_if(name in ("add", "get"), "reads its buffers in Python")
             self._sketch.counter = own if name == "add" else self._sketch.counter
-
-
-def storage(tensor: Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()

@@ -22,7 +22,7 @@ from edgefl.support.tags import stored
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.capabilities import Capability
 from edgefl_device.engines.model_file import ModelFile
-from edgefl_device.program import ANOMALY
+from edgefl_device.program import ANOMALY, onnx_messages
 from edgefl_device.program.model_parts import without_constants
 from edgefl_device.support.files import write_atomically
 from edgefl_device.support.payloads import to_bytes
@@ -71,11 +71,11 @@ class ModelFiles:
 
     def _lacking(self, model: Model) -> bytes:
         """Metadata to append, by which a file says that only a device can complete it, wherever it is copied."""
-        from onnx import ModelProto
-
         lacks = "threshold" if model.program.loss == ANOMALY and self.snapshot.threshold is None else ""
         lacks = "scaling" if model.program.own_scaling else lacks
-        return bytes(ModelProto(metadata_props=[{"key": "lacks", "value": lacks}] * bool(lacks)).SerializeToString())
+        return bytes(
+            onnx_messages.model(metadata_props=[{"key": "lacks", "value": lacks}] * bool(lacks)).SerializeToString()
+        )
 
     def _forms(self, model: Model, file: bytes, interim: bool) -> list[tuple[set[Capability], KeepModel]]:
         """The ways to send it, the best first, and what each needs of a device."""
@@ -127,7 +127,7 @@ def _checked(file: bytes, model: Model, fleet: Fleet) -> bytes:
     """The file, if it gives numbers for the fleet's average sample."""
     shape = model.program.shape
     average = np.broadcast_to(fleet.schema.mean.reshape(-1, *[1] * (len(shape) - 1)), (1, *shape))
-    outputs = ModelFile(file).forward(average + np.float32(1e-3) * fleet.schema.deviation.min())[0]
+    outputs = ModelFile(file, engine="onnx").forward(average + np.float32(1e-3) * fleet.schema.deviation.min())[0]
     if not (np.isfinite(outputs).all() and np.isfinite(model.weights).all()):
         raise EdgeflError(
             f"After round {fleet.round} the model gives NaN or infinity, so it was not saved or handed over. "

@@ -85,11 +85,6 @@ class Code:
         self._open.pop()
 
 
-def calls(body: list[Call | Loop]) -> Iterator[Call]:
-    for each in body:
-        yield from [each] if isinstance(each, Call) else calls(each.body)
-
-
 def _leaves(argument: Argument) -> Iterator[Leaf]:
     if isinstance(argument, tuple):
         for each in argument:

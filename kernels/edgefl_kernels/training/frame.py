@@ -44,6 +44,11 @@ ZERO, BIAS, ITSELF = range(3)
 # The rows of a normalisation layer's table, each with a value for every channel
 MEAN, SQUARES, SUM, DOT, SCALE, SHIFT, CENTRE, INVERSE, TILT, LEVEL, NORM_ROWS = range(11)
 
+# What `graphs.run` can do, and the columns of its table
+COPY, PRODUCT, FILTERS, TOTAL_OF, MEAN_OF, MOST_OF, LEAST_OF = range(7)
+ADD, SUBTRACT, MULTIPLY, DIVIDE, LARGER, SMALLER, ABOVE, CHOOSE, MISSING, SIZE, ROOT, LOGARITHM, SQUASH = range(7, 20)
+OPERATION, ROWS_EACH, RUN, Y_ROWS, A_ROWS, B_ROWS, C_ROWS, Y_STEP, A_STEP, B_STEP, C_STEP, COLUMNS = range(12)
+
 ACTIVATIONS = (
     "clamp",
     "affine",
@@ -59,7 +64,7 @@ ACTIVATIONS = (
     "square",
     "log",
     "sqrt",
+    "reciprocal",
 )
-(CLAMP, AFFINE, LEAKY_RELU, ELU, TANH, SIGMOID, SILU, GELU, GELU_TANH, HARDSIGMOID, HARDSWISH, SQUARE, LOG, SQRT) = (
-    range(len(ACTIVATIONS))
-)
+CLAMP, AFFINE, LEAKY_RELU, ELU, TANH, SIGMOID, SILU, GELU, GELU_TANH, HARDSIGMOID, HARDSWISH = range(11)
+SQUARE, LOG, SQRT, RECIPROCAL = range(11, len(ACTIVATIONS))

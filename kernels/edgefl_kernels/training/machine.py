@@ -43,11 +43,14 @@ class Machine:
             file.write(image.code)
             file.flush()
             self._memory = mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ | mmap.PROT_EXEC)
+        self._functions: dict[str, Callable[[int], None]] = {}
         self._start, self._entries = np.frombuffer(self._memory, np.uint8).ctypes.data, image.entries
 
     def function(self, name: str) -> Callable[[int], None]:
         """It takes a frame's address, releases the GIL, and is valid for as long as this object lives."""
-        return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._start + self._entries[name])
+        if name not in self._functions:
+            self._functions[name] = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._start + self._entries[name])
+        return self._functions[name]
 
 
 @cache

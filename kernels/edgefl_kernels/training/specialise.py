@@ -1,25 +1,23 @@
 """From passes to machine code: each distinct call becomes a function with its kernel inlined and its sizes constant."""
 
 from collections.abc import Mapping
-from pathlib import Path
+from importlib import import_module
 from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite import ir
 
-from edgefl_kernels.training.code import Address, Call, Code, Leaf, Loop, Pass, Variable, calls
+from edgefl_kernels.training.code import Address, Call, Code, Leaf, Loop, Pass, Variable
 from edgefl_kernels.training.cpu import Cpu
-from edgefl_kernels.training.library import kernel_module, optimise
+from edgefl_kernels.training.translate import translated
 
 _INTEGER, _POINTER = ir.IntType(64), ir.PointerType()
 # The loops over a tile must unroll whole. Partial unrolling only lengthens the code and its compilation.
 _OPTIONS = ("-unroll-threshold-aggressive=400", "-unroll-allow-partial=false", "-unroll-runtime=false")
 
 
-def specialise(passes: Mapping[str, Code], target: Cpu, folder: Path) -> tuple[Any, Any]:
+def specialise(passes: Mapping[str, Code], target: Cpu) -> tuple[Any, Any]:
     """The optimised LLVM module, and the machine that can write it out. Each pass takes a frame."""
-    kernels = sorted({call.kernel for code in passes.values() for call in calls(code.body)})
-    library = [kernel_module(name, target.lanes, folder) for name in kernels]
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     for option in _OPTIONS:
@@ -27,21 +25,32 @@ def specialise(passes: Mapping[str, Code], target: Cpu, folder: Path) -> tuple[A
     triple = f"{target.machine}-unknown-linux-gnu"
     machine = llvm.Target.from_triple(triple).create_target_machine(target.model, opt=2, reloc="pic", codemodel="small")
     # Without "no-builtins", LLVM turns loops into calls of the C library.
-    module = llvm.parse_assembly(str(_Writer(passes).module).replace(") noinline", ') noinline nounwind "no-builtins"'))
-    for each in (module, *library):
-        each.triple, each.data_layout = triple, str(machine.target_data)
-    for each in library:
-        module.link_in(each)
-    for function in module.functions:
-        if not function.is_declaration and function.name not in passes:
-            function.linkage = "internal"
-    optimise(module, machine, specialised=True)
+    text = str(_Writer(passes, target.lanes).module).replace(") noinline", ') noinline nounwind "no-builtins"')
+    module = llvm.parse_assembly(text)
+    module.triple, module.data_layout = triple, str(machine.target_data)
+    module.verify()
+    _optimise(module, machine)
     return module, machine
 
 
+def _optimise(module: Any, machine: Any) -> None:
+    """Kernels are tidied and inlined first: their loops must stay as they are until their lengths are known."""
+    for level, names in ((0, ("sroa", "simplify_cfg", "instruction_combine", "simplify_cfg")), (3, ())):
+        tuning = llvm.create_pipeline_tuning_options(speed_level=level)
+        tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
+        tuning.loop_unrolling = bool(level)
+        builder = llvm.create_pass_builder(machine, tuning)
+        manager = builder.getModulePassManager() if level else llvm.create_new_module_pass_manager()
+        for name in names:
+            getattr(manager, f"add_{name}_pass")()
+        if not level:
+            manager.add_always_inliner_pass()
+        manager.run(module, builder)
+
+
 class _Writer:
-    def __init__(self, passes: Mapping[str, Code]) -> None:
-        self.module = ir.Module()
+    def __init__(self, passes: Mapping[str, Code], lanes: int) -> None:
+        self.module, self._lanes = ir.Module(), lanes
         self._specialised: dict[str, Any] = {}
         for name in passes:
             ir.Function(self.module, ir.FunctionType(ir.VoidType(), [_POINTER]), name).attributes.add("noinline")
@@ -98,19 +107,16 @@ class _Writer:
         if key not in self._specialised:
             signature = ir.FunctionType(ir.VoidType(), [kind for kind in kinds if kind])
             function = ir.Function(self.module, signature, f"{call.kernel}.{len(self._specialised)}")
+            function.linkage = "internal"
             function.attributes.add("noinline")
             builder, varying = ir.IRBuilder(function.append_basic_block()), iter(function.args)
-            unused = builder.alloca(_INTEGER)  # for Numba's result and exception
-            arguments = [unused, unused]
-            arguments += [
+            arguments = [
                 next(varying) if kind else self._value(leaf, {})
                 for kind, leaf in zip(kinds, call.arguments, strict=True)
             ]
-            if call.kernel not in self.module.globals:
-                ir.Function(
-                    self.module, ir.FunctionType(ir.IntType(32), [each.type for each in arguments]), call.kernel
-                )
-            builder.call(self.module.globals[call.kernel], arguments)
+            file, name = call.kernel.split(".")
+            kernel = getattr(import_module(f"{__package__}.kernels.{file}"), name)
+            builder.call(translated(kernel, self.module, self._lanes), arguments)
             builder.ret_void()
             self._specialised[key] = function
         return self._specialised[key]

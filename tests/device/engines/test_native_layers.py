@@ -10,6 +10,9 @@ from edgefl.compiler.models.front_ends import Spectrogram
 from edgefl.job.model import FrontEndTable
 from edgefl_broker.protocol.training import TrainingConfig
 from edgefl_device.engines import OnnxEngine
+from edgefl_device.engines.native.forward import Forward
+from edgefl_device.engines.runtime import Runtime
+from tests.support.bounds import calls
 from tests.support.native import assert_native_like_torch, native, random_model
 from tests.support.training import CLASSES, Net, random_samples, with_head
 
@@ -75,3 +78,78 @@ def test_a_front_end_steps_like_torch():
     torch.manual_seed(0)
     front_end = Spectrogram(FrontEndTable(kind="log-mel", frame=32, bands=4, rate=100), (2, 80))
     assert_native_like_torch(with_head((2, 80), front_end, nn.Conv1d(8, 4, 3), nn.Tanh()), (2, 80))
+
+
+def test_convolutions_in_winograds_form_step_like_torch():
+    def forward(net, x):
+        x = net.norm(net.first(x))
+        x = x + net.same(functional.hardswish(net.second_norm(net.same(x)))).relu()
+        return functional.max_pool2d(net.tall(x), 2)
+
+    torch.manual_seed(0)
+    layers = {
+        "first": nn.Conv2d(2, 17, 1),
+        "same": nn.Conv2d(17, 17, 3, 1, 1),
+        "tall": nn.Conv2d(17, 3, (4, 3), 1, (1, 1)),
+    }
+    module = with_head((2, 12, 12), Net(forward, **layers, norm=nn.GroupNorm(1, 17), second_norm=nn.BatchNorm2d(17)))
+    assert_native_like_torch(module, (2, 12, 12), threads=2)
+    kernels = {
+        call.kernel
+        for code in native(compile_model(module, (2, 12, 12), CLASSES)).training.passes.values()
+        for call in calls(code.body)
+    }
+    assert {"winograd.inputs_back", "winograd.taps_back"} <= kernels
+
+
+class Attending(nn.Module):
+    def __init__(self, dropout):
+        super().__init__()
+        self.embed, self.mix = nn.Linear(3, 12), nn.Linear(12, 24)
+        self.token, self.positions = nn.Parameter(torch.randn(1, 1, 12)), nn.Parameter(torch.randn(20, 12))
+        self.register_buffer("spread", 1 + torch.rand(3, 1))
+        self.layer = nn.TransformerEncoderLayer(12, 3, 16, dropout, "gelu", batch_first=True, norm_first=True)
+
+    def forward(self, x):
+        x = self.embed((x / self.spread).transpose(1, 2))
+        x = self.layer(torch.cat([self.token.expand(len(x), -1, -1), x], 1) - self.positions[2:9])
+        queries, keys = self.mix(x).chunk(2, -1)
+        return ((queries @ keys.transpose(1, 2) * 0.3).softmax(-1) @ x)[:, 0]
+
+
+def test_attention_and_a_models_own_tensors_step_like_torch():
+    torch.manual_seed(0)
+    assert_native_like_torch(with_head((3, 6), Attending(0.0)), (3, 6))
+
+
+def test_attention_drops_what_the_graphs_drop():
+    torch.manual_seed(0)
+    program = compile_model(module := with_head((3, 6), Attending(0.3)), (3, 6), CLASSES)
+    values, config = read_values(program, module, 0, 1), TrainingConfig(batch_size=4, learning_rate=0.1)
+    ours, theirs = (
+        each.train(values, random_samples(9, (3, 6)), config) for each in (native(program), OnnxEngine(program))
+    )
+    np.testing.assert_allclose(ours.values.weights, theirs.values.weights, atol=1e-5)
+
+
+def test_frozen_layers_run_once_for_each_sample(monkeypatch):
+    def forward(net, x):
+        x = net.frozen(x)
+        return net.trained(x.relu()) + x
+
+    torch.manual_seed(0)
+    frozen = nn.Sequential(nn.Conv1d(2, 5, 3), nn.BatchNorm1d(5)).requires_grad_(False)
+    module = with_head((2, 9), Net(forward, frozen=frozen, trained=nn.Conv1d(5, 5, 1)))
+    program, data, runtime, rows = compile_model(module, (2, 9), CLASSES), random_samples(11, (2, 9)), Runtime(), []
+    values, config = read_values(program, module, 0.5, 2), TrainingConfig(batch_size=4, epochs=3, learning_rate=0.1)
+    run = Forward.__call__
+    monkeypatch.setattr(Forward, "__call__", lambda self, x: rows.append(len(x)) or run(self, x))
+    expected = OnnxEngine(program).train(values, data, config).values.weights
+    for _ in range(2):
+        trained = runtime.engine(program).train(values, runtime.encoded(program, values, data, "key"), config)
+        np.testing.assert_allclose(trained.values.weights, expected, atol=1e-5)
+    assert sum(rows) == len(data)
+    runtime.confine(None, 0)
+    trained = runtime.engine(program).train(values, runtime.encoded(program, values, data, "key"), config)
+    np.testing.assert_allclose(trained.values.weights, expected, atol=1e-5)
+    assert sum(rows) == 4 * len(data)

@@ -12,15 +12,18 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.nn import functional
 
 from edgefl.compiler import compile_model, read_values
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.engines import OnnxEngine, choice, choose_engine
-from edgefl_device.engines.native import source, store
+from edgefl_device.engines.native import graphs, source, store
 from edgefl_device.engines.native.layer_list import UncoveredError, read_layers
-from edgefl_device.engines.native.plan import plan_network
+from edgefl_device.engines.native.plan import passes_of, plan_training
 from edgefl_device.engines.runtime import Runtime
-from edgefl_kernels.training.cpu import runnable_cpus
+from edgefl_device.support.places import cache_folder
+from edgefl_kernels.training.cpu import CPUS, runnable_cpus
+from edgefl_kernels.training.specialise import specialise
 from tests.support.bounds import Guarded
 from tests.support.native import assert_native_like_torch, native
 from tests.support.training import CLASSES, Net, with_head
@@ -39,14 +42,22 @@ def small():
 @pytest.fixture(scope="module")
 def every_layer():
     def forward(net, x):
-        x = net.body(x)
+        x = net.body(x + net.wide(x.repeat(1, 8, 2, 2)).mean((2, 3), keepdim=True))
         x = torch.cat([x + x * x.mean((2, 3), keepdim=True), x], 1)
-        return net.gru(net.norm(net.lstm(net.pool(x).flatten(2))[0]))[1][0]
+        steps = net.lstm(net.pool(x).flatten(2))[0] / net.norm.weight
+        return net.gru(net.norm(functional.scaled_dot_product_attention(steps, steps, steps)))[1][0]
 
     body = [nn.Conv2d(2, 4, 3, padding=2), nn.MaxPool2d(2), nn.BatchNorm2d(4), nn.Conv2d(4, 4, 3, 1, 1, groups=4)]
     body += [nn.GroupNorm(2, 4), nn.Tanh(), nn.Dropout(0.1), nn.Conv2d(4, 2, 2, 1, 1, 2, groups=2)]
     recurrent = {"lstm": nn.LSTM(4, 3, batch_first=True), "gru": nn.GRU(3, 2, batch_first=True)}
-    module = Net(forward, body=nn.Sequential(*body), pool=nn.MaxPool2d(3, 2, 1), norm=nn.LayerNorm(3), **recurrent)
+    module = Net(
+        forward,
+        wide=nn.Conv2d(16, 2, 3, 1, 1),
+        body=nn.Sequential(*body),
+        pool=nn.MaxPool2d(3, 2, 1),
+        norm=nn.LayerNorm(3),
+        **recurrent,
+    )
     return compile_model(with_head(SHAPE, module), SHAPE, CLASSES)
 
 
@@ -78,7 +89,7 @@ def test_a_changed_list_is_refused_or_stays_within_its_memory(every_layer):
             mutated(part, draw)
         program = replace(every_layer, layers=json.dumps(tree).encode())
         try:
-            plan = plan_network(program, read_layers(program).training, guarded.target, training=True)
+            plan = plan_training(program, read_layers(program), guarded.target)[1]
         except UncoveredError:
             assert attempt
             continue
@@ -117,8 +128,8 @@ class Reversal(torch.autograd.Function):
         (lambda net, x: net.dense(x).sin(), "calls sin"),
         (lambda net, x: net.dense(x) + net.dense(x).detach(), "calls detach"),
         (lambda net, x: Reversal.apply(net.dense(x)), "changes its gradients"),
-        (lambda net, x: nn.functional.linear(x, 2 * net.dense.weight, net.dense.bias), "computes a layer's weights"),
-        (lambda net, x: net.dense(x) * net.dense.bias, "does arithmetic with a tensor of its own"),
+        (lambda net, x: functional.linear(x, 2 * net.dense.weight, net.dense.bias), "computes a layer's weights"),
+        (lambda net, x: net.dense(x) * net.dense.bias.exp(), "computes with a tensor that is neither a parameter nor"),
     ],
 )
 def test_a_model_that_is_not_covered_says_why(function, reason, caplog):
@@ -137,11 +148,11 @@ def test_little_memory_or_an_unknown_name_decides_before_anything_compiles(small
 
 def test_a_board_with_little_free_memory_compiles_nothing_but_runs_what_it_has(small, monkeypatch):
     native(small[0])
-    monkeypatch.setattr(store, "available_memory", lambda: 180_000_000)
+    monkeypatch.setattr(store, "available_memory", lambda: 150_000_000)
     assert choose_engine(small[0], engine="auto").reason is None
     new = replace(small[0], layers=small[0].layers + b" ")
     monkeypatch.setattr(store, "_compile", lambda *_: store.REFUSED + b"it was compiled")
-    assert "and 180 are free" in choose_engine(new, engine="auto").reason
+    assert "and 150 are free" in choose_engine(new, engine="auto").reason
     with pytest.raises(EdgeflError, match="it was compiled"):
         native(new)
 
@@ -152,13 +163,10 @@ def test_a_damaged_or_misplaced_cache_entry_is_built_again(small, monkeypatch, t
     monkeypatch.setenv("EDGEFL_CACHE", str(tmp_path))
     monkeypatch.setattr(store, "_compile", lambda *_: built.append(1) or image.to_bytes())
 
-    def entries():
-        return {path for path in tmp_path.rglob("*") if path.is_file() and not path.suffix}
-
-    store.image_of(small[0], replace(target, name="other", model="another"))
-    (foreign,) = entries()
+    other = replace(target, name="other", model="another")
+    store.image_of(small[0], other)
+    own, foreign = (store._path(small[0].digest + small[0].layers, each) for each in (target, other))
     assert store.image_of(small[0], target) == store.image_of(small[0], target) == image and len(built) == 2
-    (own,) = entries() - {foreign}
     whole = own.read_bytes()
     for count, damage in enumerate([b"", whole[:-1], whole[:-1] + bytes([whole[-1] ^ 1]), foreign.read_bytes()], 3):
         own.write_bytes(damage)
@@ -169,7 +177,7 @@ def test_a_damaged_or_misplaced_cache_entry_is_built_again(small, monkeypatch, t
 def test_code_from_an_edgefl_that_was_upgraded_meanwhile_is_neither_run_nor_kept(small, monkeypatch):
     monkeypatch.setattr(source, "LOADED", "older")
     assert "changed on disk" in choose_engine(small[0], engine="auto").reason
-    assert [path.suffix for path in (store.library_folder().parent / "older").iterdir()] == [".lock"]
+    assert [path.suffix for path in (cache_folder() / "native" / "older").iterdir()] == [".lock"]
 
 
 def test_a_device_that_compiles_and_trains_loads_neither_numba_nor_llvm(small, tmp_path):
@@ -200,18 +208,22 @@ def test_other_processors_tiles_step_like_torch(monkeypatch, lanes):
 
 
 @pytest.mark.parametrize(("name", "fused"), [("neon", r"fmla\s+v\d+\.4s"), ("avx512", r"vfmadd\d+ps\s.*%zmm")])
-def test_products_use_each_processors_fused_multiply_add(small, tmp_path, name, fused):
-    (tmp_path / "program").write_bytes(small[0].data)
-    script = f"""
+def test_kernels_use_each_processors_fused_multiply_add(small, name, fused):
+    (program, _), target = small, CPUS[name]
+    module, machine = specialise(passes_of(program, read_layers(program), target) | graphs.passes(target), target)
+    pattern = r"^(?:products\.product|graphs\.run)\.\d+:.*?\.Lfunc_end"
+    kernels = re.findall(pattern, machine.emit_assembly(module), re.DOTALL | re.MULTILINE)
+    assert kernels[-1].startswith("graphs") and len(kernels) > 1 and all(re.search(fused, each) for each in kernels)
+
+
+def test_only_a_device_with_a_memory_limit_loads_onnx_runtime_before_it_plans():
+    script = """
 import sys
-from pathlib import Path
-from edgefl_device.engines.native.child import *
-from edgefl_kernels.training.cpu import CPUS
-program, target = Program.from_bytes(Path(sys.argv[1]).read_bytes(), {small[0].layers!r}), CPUS[{name!r}]
-module, machine = specialise(passes_of(program, read_layers(program), target), target, library_folder())
-print(machine.emit_assembly(module))
+import edgefl_device.profile.measure
+from edgefl_device.engines.runtime import Runtime
+Runtime()
+assert "onnxruntime" not in sys.modules
+Runtime(memory=100_000_000)
+assert "onnxruntime" in sys.modules
 """
-    command = [sys.executable, "-c", script, tmp_path / "program"]
-    assembly = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-    products = re.findall(r"^products\.product\.\d+:.*?\.Lfunc_end", assembly, re.DOTALL | re.MULTILINE)
-    assert products and all(re.search(fused, each) for each in products)
+    subprocess.run([sys.executable, "-c", script], check=True)

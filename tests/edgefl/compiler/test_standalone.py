@@ -36,7 +36,7 @@ def test_standalone_takes_raw_samples_and_carries_its_metadata(compiled):
     module, program, values = compiled
     model = standalone(program, values, {"classes": '["ä", "b", "c"]'})
     np.testing.assert_allclose(scores(model), module(NORMAL).detach(), atol=1e-5)
-    assert onnxruntime.InferenceSession(model).get_modelmeta().custom_metadata_map == {"classes": '["ä", "b", "c"]'}
+    assert onnxruntime.InferenceSession(model).get_modelmeta().custom_metadata_map["classes"] == '["ä", "b", "c"]'
 
 
 def test_standalone_with_prototypes_scores_by_distance_and_never_picks_a_missing_one(compiled):

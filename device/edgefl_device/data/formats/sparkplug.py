@@ -22,6 +22,7 @@ from edgefl_device.data.formats.levels import sparkplug_parts
 from edgefl_device.data.names import name_key
 from edgefl_device.data.settings import ReaderSettings
 from edgefl_device.data.sources.base import Message
+from edgefl_device.support.protobuf import message_classes
 
 # The fields of the specification's schema that are read, by number. Protobuf skips the others.
 _SCHEMA = {
@@ -174,19 +175,4 @@ def _parsed(data: bytes) -> Any:
 
 @cache
 def _payload_class() -> Any:
-    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
-    file, kinds = descriptor_pb2.FileDescriptorProto(name="sparkplug.proto"), descriptor_pb2.FieldDescriptorProto
-    for message, fields in _SCHEMA.items():
-        described = file.message_type.add(name=message)
-        for number, declaration in fields.items():
-            kind, name = declaration.split()
-            label = kinds.LABEL_REPEATED if kind.endswith("[]") else kinds.LABEL_OPTIONAL
-            field, kind = described.field.add(name=name, number=number, label=label), kind.removesuffix("[]")
-            if kind in _SCHEMA:
-                field.type, field.type_name = kinds.TYPE_MESSAGE, f".{kind}"
-            else:
-                field.type = getattr(kinds, f"TYPE_{kind.upper()}")
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Payload"))
+    return message_classes(_SCHEMA)["Payload"]

@@ -1,5 +1,6 @@
 """The local training loop and evaluation, many steps to a call."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import cached_property
 
@@ -9,13 +10,14 @@ from numpy.typing import NDArray
 from edgefl_broker.protocol.training import Optimizer, TrainingConfig
 from edgefl_device.engines import base
 from edgefl_device.engines.augment import mask_seeds, sample_keys
-from edgefl_device.engines.base import Data, Engine, TrainingResult
+from edgefl_device.engines.base import Data, Encoded, Engine, TrainingResult
 from edgefl_device.engines.batches import Batches
 from edgefl_device.engines.label_offset import label_offsets
 from edgefl_device.engines.native.footprint import Footprint, footprint_of
+from edgefl_device.engines.native.forward import Forward, NativePredictor
 from edgefl_device.engines.native.layer_list import LayerList
 from edgefl_device.engines.native.objectives import NativeObjective
-from edgefl_device.engines.native.plan import Schedule, plan_network
+from edgefl_device.engines.native.plan import Schedule, plan_forward, plan_training
 from edgefl_device.engines.native.workspace import Workspace, zeros
 from edgefl_device.program import Program, Values
 from edgefl_device.support.payloads import Floats
@@ -34,22 +36,42 @@ class NativeEngine(Engine):
     def __init__(self, program: Program, layers: LayerList, target: Cpu, machine: Machine, *, threads: int = 1) -> None:
         self.program, self.target = program, target
         self._layers, self._machine, self._threads = layers, machine, threads
-        self._workspaces: dict[bool, Workspace] = {}
+        self._space: Workspace | None = None
 
     @cached_property
+    def _schedules(self) -> tuple[Schedule | None, Schedule]:
+        return plan_training(self.program, self._layers, self.target)
+
+    @property
     def training(self) -> Schedule:
-        return plan_network(self.program, self._layers.training, self.target, training=True)
+        return self._schedules[1]
+
+    @property
+    def encoded_width(self) -> int:
+        return self.training.x_size if self._schedules[0] else 0
 
     @cached_property
     def _evaluation(self) -> Schedule:
-        return plan_network(self.program, self._layers.forward, self.target, training=False)
+        return plan_forward(self.program, self._layers, self.target)
+
+    @cached_property
+    def _forward(self) -> Forward:
+        return Forward(self.program, self._evaluation, self._machine, self._threads)
 
     @cached_property
     def footprint(self) -> Footprint:
-        return footprint_of(self.program, self.training, self._evaluation, self._threads)
+        forwards = [plan for plan in (self._evaluation, self._schedules[0]) if plan]
+        return footprint_of(self.program, self.training, forwards, self._threads)
 
     def release(self) -> None:
-        self._workspaces.clear()
+        self._space = None
+        vars(self).pop("_forward", None)
+
+    def encoder(self, values: Values) -> Callable[[Floats], Floats]:
+        """From raw samples to what the frozen layers make of them."""
+        assert self._schedules[0]
+        (frozen := Forward(self.program, self._schedules[0], self._machine, self._threads)).load(values)
+        return lambda x: frozen(x)[:, : self.encoded_width].copy()
 
     def piece_size(self, batch_size: int, micro_batch: int | None = None) -> int:
         if self.program.batch_statistics:
@@ -71,22 +93,22 @@ class NativeEngine(Engine):
         stop: Callable[[], bool] | None = None,
     ) -> TrainingResult:
         base.check_correction(values, correction)
-        batches = Batches(self.program, data, config, prototypes)
+        batches, encode = Batches(self.program, data, config, prototypes), self._encoder_for(data, values)
         objective = NativeObjective(self.program, self._layers, values)
         size = min(config.batch_size, len(data))
         threads, piece = self._split(self.training, size, micro_batch)
         if whole := self.program.batch_statistics:
             base.check_whole(config.batch_size, micro_batch)
-        space = self._workspace(True, threads, 0 if whole else piece, size * whole)
+        space = self._workspace(threads, 0 if whole else piece, size * whole)
         offsets = label_offsets(self.program, data, config.label_offset) if config.label_offset else None
-        space.load(values, scaled=not self.program.cached_features, offsets=offsets)
+        space.load(values, scaled=self._takes_samples, offsets=offsets)
         _start_optimizer(space, values, config, correction)
 
         most = max(self._call_size(batches), size if whole else threads * piece)
         steps, seen, before = 0, 0, values.weights
         for epoch, positions, total, ends in _calls(len(data), config, most, singly=on_step is not None):
             space.frames[:, frame.BATCH_SIZE], space.frames[:, frame.TOTAL] = size * ends, total
-            space.run("train", *self._rows(batches, objective, config, positions, epoch))
+            space.run("train", *self._rows(batches, encode, objective, config, positions, epoch))
             steps, seen = steps + ends * -(-len(positions) // size), seen + len(positions)
             if ends and on_step:
                 after = space.unpacked(frame.WEIGHTS)
@@ -101,31 +123,36 @@ class NativeEngine(Engine):
         self, values: Values, data: Data, positions: NDArray[np.intp], config: TrainingConfig, clip: float
     ) -> Floats:
         base.check_separable(self.program)
-        batches = Batches(self.program, data, config, None)
+        batches, encode = Batches(self.program, data, config, None), self._encoder_for(data, values)
         objective = NativeObjective(self.program, self._layers, values)
-        space, most = self._workspace(True, self._threads, 1), self._call_size(batches) * self._threads
-        space.load(values, scaled=not self.program.cached_features)
+        space, most = self._workspace(self._threads, 1), self._call_size(batches) * self._threads
+        space.load(values, scaled=self._takes_samples)
         space.clear_gradients()
         totals, total = zeros(space.gradients.size).reshape(self._threads, -1), np.zeros(self.program.weight_count)
         space.point(frame.FIRST_MOMENT, totals)
         space.rates[:, frame.CLIP] = clip
         for start in range(0, len(positions), most):
-            space.run("clipped_sum", *self._rows(batches, objective, config, positions[start : start + most], 0))
+            space.run(
+                "clipped_sum", *self._rows(batches, encode, objective, config, positions[start : start + most], 0)
+            )
             total += space.unpacked(frame.WEIGHTS, totals.sum(axis=0))
             totals.fill(0)
         return total.astype(np.float32)
 
     def forward(self, values: Values, x: Floats) -> tuple[Floats, Floats]:
-        base.check_samples(self.program.shape, x)
-        plan = self._evaluation
-        space = self._workspace(False, self._split(plan, len(x), None)[0], plan.piece)
-        space.load(values, scaled=True)
-        x = np.asarray(x, np.float32).reshape(len(x), plan.x_size)
-        extras = np.empty((len(x), plan.extra_size), np.float32)
-        space.run("evaluate", x, extras)
-        with np.errstate(all="ignore"):
-            scores = NativeObjective(self.program, self._layers, values).scores(x, extras[:, plan.outputs])
-        return scores, extras[:, plan.features].copy()
+        return self.predictor(values).forward(x)
+
+    def predictor(self, values: Values) -> NativePredictor:
+        return NativePredictor(self._forward, NativeObjective(self.program, self._layers, values), values)
+
+    @property
+    def _takes_samples(self) -> bool:
+        return not (self.program.cached_features or self.encoded_width)
+
+    def _encoder_for(self, data: Data, values: Values) -> Callable[[Floats], Floats] | None:
+        if isinstance(data, Encoded) and data.width != self.encoded_width:
+            raise ValueError("the samples were encoded for another model")
+        return self.encoder(values) if self.encoded_width and not isinstance(data, Encoded) else None
 
     def _split(self, plan: Schedule, batch: int, micro_batch: int | None) -> tuple[int, int]:
         """The threads that a batch is worth, and the samples that each takes at once."""
@@ -135,26 +162,26 @@ class NativeEngine(Engine):
 
     def _call_size(self, batches: Batches) -> int:
         plan = self.training
-        size = plan.x_size * (1 if batches.pixels else 4) + 4 * plan.extra_size
+        size = math.prod(batches.shape) * (1 if batches.pixels else 4) + 4 * plan.extra_size
         return max(1, min(_CALL_BYTES // size, _CALL_WORK // max(plan.work, 1)))
 
-    def _workspace(self, training: bool, threads: int, piece: int, whole: int = 0) -> Workspace:
-        if training not in self._workspaces or self._workspaces[training].form != (threads, piece, whole):
-            self._workspaces.pop(training, None)
-            plan = self.training if training else self._evaluation
-            self._workspaces[training] = Workspace(self.program, plan, self._machine, threads, piece, whole)
-        return self._workspaces[training]
+    def _workspace(self, threads: int, piece: int, whole: int = 0) -> Workspace:
+        if self._space is None or self._space.form != (threads, piece, whole):
+            self._space = None
+            self._space = Workspace(self.program, self.training, self._machine, threads, piece, whole)
+        return self._space
 
     def _rows(
         self,
         batches: Batches,
+        encode: Callable[[Floats], Floats] | None,
         objective: NativeObjective,
         config: TrainingConfig,
         positions: NDArray[np.intp],
         epoch: int,
     ) -> tuple[Floats, Floats]:
         plan, (x, targets, *pulls) = self.training, batches.prepare(positions, epoch, bare=True)
-        x, extras = x.reshape(len(x), -1), np.zeros((len(x), plan.extra_size), np.float32)
+        x, extras = encode(x) if encode else x.reshape(len(x), -1), np.zeros((len(x), plan.extra_size), np.float32)
         with np.errstate(all="ignore"):
             extras[:, plan.outputs] = objective.targets(x, targets)
         if pulls:

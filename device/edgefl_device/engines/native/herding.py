@@ -16,7 +16,7 @@ _ARRAYS, _NUMBERS = 3, 4
 _WIDEST = 16  # floats in a register
 
 
-def passes() -> dict[str, Code]:
+def passes(target: Cpu) -> dict[str, Code]:
     code = Code()
     code.call("herding.pick", *map(Address, range(_ARRAYS)), *(Variable(_ARRAYS + slot) for slot in range(_NUMBERS)))
     return {"pick": code}

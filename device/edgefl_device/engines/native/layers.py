@@ -5,11 +5,13 @@ result of the n-th layer. Parameters are named by their slots in the program.
 """
 
 import math
+from collections.abc import Iterable
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import astuple
 
-from edgefl_device.program import Program
+from edgefl_device.program import Program, Slot
 from edgefl_kernels.training.frame import ACTIVATIONS
 
 MOST_VALUES = 1 << 22  # in a tensor with its margins, so that a float can hold any place in it
@@ -40,6 +42,11 @@ class Layer(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag_f
         """Its shape, given those of the sources. Raises ValueError unless all fits."""
         raise NotImplementedError
 
+    def names(self, slots: Iterable[Slot]) -> bool:
+        """Whether it reads any of those tensors."""
+        named = [name for value in astuple(self) for name in (value if isinstance(value, tuple) else [value])]
+        return any(slot.name in named for slot in slots)
+
 
 class Run(Struct, frozen=True, forbid_unknown_fields=True):
     """Values that move together. Each axis is a length, a stride in the source and a stride in the result."""
@@ -64,6 +71,20 @@ class Arrange(Layer, frozen=True, kw_only=True, tag="Arrange"):
             for side, first, size in ((1, run.start, math.prod(shape)), (2, run.to, math.prod(self.shape))):
                 require(first + sum((axis[0] - 1) * axis[side] for axis in run.axes) < size, "a run passes the end")
         return self.shape
+
+
+class Held(Layer, frozen=True, kw_only=True, tag="Held"):
+    """Values of one of the program's tensors, such as a position's embedding, the same for every sample."""
+
+    name: str
+    size: Count
+    shape: Shape
+    run: Run
+
+    def result(self, program: Program, *shapes: Shape) -> Shape:
+        require(not shapes, "it has a source")
+        _holds(program, self.name, self.size)
+        return Arrange(sources=(), shape=self.shape, runs=(self.run,)).result(program, (1, 1, self.size))
 
 
 class Window(Layer, frozen=True, kw_only=True):
@@ -197,6 +218,26 @@ class Multiply(Layer, frozen=True, kw_only=True, tag="Multiply"):
         return first
 
 
+class Product(Layer, frozen=True, kw_only=True, tag="Product"):
+    """For each row, the matrix product of the two tensors' columns and channels."""
+
+    def result(self, program: Program, *shapes: Shape) -> Shape:
+        first, second = shapes
+        require(first[::2] == second[:2], "the shapes differ")
+        return *first[:2], second[2]
+
+
+class Softmax(Layer, frozen=True, kw_only=True, tag="Softmax"):
+    """Over the channels at each position, of `factor` times the values."""
+
+    factor: float = 1.0
+
+    def result(self, program: Program, *shapes: Shape) -> Shape:
+        (shape,) = shapes
+        require(math.isfinite(self.factor), "its factor")
+        return shape
+
+
 class Recurrent(Layer, frozen=True, kw_only=True, tag="Recurrent"):
     """One direction of one layer of an LSTM (4 gates) or a GRU (3), along the columns, from a state of zeros."""
 
@@ -218,4 +259,5 @@ class Recurrent(Layer, frozen=True, kw_only=True, tag="Recurrent"):
 
 
 _Norms = LayerNorm | GroupNorm | BatchNorm
-AnyLayer = Arrange | Convolution | Pooling | _Norms | Activation | Dropout | Add | Multiply | Recurrent
+_ByValue = Activation | Dropout | Add | Multiply
+AnyLayer = Arrange | Held | Convolution | Pooling | _Norms | _ByValue | Product | Softmax | Recurrent

@@ -45,9 +45,12 @@ class Layout:
         regions = {frame.WEIGHTS: program.weights, frame.BUFFERS: program.buffers, frame.CONSTANTS: program.constants}
         self._slots = {slot.name: (region, slot) for region, slots in regions.items() for slot in slots}
         self._placed: dict[str, int] = {}
+        self._scratch: dict[tuple[Shape, Margins, str], Tensor] = {}
         self._lengths: dict[str, int] = {}
         # A value that the network does not use goes to the first place of its region, which nothing reads.
-        self.places = {region: np.zeros(sum(slot.size for slot in slots), np.intp) for region, slots in regions.items()}
+        self.places = {
+            region: np.zeros(sum(slot.size for slot in slots), np.int32) for region, slots in regions.items()
+        }
         for region in regions:
             self.reserve(region, 1)
 
@@ -78,6 +81,12 @@ class Layout:
     def channel_values(self, name: str | None, channels: int, default: float = 0.0) -> Parameter:
         index = with_holes(np.arange(channels), padded(channels, self.lanes))
         return self.parameter(name, index) if name is not None else Parameter(self.literal(default * (index != HOLE)))
+
+    def scratch(self, use: str, shape: Shape, margins: Margins = (0, 0, 0, 0)) -> Tensor:
+        """For one sample, within one layer. Like layers share it, so it is in the cache."""
+        if (key := (shape, margins, use)) not in self._scratch:
+            self._scratch[key] = self.tensor(shape, margins, region=frame.OWN)
+        return self._scratch[key]
 
     def tensor(
         self, shape: Shape, margins: Margins = (0, 0, 0, 0), *, tight: bool = False, region: int = frame.SAMPLES

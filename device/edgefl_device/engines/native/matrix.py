@@ -1,5 +1,6 @@
 """A layer's weights as the product kernel reads them, and the three products that they take part in."""
 
+import copy
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from edgefl_device.engines.native.layers import Pair
-from edgefl_device.engines.native.layout import HOLE
+from edgefl_device.engines.native.layout import HOLE, Parameter
 from edgefl_device.engines.native.tensors import Axis, Index, Tensor, axes_of, largest_divisor, merged
 from edgefl_device.engines.native.writer import NEAR, UNBOUNDED, Bounds, Writer
 from edgefl_kernels.training import frame
@@ -27,18 +28,28 @@ class Matrix:
         self._writer, self._inputs = writer, inputs
         self._groups, rows, columns, self.depth, self.outputs = index.shape
         self.kernel, self.taps = (rows, columns), rows * columns
-        self.panel = self._panel(self.outputs)
+        self.panel = panel_of(self._writer, self.outputs)
         panels = index.reshape(self._groups, -1, self.outputs // self.panel, self.panel).transpose(0, 2, 1, 3)
         self.weights = writer.layout.parameter(name, panels)
         self._size = index.size
         self._mask = panels != HOLE
+
+    def by_columns(self, groups: int) -> "Matrix":
+        """So many groups like one column of this kernel, in the scratch, for the caller to fill."""
+        other, layout = copy.copy(self), self._writer.layout
+        other._groups, other.kernel, other.taps = groups, (self.kernel[0], 1), self.kernel[0]
+        other._size = groups * self._size // self.kernel[1]
+        slopes = layout.reserve(frame.OWN, other._size) if self.weights.slopes and self._writer.training else None
+        other.weights = Parameter(layout.reserve(frame.OWN, other._size), slopes)
+        return other
 
     def forward(self, y: Tensor, x: Tensor, taps: Pair, bias: Address | None, bounds: Bounds = UNBOUNDED) -> None:
         writer = self._writer
         terms = merged(self._window(taps))
         writer.stage_weights += self._size
         with writer.each_sample(y, x, unless=y.positions <= _FEW_POSITIONS) as (y, x), self._panels() as (group, panel):
-            self._product(
+            product(
+                self._writer,
                 self._among_outputs(y.origin, group, panel),
                 x.origin.at(group, self.depth),
                 self._among_weights(self.weights.values, group, panel),
@@ -67,7 +78,8 @@ class Matrix:
             x, slopes = (
                 replace(each.at(band, height * each.strides[1]), size=(height, each.size[1])) for each in (x, slopes)
             )
-            self._product(
+            product(
+                self._writer,
                 self._among_weights(self.weights.slopes, group, panel),
                 x.origin.at(group, self.depth),
                 self._among_outputs(slopes.origin, group, panel),
@@ -79,7 +91,7 @@ class Matrix:
 
     def pass_back(self, totals: Tensor, slopes: Tensor, taps: Pair, outputs: int, *, adds: bool) -> None:
         """For each tap, the slopes times its weights go to where that tap read. `outputs` of them are real."""
-        code, panel, turned = self._writer.code, self._panel(self.depth), self._turned
+        code, panel, turned = self._writer.code, panel_of(self._writer, self.depth), self._turned
         with (
             self._writer.each_sample(totals, slopes, unless=slopes.positions <= _FEW_POSITIONS) as (totals, slopes),
             code.loop(self._groups) as group,
@@ -89,7 +101,8 @@ class Matrix:
         ):
             block = self.outputs * panel
             turned = turned.at(group, self._size // self._groups).at(part, self.taps * block)
-            self._product(
+            product(
+                self._writer,
                 totals.origin.at(group, self.depth).at(part, panel).at(row, taps[0]).at(column, taps[1]),
                 slopes.origin.at(group, self.outputs),
                 turned.at(row, self.kernel[1] * block).at(column, block),
@@ -97,6 +110,21 @@ class Matrix:
                 [(outputs, (1, panel))],
                 panel,
                 frame.ITSELF if adds else frame.ZERO,
+            )
+
+    def gather_back(self, totals: Tensor, slopes: Tensor, outputs: int) -> None:
+        """`pass_back` in one product, for one sample and a kernel of one column. Zeros must lie around the slopes."""
+        code, panel, turned = self._writer.code, panel_of(self._writer, self.depth), self._turned
+        with code.loop(self._groups) as group, code.loop(self.depth // panel) as part:
+            product(
+                self._writer,
+                totals.origin.at(group, self.depth).at(part, panel),
+                slopes.origin.at(group, self.outputs),
+                turned.at(group, self._size // self._groups).at(part, self.taps * self.outputs * panel),
+                axes_of(totals, slopes),
+                [(self.taps, (-slopes.strides[1], self.outputs * panel)), (outputs, (1, panel))],
+                panel,
+                frame.ZERO,
             )
 
     def keep_holes(self) -> None:
@@ -110,7 +138,7 @@ class Matrix:
     @cached_property
     def _turned(self) -> Address:
         """A copy as [group, panel of inputs, row, column, output, input within the panel], made for each batch."""
-        code, panel = self._writer.prepare, self._panel(self.depth)
+        code, panel = self._writer.prepare, panel_of(self._writer, self.depth)
         turned, block = self._writer.layout.reserve(frame.OWN, self._size), self.outputs * panel
         with (
             code.loop(self._groups) as group,
@@ -155,27 +183,28 @@ class Matrix:
     def _among_weights(self, address: Address, group: int | None, panel: int | None) -> Address:
         return address.at(group, self._size // self._groups).at(panel, self.taps * self.depth * self.panel)
 
-    def _panel(self, floats: int) -> int:
-        lanes, widths = self._writer.lanes, (4, 3, 2, 1) if self._writer.target.registers > 16 else (2, 3, 1)
-        return lanes * next(width for width in widths if floats // lanes % width == 0)
 
-    def _product(
-        self,
-        c: Address,
-        a: Address,
-        b: Address,
-        rows: Sequence[Axis],
-        terms: Sequence[Axis],
-        panel: int,
-        start: int,
-        bias: Address | None = None,
-        bounds: Bounds = UNBOUNDED,
-    ) -> None:
-        width = panel // self._writer.lanes
-        height = _height(rows, terms, width, self._writer.target.registers)
-        self._writer.code.call(
-            "products.product", c, a, b, bias or c, _three(rows), _three(terms), height, width, start, bounds
-        )
+def panel_of(writer: Writer, floats: int) -> int:
+    """How many of so many outputs a product takes at once."""
+    lanes, widths = writer.lanes, (4, 3, 2, 1) if writer.target.registers > 16 else (2, 3, 1)
+    return lanes * next(width for width in widths if floats // lanes % width == 0)
+
+
+def product(
+    writer: Writer,
+    c: Address,
+    a: Address,
+    b: Address,
+    rows: Sequence[Axis],
+    terms: Sequence[Axis],
+    panel: int,
+    start: int,
+    bias: Address | None = None,
+    bounds: Bounds = UNBOUNDED,
+) -> None:
+    width = panel // writer.lanes
+    height = _height(rows, terms, width, writer.target.registers)
+    writer.code.call("products.product", c, a, b, bias or c, _three(rows), _three(terms), height, width, start, bounds)
 
 
 def _three(axes: Sequence[Axis]) -> Argument:

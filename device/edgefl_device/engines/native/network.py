@@ -3,18 +3,18 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from msgspec.structs import astuple
-
 from edgefl_device.engines.native import layers
 from edgefl_device.engines.native.layer_list import Network
 from edgefl_device.engines.native.layers import Layer, Shape
 from edgefl_device.engines.native.layout import Margins
-from edgefl_device.engines.native.rules import RULES, recurrent
+from edgefl_device.engines.native.rules import RULES, recurrent, winograd
 from edgefl_device.engines.native.rules.convolution import is_depthwise
 from edgefl_device.engines.native.rules.pooled_convolution import can_pool, pooled_convolution
 from edgefl_device.engines.native.tensors import Tensor
-from edgefl_device.engines.native.writer import UNBOUNDED, Backward, Bounds, Step, Writer
+from edgefl_device.engines.native.writer import Backward, Step, Writer
 from edgefl_kernels.training import frame
+
+_AFTER_NORMS = ("clamp", "leaky_relu", "silu", "hardswish")  # cheap to work out again, and 0 for padding
 
 
 class Walk:
@@ -31,6 +31,8 @@ class Walk:
             else:
                 del self._layers[number]
         self._cuts = [n for n, layer in self._layers.items() if isinstance(layer, layers.BatchNorm) and layer.batch]
+        self._forms: dict[int, tuple[Shape, Margins]] = {}
+        self._spare: dict[tuple[Shape, Margins], list[Tensor]] = defaultdict(list)
         self.tensors = {0: self._tensor(0, learnt=False)}
         self._backwards: list[tuple[Step, Backward]] = []
 
@@ -39,16 +41,21 @@ class Walk:
         for number, layer in self._layers.items():
             if number in merged:
                 continue
-            last, bounds, pool = self._merge(number, layer, merged)
+            last, activation, pool = self._merge(number, layer, merged)
             sources = tuple(self.tensors[source] for source in layer.sources)
-            learnt = writer.training and (self._trains(layer) or any(x in writer.learnt for x in sources))
+            learnt = writer.training and (
+                layer.names(writer.program.weights) or any(x in writer.learnt for x in sources)
+            )
             self.tensors[last] = self._staged(self._tensor(last, learnt=learnt), number, last)
-            step = Step(self.tensors[last], sources, bounds)
+            step = Step(self.tensors[last], sources, activation)
             writer.stage_values += step.values
             if isinstance(layer, layers.Convolution) and pool:
                 backward = pooled_convolution(writer, layer, pool, step)
+            elif isinstance(layer, layers.Convolution) and self._is_winograd(layer):
+                backward = winograd.winograd(writer, layer, step)
             else:
                 backward = RULES[type(layer)](writer, layer, step)
+            self._release(number, layer)
             if learnt:
                 writer.learnt.add(step.y)
                 self._backwards.append((step, backward))
@@ -68,31 +75,40 @@ class Walk:
             return replace(tensor, origin=replace(tensor.origin, base=frame.PASSING))  # it is soon made again
         return tensor
 
-    def _merge(self, number: int, layer: Layer, merged: set[int]) -> tuple[int, Bounds, layers.Pooling | None]:
-        """The last tensor of this layer and those that join it, its bounds, and the pooling among them."""
-        bounds, pool = UNBOUNDED, None
+    def _merge(
+        self, number: int, layer: Layer, merged: set[int]
+    ) -> tuple[int, layers.Activation | None, layers.Pooling | None]:
+        """The last tensor of this layer and those that join it, and the activation and the pooling among them."""
+        activation, pool = None, None
+        functions = _AFTER_NORMS if isinstance(layer, layers.GroupNorm | layers.BatchNorm) else ("clamp",)
         clamps = isinstance(layer, layers.Convolution | layers.GroupNorm | layers.BatchNorm | layers.Add) or (
             isinstance(layer, layers.Pooling) and not layer.average
         )
         while clamps and number not in self._wanted and len(self._users[number]) == 1:
             following = self._layers[user := self._users[number][0]]
-            if isinstance(following, layers.Activation) and following.function == "clamp" and bounds == UNBOUNDED:
-                bounds = following.a, following.b
+            if isinstance(following, layers.Activation) and following.function in functions and not activation:
+                activation = following
             elif (
                 isinstance(layer, layers.Convolution)
                 and isinstance(following, layers.Pooling)
                 and not pool
                 and can_pool(layer, following)
+                and (self._writer.training or not self._is_winograd(layer))
             ):
                 pool = following
             else:
                 break
             merged.add(number := user)
-        return number, bounds, pool
+        return number, activation, pool
 
-    def _trains(self, layer: Layer) -> bool:
-        named = [name for value in astuple(layer) for name in (value if isinstance(value, tuple) else [value])]
-        return any(slot.name in named for slot in self._writer.program.weights)
+    def _is_winograd(self, layer: layers.Convolution) -> bool:
+        return winograd.gains(layer, self.tensors[layer.sources[0]], self._writer.lanes)
+
+    def _release(self, number: int, layer: Layer) -> None:
+        """Without a backward pass, a tensor that has served can hold a later one of the same form."""
+        for source in set(layer.sources) - self._wanted:
+            if max(self._users[source]) == number and source in self._forms:
+                self._spare[self._forms[source]].append(self.tensors[source])
 
     def _tensor(self, number: int, *, learnt: bool) -> Tensor:
         shape, maker = self._shapes[number], self._layers.get(number)
@@ -106,4 +122,8 @@ class Walk:
             for user in users
         )
         tight = isinstance(maker, layers.Arrange) and only_products and not learnt and number not in self._wanted
+        if maker and not (self._writer.training or isinstance(maker, layers.Arrange | layers.Held)):  # they leave zeros
+            self._forms[number] = form = shape, (top, left, below, right)
+            if self._spare[form]:
+                return self._spare[form].pop()
         return self._writer.layout.tensor(shape, (top, left, below, right), tight=tight)

@@ -1,9 +1,9 @@
 """A network as passes of kernel calls, and what an engine must know to feed them."""
 
-import math
 from dataclasses import dataclass, replace
 
-from edgefl_device.engines.native.layer_list import LayerList, Network, UncoveredError
+from edgefl_device.engines.native.frozen_layers import Part, cut
+from edgefl_device.engines.native.layer_list import LayerList, UncoveredError
 from edgefl_device.engines.native.layers import MOST_VALUES
 from edgefl_device.engines.native.layout import LINE, Layout, padded
 from edgefl_device.engines.native.network import Walk
@@ -23,6 +23,7 @@ _TOTAL, _LOSS = Variable(frame.TOTAL), Address(frame.RATES, 2 * frame.LOSS)
 class Schedule:
     """A row of extras holds outputs or targets, then features or prototypes, the pull and each mask's seed."""
 
+    entry: str
     passes: dict[str, Code]
     layout: Layout
     outputs: slice  # of a row of extras
@@ -41,24 +42,38 @@ class Schedule:
 
 
 def passes_of(program: Program, layers: LayerList, target: Cpu) -> dict[str, Code]:
-    training = plan_network(program, layers.training, target, training=True)
-    return training.passes | plan_network(program, layers.forward, target, training=False).passes
+    frozen, training = plan_training(program, layers, target)
+    return training.passes | plan_forward(program, layers, target).passes | (frozen.passes if frozen else {})
 
 
-def plan_network(program: Program, network: Network, target: Cpu, *, training: bool) -> Schedule:
-    size = _plan(program, network, target, training, 1 << 30).layout.sizes[frame.SAMPLES]
+def plan_training(program: Program, layers: LayerList, target: Cpu) -> tuple[Schedule | None, Schedule]:
+    """Where there is a schedule of frozen layers, the other takes its outputs in place of samples."""
+    frozen, rest = cut(program, layers.training)
+    return _planned(program, frozen, target, "encode") if frozen else None, _planned(program, rest, target, "train")
+
+
+def plan_forward(program: Program, layers: LayerList, target: Cpu) -> Schedule:
+    return _planned(program, Part(layers.forward, layers.forward.shapes(program, program.shape)), target, "evaluate")
+
+
+def _planned(program: Program, part: Part, target: Cpu, entry: str) -> Schedule:
+    size = _plan(program, part, target, entry, 1 << 30).layout.sizes[frame.SAMPLES]
     if size > _MOST_SAMPLE_SIZE:
         raise UncoveredError("a sample's activations are too large")
     # An odd number of lines apart, the same tensor of several samples spreads over the cache's sets.
-    return _plan(program, network, target, training, size | LINE)
+    return _plan(program, part, target, entry, size | LINE)
 
 
-def _plan(program: Program, network: Network, target: Cpu, training: bool, sample_size: int) -> Schedule:
-    layout, sample = Layout(program, target.lanes, sample_size), program.training_shape if training else program.shape
+def _plan(program: Program, part: Part, target: Cpu, entry: str, sample_size: int) -> Schedule:
+    layout, training, network, shapes = (
+        Layout(program, target.lanes, sample_size),
+        entry == "train",
+        part.network,
+        part.shapes,
+    )
     writer = Writer(program, target, layout, training=training)
-    shapes, x_size = network.shapes(program, sample), math.prod(sample)
-    outputs, features = shapes[network.outputs][2], program.feature_width
-    with_features = program.prototypes or not training
+    x_size, outputs, features = shapes[0][2], shapes[network.outputs][2], program.feature_width
+    with_features = program.prototypes if training else entry == "evaluate"
     start = padded(outputs, LINE)
     pull = start + with_features * padded(features, LINE)
     writer.seeds, writer.extra_size = Address(frame.EXTRAS, pull + 1), pull + 1 + len(program.masks)
@@ -87,13 +102,24 @@ def _plan(program: Program, network: Network, target: Cpu, training: bool, sampl
         passes = {"prepare": writer.prepare, "gradient": writer.whole(), "finish": writer.finish}
         passes |= {name: _entry(name, *passes) for name in ("train", "clipped_sum")} | writer.stages
     else:
-        for source, row in (extras(network.outputs, 0), extras(network.features, start)):
+        for source, row in [extras(network.outputs, 0), *[extras(network.features, start)] * with_features]:
             copy(writer, row, source, adds=False)
-        passes = {"forward": writer.code, "evaluate": _entry("evaluate", "forward")}
+        passes = {f"{entry}.prepare": writer.prepare, f"{entry}.forward": writer.code}
+        passes[entry] = _entry("evaluate", f"{entry}.forward")
     piece = writer.piece(sample_size, layout.sizes[frame.WEIGHTS])
     rows = slice(outputs), slice(start, start + features)
     return Schedule(
-        passes, layout, *rows, pull, writer.extra_size, x_size, scaling.offset, offsets.offset, piece, writer.work
+        entry,
+        passes,
+        layout,
+        *rows,
+        pull,
+        writer.extra_size,
+        x_size,
+        scaling.offset,
+        offsets.offset,
+        piece,
+        writer.work,
     )
 
 

@@ -109,28 +109,28 @@ class Workspace:
     def unpacked(self, region: int, packed: Floats | None = None) -> Floats:
         return (self._regions[region] if packed is None else packed).take(self._plan.layout.places[region])
 
-    def run(self, entry: str, x: Floats, extras: Floats) -> None:
-        """Take these rows through one of the compiled loops."""
+    def run(self, entry: str, x: Floats, extras: Floats, threads: int | None = None) -> None:
+        """Take these rows through one of the compiled loops. Fewer `threads` suit only one in which they never meet."""
         if x.size != len(extras) * self._plan.x_size or extras.shape[1] != self._plan.extra_size:
             raise ValueError("the rows do not fit the plan")
         raw = np.ascontiguousarray(x, np.uint8 if x.dtype == np.uint8 else np.float32)
         self.point(frame.ALL_X, raw.ravel())
         self.frames[:, frame.X_BYTES] = raw.itemsize * self._plan.x_size
         self.point(frame.ALL_EXTRAS, extras.ravel())
-        self.frames[:, frame.ROWS] = len(extras)
-        function = self._machine.function(entry)
-        if len(self.frames) == 1:
+        frames, function = self.frames[:threads], self._machine.function(entry)
+        frames[:, frame.ROWS], frames[:, frame.THREADS] = len(extras), len(frames)
+        if len(frames) == 1:
             function(self.frames.ctypes.data)
             return
         # The threads wait for each other, so Ctrl-C must not come between their starts: another thread starts them.
-        done = self._pool.submit(self._together, function)
+        done = self._pool.submit(self._together, function, frames)
         try:
             done.result()
         finally:
             done.result()
 
-    def _together(self, function: Callable[[int], None]) -> None:
-        others = [self._pool.submit(function, row.ctypes.data) for row in self.frames[1:]]
+    def _together(self, function: Callable[[int], None], frames: NDArray[np.int64]) -> None:
+        others = [self._pool.submit(function, row.ctypes.data) for row in frames[1:]]
         function(self.frames.ctypes.data)
         for other in others:
             other.result()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+from edgefl_device.engines.native.layers import Activation
 from edgefl_device.engines.native.layout import Layout
 from edgefl_device.engines.native.tensors import COUNT, Tensor, axes_of, innermost, largest_divisor
 from edgefl_device.program import Program
@@ -25,11 +26,20 @@ _PIECE_VALUES, _MOST_PIECE = (
 
 @dataclass(frozen=True)
 class Step:
-    """A layer's tensors. Its result is clamped to `bounds`, where the layer after it was merged into it."""
+    """A layer's tensors. The `activation` after it may have been merged into it; only a norm takes any but a clamp."""
 
     y: Tensor
     sources: tuple[Tensor, ...]
-    bounds: Bounds = UNBOUNDED
+    activation: Activation | None = None
+
+    @property
+    def function(self) -> tuple[int, float, float]:
+        own = self.activation
+        return (frame.ACTIVATIONS.index(own.function), own.a, own.b) if own else (frame.CLAMP, *UNBOUNDED)
+
+    @property
+    def bounds(self) -> Bounds:
+        return self.function[1:]
 
     @property
     def x(self) -> Tensor:
@@ -109,7 +119,7 @@ class Writer:
 
     def go_back(self, step: Step, backward: Backward) -> None:
         if step.y in self._slopes:
-            if step.x in self.redo:
+            if step.sources and step.x in self.redo:
                 self.redo[step.x]()
             self.stage_values += step.values
             backward(self._slopes.pop(step.y))

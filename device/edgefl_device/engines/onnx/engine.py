@@ -3,10 +3,10 @@
 import itertools
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 
 from edgefl_broker.protocol.training import TrainingConfig
@@ -16,7 +16,8 @@ from edgefl_device.engines.batches import Batches
 from edgefl_device.engines.label_offset import label_offsets
 from edgefl_device.engines.onnx.gradients import Gradients
 from edgefl_device.engines.onnx.optimizers import Penalty, make_optimizer
-from edgefl_device.engines.onnx.session import CPU, find_provider, open_session, runtime_errors
+from edgefl_device.engines.onnx.session import CPU, Session, find_provider, open_session, runtime_errors
+from edgefl_device.engines.predictor import Predictor
 from edgefl_device.program import Program, Values
 
 # A batch runs in pieces whose activations stay in the processor's cache. Memory allowing, a piece still has enough
@@ -42,12 +43,12 @@ class OnnxEngine(Engine):
         return graphs.get(f"{name}_cpu", graphs[name]) if self._provider == CPU else graphs[name]
 
     @cached_property
-    def _training(self) -> onnxruntime.InferenceSession:
+    def _training(self) -> Session:
         small = self.program.sample_bytes <= _SMALL_SAMPLE
         return open_session(self.training_graph, self._threads, self._provider, small=small, memory=self._memory)
 
     @cached_property
-    def _forward(self) -> onnxruntime.InferenceSession:
+    def _forward(self) -> Session:
         return open_session(self._graph("forward"), self._threads, self._provider, memory=self._memory)
 
     def release(self) -> None:
@@ -119,6 +120,9 @@ class OnnxEngine(Engine):
                 total += gradients.gradient * np.float32(clip / max(norm, clip))
         return total.astype(np.float32)
 
+    def predictor(self, values: Values) -> Predictor:
+        return _Predictor(self, values)
+
     def forward(self, values: Values, x: NDArray[np.float32]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         program, inputs = self.program, self.program.inputs(values)
         base.check_samples(program.shape, x)
@@ -131,3 +135,12 @@ class OnnxEngine(Engine):
                 inputs["x"] = np.ascontiguousarray(x[rows], np.float32)
                 scores[rows], features[rows] = session.run(["scores", "features"], inputs)
         return scores, features
+
+
+@dataclass(frozen=True)
+class _Predictor(Predictor):
+    engine: OnnxEngine
+    values: Values
+
+    def forward(self, x: NDArray[np.float32]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        return self.engine.forward(self.values, x)

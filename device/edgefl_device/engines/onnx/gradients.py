@@ -3,12 +3,11 @@
 import math
 
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 
 from edgefl_device.engines.batches import sample_inputs
 from edgefl_device.engines.label_offset import offset_bias
-from edgefl_device.engines.onnx.session import BoundRun
+from edgefl_device.engines.onnx.session import BoundRun, Session
 from edgefl_device.program import Program, Values
 
 
@@ -18,7 +17,7 @@ class Gradients:
     def __init__(
         self,
         program: Program,
-        session: onnxruntime.InferenceSession,
+        session: Session,
         values: Values,
         offsets: NDArray[np.float32] | None = None,
     ) -> None:

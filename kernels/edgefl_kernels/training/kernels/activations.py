@@ -11,7 +11,7 @@ _TWICE, _CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715  # of GELU's approximation
 
 
 @native
-def _value(x: Vector, kind: int, a: float, b: float) -> Vector:
+def value_of(x: Vector, kind: int, a: float, b: float) -> Vector:
     if kind == kinds.CLAMP:
         return clamp(x, a, b)
     if kind == kinds.AFFINE:
@@ -36,11 +36,13 @@ def _value(x: Vector, kind: int, a: float, b: float) -> Vector:
         return x * clamp(x * (1 / 6) + 0.5, 0.0, 1.0)
     if kind == kinds.SQUARE:
         return x * x
+    if kind == kinds.RECIPROCAL:
+        return 1 / x
     return log(x) if kind == kinds.LOG else root(x)
 
 
 @native
-def _slope(x: Vector, y: Vector, kind: int, a: float, b: float) -> Vector:
+def slope_of(x: Vector, y: Vector, kind: int, a: float, b: float) -> Vector:
     if kind == kinds.CLAMP:
         return unclamped(filled(1), x, a, b)
     if kind == kinds.AFFINE:
@@ -66,6 +68,8 @@ def _slope(x: Vector, y: Vector, kind: int, a: float, b: float) -> Vector:
         return if_less(x, 3, if_less(-3, x, x * (1 / 3) + 0.5, 0), 1)
     if kind == kinds.SQUARE:
         return x + x
+    if kind == kinds.RECIPROCAL:
+        return 0 - y * y
     return 1 / x if kind == kinds.LOG else 0.5 / y
 
 
@@ -75,7 +79,7 @@ def activate(y: Plane, x: Plane, present: Plane, grid: Pair, width: int, kind: i
     for i in range(grid[0]):
         for j in range(grid[1]):
             for v in range(width):
-                y[i, j, v] = if_less(0, present[0, 0, v], _value(x[i, j, v], kind, a, b), 0)
+                y[i, j, v] = if_less(0, present[0, 0, v], value_of(x[i, j, v], kind, a, b), 0)
 
 
 @native
@@ -95,5 +99,5 @@ def activate_back(
     for i in range(grid[0]):
         for j in range(grid[1]):
             for v in range(width):
-                slope = if_less(0, present[0, 0, v], slopes[i, j, v] * _slope(x[i, j, v], y[i, j, v], kind, a, b), 0)
+                slope = if_less(0, present[0, 0, v], slopes[i, j, v] * slope_of(x[i, j, v], y[i, j, v], kind, a, b), 0)
                 totals[i, j, v] = totals[i, j, v] + slope if adds else slope

@@ -6,11 +6,6 @@ from edgefl_kernels.training.kernels.language import LANES, Floats, Pair, Plane,
 
 
 @native
-def _tap(number: int, window: Pair, taps: Pair) -> int:
-    return int(number // window[1] * taps[0] + number % window[1] * taps[1])
-
-
-@native
 def depthwise(
     y: Plane,
     x: Floats,
@@ -31,8 +26,11 @@ def depthwise(
         for i in range(grid[0]):
             for j in range(grid[1]):
                 total, corner = bias[v], i * strides[0] + j * strides[1] + v * LANES
-                for n in range(size):
-                    total += kernel[n] * load(x, corner + _tap(n, window, taps))
+                for row in range(window[0]):  # a sum for each, so that none waits long for the last
+                    own = kernel[row * window[1]] * load(x, corner + row * taps[0])
+                    for column in range(1, window[1]):
+                        own += kernel[row * window[1] + column] * load(x, corner + row * taps[0] + column * taps[1])
+                    total += own
                 y[i, j, v] = clamp(total, low, high)
 
 
@@ -47,8 +45,9 @@ def kernel_slopes(
         for i in range(grid[0]):
             for j in range(grid[1]):
                 slope, corner = slopes[i, j, v], i * strides[0] + j * strides[1] + v * LANES
-                for n in range(size):
-                    sums[n] += slope * load(x, corner + _tap(n, window, taps))
+                for row in range(window[0]):
+                    for column in range(window[1]):
+                        sums[row * window[1] + column] += slope * load(x, corner + row * taps[0] + column * taps[1])
         for n in range(size):
             totals[v * size + n] = sums[n]
 

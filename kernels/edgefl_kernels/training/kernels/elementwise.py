@@ -4,6 +4,8 @@ from edgefl_kernels.training.kernels.functions import clamp, unclamped
 from edgefl_kernels.training.kernels.intrinsics import draws, filled, if_less, registers
 from edgefl_kernels.training.kernels.language import LANES, Floats, Pair, Plane, Triple, Vectors, native
 
+_DRAWS = 1 << 24
+
 
 @native
 def add(y: Plane, a: Plane, b: Plane, grid: Pair, width: int, low: float, high: float) -> None:
@@ -47,7 +49,7 @@ def dropout(
     y: Plane, x: Plane, seed: Floats, grid: Pair, width: int, numbering: Triple, keep: float, adds: int
 ) -> None:
     """One sample's. `numbering` has the strides by which the program's mask counts rows, columns and channels."""
-    limit = float(int(keep * (1 << 24)))
+    limit = float(int(keep * _DRAWS))
     for i in range(grid[0]):
         for j in range(grid[1]):
             for v in range(width):

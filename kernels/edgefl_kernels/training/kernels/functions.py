@@ -14,6 +14,16 @@ _RANGE = 60.0  # what is smaller than exp(−60) would breed denormals, which ma
 
 
 @native
+def larger(a: Vector, b: Vector) -> Vector:
+    return if_less(a, b, b, a)
+
+
+@native
+def smaller(a: Vector, b: Vector) -> Vector:
+    return if_less(b, a, b, a)
+
+
+@native
 def clamp(x: Vector, low: float, high: float) -> Vector:
     if low > -math.inf:
         x = if_less(x, low, low, x)

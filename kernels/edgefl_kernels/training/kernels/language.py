@@ -1,36 +1,39 @@
-"""What kernels are written in: a register's worth of floats, and bare pointers."""
+"""What kernels are written in: whole numbers, float64, a register's worth of float32, and bare pointers.
 
-# mypy: allow-untyped-calls, allow-untyped-decorators
+A kernel is Python's syntax for loops over `range`, `while`, `if`, arithmetic and calls. A variable keeps the type of
+its first value, `//` and `%` are for numbers that are not negative, and a number that meets a vector fills one.
+`translate` turns that into LLVM's code. Numba takes longer over the same than all the rest of compiling.
+"""
 
-import operator
-import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
-import numba
 from llvmlite import ir
-from numba import extending
-from numba.core import types
-from numba.core.typing import templates
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-LANES = int(os.environ.get("EDGEFL_LANES", "8"))  # `library` sets it for the target
-_OPTIONS: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
-
-FLOAT, WORD = ir.FloatType(), ir.IntType(32)
-VECTOR, WORDS = ir.VectorType(FLOAT, LANES), ir.VectorType(WORD, LANES)
+FLAG, BYTE, WORD, INTEGER = map(ir.IntType, (1, 8, 32, 64))
+FLOAT, DOUBLE, ADDRESS = ir.FloatType(), ir.DoubleType(), ir.PointerType()
+VECTOR = "vector"  # stands for the target's type
 
 
-class _VectorType(types.Type):
-    pass
+@dataclass(frozen=True)
+class Pointer:
+    address: Any
+    element: Any
 
 
-class _PlaneType(types.Type):
-    pass
+class Rows(NamedTuple):
+    """rows[i, j, v] is the v-th vector at row i, column j."""
+
+    data: Pointer
+    row: Any
+    column: Any
 
 
 if TYPE_CHECKING:
+    LANES: int
     Vector: TypeAlias = Any
     Plane: TypeAlias = Any
     Vectors: TypeAlias = Any
@@ -41,89 +44,69 @@ if TYPE_CHECKING:
     Function: TypeAlias = Any
     Pair: TypeAlias = Any
     Triple: TypeAlias = Any
-else:
-    Vector = _VectorType("vector")
-    Plane = _PlaneType("plane")  # an address and two strides: plane[i, j, v] is the v-th vector at row i, column j
-    Vectors, Floats, Doubles, Integers = map(types.CPointer, (Vector, types.float32, types.float64, types.int64))
-    Bytes, Function = types.CPointer(types.uint8), types.voidptr
-    Pair, Triple = types.UniTuple(types.int64, 2), types.UniTuple(types.int64, 3)
-
-
-@extending.register_model(_VectorType)
-class _VectorModel(extending.models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, VECTOR)
-
-
-@extending.register_model(_PlaneType)
-class _PlaneModel(extending.models.StructModel):
-    def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, [("data", Floats), ("row", types.int64), ("column", types.int64)])
+else:  # a type is a value with the types of its parts in their places
+    LANES, Vector, Function = object(), VECTOR, ADDRESS
+    Vectors, Bytes, Floats, Doubles, Integers = (Pointer(ADDRESS, of) for of in (VECTOR, BYTE, FLOAT, DOUBLE, INTEGER))
+    Plane, Pair, Triple = Rows(Floats, INTEGER, INTEGER), (INTEGER,) * 2, (INTEGER,) * 3
 
 
 def native(function: F) -> F:
-    """Compile a function for the types in its annotations, when it is first needed."""
-    plain: dict[Any, Any] = {int: types.int64, float: types.float64, None: types.void}
-    *arguments, result = (plain.get(kind, kind) for kind in function.__annotations__.values())
-    dispatcher: Any = numba.njit(**_OPTIONS)(function)
-    dispatcher.declared = templates.signature(result, *arguments)
-
-    def typed(given: Any, keywords: Any) -> Any:  # Numba would compile afresh for each literal argument
-        dispatcher.compile(dispatcher.declared)
-        template = templates.make_concrete_template(function.__name__, function, dispatcher.nopython_signatures)
-        return template, dispatcher._compiler.pysig, given, keywords
-
-    dispatcher.get_call_template = typed
-    return cast("F", dispatcher)
+    """Marks a kernel, or a function for kernels to call. Its annotations give its types."""
+    return function
 
 
-def broadcast(builder: Any, value: Any) -> Any:
-    first = builder.insert_element(ir.VectorType(value.type, LANES)(ir.Undefined), value, WORD(0))
-    return builder.shuffle_vector(first, first, WORDS([0] * LANES))
+@dataclass(frozen=True)
+class Intrinsic:
+    """A function that writes its own instructions, given a `Builder` and the arguments."""
+
+    emit: Callable[..., Any]
+
+    def __call__(self, *arguments: Any) -> Any:
+        raise TypeError("only a kernel can call this")
 
 
-def as_vectors(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
-    """The arguments, with each plain number repeated to fill a vector."""
-    return [
-        value if kind == Vector else broadcast(builder, context.cast(builder, value, kind, types.float32))
-        for value, kind in zip(args, signature.args, strict=True)
-    ]
+class Builder(ir.IRBuilder):  # type: ignore[misc]
+    def __init__(self, block: Any, lanes: int) -> None:
+        super().__init__(block)
+        self.lanes, self.floats, self.words = lanes, ir.VectorType(FLOAT, lanes), ir.VectorType(WORD, lanes)
 
+    def cast(self, value: Any, kind: Any) -> Any:
+        have, kind = value.type, self.floats if kind is VECTOR else kind
+        if have == kind:
+            return value
+        if kind == self.floats:
+            return self.repeated(self.cast(value, FLOAT))
+        if kind == FLAG:
+            return (self.fcmp_unordered if have == DOUBLE else self.icmp_signed)("!=", value, have(0))
+        if have in (FLAG, BYTE):
+            return self.cast(self.zext(value, INTEGER), kind)
+        casts = {(INTEGER, FLOAT): self.sitofp, (INTEGER, DOUBLE): self.sitofp, (INTEGER, WORD): self.trunc}
+        casts |= {(DOUBLE, FLOAT): self.fptrunc, (FLOAT, DOUBLE): self.fpext}
+        if (have, kind) not in casts:
+            raise TypeError(f"{have} cannot become {kind}")
+        return casts[have, kind](value, kind)
 
-def _define(functions: tuple[Any, ...], instruction: str) -> None:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return getattr(builder, instruction)(*as_vectors(context, builder, signature, args), flags=("contract",))
+    def common(self, *values: Any) -> Any:
+        """The type that they are all computed in."""
+        kinds = [value.type for value in values]
+        return next((kind for kind in (self.floats, DOUBLE) if kind in kinds), INTEGER)
 
-    for function in functions:
-        extending.type_callable(function)(lambda _: lambda a, b: Vector if Vector in (a, b) else None)
-        for kinds in ((_VectorType, _VectorType), (_VectorType, types.Number), (types.Number, _VectorType)):
-            extending.lower_builtin(function, *kinds)(emit)
+    def repeated(self, value: Any) -> Any:
+        first = self.insert_element(ir.VectorType(value.type, self.lanes)(ir.Undefined), value, WORD(0))
+        return self.shuffle_vector(first, first, self.words(None))
 
+    def past(self, pointer: Pointer, index: Any) -> Any:
+        element = self.floats if pointer.element is VECTOR else pointer.element
+        return self.gep(pointer.address, [self.cast(index, INTEGER)], source_etype=element)
 
-_define((operator.add, operator.iadd), "fadd")
-_define((operator.sub, operator.isub), "fsub")
-_define((operator.mul, operator.imul), "fmul")
-_define((operator.truediv,), "fdiv")
+    def room(self, kind: Any) -> Any:
+        with self.goto_block(self.function.blocks[0]):
+            place = self.alloca(kind)
+        place.type = ADDRESS
+        return place
 
-
-def _element(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    data, row, column = (builder.extract_value(args[0], field) for field in range(3))
-    index = context.cast(builder, args[1], signature.args[1], Triple)
-    for axis, stride in enumerate((row, column, row.type(LANES))):
-        data = builder.gep(data, [builder.mul(builder.extract_value(index, axis), stride)])
-    return builder.bitcast(data, VECTOR.as_pointer())
-
-
-extending.type_callable(operator.getitem)(lambda _: lambda plane, index: Vector if plane == Plane else None)
-extending.type_callable(operator.setitem)(lambda _: lambda plane, index, value: types.void if plane == Plane else None)
-
-
-@extending.lower_builtin(operator.getitem, _PlaneType, types.BaseTuple)
-def _get(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    return builder.load(_element(context, builder, signature, args), align=4)
-
-
-@extending.lower_builtin(operator.setitem, _PlaneType, types.BaseTuple, _VectorType)
-def _set(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    builder.store(args[2], _element(context, builder, signature, args), align=4)
-    return context.get_dummy_value()
+    def llvm(self, name: str, result: Any, *arguments: Any, flags: tuple[str, ...] = ()) -> Any:
+        name = f"llvm.{name}.{'f64' if arguments[-1].type == DOUBLE else f'v{self.lanes}f32'}"
+        if name not in self.module.globals:
+            ir.Function(self.module, ir.FunctionType(result, [each.type for each in arguments]), name)
+        return self.call(self.module.globals[name], arguments, fastmath=flags)

@@ -12,11 +12,12 @@ def clear(y: Vectors, width: int) -> None:
 
 @native
 def move(y: Floats, y_strides: Pair, x: Floats, x_strides: Pair, grid: Pair, adds: int) -> None:
-    whole = grid[1] - grid[1] % LANES if x_strides[1] == 1 and y_strides[1] == 1 else 0
+    whole = grid[1] - grid[1] % LANES if 0 <= x_strides[1] <= 1 and y_strides[1] == 1 else 0
     for i in range(grid[0]):
         to, source = i * y_strides[0], i * x_strides[0]
         for j in range(0, whole, LANES):
-            store(y, to + j, load(y, to + j) + load(x, source + j) if adds else load(x, source + j))
+            values = load(x, source + j) if x_strides[1] else filled(x[source])
+            store(y, to + j, load(y, to + j) + values if adds else values)
         for j in range(whole, grid[1]):
             value = x[source + j * x_strides[1]]
             y[to + j * y_strides[1]] = y[to + j * y_strides[1]] + value if adds else value

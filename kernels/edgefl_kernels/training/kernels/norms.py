@@ -1,13 +1,14 @@
 """Group and batch normalisation: two sweeps forward and two back, joined by a little arithmetic for each channel.
 
-A table holds what lies between the sweeps. Forward, y = clamp(SCALE·x + SHIFT). Back, with g the slope that passes
-the clamp, x's slope is SCALE·g + TILT·(x − CENTRE) + LEVEL.
+A table holds what lies between the sweeps. Forward, y = f(SCALE·x + SHIFT). Back, with g the slope that passes
+the activation f, x's slope is SCALE·g + TILT·(x − CENTRE) + LEVEL.
 """
 
 import math
 
 from edgefl_kernels.training.frame import CENTRE, DOT, INVERSE, LEVEL, MEAN, SCALE, SHIFT, SQUARES, SUM, TILT
-from edgefl_kernels.training.kernels.functions import clamp, unclamped
+from edgefl_kernels.training.kernels.activations import slope_of, value_of
+from edgefl_kernels.training.kernels.functions import clamp
 from edgefl_kernels.training.kernels.intrinsics import filled, registers, root
 from edgefl_kernels.training.kernels.language import Floats, Pair, Plane, Vectors, native
 
@@ -30,19 +31,19 @@ def moments(x: Plane, table: Plane, grid: Pair, width: int) -> None:
 
 
 @native
-def scale_and_shift(y: Plane, x: Plane, table: Plane, grid: Pair, width: int, low: float, high: float) -> None:
+def scale_and_shift(y: Plane, x: Plane, table: Plane, grid: Pair, width: int, kind: int, a: float, b: float) -> None:
     scales, shifts = registers(), registers()
     for v in range(width):
         scales[v], shifts[v] = table[SCALE, 0, v], table[SHIFT, 0, v]
     for i in range(grid[0]):
         for j in range(grid[1]):
             for v in range(width):
-                y[i, j, v] = clamp(x[i, j, v] * scales[v] + shifts[v], low, high)
+                y[i, j, v] = value_of(x[i, j, v] * scales[v] + shifts[v], kind, a, b)
 
 
 @native
 def slope_sums(
-    slopes: Plane, x: Plane, table: Plane, own: Plane, grid: Pair, width: int, low: float, high: float
+    slopes: Plane, x: Plane, table: Plane, own: Plane, grid: Pair, width: int, kind: int, a: float, b: float
 ) -> None:
     """Leaves g in place of the slopes, and Σ g and Σ g·(x − CENTRE) in the sample's own table."""
     sums, dots, scales, shifts, centres = registers(), registers(), registers(), registers(), registers()
@@ -53,7 +54,8 @@ def slope_sums(
         for j in range(grid[1]):
             for v in range(width):
                 value = x[i, j, v]
-                slopes[i, j, v] = slope = unclamped(slopes[i, j, v], value * scales[v] + shifts[v], low, high)
+                z = value * scales[v] + shifts[v]
+                slopes[i, j, v] = slope = slopes[i, j, v] * slope_of(z, value_of(z, kind, a, b), kind, a, b)
                 sums[v] += slope
                 dots[v] += slope * (value - centres[v])
     for v in range(width):

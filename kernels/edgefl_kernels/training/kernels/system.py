@@ -1,59 +1,50 @@
 """Addresses, calls and counters that threads share."""
 
-# mypy: allow-untyped-calls
-
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import extending
-from numba.core import types
 
 from edgefl_kernels.training import frame as slots
-from edgefl_kernels.training.kernels.language import Doubles, Floats, Function, Integers, Vectors, native
-
-_intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
+from edgefl_kernels.training.kernels.language import (
+    ADDRESS,
+    DOUBLE,
+    FLOAT,
+    INTEGER,
+    VECTOR,
+    Builder,
+    Integers,
+    Intrinsic,
+    Pointer,
+    native,
+)
 
 _SPINS = 2000  # before a waiting thread offers its core to others
 
 
-def _pointer(kind: Any) -> Callable[..., Any]:
-    def at(_: Any, address: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return builder.inttoptr(args[0], context.get_value_type(kind))
-
-        return kind(types.int64), emit
-
-    return _intrinsic(at)
+def _pointer(element: Any) -> Intrinsic:
+    return Intrinsic(lambda builder, address: Pointer(builder.inttoptr(address, ADDRESS), element))
 
 
-doubles_at, floats_at, function_at, integers_at, vectors_at = map(
-    _pointer, (Doubles, Floats, Function, Integers, Vectors)
-)
+doubles_at, floats_at, integers_at, vectors_at = map(_pointer, (DOUBLE, FLOAT, INTEGER, VECTOR))
+function_at = Intrinsic(lambda builder, address: builder.inttoptr(address, ADDRESS))
 
 
-@_intrinsic
-def invoke(_: Any, function: Any, frame: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.call(builder.bitcast(args[0], ir.FunctionType(ir.VoidType(), [args[1].type]).as_pointer()), args[1:])
-
-    return types.void(Function, Integers), emit
-
-
-@_intrinsic
-def _count_up(_: Any, counter: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.atomic_rmw("add", args[0], ir.IntType(64)(1), "acq_rel")
-
-    return types.int64(Integers), emit
+@Intrinsic
+def invoke(builder: Builder, function: Any, frame: Pointer) -> None:
+    typed = builder.inttoptr(
+        builder.ptrtoint(function, INTEGER), ir.FunctionType(ir.VoidType(), [ADDRESS]).as_pointer()
+    )
+    builder.call(typed, [frame.address])
 
 
-@_intrinsic
-def _latest(_: Any, counter: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load_atomic(args[0], "acquire", 8)
+@Intrinsic
+def _count_up(builder: Builder, counter: Pointer) -> Any:
+    return builder.atomic_rmw("add", counter.address, INTEGER(1), "acq_rel")
 
-    return types.int64(Integers), emit
+
+@Intrinsic
+def _latest(builder: Builder, counter: Pointer) -> Any:
+    return builder.load_atomic(counter.address, "acquire", 8, typ=INTEGER)
 
 
 @native

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from edgefl_device.engines.native import layers
-from edgefl_device.engines.native.rules import arranging, convolution, elementwise, norms, pooling, recurrent
+from edgefl_device.engines.native.rules import arranging, attention, convolution, elementwise, norms, pooling, recurrent
 from edgefl_device.engines.native.writer import Backward, Step, Writer
 
 RULES: dict[type[layers.Layer], Callable[[Writer, Any, Step], Backward]] = {
@@ -15,8 +15,11 @@ RULES: dict[type[layers.Layer], Callable[[Writer, Any, Step], Backward]] = {
     layers.Convolution: convolution.convolution,
     layers.Dropout: elementwise.dropout,
     layers.GroupNorm: norms.group_norm,
+    layers.Held: arranging.held,
     layers.LayerNorm: norms.layer_norm,
     layers.Multiply: elementwise.multiply,
     layers.Pooling: pooling.pool,
+    layers.Product: attention.tensor_product,
     layers.Recurrent: recurrent.recurrent,
+    layers.Softmax: attention.softmax,
 }

@@ -1,25 +1,21 @@
 """Moving values between tensors."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from edgefl_device.engines.native.layer_list import UncoveredError
-from edgefl_device.engines.native.layers import Arrange
+from edgefl_device.engines.native.layers import Arrange, Held, Run
 from edgefl_device.engines.native.tensors import COUNT, Axis, Index, Tensor, axes_of, innermost, merged, strided
 from edgefl_device.engines.native.writer import Backward, Step, Writer
 from edgefl_kernels.training.code import Address, Code
 
 
 def arrange(writer: Writer, layer: Arrange, step: Step) -> Backward:
-    moves = []
-    for run, x in zip(layer.runs, step.sources, strict=True):
-        source, target = np.array([run.start]), np.array([run.to])
-        for extent, source_stride, target_stride in run.axes:
-            source = np.add.outer(source, source_stride * np.arange(extent)).ravel()
-            target = np.add.outer(target, target_stride * np.arange(extent)).ravel()
-        moves.append((x, step.y.places()[target], x.places()[source]))
-        _move_places(writer, step.y, x, *moves[-1][1:], adds=False)
+    moves = [(x, *_places(run, step.y, x)) for run, x in zip(layer.runs, step.sources, strict=True)]
+    for x, in_y, in_x in moves:
+        _move_places(writer, step.y, x, in_y, in_x, adds=False)
 
     def backward(slopes: Tensor) -> None:
         for x, in_y, in_x in moves:
@@ -27,6 +23,27 @@ def arrange(writer: Writer, layer: Arrange, step: Step) -> Backward:
                 _move_places(writer, writer.totals(x), slopes, in_x, in_y, adds=True)
 
     return backward
+
+
+def held(writer: Writer, layer: Held, step: Step) -> Backward:
+    parameter = writer.layout.channel_values(layer.name, layer.size)
+    x = Tensor(parameter.values, (1, 1), layer.size, layer.size, (0, 0, 0))
+    in_y, in_x = _places(layer.run, step.y, x)
+    _move_places(writer, step.y, x, in_y, in_x, adds=False)
+
+    def backward(slopes: Tensor) -> None:
+        if parameter.slopes:
+            _move_places(writer, replace(x, origin=parameter.slopes), slopes, in_x, in_y, adds=True)
+
+    return backward
+
+
+def _places(run: Run, y: Tensor, x: Tensor) -> tuple[Index, Index]:
+    source, target = np.array([run.start]), np.array([run.to])
+    for extent, source_stride, target_stride in run.axes:
+        source = np.add.outer(source, source_stride * np.arange(extent)).ravel()
+        target = np.add.outer(target, target_stride * np.arange(extent)).ravel()
+    return y.places()[target], x.places()[source]
 
 
 def copy(writer: Writer, y: Tensor, x: Tensor, *, adds: bool) -> None:

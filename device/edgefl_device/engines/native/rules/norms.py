@@ -19,12 +19,12 @@ def group_norm(writer: Writer, layer: GroupNorm, step: Step) -> Backward:
     with writer.each_sample(step.y, x, tables) as (y, one, table):
         _sweep(writer, "moments", [one], [table])
         writer.code.call("norms.group_scales", table.origin, x.width, gamma.values, beta.values, groups, layer.epsilon)
-        _sweep(writer, "scale_and_shift", [y, one], [table], step.bounds)
+        _sweep(writer, "scale_and_shift", [y, one], [table], step.function)
 
     def backward(slopes: Tensor) -> None:
         totals, adds = writer.slopes(x) if x in writer.learnt else (x, False)
         with writer.each_sample(totals, slopes, x, tables) as (total, slope, one, table):
-            _sweep(writer, "slope_sums", [slope, one], [table, table], step.bounds)
+            _sweep(writer, "slope_sums", [slope, one], [table, table], step.function)
             if x in writer.learnt:
                 writer.code.call("norms.group_slopes", table.origin, x.width, gamma.values, groups)
                 _sweep(writer, "input_slopes", [total, slope, one], [table], adds)
@@ -55,11 +55,11 @@ def batch_norm(writer: Writer, layer: BatchNorm, step: Step) -> Backward:
 
     def normalise() -> None:
         with writer.each_sample(step.y, x, unless=x.positions == 1) as tensors:
-            _sweep(writer, "scale_and_shift", tensors, [table], step.bounds)
+            _sweep(writer, "scale_and_shift", tensors, [table], step.function)
 
     def backward(slopes: Tensor) -> None:
         with writer.each_sample(slopes, x, tables) as (slope, one, own):
-            _sweep(writer, "slope_sums", [slope, one], [table, own], step.bounds)
+            _sweep(writer, "slope_sums", [slope, one], [table, own], step.function)
         _affine_slopes(writer, gamma, beta, table, tables)
         if x in writer.learnt:
             if layer.batch:
