@@ -19,7 +19,10 @@ app.add_typer(web)
 
 class Board(str, Enum):
     LOCAL = "local"
+    CORTEX_M0 = "cortex-m0"
     CORTEX_M4 = "cortex-m4"
+    CORTEX_M33 = "cortex-m33"
+    RV32IMC = "rv32imc"
 
 
 @app.command("compile")
@@ -54,15 +57,15 @@ def profile(
     overrides: options.Overrides = None,
 ) -> None:
     """Measure a device's time, memory and bytes, before deploying."""
-    if target is Board.CORTEX_M4:
+    if target is not Board.LOCAL:
         if samples or data or provider or engine or threads > 1:
             raise EdgeflError(
-                "--samples, --data, --threads, --provider and --engine do not apply to --target cortex-m4."
+                f"--samples, --data, --threads, --provider and --engine do not apply to --target {target.value}."
             )
-        _profile_firmware(source, model, memory, flash, overrides or [], as_json)
+        _profile_firmware(source, target.value, model, memory, flash, overrides or [], as_json)
         return
     if flash:
-        raise EdgeflError("--flash goes with --target cortex-m4.")
+        raise EdgeflError("--flash goes with a microcontroller, such as --target cortex-m4.")
     from edgefl.studies.profiling.display import print_profile
 
     figures = edgefl.profile(
@@ -75,15 +78,21 @@ def profile(
 
 
 def _profile_firmware(
-    source: Path, model: str | None, ram: str | None, flash: str | None, overrides: list[str], as_json: bool
+    source: Path,
+    target: str,
+    model: str | None,
+    ram: str | None,
+    flash: str | None,
+    overrides: list[str],
+    as_json: bool,
 ) -> None:
     from edgefl.studies.profiling import is_job
 
     if not is_job(source):
-        raise EdgeflError("--target cortex-m4 builds the firmware, so it needs the job file rather than a program.")
+        raise EdgeflError(f"--target {target} builds the firmware, so it needs the job file rather than a program.")
     from edgefl.job import load_job
 
-    figures = edgefl.measure_firmware(load_job(source, overrides), model, ram=ram, flash=flash)
+    figures = edgefl.measure_firmware(load_job(source, overrides), model, ram=ram, flash=flash, target=target)
     typer.echo(json.dumps(asdict(figures), indent=2) if as_json else str(figures))
 
 

@@ -79,7 +79,7 @@ def serve(
 
     job = load_job(job, overrides)
     try:
-        result = run(with_network(job) if page else job)
+        result = run(job)
     except GradientsNeeded as device:
         log.info("%s cannot compute frozen features, so the job trains a network", device)
         result = run(with_network(job))

@@ -57,7 +57,8 @@ class Coordinator(Run):
             Finish(self),
             Converge(self),
         )
-        self._rounds = folder.checkpoint.round if folder.checkpoint else plan.job.rounds  # as far as is known
+        done = folder.checkpoint.round if folder.checkpoint else 0
+        self._rounds = max(done, plan.job.rounds) if plan.strategy.iterative or not done else done  # as far as is known
         self._resting = False
         status.progress, self.tasks.meanwhile = self._progress, self._attend
 
@@ -135,7 +136,8 @@ class Coordinator(Run):
         self.census.save()
         if not self.plan.strategy.iterative and self._rounds_left(saved) <= 0:
             self.look_for_newcomers()
-        if self._rounds_left(saved) > 0:
+        self._rounds = saved.round + max(self._rounds_left(saved), 0)
+        if self._rounds > saved.round:
             log.info("Resuming after round %d", saved.round)
             self.gather()
         else:

@@ -97,7 +97,8 @@ class ModelFactory:
         given = {"<mean>": schema.mean, "<deviation>": schema.deviation} | constants
         layout = features.Layout(schema.shape, schema.outputs, objective, given, self._job.seed)
         if self._source(name) == AUTO:
-            return Model(name, *features.automatic_program(layout, self._job.architectures[name].args))
+            args = ({"features": schema.features} if schema.features else {}) | self._job.architectures[name].args
+            return Model(name, *features.automatic_program(layout, args))
         encoder = self._read(name, self._trainable(name), self.module())
         return Model(name, *features.encoder_program(layout, encoder.program, encoder.values))
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from typing_extensions import Self
 
+from edgefl.fleet.boards import board_constants, board_weights, is_board
 from edgefl.fleet.model import Model
 from edgefl.fleet.schema import Schema
 from edgefl.support.tags import stored
@@ -86,6 +87,10 @@ class Packer:
         packer._capabilities, packer._made = capabilities, self._made
         return packer
 
+    @property
+    def to_board(self) -> bool:
+        return is_board(self._capabilities)
+
     def schema(self, schema: Schema) -> dict[Role, Blob]:
         names = {Role.CLASSES: schema.classes, Role.COLUMNS: schema.columns}
         return {role: self.blob(value, pack_names) for role, value in names.items() if value}
@@ -96,15 +101,22 @@ class Packer:
 
     def model(self, model: Model) -> dict[Role, Blob]:
         """A device that lacks the job's codec follows a copy of its own, in the codec that stands in for it."""
+        program = self.blob(model.program, lambda program: program.data)
+        if self.to_board and model.program.frozen:
+            forms = {Role.CONSTANTS: board_constants, Role.MODEL: board_weights}
+            made = self._once("board", model, lambda: {role: Blob.of(form(model)) for role, form in forms.items()})
+            return {Role.PROGRAM: program, **made}
         codec = self._codec if self._codec.needs <= self._capabilities else codec_with(self._codec.fallback)
         copy = "" if codec is self._codec else f"/{codec.id.name}"
         blobs: dict[Role, Blob] = self._once(f"model{copy}", model, lambda: self._weights(model, codec, copy))
         if Capability.CATCH_UP not in self._capabilities:
             blobs = {role: blob for role, blob in blobs.items() if role is not Role.MODEL_HISTORY}
-        program = self.blob(model.program, lambda program: program.data)
         if model.program.layers and Capability.NATIVE_ENGINE in self._capabilities:
             blobs = {Role.LAYERS: self.blob(model.program.layers, bytes), **blobs}
         return {Role.PROGRAM: program, Role.CONSTANTS: self.blob(model.values.constants), **blobs}
+
+    def validated(self, model: Model) -> dict[Role, Blob]:
+        return self.model(self._once("validated", model, lambda: model.validated))
 
     def _weights(self, model: Model, codec: Codec, suffix: str) -> dict[Role, Blob]:
         exact = model_blob(model)

@@ -69,6 +69,8 @@ def optional(packer: Packer, **arrays: NDArray[np.generic] | None) -> Blobs:
 
 
 def _with_fit(packer: Packer, model: Model) -> Blobs:
+    if packer.to_board:  # it fits no weights of its own
+        return packer.validated(model)
     return packer.model(model) | ({Role.FIT: packer.blob(model.fit, bytes)} if model.fit else {})
 
 
@@ -187,7 +189,7 @@ class Evaluate(Request[Evaluation]):
 
     def pack(self, packer: Packer, config: TrainingConfig) -> tuple[Task, Blobs]:
         options = flags(on_training_part=self.on_training_part, personal=self.personal, label_counts=self.by_class)
-        options |= flags(predictions=self.predictions, personal=_needs_own_sums(self.model))
+        options |= flags(predictions=self.predictions, personal=_needs_own_sums(self.model) and not packer.to_board)
         blobs = _with_fit(packer, self.model) | optional(packer, prototypes=self.prototypes)
         return Task(kind=self.KIND, options=options), blobs
 
@@ -229,7 +231,7 @@ class CountByClass(Request[ClassScores]):
 class CountContradicted(Request[tuple[str, float | None]]):
     """The share of a device's samples that a model gets wrong, in classes that it gets right elsewhere.
 
-    Only a Python device can tell.
+    A microcontroller cannot tell.
     """
 
     KIND, NEEDS_SAMPLES, reply_bytes = Kind.EVALUATE, False, 8

@@ -66,11 +66,13 @@ class Sender:
     whole: bool  # its sums take the place of all that it has sent
     cut_short: bool  # it has more
     held_back: int  # samples, until it has enough for a sum
+    replaces: bool = False  # all of its sums will be whole
 
     @classmethod
     def of(cls, device: str, reply: Reply) -> Self:
         held = section_array(reply, Section.HELD_BACK, (1,), "<u4")[0] if Section.HELD_BACK in reply.sections else 0
-        return cls(device, Section.ALL_SUMS in reply.sections, Remark.CUT_SHORT in reply.remarks, int(held))
+        whole = reply.sections.get(Section.ALL_SUMS)
+        return cls(device, whole is not None, Remark.CUT_SHORT in reply.remarks, int(held), bool(whole))
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,15 +128,23 @@ def statistics(device: str, reply: Reply, program: Program, *, counts: bool, sca
 
 
 def increment(device: str, reply: Reply, shape: tuple[int, int], apart: bool) -> Increment:
-    found = []
-    for tag in (Section.FEATURE_SUMS, Section.TRAINING_SUMS)[: 1 + (Section.TRAINING_SUMS in reply.sections)]:
+    def sums_in(tag: Section) -> FeatureSums:
         with section(reply, tag) as data:
-            found.append(sums := FeatureSums.from_bytes(data))
+            sums = FeatureSums.from_bytes(data)
             if sums.cross.shape != shape or sums.count >> 48:
                 raise ProtocolError(f"it is of {sums.count:,} samples and {len(sums.features)} features")
-    if (found[0].variances() < 0).any():
-        raise ProtocolError("one of its features has a negative variance")
-    return Increment(found[0], found[-1], (Sender.of(device, reply),), apart)
+        if tag is not Section.TRAINING_SUMS and (sums.variances() < 0).any():
+            raise ProtocolError("one of its features has a negative variance")
+        return sums
+
+    total = trained = sums_in(Section.FEATURE_SUMS)
+    if Section.TRAINING_SUMS in reply.sections:
+        trained = sums_in(Section.TRAINING_SUMS)
+    elif Section.OTHER_SUMS in reply.sections:
+        total = trained + sums_in(Section.OTHER_SUMS)
+    elif not shape[1]:  # a detector's scatter is about the device's own mean
+        trained = replace(total, features=np.zeros(shape[0]))
+    return Increment(total, trained, (Sender.of(device, reply),), apart)
 
 
 def own_figures(reply: Reply, program: Program) -> tuple[Comparison | None, NDArray[np.float64] | None]:

@@ -24,6 +24,7 @@ class Schema:
     measured: Floats | None = None  # [2, channels]: the data's own mean and deviation, where they were asked for
     target_scale: Floats | None = None  # [2, outputs]: the same of the targets; of a forecast, of their change
     class_counts: NDArray[np.int64] | None = None  # where the loss is balanced
+    features: int = 0  # of ridge, where the founders' firmware settled that
 
     @property
     def outputs(self) -> int:

@@ -29,7 +29,8 @@ class Platform(ABC):
             needed |= job.reader().needs
         found = []
         if privacy_capabilities(job) - cls.capabilities:
-            found.append(f"{cls.device.capitalize()} cannot mask its updates or add noise, as [privacy] demands.")
+            masks = "" if Capability.SECURE_AGGREGATION in cls.capabilities else "mask its updates or "
+            found.append(f"{cls.device.capitalize()} cannot {masks}add noise, as [privacy] demands.")
         if lacking := needed - cls.capabilities:
             found.append(f"This job needs what {cls.device} cannot do: {in_words(lacking)}.")
         return found

@@ -12,9 +12,8 @@ from edgefl.platforms.firmware.image import sample_image
 from edgefl.platforms.firmware.library import write_library
 from edgefl_broker.protocol.messages import Ack, Chunk, Hello, Offer, Presence, Pull, Status, Welcome, decode
 from edgefl_broker.protocol.replies import Reply
-from edgefl_broker.protocol.tasks import Role
-from edgefl_broker.protocol.transfer import InMemory, answer
-from edgefl_broker.protocol.wire import digest_of
+from edgefl_broker.protocol.tasks import BlobName, Role
+from edgefl_broker.protocol.transfer import Download, InMemory, Pace, answer
 from edgefl_device.codecs import codec_with
 from edgefl_device.data import Samples
 from edgefl_device.engines.runtime import Runtime
@@ -36,7 +35,8 @@ def gcc(*arguments, **options):
 def built_driver(design, folder):
     write_library(design, folder)
     source = Path(__file__).with_name("driver.c")
-    gcc(*SANITIZERS, "-Iinclude", *folder.glob("src/*.c"), source, "-o", "driver", cwd=folder)
+    floor = [] if design.program.frozen or not design.states else ["-DEDGEFL_MIN_SUMMED=1"]  # as `in_python` has it
+    gcc(*SANITIZERS, *floor, "-Iinclude", *folder.glob("src/*.c"), source, "-o", "driver", cwd=folder)
     return folder / "driver"
 
 
@@ -83,6 +83,11 @@ class Bench:
         (self.hello,) = self.poll()
         assert Presence.READY in self.hello.presence
 
+    def hold(self, samples):
+        """Other samples, without a reset."""
+        self.samples = samples
+        self.command("hold", sample_image(self.design, "mcu", samples))
+
     def send_bytes(self, kind, payload):
         self.command("receive", f"edgefl/{self.design.job.name}/down/mcu/{kind}".encode(), payload)
 
@@ -103,6 +108,7 @@ class Bench:
     def task(self, request, config=None, *, bits_down=32, schema=None, **fields):
         """A task as the coordinator packs it, and its blobs."""
         packer = Packer(self.published, codec_with(bits_down))
+        packer = packer.serving(self.hello.capabilities) if self.model.program.frozen else packer
         task, blobs = request.pack(packer, config or self.design.job.config())
         if Role.PROGRAM in blobs:
             blobs = packer.schema(schema or self.design.schema) | blobs
@@ -115,7 +121,7 @@ class Bench:
         offer, data, begun = None, b"", False
         for _ in range(3000):
             if offer and len(data) == offer.length:
-                assert digest_of(data) == offer.digest
+                assert Download(BlobName(offer.length, offer.digest), InMemory(data), Pace(256)).intact()
                 self.send(Ack(task.id))
                 return Reply.decode(data)
             if offer:
@@ -130,7 +136,7 @@ class Bench:
                     for chunk in answer(message, InMemory(blobs[role]), len(blobs[role])):
                         self.send(chunk)
                 elif isinstance(message, Offer) and message.task == task.id:
-                    offer = message
+                    offer, data = message, data if offer == message else b""
                 elif isinstance(message, Chunk) and message.offset == len(data):
                     data += message.data
         raise AssertionError("no reply")

@@ -3,7 +3,7 @@ from functools import cache
 
 import pytest
 
-from edgefl.platforms.firmware.design import design_firmware
+from edgefl.platforms.firmware.library import design_firmware
 from tests.firmware.bench import Bench, built_driver
 from tests.firmware.jobs import job_of
 

@@ -6,6 +6,8 @@
 
 #include "../ports/sample_image.h"
 
+#define ROOM (4 << 20) /* for a sample image */
+
 static uint32_t now = UINT32_MAX - 3000; /* so that every test crosses the clock's wrap */
 
 static uint32_t milliseconds(void *context) { return (void)context, now; }
@@ -40,11 +42,20 @@ int main(void) {
         void *bytes = NULL;
         if (!strcmp(command, "start")) {
             free(config.context);
-            void *image = next_bytes(&length);
+            void *image = realloc(next_bytes(&length), ROOM);
             config.boot++;
             if (!image_attach(&config, image, length)) return 2;
             printf("%d\n", edgefl_start(&config));
             edgefl_connected();
+        } else if (!strcmp(command, "hold")) { /* any readings must keep their gains */
+            bytes = next_bytes(&length);
+            memcpy(config.context, bytes, length);
+        } else if (!strcmp(command, "readings")) {
+            float scores[EDGEFL_CLASSES] = {0};
+            printf("%d ", edgefl_predict_readings(bytes = next_bytes(&length), scores));
+            print_hex(NULL, scores, sizeof scores), puts("");
+        } else if (!strcmp(command, "clipped")) {
+            printf("%u\n", (unsigned)edgefl_get_status().clipped);
         } else if (!strcmp(command, "receive")) {
             char *topic = next_bytes(&topic_length);
             bytes = next_bytes(&length);

@@ -53,6 +53,24 @@ _KEYS = {
         "data": {"shape": [3, 8], "features": ["a", "b", "c"], "normalize": "device"} | _WINDOWS,
         "training": _TRAINING,
     },
+    "soap": {"model": {"source": "mlp", "args": {"hidden": [32]}}, "data": {"shape": [64], "classes": 10}},
+    "ridge windows": {"data": {"shape": [3, 40], "classes": 4}, "model": {"args": {"features": 140}}},
+    "ridge table": {"data": {"shape": [40], "classes": 3}, "model": {"args": {"features": 64}}},
+    "ridge regression": {
+        "objective": {"kind": "regression"},
+        "data": {"shape": [3, 24], "features": ["a", "b", "c"], "target": ["u", "v"], "normalize": "device"}
+        | {"window": 24, "stride": 3},
+        "model": {"args": {"features": 128}},
+    },
+    "ridge forecast": {
+        "objective": {"kind": "forecast"},
+        "data": {"shape": [3, 8], "features": ["a", "b", "c"], "target": ["c", "a"], "horizon": 2} | _WINDOWS,
+        "model": {"args": {"features": 48}},
+    },
+    "ridge anomaly": {
+        "objective": {"kind": "anomaly"},
+        "data": {"shape": [3, 16], "features": ["a", "b", "c"], "window": 16, "stride": 4},
+    },
     "prototypes": {
         "rounds": 4,
         "models": {

@@ -2,6 +2,7 @@
 
 import logging
 import random
+import re
 import subprocess
 import time
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+from onnxruntime import InferenceSession
 
 import edgefl
 from edgefl.platforms.firmware.image import sample_image
@@ -23,6 +25,7 @@ from tests.firmware.test_vectors import VECTORS
 from tests.support.brokers import Mosquitto
 from tests.support.firmware import cross_built, started_board
 from tests.support.fleets import deployed, in_thread, join_all, metrics, serve_with_threads, weights
+from tests.support.logs import machine_log
 from tests.support.programs import require, require_header
 
 
@@ -137,6 +140,20 @@ def test_protonorm_with_a_small_model_on_the_board(tmp_path, broker, board_of):
     assert int(right) > 0.9 * int(held)
     assert [line["devices"] for line in metrics(tmp_path / "run")] == [3] * 4
     assert metrics(tmp_path / "run")[-1]["worst_accuracy"] > 0.85
+
+
+def test_a_cortex_m33_learns_a_detector_with_a_python_device_and_raises_its_own_alarms(tmp_path, broker, design_of):
+    design, job = design_of("ridge anomaly"), job_of("ridge anomaly", "fleet.min_devices=2")
+    own = read_samples(machine_log(tmp_path / "board.csv", 800, 1), job.reader())
+    later = read_samples(machine_log(tmp_path / "later.csv", 1200, 1, slice(1000, 1100)), job.reader())
+    binary = cross_built(design, tmp_path / "firmware", "cortex-m33").program()
+    with started_board(design, binary, broker.port, "board", own, later) as board:
+        serve_with_threads(job, broker.url, {"pi": tmp_path / "board.csv"}, tmp_path)
+        assert board.wait() == 0
+        alarms = np.isin(np.arange(len(later)), np.int64(re.findall(r"Alarm at sample (\d+)", board.log)))
+    assert metrics(tmp_path / "run")[-1]["devices"] == 2
+    in_python = InferenceSession(tmp_path / "state/pi/model.onnx").run(None, {"x": later.batch(slice(None))})[0][:, 0]
+    assert alarms[in_python > 1.5].all() and not alarms[in_python < 0.7].any() and (in_python > 1.5).sum() > 3
 
 
 def test_board_rejoins_after_a_reset_and_after_the_broker_restarts(tmp_path, broker, board_of, caplog):

@@ -9,12 +9,15 @@ from onnx import helper
 from typer.testing import CliRunner
 
 from edgefl.cli import app
-from edgefl.platforms.firmware import measure_firmware, write_firmware
+from edgefl.platforms.base import asset_folder
+from edgefl.platforms.firmware import Footprint, measure_firmware, write_firmware
 from edgefl.platforms.firmware.arena import Life, place
 from edgefl.platforms.firmware.graph import Operation, SampleGraph, Tensor
 from edgefl.platforms.firmware.kernels import generate_kernels
+from edgefl.platforms.firmware.targets import TARGETS
 from edgefl_broker.errors import EdgeflError
 from tests.firmware.jobs import MODELS, job_of
+from tests.support.fleets import write_job
 from tests.support.programs import require
 
 JOB = """
@@ -121,6 +124,21 @@ def test_footprint_of_the_digits_model(cross_tools):
 def test_footprint_of_a_forecast(cross_tools):
     cost = measure_firmware(job_of("forecast"))
     assert 24 * 4 < cost.instructions_per_prediction < cost.instructions_per_step / 5
+
+
+@pytest.mark.parametrize("target", ["cortex-m0", "rv32imc"])
+def test_a_target_is_profiled_with_the_same_fields(target, tmp_path):
+    require(TARGETS[target].emulator)
+    job = write_job(job_of("ridge table"), tmp_path / "job.toml")
+    done = CliRunner().invoke(app, ["profile", str(job), "--target", target, "--json"], catch_exceptions=False)
+    cost = Footprint(**json.loads(done.stdout))
+    assert 40 * 32 + 32 * 32 < cost.instructions_per_prediction < cost.instructions_per_step / cost.batch_size
+
+
+def test_each_targets_cmake_file_has_the_flags_that_it_is_profiled_with():
+    for name, target in TARGETS.items():
+        text = (asset_folder("firmware") / "ports" / name / "toolchain.cmake").read_text()
+        assert set(text.split('CMAKE_C_FLAGS_INIT "')[1].split('"')[0].split()) == set(target.flags.split())
 
 
 def test_firmware_that_does_not_fit_is_refused_with_the_figures(cross_tools):

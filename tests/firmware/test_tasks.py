@@ -7,7 +7,8 @@ import pytest
 
 from edgefl.fleet.descriptions import Describe, Introduce
 from edgefl.fleet.requests import ClassStatistics, Evaluate, KeepModel, Train, TrainPersonal
-from edgefl.platforms.firmware.design import design_firmware
+from edgefl.platforms.firmware.library import design_firmware
+from edgefl.strategies.soap import Gradient
 from edgefl_broker.protocol.replies import Remark, Section
 from edgefl_broker.protocol.tasks import Role
 from edgefl_broker.protocol.training import Optimizer, TrainingConfig
@@ -248,3 +249,21 @@ def test_sample_keeps_its_side_as_the_samples_change(bench_of, design_of):
 def test_front_end_runs_on_the_raw_signal(bench_of):
     bench = bench_of("front end")
     assert_same_reply(bench, *bench.task(Train(bench.model), replace(PLAIN, learning_rate=0.005)))
+
+
+def test_under_soap_a_board_sends_the_python_devices_gradient_and_rounds_it_without_bias(bench_of):
+    bench = bench_of("soap")
+    request = Gradient(bench.model, batch_size=16)
+    assert_same_reply(bench, *bench.task(request))
+    config = replace(PLAIN, seed=1)
+    whole = Gradient(bench.model, batch_size=64)  # so that the seed changes only the rounding
+    exact = update_of(bench, bench.in_c(*bench.task(whole, config)))
+    replies = (bench.in_c(*bench.task(whole, replace(config, seed=2 * seed), codec=4)) for seed in range(9))
+    errors = np.array([update_of(bench, reply) - exact for reply in replies])
+    assert errors.mean(axis=0).std() < 0.45 * errors.std() and errors.std() < 0.1 * np.abs(exact).max()
+    assert "only the single steps of soap" in error_of(bench.in_c(*bench.task(Train(bench.model), PLAIN)))
+
+
+def test_an_update_of_a_few_samples_is_not_sent(bench_of, design_of):
+    bench = bench_of("soap", noise(design_of("soap"), 9))
+    assert "too few samples" in error_of(bench.in_c(*bench.task(Gradient(bench.model, batch_size=16))))

@@ -110,7 +110,8 @@ def checks():
     values = np.frombuffer(bytes.fromhex(VECTORS["quantized"]["float32"]), "<f4")
     for bits, name in ((32, "float32"), (8, "int8"), (4, "int4")):
         encoded = VECTORS["quantized"][name]
-        yield f"efl_encode(&out, (float[]){c_array(values)}, {len(values)}, {bits}); assert(wrote({span(encoded)}));"
+        yield f"efl_encode(&out, (float[]){c_array(values)}, {len(values)}, {bits}, 0);"
+        yield f"assert(wrote({span(encoded)}));"
         yield f"assert(efl_encoded_size({len(values)}, {bits}) == {len(encoded) // 2});"
         if bits < 32:
             decoded = dequantize(Quantized.from_bytes(bytes.fromhex(encoded), bits, len(values)))

@@ -1,4 +1,4 @@
-"""Emulated Cortex-M4F boards in a real fleet."""
+"""Emulated boards in a real fleet."""
 
 import re
 import subprocess
@@ -6,10 +6,10 @@ import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from edgefl.platforms.firmware.design import design_firmware
-from edgefl.platforms.firmware.emulator import STORE_SIZE, board_command
+from edgefl.platforms.firmware.emulator import board_command
 from edgefl.platforms.firmware.image import sample_image
-from edgefl.platforms.firmware.library import write_library
+from edgefl.platforms.firmware.library import design_firmware, write_library
+from edgefl.platforms.firmware.targets import STORE_SIZE, TARGETS
 from edgefl.platforms.firmware.toolchain import CrossBuild
 from edgefl_device.data import from_arrays
 from tests.support.programs import require
@@ -18,7 +18,8 @@ from tests.support.programs import require
 class Board:
     """It stops by itself when the run ends: with status 0 if the run finished, and 1 if it failed or refused it."""
 
-    def __init__(self, binary, image, port, folder):
+    def __init__(self, binary, image, port, folder, options):
+        self._options = options
         self.binary, self._image, self._port, self._log = binary, image, port, folder / "board.log"
         self._power = ExitStack()
 
@@ -28,7 +29,9 @@ class Board:
 
     def reset(self):
         self.switch_off()
-        self._process = self._power.enter_context(running_board(self.binary.elf, self._image, self._port, self._log))
+        self._process = self._power.enter_context(
+            running_board(self.binary, self._image, self._port, self._log, self._options)
+        )
 
     def switch_off(self):
         self._power.close()
@@ -37,21 +40,21 @@ class Board:
         return self._process.wait(seconds)
 
 
-def cross_built(design, folder):
-    require("arm-none-eabi-gcc")
-    require("qemu-system-arm")
+def cross_built(design, folder, target="cortex-m4"):
+    require(f"{TARGETS[target].tools}-gcc")
+    require(TARGETS[target].emulator)
     write_library(design, folder)
-    return CrossBuild(folder)
+    return CrossBuild(folder, TARGETS[target])
 
 
 @contextmanager
-def started_board(design, binary, port, device, samples, later=None):
-    """`later` are the samples that its sensor reads after the run."""
+def started_board(design, binary, port, device, samples, later=None, options=()):
+    """`later` are the samples that its sensor reads after the run, and `options` are for qemu."""
     with tempfile.TemporaryDirectory(prefix="edgefl-board-") as scratch:
         image = Path(scratch, "samples")
         own = sample_image(design, device, samples)
         image.write_bytes(own.ljust(STORE_SIZE // 2) + sample_image(design, device, later) if later else own)
-        board = Board(binary, image, port, Path(scratch))
+        board = Board(binary, image, port, Path(scratch), options)
         try:
             board.reset()
             yield board
@@ -73,10 +76,10 @@ def emulated_board(job, port, device, x, y, *, model=None):
 
 
 @contextmanager
-def running_board(elf, image, port, log):
+def running_board(binary, image, port, log, options):
     """A board whose UART leads to the broker at that port of 127.0.0.1. Leaving the block cuts its power."""
     bridge = f"socket,id=broker,host=127.0.0.1,port={port},nodelay=on,{_reconnect()}"
-    command = [*board_command(elf, image), "-chardev", bridge, "-serial", "chardev:broker", "-serial", "stdio"]
+    command = [*board_command(binary, image, "chardev:broker"), "-chardev", bridge, *options]
     with (
         log.open("ab") as output,
         subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output) as process,

@@ -14,6 +14,7 @@ from edgefl_broker.protocol.transfer import PULL_SIZE, Download, Pace, backoff
 
 _TICK = 0.02
 _TASKS_PER_TICK = 64  # so that a large fleet's first answers do not overflow the broker's queue
+_STREAMING_SECONDS = 3600.0
 _COMPILING_SECONDS = 300.0  # the most that a task's deadline is put off
 _OFFERS = 8  # different or damaged replies to one task
 
@@ -31,10 +32,16 @@ class _OpenTask:
     offers: int = 0
     compiling_since: float | None = None
     grace: float = _COMPILING_SECONDS
+    allowed: float = 0.0
 
     def due(self, now: float) -> bool:
         compiling = 0.0 if self.compiling_since is None else now - self.compiling_since
         return now >= self.deadline + min(compiling, self.grace)
+
+    def note_streaming(self, now: float) -> None:
+        """A small chip may take minutes over all its sums. It has the task's time for each tile."""
+        self.allowed = self.allowed or self.deadline - self.given
+        self.deadline = max(self.deadline, min(now, self.given + _STREAMING_SECONDS) + self.allowed)
 
     def note_compiling(self, compiling: bool, now: float) -> None:
         spent = 0.0 if self.compiling_since is None else min(now - self.compiling_since, self.grace)
@@ -174,6 +181,8 @@ class OpenTasks:
         self._queue(held.order.device, held.reply)
 
     def _on_progress(self, held: _OpenTask, reply: Download, now: float) -> None:
+        if reply.streamed:
+            held.note_streaming(now)
         if reply.due(now):
             self._queue(held.order.device, reply)
         elif reply.complete and reply.intact():

@@ -43,7 +43,7 @@ class Section(IntEnum):
     COMPARISON = 24
     BLOCK_THRESHOLDS = 25
     OFFSETS = 26
-    ALL_SUMS = 27  # empty: these sums take the place of all that it has sent before
+    ALL_SUMS = 27  # these sums take the place of all that it has sent before; unless it is empty, so will its next
     HELD_BACK = 28
     NOTHING_NEW = 29  # empty: its sums are of no sample, and correct none
     NOISY = 30
@@ -51,6 +51,8 @@ class Section(IntEnum):
     NUMBER_LABELS = 32  # empty: its labels are fractions or nearly all differ, so it names none
     SENSORS = 33
     CONTRADICTED = 34
+    OTHER_SUMS = 35  # beside it, FEATURE_SUMS are of the training part alone
+    DIGEST = 36  # last, in a reply that was offered before it was worked out
     # No real device sends these two.
     CAUSE = 254  # what may be told of the error
     UNMASKED = 255  # what a simulated device would have masked

@@ -18,6 +18,7 @@ _LEAST_BURST = 2048
 _LEAST_CHUNK = 1024
 _BURST_SECONDS = 0.25  # a cut link loses at most about this much of its time
 _LONGEST_WAIT = 10.0
+_UNFINISHED = bytes(8)
 _HASH_STEP = 1 << 20
 _BROADCAST_SPEED = 50_000  # bytes a second; on a slower link, a full window would hold up heartbeats for too long
 _PROBE_CHUNK, _PROBE_CHUNKS = 4096, 4  # a broadcast starts small, so that slow links leave it unharmed
@@ -144,11 +145,19 @@ class Download:
     def complete(self) -> bool:
         return not self._gaps
 
+    @property
+    def streamed(self) -> bool:
+        """Such a blob is made while it is pulled. It has no digest for a name, and ends with that of the rest."""
+        return self.name.digest.startswith(_UNFINISHED) and self.name.length > DIGEST_SIZE
+
     def intact(self) -> bool:
-        checksum = hashlib.sha256()
-        for offset in range(0, self.name.length, _HASH_STEP):
-            checksum.update(self.storage.read(offset, min(_HASH_STEP, self.name.length - offset)))
-        return checksum.digest()[:DIGEST_SIZE] == self.name.digest
+        length, digest, checksum = self.name.length, self.name.digest, hashlib.sha256()
+        if self.streamed:
+            length -= DIGEST_SIZE
+            digest = bytes(self.storage.read(length, DIGEST_SIZE))
+        for offset in range(0, length, _HASH_STEP):
+            checksum.update(self.storage.read(offset, min(_HASH_STEP, length - offset)))
+        return checksum.digest()[:DIGEST_SIZE] == digest
 
     def due(self, now: float) -> bool:
         """Whether it is time to pull: the last burst has arrived, or is overdue."""

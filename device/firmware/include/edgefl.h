@@ -15,7 +15,7 @@
 extern "C" {
 #endif
 
-/* These three may be overridden, with one value for the library and all that includes this header. */
+/* These four may be overridden, with one value for the library and all that includes this header. */
 #ifndef EDGEFL_CHUNK
 #define EDGEFL_CHUNK 512 /* data bytes in one message: 256 to 65536 */
 #endif
@@ -23,7 +23,10 @@ extern "C" {
 #define EDGEFL_WINDOW 4 /* chunks that may arrive back to back: 1 to 8 */
 #endif
 #ifndef EDGEFL_MAX_SAMPLES
-#define EDGEFL_MAX_SAMPLES 8192 /* up to two bits of RAM each; it limits only detectors, and jobs that validate */
+#define EDGEFL_MAX_SAMPLES 8192 /* up to two bits of RAM each; it limits ridge, detectors, and jobs that validate */
+#endif
+#ifndef EDGEFL_MIN_SUMMED
+#define EDGEFL_MIN_SUMMED 10 /* the fewest samples that a sum or an update may be of */
 #endif
 
 /* What EDGEFL_OBJECTIVE may be. */
@@ -64,6 +67,11 @@ typedef struct {
      * where one is unknown. For anomalies it may be NULL, or give 1 for a fault, 0 for normal running and NAN if nobody
      * has looked. No fault is learnt, and a sample that raises the alarm only if it is called normal. */
     void (*sample_targets)(void *context, uint32_t index, float *y);
+
+    /* In place of sample_values: the sensor's own counts, on which ridge needs no floating point. A channel's value is
+     * count * reading_gains[channel] + reading_offsets[channel]. Either may be NULL, for 1 and 0; both must stay. */
+    void (*sample_readings)(void *context, uint32_t index, int16_t *counts);
+    const float *reading_gains, *reading_offsets;
 } edgefl_config;
 
 typedef enum {
@@ -92,6 +100,7 @@ typedef struct {
     const char *reason; /* why the run failed or the board was refused, in UTF-8; otherwise empty */
     edgefl_origin model;
     uint32_t model_round; /* after which it was handed over, or 0 */
+    uint32_t clipped;     /* under ridge, the readings since the start that lay over EDGEFL_REACH deviations out */
 } edgefl_status;
 
 /* The classes, or else the names of the outputs. */
@@ -121,6 +130,8 @@ edgefl_status edgefl_get_status(void);
 /* Gives a sample's class; for anomalies EDGEFL_NORMAL or EDGEFL_ALARM; for numbers 0; or else EDGEFL_NO_MODEL.
  * `scores` is NULL, or takes EDGEFL_OUTPUTS values: class scores, the numbers, or a score that alarms above 1. */
 int edgefl_predict(const float *x, float *scores);
+/* The same for counts as sample_readings gives them. */
+int edgefl_predict_readings(const int16_t *counts, float *scores);
 
 /* Keep that model over a reset: `write` gets EDGEFL_SAVED_BYTES in a few pieces. Restore after edgefl_start. */
 edgefl_error edgefl_save(void (*write)(void *context, const void *bytes, size_t length), void *context);

@@ -5,15 +5,17 @@
 #include "codec.h"
 
 #define GIVEN_BYTES (4 * EFL_GIVEN_VALUES)
+#define SENT_BYTES (4 * EFL_SENT_VALUES)
+#define WEIGHTS (EFL_FROZEN ? efl_scratch + (EFL_SCRATCH_VALUES - EDGEFL_WEIGHTS) : store.weights)
 #define WEIGHT_BYTES (4 * EDGEFL_WEIGHTS)
 #define PROTOTYPE_BYTES (4 * EDGEFL_PROTOTYPE_VALUES)
 #define FROZEN_BYTES (4 * EFL_FROZEN_VALUES)
 #define DIFFERENCE_HEAD 8
 
-float efl_scratch[EFL_SCRATCH_VALUES];
+union efl_room efl_room;
 
 static struct {
-    float given[EFL_GIVEN_VALUES], weights[EDGEFL_WEIGHTS];
+    float given[EFL_GIVEN_VALUES], weights[EFL_FROZEN ? 1 : EDGEFL_WEIGHTS];
     float prototypes[EDGEFL_PROTOTYPE_VALUES ? EDGEFL_PROTOTYPE_VALUES : 1];
     uint8_t given_digest[EFL_DIGEST], weights_digest[EFL_DIGEST], prototypes_digest[EFL_DIGEST];
     uint8_t bad_difference[EFL_DIGEST];
@@ -26,7 +28,7 @@ void efl_store_clear(void) { memset(&store, 0, sizeof store); }
 
 bool efl_store_suits(const efl_task *task) {
     const efl_blob *blobs = task->blobs;
-    return blobs[EFL_CONSTANTS].length == GIVEN_BYTES + FROZEN_BYTES && blobs[EFL_MODEL].length == WEIGHT_BYTES &&
+    return blobs[EFL_CONSTANTS].length == SENT_BYTES + FROZEN_BYTES && blobs[EFL_MODEL].length == WEIGHT_BYTES &&
            (!efl_names(task, EFL_PROTOTYPES) || blobs[EFL_PROTOTYPES].length == PROTOTYPE_BYTES);
 }
 
@@ -47,18 +49,20 @@ efl_role efl_store_missing(const efl_task *task, uint32_t *length) {
     if (task->kind == EFL_DESCRIBE) return role;
     if (!store.has_given || !efl_same(blobs[EFL_CONSTANTS].digest, store.given_digest))
         role = EFL_CONSTANTS;
+    else if (task->kind == EFL_FEATURE_SUMS)
+        return EFL_NO_ROLE;
     else if (!store.has_weights || !efl_same(blobs[EFL_MODEL].digest, store.weights_digest))
         role = difference_bits(task) ? EFL_MODEL_DIFFERENCE : EFL_MODEL;
     else if (efl_names(task, EFL_PROTOTYPES) && !efl_same(blobs[EFL_PROTOTYPES].digest, store.prototypes_digest))
         role = EFL_PROTOTYPES;
-    *length = role == EFL_CONSTANTS ? GIVEN_BYTES : blobs[role].length; /* the frozen values are in flash */
+    *length = role == EFL_CONSTANTS ? SENT_BYTES : blobs[role].length; /* the frozen values are in flash */
     return role;
 }
 
 static void apply_difference(const efl_task *task) {
     const uint8_t *encoded = (const uint8_t *)efl_scratch + DIFFERENCE_HEAD;
-    efl_add_encoded(store.weights, encoded, EDGEFL_WEIGHTS, difference_bits(task));
-    efl_digest(store.weights, WEIGHT_BYTES, store.weights_digest);
+    efl_add_encoded(WEIGHTS, encoded, EDGEFL_WEIGHTS, difference_bits(task));
+    efl_digest(WEIGHTS, WEIGHT_BYTES, store.weights_digest);
     if (!efl_same(store.weights_digest, task->blobs[EFL_MODEL].digest)) {
         store.has_weights = false;
         memcpy(store.bad_difference, task->blobs[EFL_MODEL_DIFFERENCE].digest, EFL_DIGEST);
@@ -69,7 +73,7 @@ bool efl_store_put(const efl_task *task, efl_role role) {
     uint8_t digest[EFL_DIGEST];
     efl_hash hash;
     efl_hash_begin(&hash);
-    efl_hash_add(&hash, efl_scratch, role == EFL_CONSTANTS ? GIVEN_BYTES : task->blobs[role].length);
+    efl_hash_add(&hash, efl_scratch, role == EFL_CONSTANTS ? SENT_BYTES : task->blobs[role].length);
     if (role == EFL_CONSTANTS) efl_hash_add(&hash, efl_frozen, FROZEN_BYTES);
     efl_hash_end(&hash, digest);
     if (!efl_same(digest, task->blobs[role].digest)) return false;
@@ -78,11 +82,11 @@ bool efl_store_put(const efl_task *task, efl_role role) {
     if (role == EFL_CONSTANTS || (EDGEFL_OBJECTIVE == EDGEFL_ANOMALY && role != EFL_PROTOTYPES))
         store.fitting = !EFL_OWN_SCALING && EDGEFL_OBJECTIVE != EDGEFL_ANOMALY;
     if (role == EFL_CONSTANTS) {
-        memcpy(store.given, efl_scratch, GIVEN_BYTES);
+        memcpy(store.given, efl_scratch, SENT_BYTES);
         memcpy(store.given_digest, digest, EFL_DIGEST);
         store.has_given = true;
     } else if (role == EFL_MODEL) {
-        memcpy(store.weights, efl_scratch, WEIGHT_BYTES);
+        memcpy(WEIGHTS, efl_scratch, WEIGHT_BYTES);
         memcpy(store.weights_digest, digest, EFL_DIGEST);
         store.has_weights = true;
     } else if (role == EFL_PROTOTYPES) {
@@ -94,6 +98,8 @@ bool efl_store_put(const efl_task *task, efl_role role) {
     return true;
 }
 
+void efl_store_drop_weights(void) { store.has_weights = false, store.version++; }
+
 void efl_store_choose(const float *own_weights, bool prototypes) {
     if (own_weights != store.own_weights || prototypes != store.uses_prototypes) store.version++;
     store.own_weights = own_weights;
@@ -101,7 +107,7 @@ void efl_store_choose(const float *own_weights, bool prototypes) {
 }
 
 efl_values efl_store_values(void) {
-    return (efl_values){store.own_weights ? store.own_weights : store.weights, store.given};
+    return (efl_values){store.own_weights ? store.own_weights : WEIGHTS, store.given};
 }
 
 const float *efl_store_prototypes(void) {
@@ -121,9 +127,9 @@ uint32_t efl_store_version(void) { return store.version; }
 void efl_store_fill(const uint8_t *values, bool uses_prototypes) {
     efl_store_clear();
     memcpy(store.given, values, GIVEN_BYTES);
-    memcpy(store.weights, values + GIVEN_BYTES, WEIGHT_BYTES);
+    memcpy(WEIGHTS, values + GIVEN_BYTES, WEIGHT_BYTES);
     memcpy(store.prototypes, values + GIVEN_BYTES + WEIGHT_BYTES, (size_t){PROTOTYPE_BYTES});
-    efl_digest(store.weights, WEIGHT_BYTES, store.weights_digest);
+    efl_digest(WEIGHTS, WEIGHT_BYTES, store.weights_digest);
     store.has_weights = store.fitting = true;
     store.uses_prototypes = uses_prototypes;
 }

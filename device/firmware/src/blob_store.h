@@ -4,8 +4,13 @@
 
 #include "program.h"
 
-/* Takes a download, then the optimiser's velocity, then the reply. So the model stays whole while the next arrives. */
-extern float efl_scratch[EFL_SCRATCH_VALUES];
+/* Takes a download, then the optimiser's velocity, then the reply. So the model stays whole while the next arrives.
+ * Under ridge it takes a tile of sums, and between those the task's weights lie at its end. */
+extern union efl_room {
+    float values[EFL_SCRATCH_VALUES];
+    int64_t sums[EFL_SCRATCH_VALUES / 2];
+} efl_room;
+#define efl_scratch efl_room.values
 
 void efl_store_clear(void);
 
@@ -15,6 +20,8 @@ bool efl_store_suits(const efl_task *task);
 efl_role efl_store_missing(const efl_task *task, uint32_t *length);
 /* Take that blob from efl_scratch. False if it does not match its digest. */
 bool efl_store_put(const efl_task *task, efl_role role);
+
+void efl_store_drop_weights(void);
 
 /* From now on use these weights in place of the fleet's, unless NULL, and use the prototypes or not. */
 void efl_store_choose(const float *own_weights, bool prototypes);

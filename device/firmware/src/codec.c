@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "random.h"
+
 #define BLOCK 256
 
 static uint32_t blocks(uint32_t count) { return (count + BLOCK - 1) / BLOCK; }
@@ -28,11 +30,17 @@ static float decoded(int code, float scale) {
     return product;
 }
 
+/* Less than half a step either way, which makes rounding right on average. */
+static float dithered(const float *values, uint32_t index, float scale, uint32_t seed) {
+    return seed ? values[index] + scale * ((float)(efl_mix(efl_mix(seed) + index) >> 8) / (1 << 24) - 0.5f)
+                : values[index];
+}
+
 uint32_t efl_encoded_size(uint32_t count, unsigned bits) {
     return bits == 32 ? 4 * count : 4 * blocks(count) + (bits == 8 ? count : (count + 1) / 2);
 }
 
-void efl_encode(efl_writer *out, const float *values, uint32_t count, unsigned bits) {
+void efl_encode(efl_writer *out, const float *values, uint32_t count, unsigned bits, uint32_t seed) {
     if (bits == 32) {
         efl_write(out, values, 4 * count);
         return;
@@ -44,9 +52,10 @@ void efl_encode(efl_writer *out, const float *values, uint32_t count, unsigned b
     }
     for (uint32_t i = 0; i < count; i += 8 / bits) {
         if (i % BLOCK == 0) scale = scale_at(values, i, count, bits);
-        uint8_t byte = (uint8_t)code_of(values[i], scale, bits);
+        uint8_t byte = (uint8_t)code_of(dithered(values, i, scale, seed), scale, bits);
         if (bits == 4) {
-            const uint8_t high = i + 1 < count ? (uint8_t)code_of(values[i + 1], scale, bits) : 0;
+            const uint8_t high =
+                i + 1 < count ? (uint8_t)code_of(dithered(values, i + 1, scale, seed), scale, bits) : 0;
             byte = (uint8_t)((byte & 15) | high << 4);
         }
         efl_write(out, &byte, 1);

@@ -5,7 +5,8 @@
 #include "wire.h"
 
 uint32_t efl_encoded_size(uint32_t count, unsigned bits);
-void efl_encode(efl_writer *out, const float *values, uint32_t count, unsigned bits);
+/* With a `seed` other than 0 it rounds at random, for a board that keeps no error feedback. */
+void efl_encode(efl_writer *out, const float *values, uint32_t count, unsigned bits, uint32_t seed);
 
 /* total += what `values` lose by being encoded */
 void efl_add_residual(float *total, const float *values, uint32_t count, unsigned bits);

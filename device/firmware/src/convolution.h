@@ -16,9 +16,10 @@ typedef struct {
     efl_axis rows, columns;
 } efl_convolution;
 
-/* `bias` may be NULL. */
-void efl_convolve(const efl_convolution *shape, float *y, const float *x, const float *weights, const float *bias);
+/* `bias` may be NULL. `room` takes one window's values, and then one for each filter. */
+void efl_convolve(const efl_convolution *shape, float *y, const float *x, const float *weights, const float *bias,
+                  float *room);
 /* The transposed convolution, which is the gradient of the input. */
-void efl_convolve_back(const efl_convolution *shape, float *x, const float *y, const float *weights);
+void efl_convolve_back(const efl_convolution *shape, float *x, const float *y, const float *weights, float *room);
 
 #endif

@@ -3,6 +3,12 @@
 #include <math.h>
 #include <string.h>
 
+#include "detector.h"
+#include "samples.h"
+#include "solved.h"
+
+/* The first weights are no floats under ridge. */
+#define WHOLE_WEIGHTS (!EFL_FROZEN ? 0 : EFL_DETECTS ? EFL_SQUARES : EDGEFL_OUTPUTS * EDGEFL_FEATURES)
 #define COPY(count) (EFL_KEEPS && (count) > 0 ? (count) : 1)
 
 static struct {
@@ -32,7 +38,8 @@ static bool all_finite(const float *values, size_t count) {
 bool efl_model_keep(edgefl_origin origin, uint32_t round) {
     const efl_values values = efl_store_values();
     const float *prototypes = efl_store_prototypes();
-    if (!all_finite(values.weights, EDGEFL_WEIGHTS) || !all_finite(values.given, EFL_GIVEN_VALUES)) return false;
+    if (!all_finite(values.weights + WHOLE_WEIGHTS, EDGEFL_WEIGHTS - WHOLE_WEIGHTS)) return false;
+    if (!all_finite(values.given, EFL_GIVEN_VALUES)) return false;
     kept.origin = origin, kept.round = round, kept.version = efl_store_version();
     kept.uses_prototypes = prototypes != NULL;
     if (EFL_KEEPS) {
@@ -55,13 +62,16 @@ void efl_model_describe(edgefl_status *status) {
 /* Minus the squared distance, but for a term that all classes share. */
 static float nearness(const float *features, const float *prototype) {
     float sum = 0;
-    for (size_t i = 0; i < EDGEFL_FEATURES; i++) sum += (2 * features[i] - prototype[i]) * prototype[i];
+    for (size_t i = 0; i < EFL_HIDDEN; i++) sum += (2 * features[i] - prototype[i]) * prototype[i];
     return isnan(prototype[0]) ? -1e30f : sum;
 }
 
-static const efl_outputs *run(efl_values values, const float *prototypes, const float *x) {
+static const efl_outputs *run(efl_values values, const float *prototypes, const efl_example *example) {
     static efl_outputs outputs;
-    efl_forward(values, x, outputs.scores, outputs.features);
+    if (EFL_FROZEN)
+        efl_solved_scores(values, example, outputs.scores);
+    else
+        efl_forward(values, efl_samples_values(example), outputs.scores, outputs.features);
     outputs.best = 0;
     for (uint32_t label = 0; EFL_LABELLED && label < EDGEFL_CLASSES; label++) {
         if (prototypes) outputs.scores[label] = nearness(outputs.features, prototypes + label * EDGEFL_FEATURES);
@@ -70,16 +80,24 @@ static const efl_outputs *run(efl_values values, const float *prototypes, const 
     return &outputs;
 }
 
-const efl_outputs *efl_infer(const float *x) { return run(efl_store_values(), efl_store_prototypes(), x); }
+const efl_outputs *efl_infer(const efl_example *example) {
+    return run(efl_store_values(), efl_store_prototypes(), example);
+}
 
-int edgefl_predict(const float *x, float *scores) {
+int efl_predict(efl_example example, float *scores) {
     efl_values values;
     const float *prototypes;
     if (!chosen(&values, &prototypes)) return EDGEFL_NO_MODEL;
-    const efl_outputs *outputs = run(values, prototypes, x);
+    const efl_outputs *outputs = run(values, prototypes, &example);
     if (scores) memcpy(scores, outputs->scores, sizeof outputs->scores);
     if (EFL_DETECTS) return outputs->scores[0] <= 1 ? EDGEFL_NORMAL : EDGEFL_ALARM;
     return (int)outputs->best;
+}
+
+int edgefl_predict(const float *x, float *scores) { return efl_predict((efl_example){.x = x}, scores); }
+
+int edgefl_predict_readings(const int16_t *counts, float *scores) {
+    return efl_predict((efl_example){.readings = counts}, scores);
 }
 
 /* A saved model: "EFLM", u32 format, u32 whether it uses prototypes, the program's digest, the given constants, the

@@ -5,12 +5,14 @@
 #include "blob_store.h"
 
 typedef struct {
-    float scores[EDGEFL_OUTPUTS], features[EDGEFL_FEATURES];
+    float scores[EDGEFL_OUTPUTS], features[EFL_HIDDEN];
     uint32_t best;
 } efl_outputs;
 
 /* Run the task's model on a sample. The result lasts until the next call, or the next prediction. */
-const efl_outputs *efl_infer(const float *x);
+const efl_outputs *efl_infer(const efl_example *example);
+/* As edgefl_predict. */
+int efl_predict(efl_example example, float *scores);
 
 void efl_model_clear(void);
 /* Predict with the task's model from now on. False, and nothing changes, if it is broken. */

@@ -4,6 +4,8 @@
 
 #include "blob_store.h"
 #include "link.h"
+#include "random.h"
+#include "sums.h"
 #include "task_check.h"
 #include "work.h"
 
@@ -29,7 +31,7 @@ static struct {
     uint32_t length, arrived, asked, damaged;
 
     efl_blob reply;
-    uint32_t next, end, chunk; /* the part of a pull that has yet to be served */
+    uint32_t first, next, end, chunk; /* a pull, and the part of it that has yet to be served */
 } current;
 
 static uint32_t least(uint32_t a, uint32_t b) { return a < b ? a : b; }
@@ -41,7 +43,9 @@ void efl_open_task_clear(void) {
 
 uint64_t efl_open_task_id(void) { return current.phase == NONE ? 0 : current.task.id; }
 
-bool efl_open_task_is_working(void) { return current.phase == WORKING; }
+static bool is_streaming(void) { return EFL_FROZEN && current.phase == OFFERING && efl_work_streams(); }
+
+bool efl_open_task_is_working(void) { return current.phase == WORKING || is_streaming(); }
 
 void efl_open_task_hurry(uint32_t now) { current.due = now; }
 
@@ -75,8 +79,9 @@ bool efl_open_task_on_chunk(const efl_chunk *chunk, uint32_t now) {
 
 bool efl_open_task_on_pull(const efl_pull *pull, uint32_t now) {
     if (current.phase != OFFERING || memcmp(pull->digest, current.reply.digest, EFL_DIGEST)) return false;
-    current.next = least(pull->offset, current.reply.length);
+    current.first = current.next = least(pull->offset, current.reply.length);
     current.end = current.next + least(pull->length, current.reply.length - current.next);
+    if (is_streaming()) current.end = least(current.end, current.first + 8 * EDGEFL_CHUNK);
     current.chunk = least(pull->chunk, EDGEFL_CHUNK);
     current.due = now + efl_jittered(WAIT_AFTER_PULL);
     return true;
@@ -130,8 +135,13 @@ static bool fetch(uint32_t now) {
 
 static void work(uint32_t now) {
     if (!(current.reply.length = efl_work_advance(now))) return;
-    efl_digest(efl_scratch, current.reply.length, current.reply.digest);
     current.phase = OFFERING;
+    if (is_streaming()) { /* its digest comes last, so it is offered under eight zeros and a new number */
+        const uint32_t name[] = {0, 0, efl_jittered(UINT32_MAX / 2), efl_mix((uint32_t)current.task.id + now)};
+        memcpy(current.reply.digest, name, EFL_DIGEST);
+    } else {
+        efl_digest(efl_scratch, current.reply.length, current.reply.digest);
+    }
     current.due = now;
     current.attempts = 0;
 }
@@ -140,7 +150,12 @@ static bool deliver(uint32_t now) {
     if (current.next < current.end) {
         efl_chunk chunk = {.offset = current.next};
         const uint32_t length = least(current.chunk, current.end - current.next);
-        chunk.data = (efl_span){(uint8_t *)efl_scratch + current.next, length};
+        const bool streams = is_streaming();
+        chunk.data.bytes = EFL_FROZEN && streams ? efl_sums_bytes(current.first, current.next, length)
+                                                 : (uint8_t *)efl_scratch + current.next;
+        chunk.data.length = length;
+        if (EFL_FROZEN && streams && efl_sums_are_spoilt()) current.next = current.end, begin_work(NULL, now);
+        if (current.phase != OFFERING || !chunk.data.bytes) return true;
         memcpy(chunk.digest, current.reply.digest, EFL_DIGEST);
         current.next += length;
         efl_write_chunk(efl_draft(), &chunk);

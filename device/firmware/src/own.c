@@ -2,21 +2,25 @@
 
 #include <math.h>
 
+#include "detector.h"
 #include "model.h"
 #include "survey.h"
 
-#define MOST_SCORED 1024
 #define LEAST_THRESHOLD 1e-12f
 
 static struct {
-    bool scaling;
+    bool scaling, detects;
     uint32_t scored, count;
 } own;
 
-void efl_own_begin(bool with_threshold) {
+void efl_own_begin(bool with_threshold, bool judged) {
     const uint32_t samples = efl_samples_in(EFL_TRAINING);
-    own.scaling = EFL_OWN_SCALING, own.scored = 0;
-    own.count = !EFL_DETECTS || !with_threshold ? 0 : samples < MOST_SCORED ? samples : MOST_SCORED;
+    own.scaling = EFL_OWN_SCALING && samples, own.scored = 0;
+    own.detects = EFL_FROZEN && EFL_DETECTS && with_threshold;
+    if (EFL_FROZEN && EFL_DETECTS && with_threshold) efl_detector_begin(judged);
+    own.count = EFL_FROZEN || !EFL_DETECTS || !with_threshold ? 0
+                : samples < EFL_MOST_SCORED                   ? samples
+                                                              : EFL_MOST_SCORED;
     if (EFL_OWN_SCALING) efl_survey_begin(EFL_CHANNEL_SUMS, EFL_TRAINING);
     if (EFL_DETECTS) efl_store_given(false)[EFL_THRESHOLD_AT] = 1;
 }
@@ -37,7 +41,8 @@ static void set_scaling(void) {
 /* Into efl_scratch, in rising order. */
 static void score_next(void) {
     const uint32_t position = (uint32_t)((uint64_t)own.scored * efl_samples_in(EFL_TRAINING) / own.count);
-    const float error = efl_infer(efl_sample(EFL_TRAINING, position).x)->scores[0];
+    const efl_example example = efl_sample(EFL_TRAINING, position);
+    const float error = efl_infer(&example)->scores[0];
     uint32_t place = own.scored++;
     for (; place && (efl_scratch[place - 1] > error || isnan(efl_scratch[place - 1])); place--)
         efl_scratch[place] = efl_scratch[place - 1];
@@ -57,6 +62,7 @@ bool efl_own_advance(void) {
         if (!(own.scaling = efl_survey_advance())) set_scaling();
         return true;
     }
+    if (EFL_FROZEN && EFL_DETECTS) return own.detects && efl_detector_advance();
     if (!EFL_DETECTS || own.scored == own.count) return false;
     score_next();
     if (own.scored == own.count) set_threshold();

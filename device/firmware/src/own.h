@@ -5,7 +5,7 @@
 #include <stdbool.h>
 
 /* Work out those that the program has. Training needs no threshold. It uses efl_scratch. */
-void efl_own_begin(bool with_threshold);
+void efl_own_begin(bool with_threshold, bool judged);
 /* Take one sample. False once they are set. */
 bool efl_own_advance(void);
 

@@ -3,22 +3,28 @@
 #include <math.h>
 #include <string.h>
 
+#include "levels.h"
 #include "random.h"
 
 #define TEXT(value) #value
 #define NUMBER(macro) TEXT(macro)
 #define LABELS (EFL_LABELLED ? EDGEFL_CLASSES : 1)
 #define MOST_HELD_OUT (256 * (EFL_OVERLAPS + 1u))
-#define MAPPED (EFL_HOLDS_OUT || EFL_DETECTS)
-#define LAST_MAP (EFL_OVERLAPS || EFL_DETECTS ? 1 : 0)
+#define MAPPED (EFL_HOLDS_OUT || EFL_DETECTS || EFL_FROZEN)
+#define LAST_MAP (EFL_OVERLAPS || EFL_DETECTS || EFL_FROZEN ? 1 : 0)
 #define BIT(index) (uint8_t)(1u << (index) % 8)
 
 static const edgefl_config *source;
-static float values[EDGEFL_SAMPLE_VALUES], targets[EFL_LABELLED ? 1 : EDGEFL_OUTPUTS];
+static union {
+    float values[EDGEFL_SAMPLE_VALUES];
+    int16_t readings[EDGEFL_SAMPLE_VALUES];
+} loaded;
+static float targets[EFL_LABELLED ? 1 : EDGEFL_OUTPUTS];
 
-/* A bit for each sample. Only overlapping windows and a detector's faults are in neither part, and need both maps. */
+/* A bit for each sample. Training has neither bit and validation both. One that is in no part has only the first,
+ * and one that ridge sums but does not score only the second. */
 static uint8_t maps[LAST_MAP + 1][MAPPED ? (EDGEFL_MAX_SAMPLES + 7) / 8 : 1];
-static uint32_t count, sizes[2], members[LABELS], trained[LABELS];
+static uint32_t count, sizes[EFL_OTHERS + 1], members[LABELS], trained[LABELS];
 static uint32_t next; /* the sample to be set aside by its content */
 
 /* For each class, how far below the job's share its bar for validation has been lowered, and what a pass found. */
@@ -55,8 +61,8 @@ static void set_aside_by_time(bool screened) {
 
 /* A sample's own values decide its side, so that it keeps it wherever it is stored. */
 static uint32_t draw_of(uint32_t index) {
-    source->sample_values(source->context, index, values);
-    return efl_mix(efl_fingerprint(values, EDGEFL_SAMPLE_VALUES) ^ efl_mix(EFL_SEED));
+    const efl_example example = efl_sample_at(index);
+    return efl_mix(efl_fingerprint(efl_samples_values(&example), EDGEFL_SAMPLE_VALUES) ^ efl_mix(EFL_SEED));
 }
 
 /* A class that would be held out whole trains instead, and its bar stays below those samples from then on. */
@@ -78,7 +84,8 @@ void efl_samples_clear(void) { memset(lowered, 0, sizeof lowered); }
 
 const char *efl_samples_open(const edgefl_config *config, bool hold_out, bool screened) {
     source = config;
-    next = count = sizes[EFL_TRAINING] = config->sample_count(config->context), sizes[EFL_VALIDATION] = 0;
+    next = count = sizes[EFL_TRAINING] = config->sample_count(config->context);
+    sizes[EFL_VALIDATION] = sizes[EFL_OTHERS] = 0;
     if (!count || count > INT32_MAX) return "it has no samples";
     if (MAPPED && count > EDGEFL_MAX_SAMPLES)
         return "it has over " NUMBER(EDGEFL_MAX_SAMPLES) " samples. Build it with a larger EDGEFL_MAX_SAMPLES";
@@ -113,23 +120,56 @@ float efl_samples_verdict(uint32_t index) {
     return targets[0];
 }
 
-const float *efl_samples_values(uint32_t index) {
-    source->sample_values(source->context, index, values);
-    return values;
+efl_example efl_sample_at(uint32_t index) {
+    efl_example example = {.targets = targets, .label = label_of(index)};
+    if (source->sample_readings)
+        source->sample_readings(source->context, index, loaded.readings), example.readings = loaded.readings;
+    else
+        source->sample_values(source->context, index, loaded.values), example.x = loaded.values;
+    if (!EFL_LABELLED) efl_samples_verdict(index);
+    return example;
 }
+
+/* From the end, since the readings may lie in the same place. */
+const float *efl_samples_values(const efl_example *example) {
+    if (example->x) return example->x;
+    for (uint32_t place = EDGEFL_SAMPLE_VALUES; place--;) {
+        const float value = efl_value_of(example, place);
+        memcpy(loaded.values + place, &value, sizeof value);
+    }
+    return loaded.values;
+}
+
+bool efl_samples_is_dropped(uint32_t index) { return MAPPED && maps[0][index / 8] & BIT(index); }
 
 void efl_samples_drop(uint32_t index) {
-    if (EFL_DETECTS && !(maps[0][index / 8] & BIT(index))) take_from_training(index, 0, false);
+    if (EFL_DETECTS && !efl_samples_is_dropped(index)) take_from_training(index, 0, false);
 }
 
-uint32_t efl_samples_in(efl_part part) { return sizes[part]; }
+void efl_samples_move(uint32_t index, efl_part part) {
+    if (!efl_samples_is_dropped(index)) take_from_training(index, label_of(index), false);
+    if (part == EFL_NO_PART) return;
+    maps[LAST_MAP][index / 8] |= BIT(index);
+    if (part == EFL_OTHERS) maps[0][index / 8] &= (uint8_t)~BIT(index);
+    sizes[EFL_VALIDATION] += part == EFL_VALIDATION, sizes[EFL_OTHERS]++;
+}
+
+uint32_t efl_samples_in(efl_part part) {
+    return part < EFL_SUMMED ? sizes[part] : sizes[EFL_TRAINING] + sizes[EFL_OTHERS];
+}
 
 uint32_t efl_samples_of(uint32_t label) { return trained[label]; }
+
+static uint8_t members_of(efl_part part, uint32_t byte) {
+    const unsigned first = maps[0][byte], second = maps[LAST_MAP][byte];
+    if (part == EFL_TRAINING) return (uint8_t)~(first | second);
+    return (uint8_t)(part == EFL_VALIDATION ? first & second : part == EFL_OTHERS ? second : ~first | second);
+}
 
 static uint32_t index_of(efl_part part, uint32_t position) {
     static const uint8_t ONES[16] = {0, 1, 1, 2, 1, 2, 2, 3, 1, 2, 2, 3, 2, 3, 3, 4};
     for (uint32_t byte = 0; byte < sizeof *maps; byte++) {
-        const uint8_t bits = part == EFL_VALIDATION ? maps[LAST_MAP][byte] : (uint8_t)~maps[0][byte];
+        const uint8_t bits = members_of(part, byte);
         const uint32_t here = (uint32_t)ONES[bits & 15] + ONES[bits >> 4];
         if (position >= here) {
             position -= here;
@@ -141,10 +181,12 @@ static uint32_t index_of(efl_part part, uint32_t position) {
     return 0;
 }
 
+efl_example efl_sample_as_stored(efl_part part, uint32_t position) {
+    return efl_sample_at(MAPPED && sizes[EFL_TRAINING] < count ? index_of(part, position) : position);
+}
+
 efl_example efl_sample(efl_part part, uint32_t position) {
-    const uint32_t index = MAPPED && sizes[EFL_TRAINING] < count ? index_of(part, position) : position;
-    source->sample_values(source->context, index, values);
-    if (!EFL_LABELLED) targets[0] = NAN;
-    if (!EFL_LABELLED && source->sample_targets) source->sample_targets(source->context, index, targets);
-    return (efl_example){.x = values, .targets = targets, .label = label_of(index)};
+    efl_example example = efl_sample_as_stored(part, position);
+    example.x = efl_samples_values(&example);
+    return example;
 }

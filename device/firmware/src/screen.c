@@ -24,7 +24,8 @@ void efl_screen_begin(void) { screen.next = screen.alarms = 0, screen.episode = 
 static void note_alarm(uint32_t index) {
     if (!screen.alarms++) screen.first = index;
     screen.last = index;
-    if (screen.episode || screen.alarms < EPISODE_ALARMS || index - screen.first < (EPISODE_ALARMS - 1) * OVERLAP) return;
+    if (screen.episode || screen.alarms < EPISODE_ALARMS || index - screen.first < (EPISODE_ALARMS - 1) * OVERLAP)
+        return;
     screen.episode = true;
     for (uint32_t among = screen.first > OVERLAP ? screen.first - OVERLAP : 0; among < index; among++)
         if (!(efl_samples_verdict(among) <= 0.5f)) efl_samples_drop(among);
@@ -37,7 +38,7 @@ bool efl_screen_advance(void) {
     if (screen.alarms && index - screen.last > GAP) screen.alarms = 0, screen.episode = false;
     if (verdict <= 0.5f) return true;
     const bool fault = verdict > 0.5f;
-    const bool alarm = !fault && efl_screen_judges() && edgefl_predict(efl_samples_values(index), NULL) == EDGEFL_ALARM;
+    const bool alarm = !fault && efl_screen_judges() && efl_predict(efl_sample_at(index), NULL) == EDGEFL_ALARM;
     if (alarm) note_alarm(index);
     if (fault || alarm || screen.episode) efl_samples_drop(index);
     return true;

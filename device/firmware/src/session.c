@@ -34,8 +34,8 @@ edgefl_error edgefl_start(const edgefl_config *config) {
     efl_work_clear(&session.config);
     const bool answers = EFL_LABELLED ? config->sample_label != NULL
                                       : config->sample_targets || EDGEFL_OBJECTIVE == EDGEFL_ANOMALY;
-    if (!config->milliseconds || !config->publish || !config->sample_count || !config->sample_values || !answers ||
-        !efl_link_open(&session.config))
+    if (!config->milliseconds || !config->publish || !config->sample_count || !answers ||
+        !(config->sample_values || config->sample_readings) || !efl_link_open(&session.config))
         return EDGEFL_BAD_CONFIG;
     session.started = true;
     session.welcome.heartbeat = FIRST_HEARTBEAT;

@@ -24,7 +24,7 @@ static struct {
             uint32_t correct[LABELS], confusion[CONFUSED][CONFUSED];
         } counts;
         double metrics[METRICS + 1]; /* then the threshold, if there is one */
-        float means[LABELS][EDGEFL_FEATURES];
+        float means[EFL_STATES ? LABELS : 1][EFL_HIDDEN];
     } found;
 } survey;
 
@@ -62,7 +62,7 @@ static void add_target_sums(const efl_example *example) {
 
 static void add_metrics(const efl_example *example) {
     static float sums[METRICS];
-    efl_metrics(efl_store_values(), example, efl_infer(example->x)->scores, sums);
+    efl_metrics(efl_store_values(), example, efl_infer(example)->scores, sums);
     for (uint32_t i = 0; i < METRICS; i++) survey.found.metrics[i] += sums[i];
     /* The loss ranks models, and must not favour a detector for rebuilding a fault. */
     if (EFL_DETECTS && example->targets[0] > 0.5f) survey.faults++, survey.fault_loss += sums[0];
@@ -82,19 +82,21 @@ static void add_score(const efl_outputs *outputs, uint32_t label) {
 
 static void add_features(const efl_outputs *outputs, uint32_t label) {
     float *mean = survey.found.means[label];
-    for (uint32_t i = 0; i < EDGEFL_FEATURES; i++)
+    for (uint32_t i = 0; i < EFL_HIDDEN; i++)
         mean[i] += (outputs->features[i] - mean[i]) / (float)survey.seen[label];
 }
 
 bool efl_survey_advance(void) {
     if (survey.position == efl_samples_in(survey.part)) return false;
-    const efl_example example = efl_sample(survey.part, survey.position++);
+    const efl_example example = EFL_FROZEN && survey.question == EFL_SCORE
+                                    ? efl_sample_as_stored(survey.part, survey.position++)
+                                    : efl_sample(survey.part, survey.position++);
     survey.seen[example.label]++;
     if (survey.question == EFL_CHANNEL_SUMS) add_channel_sums(example.x);
     if (survey.question <= EFL_CHANNEL_SUMS && !EFL_LABELLED) add_target_sums(&example);
     if (survey.question == EFL_SCORE && !EFL_LABELLED) add_metrics(&example);
-    if (survey.question == EFL_SCORE && EFL_LABELLED) add_score(efl_infer(example.x), example.label);
-    if (survey.question == EFL_CLASS_MEANS) add_features(efl_infer(example.x), example.label);
+    if (survey.question == EFL_SCORE && EFL_LABELLED) add_score(efl_infer(&example), example.label);
+    if (EFL_STATES && survey.question == EFL_CLASS_MEANS) add_features(efl_infer(&example), example.label);
     return true;
 }
 
@@ -137,19 +139,27 @@ static void write_class_means(efl_writer *out) {
         if (survey.seen[label]) efl_write(out, &label, sizeof label);
     efl_begin_section(out, EFL_TAG_CLASS_MEANS, 4 * held * EDGEFL_FEATURES);
     for (uint32_t label = 0; label < LABELS; label++)
-        if (survey.seen[label]) efl_write(out, survey.found.means[label], 4 * EDGEFL_FEATURES);
+        if (survey.seen[label]) efl_write(out, survey.found.means[label], 4 * EFL_HIDDEN);
+}
+
+static void withhold_rare_targets(void) {
+    for (uint32_t i = 0; i < TARGETS; i++)
+        for (uint32_t row = 3; row-- && survey.found.sums.targets[0][i] < EDGEFL_MIN_SUMMED;)
+            survey.found.sums.targets[row][i] = 0;
 }
 
 void efl_survey_write(efl_writer *out, unsigned options) {
     const bool by_label = EFL_LABELLED && options & EFL_WITH_LABEL_COUNTS;
     if (by_label) efl_write_section(out, EFL_TAG_LABEL_COUNTS, survey.seen, sizeof survey.seen);
-    if (survey.question == EFL_CHANNEL_SUMS)
+    if (survey.question <= EFL_CHANNEL_SUMS && !EFL_LABELLED) withhold_rare_targets();
+    const bool enough = survey.position >= EDGEFL_MIN_SUMMED;
+    if (survey.question == EFL_CHANNEL_SUMS && enough)
         efl_write_section(out, EFL_TAG_CHANNEL_SUMS, survey.found.sums.channels, sizeof survey.found.sums.channels);
-    if (survey.question <= EFL_CHANNEL_SUMS && !EFL_LABELLED && options & EFL_WITH_TARGET_SUMS)
+    if (survey.question <= EFL_CHANNEL_SUMS && !EFL_LABELLED && options & EFL_WITH_TARGET_SUMS && enough)
         efl_write_section(out, EFL_TAG_TARGET_SUMS, survey.found.sums.targets, sizeof survey.found.sums.targets);
     if (survey.question == EFL_SCORE && !EFL_LABELLED) write_metrics(out);
     if (survey.question == EFL_SCORE && EFL_LABELLED) write_accuracy(out, by_label);
     if (survey.question == EFL_SCORE && EFL_CONFUSION && by_label && options & EFL_WITH_PREDICTIONS)
         write_confusion(out);
-    if (survey.question == EFL_CLASS_MEANS) write_class_means(out);
+    if (EFL_STATES && survey.question == EFL_CLASS_MEANS) write_class_means(out);
 }

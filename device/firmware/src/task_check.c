@@ -12,13 +12,20 @@ static bool differs(const efl_task *task, efl_role role, const uint8_t *digest) 
 }
 
 static const char *missing_capability(const efl_task *task) {
+    const efl_training *training = &task->training;
+    const float extras = training->weight_decay + training->proximal + training->label_offset;
+    if (task->kind == (EFL_FROZEN ? EFL_TRAIN : EFL_FEATURE_SUMS))
+        return "its firmware is for another strategy. " BUILD_AGAIN;
+    if (!EFL_STATES && task->kind == EFL_TRAIN && (training->max_steps != 1 || extras > 0))
+        return "its firmware takes only the single steps of soap. " BUILD_AGAIN;
+    if (!EFL_STATES && task->kind == EFL_CLASS_STATISTICS) return CANNOT("class statistics");
     if (task->training.optimizer) return CANNOT("adam");
     if (task->training.crop || task->training.flip) return CANNOT("augmentation");
     if (task->training.clip > 0 && !EFL_CLIPS) return CANNOT("gradient clipping");
     if (task->training.label_offset > 0 && EFL_HEAD_BIAS_AT < 0) return CANNOT("label offset");
     if (task->selector) return CANNOT("herding");
     if (task->options & EFL_WITH_FEATURE_SCATTER) return CANNOT("feature scatter");
-    if (task->options & EFL_PERSONAL && EFL_STATES < 2) return CANNOT("personal model");
+    if (task->options & EFL_PERSONAL && EFL_STATES < 2 && !EFL_FROZEN) return CANNOT("personal model");
     if (efl_names(task, EFL_PROTOTYPES) && !EDGEFL_PROTOTYPE_VALUES) return CANNOT("prototypes");
     if (efl_names(task, EFL_CONTROL)) return CANNOT("control variate");
     if (efl_names(task, EFL_SHARED_SAMPLES)) return CANNOT("shared samples");

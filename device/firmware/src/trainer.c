@@ -7,6 +7,8 @@
 #include "dense.h"
 #include "samples.h"
 
+#if !EFL_FROZEN
+
 #define LEAST_SHARE 1e-8f /* that of a class which the board lacks */
 #define OFFSETS (EFL_HEAD_BIAS_AT < 0 ? 1 : EDGEFL_CLASSES)
 
@@ -18,6 +20,10 @@ static bool clips(const efl_training *training) { return EFL_CLIPS && training->
 static bool has_offsets(const efl_training *training) { return EFL_HEAD_BIAS_AT >= 0 && training->label_offset > 0; }
 
 void efl_trainer_begin(efl_trainer *trainer) {
+    if (!EFL_STATES) {
+        memset(trainer->weights, 0, EDGEFL_WEIGHTS * sizeof(float));
+        return;
+    }
     for (uint32_t label = 0; has_offsets(trainer->training) && label < OFFSETS; label++) {
         const float share = (float)efl_samples_of(label) / (float)efl_samples_in(EFL_TRAINING);
         offsets[label] = trainer->training->label_offset * logf(fmaxf(share, LEAST_SHARE));
@@ -89,14 +95,15 @@ bool efl_trainer_advance(efl_trainer *trainer) {
         trainer->left_in_batch = trainer->batch;
     }
 
-    /* Plain SGD on a single sample needs no second pass over the weights. */
+    /* Plain SGD on a single sample, and a single step, need no second pass over the weights. */
     const float extras =
         training->momentum + training->weight_decay + training->proximal + training->clip + training->label_offset;
-    const bool direct = trainer->batch == 1 && !(extras > 0);
-    const efl_values values = {trainer->weights, trainer->start.given};
+    const bool direct = !EFL_STATES || (trainer->batch == 1 && !(extras > 0));
+    const efl_values values = {EFL_STATES ? trainer->weights : trainer->start.weights, trainer->start.given};
     const efl_example example = next_example(trainer);
-    const float loss = direct ? efl_gradient(values, &example, -training->learning_rate, trainer->weights)
-                              : add_gradient(trainer, values, &example);
+    const float rate = training->learning_rate / (float)trainer->batch;
+    const float loss =
+        direct ? efl_gradient(values, &example, -rate, trainer->weights) : add_gradient(trainer, values, &example);
     trainer->loss += (loss - trainer->loss) / (float)++trainer->seen;
 
     if (!--trainer->left_in_epoch) trainer->epoch++;
@@ -104,3 +111,5 @@ bool efl_trainer_advance(efl_trainer *trainer) {
     if (!direct) step(trainer);
     return ++trainer->steps != training->max_steps && trainer->epoch < training->epochs;
 }
+
+#endif

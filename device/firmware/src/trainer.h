@@ -9,7 +9,7 @@ typedef struct {
     const efl_training *training;
     efl_values start;
     const float *prototypes; /* or NULL */
-    float *weights, *velocity;
+    float *weights, *velocity; /* without EFL_STATES it takes one step, and `weights` gets only their change */
 
     efl_shuffle order;
     uint32_t epoch, left_in_epoch, left_in_batch, batch, steps, seen;

@@ -42,7 +42,8 @@ static bool is_amount(float value) { return isfinite(value) && value >= 0; }
 
 static bool is_sound(const efl_task *task) {
     const efl_training *training = &task->training;
-    return task->kind >= EFL_DESCRIBE && task->kind <= EFL_KEEP_MODEL && task->selector <= 3 &&
+    const bool known = (task->kind >= EFL_DESCRIBE && task->kind <= EFL_KEEP_MODEL) || task->kind == EFL_FEATURE_SUMS;
+    return known && task->selector <= 3 &&
            (task->bits == 4 || task->bits == 8 || task->bits == 32) && task->keep > 0 && task->keep <= 1 &&
            is_amount(task->seconds) && training->epochs && training->batch_size && training->optimizer <= 1 &&
            is_amount(training->learning_rate) && is_amount(training->momentum) && is_amount(training->weight_decay) &&
@@ -96,7 +97,7 @@ bool efl_read_ack(efl_span message, uint64_t *task) { return take_version(&messa
 void efl_write(efl_writer *out, const void *bytes, size_t length) {
     out->full |= length > out->capacity - out->length;
     if (out->full) return;
-    memcpy(out->bytes + out->length, bytes, length);
+    memmove(out->bytes + out->length, bytes, length); /* a gradient is encoded where it lies */
     out->length += length;
 }
 

@@ -2,6 +2,7 @@
 
 from fnmatch import fnmatchcase
 
+from edgefl.fleet.boards import announced_features
 from edgefl.fleet.factory import ModelFactory, UnfitError
 from edgefl.job import Job
 from edgefl_broker.protocol.messages import ANY_PROGRAM, Hello
@@ -15,9 +16,11 @@ def assign_model(job: Job, models: ModelFactory, device: str, hello: Hello, turn
             if models.program(name).digest == hello.program:
                 return name
         ours = ", ".join(models.program(name).digest.hex()[:12] for name in names)
+        cure = "Build it again with `edgefl firmware`"
+        if job.solves and (features := announced_features([hello])) and "features" not in job.model.args:
+            cure += f". If boards join late, give the job model.args.features = {features} and start a new run"
         raise UnfitError(
-            f"its firmware was built for another program, {hello.program.hex()[:12]}; this job runs {ours}. "
-            "Build it again with `edgefl firmware`"
+            f"its firmware was built for another program, {hello.program.hex()[:12]}; this job runs {ours}. {cure}"
         )
     if hello.model and listed:
         return models.known(hello.model)

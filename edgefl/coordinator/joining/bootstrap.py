@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
@@ -10,10 +11,12 @@ from edgefl.coordinator.joining.enrolment import Enrolment
 from edgefl.coordinator.joining.vetting import Verdicts, vet_classes, vet_values
 from edgefl.coordinator.plan import Plan
 from edgefl.coordinator.warm_start import warm_schema
+from edgefl.fleet.boards import announced_features
 from edgefl.fleet.descriptions import Describe, Introduce, Introduction
 from edgefl.fleet.dispatch import Dispatcher
 from edgefl.fleet.fleet import Fleet
 from edgefl.fleet.round import TooFewRepliesError
+from edgefl.fleet.schema import Schema
 from edgefl.fleet.transport import Transport
 from edgefl.job.split import FLOOR_CURE
 from edgefl.privacy import private_scale
@@ -69,7 +72,7 @@ class Bootstrap:
             return None  # a split's classes were vetted when it was dealt
         if self._waits_for_a_class(introductions):
             return None
-        schema = warm_schema(job, agree(plan, introductions), warn=True)
+        schema = self._fitting_boards(warm_schema(job, agree(plan, introductions), warn=True), founders)
         request = first_description(job, schema)
         descriptions = ask(founders, own := each_own(self._dispatcher, request, founders))
         if not everyone(one.device for one in descriptions):
@@ -89,7 +92,7 @@ class Bootstrap:
             self._pause(1)
             return None
         summed = total if request.sums else None
-        if summed and plan.live and job.endless and all(one.sums is None for one in summed):
+        if summed and plan.live and all(one.sums is None for one in summed):
             self._wait(f"Waiting for a device to have enough samples. {FLOOR_CURE}")
             return None
         if not summed and not withheld:
@@ -102,6 +105,14 @@ class Bootstrap:
         for one in introductions:
             self._enrolment.census.get(one.device, {}).update(self._classes_of(one))
         return fleet if everyone(fleet.members) else None
+
+    def _fitting_boards(self, schema: Schema, founders: list[str]) -> Schema:
+        job, present = self._plan.job, self._transport.present()
+        features = announced_features(present[device] for device in founders if device in present)
+        if not features or not job.solves or "features" in job.model.args:
+            return schema
+        log.info("The job takes at most %d features, which is what fits its microcontrollers", features)
+        return replace(schema, features=features)
 
     def _waits_for_masks(self, founders: list[str]) -> bool:
         if not self._plan.job.privacy.insists or len(founders) >= (least := self._plan.job.fleet.min_updates):
@@ -120,10 +131,10 @@ class Bootstrap:
                 raise EdgeflError("The devices cannot give their first sums.")
 
     def _waits_for_a_class(self, introductions: list[Introduction]) -> bool:
-        """A job without an end may begin while every machine is in one state. Returns after a pause, if it has."""
+        """A job may begin while every machine is in one state. Returns after a pause, if it has."""
         plan = self._plan
         classes = agree_classes(name for one in (*introductions, plan.test) if one for name in one.classes)
-        if not (plan.live and plan.job.endless and plan.objective.labelled) or plan.job.data.classes or classes[1:]:
+        if not (plan.live and plan.objective.labelled) or plan.job.data.classes or classes[1:]:
             return False
         held = f"hold only {listed(classes)}" if classes else "have none with enough samples"
         self._wait(f"Waiting for a second class: so far the devices {held}.")

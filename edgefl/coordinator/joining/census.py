@@ -1,5 +1,6 @@
 """fleet.json: what the devices have said about their data."""
 
+from edgefl.coordinator.joining.vetting import unrelated
 from edgefl.coordinator.store.folder import RunFolder
 from edgefl.fleet.schema import Schema
 from edgefl.runs.records import Record
@@ -35,6 +36,9 @@ class Census:
             "region_centres": layout.get("region_centres", []),
             "devices": devices,
         }
+        classes = {device: said["classes"] for device, said in devices.items() if "classes" in said}
+        if plan.live and not plan.job.data.classes and (strangers := unrelated(classes)):
+            self.record["unrelated"] = strangers
 
     def save(self) -> None:
         if self.record is not self._written:

@@ -56,7 +56,7 @@ class Enrolment:
         self._folder, self._actions = folder, actions
         self.census: dict[str, dict[str, Any]] = {}
         self.health, self.survey = Health(), Survey()
-        self._introduced: set[str] = set()
+        self._introduced: dict[str, tuple[str, ...]] = {}  # each newcomer's classes
         self._plan, self._transport, self._dispatcher, self.waiting = plan, transport, dispatcher, waiting
         self._needed = capabilities_needed(plan.job, plan.strategy, validation=plan.validation > 0)
         self._needed |= privacy_capabilities(plan.job)
@@ -65,6 +65,7 @@ class Enrolment:
     def fleet(self, schema: Schema, members: dict[str, Member]) -> Fleet:
         plan = self._plan
         self._dispatcher.schema = schema
+        self._introduced.clear()  # to other classes, perhaps
         models = self.models(plan.job, schema)
         shared = None if plan.shared is None else schema.fitted(plan.shared, "The shared set")
         return Fleet(
@@ -92,9 +93,10 @@ class Enrolment:
         if not new:
             return
         if self._plan.can_grow(fleet):
-            strangers, known = sorted(set(new) - self._introduced), set(map(class_key, fleet.classes))
-            self._introduced.update(strangers)
+            strangers, known = sorted(set(new) - self._introduced.keys()), set(map(class_key, fleet.classes))
+            self._introduced |= dict.fromkeys(strangers, ())
             for one in self.ask(strangers, Introduce()) if strangers else ():
+                self._introduced[one.device] = one.classes
                 if not set(map(class_key, one.classes)) <= known:
                     self._dispatcher.unknown_classes[one.device] = one.classes  # it joins once the model has grown
             new = [device for device in new if device not in self._dispatcher.unknown_classes]
@@ -107,6 +109,8 @@ class Enrolment:
         for device, reason in refused.items():
             self._transport.leave_out(device, reason)
         self.admit(fleet, [one for one in descriptions if one.device not in refused])
+        for device in self.census.keys() & new:
+            self.census[device] |= {"classes": list(own)} if (own := self._introduced.get(device)) else {}
 
     def gather(self, quiet: float | None = None) -> None:
         """Wait until no device has come for that many seconds. One that is still loading its data has come too."""

@@ -1,7 +1,7 @@
 """Devices whose data would spoil what the whole fleet agrees on."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,8 +47,9 @@ def vet_classes(
     tested = set(map(class_key, test.classes)) if test else set()
     sizes = sorted(map(len, keys.values()))
     usual = sizes[(len(sizes) - 1) // 2]
+    strangers = [] if dealt else unrelated({one.device: one.classes for one in introductions})
     for one in introductions:
-        if one.number_labels and not all(other.number_labels for other in introductions):
+        if one.number_labels:
             verdicts.refused[one.device] = f"its labels are {LOOK_LIKE_NUMBERS}"
             continue
         alone = [name for name in one.classes if holders[class_key(name)] == 1]
@@ -60,13 +61,21 @@ def vet_classes(
             )
             continue
         remarks = []
-        if not dealt and alone and len(alone) == len(one.classes) and _rest_agree(keys, holders, one.device):
+        if one.device in strangers:
             remarks.append(f"it shares no class with the other devices: it has {listed(alone, 5)}. Check its labels")
         if single := [name for name in one.single_classes if name in alone]:
             remarks.append(f"the whole fleet has one sample of the class {listed(single, 5)}. Is that a slip?")
         if remarks:
             verdicts.remarks[one.device] = "; ".join(remarks)
     return verdicts
+
+
+def unrelated(classes: Mapping[str, Sequence[str]]) -> list[str]:
+    """The devices that share no class with the others, where those do share some."""
+    keys = {device: set(map(class_key, own)) for device, own in classes.items()}
+    holders = Counter(key for own in keys.values() for key in own)
+    alone = [device for device, own in keys.items() if own and all(holders[key] == 1 for key in own)]
+    return [device for device in alone if _rest_agree(keys, holders, device)]
 
 
 def too_many_classes(own: int, usual: int) -> bool:

@@ -12,8 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgefl.coordinator.joining.agreement import totals
+from edgefl.coordinator.joining.bootstrap import Bootstrap
+from edgefl.coordinator.joining.slips import Slips
 from edgefl.coordinator.joining.survey import WIDER, misfit
 from edgefl.coordinator.joining.vetting import too_many_classes
+from edgefl.coordinator.run import Run
 from edgefl.coordinator.stages.base import Attempt, Stage
 from edgefl.coordinator.store.models import weights_file
 from edgefl.fleet.descriptions import Describe
@@ -32,11 +35,20 @@ _BEYOND_REPAIR = 20.0  # deviations; weights that have met such values, or never
 
 
 class FollowData(Stage):
-    _state: Any = None  # for the changed schema, until a round of it has counted
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._slips = Slips(run.census)
+        self._state: Any = None  # for the changed schema, until a round of it has counted
+        self._afresh = False  # likewise: no device's state or model is to be built on
 
     def run(self, attempt: Attempt) -> Attempt:
         run, state = self._run, attempt.state if self._state is None else self._state
         growing = run.plan.can_grow(run.fleet)
+        if growing and self._may_start_again and (mended := self._slips.mended(run.fleet)):
+            self._state = state = self._agreed_again(mended)
+        if self._afresh:
+            run.tasks.state.counted.clear()
+            run.tasks.state.published.clear()
         run.tasks.quiet = (Code.UNKNOWN_CLASSES,) if growing and not attempt.last else ()
         if growing and run.tasks.unknown_classes:
             strategy, names = run.plan.strategy, _new_names(run.fleet)
@@ -53,7 +65,25 @@ class FollowData(Stage):
         return attempt if self._state is None else replace(attempt, state=state, best=None, progress=None)
 
     def commit(self, attempt: Attempt) -> None:
-        self._state = None
+        self._state, self._afresh = None, False
+
+    @property
+    def _may_start_again(self) -> bool:
+        """A network needs most of its rounds."""
+        plan = self._run.plan
+        return not plan.strategy.iterative or 2 * (self._run.fleet.round - 1) <= plan.job.rounds
+
+    def _agreed_again(self, mended: list[str]) -> Any:
+        """The classes, the scaling and the model all owe something to the wrong data."""
+        run, self._afresh = self._run, True
+        log.info("%s came back with other labels, so the model starts again without the earlier ones", listed(mended))
+        run.tasks.cancel(run.tasks.open)
+        run.tasks.unknown_classes.clear()
+        for device in run.census.record["unrelated"]:
+            run.tasks.remark(device, "founding classes", "")
+        run.census.record = {}
+        run.use(Bootstrap(run.plan, run.enrolment, run.transport, run.tasks, again=True).fleet())
+        return run.plan.strategy.start(run.fleet)
 
     def _grown(self, state: Any, names: tuple[str, ...]) -> Any:
         """An iterative strategy starts again from the model so far, unless it can carry its state over."""

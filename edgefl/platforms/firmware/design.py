@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass, replace
 from math import prod
+from typing import TYPE_CHECKING, ClassVar
 
-from torch import nn
-
-from edgefl.compiler.layers import Layer
 from edgefl.coordinator.plan import Plan
 from edgefl.fleet.model import Model
 from edgefl.fleet.schema import Schema
@@ -13,18 +11,24 @@ from edgefl.job import Job
 from edgefl.platforms.firmware.graphs_c import GraphCode, graph_code
 from edgefl.simulation.offline import job_models, job_schema
 from edgefl.strategies.registry import build_strategy, capabilities_needed
+from edgefl.strategies.soap import Soap
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.capabilities import Capabilities, Capability, named
 from edgefl_broker.protocol.wire import pack_names
 from edgefl_device.program import ANOMALY, CLASSIFIER, Program, Slot
+from edgefl_device.support.payloads import Floats, to_bytes
+
+if TYPE_CHECKING:
+    from torch import nn
 
 DEFAULT_RAM, DEFAULT_FLASH = 256 * 1024, 1024 * 1024
 
 _ALWAYS = named("DESCRIBE TRAIN EVALUATE CLASS_STATISTICS MOMENTUM PROXIMAL_TERM")
-CAPABILITIES = _ALWAYS | named("PERSONAL_MODEL PROTOTYPES GRADIENT_CLIPPING LABEL_OFFSET")
+CAPABILITIES = _ALWAYS | named("PERSONAL_MODEL PROTOTYPES GRADIENT_CLIPPING LABEL_OFFSET FEATURE_SUMS")
 _MOST_CONFUSED = 20  # classes for which it keeps a confusion matrix
-_SCORED_FOR_THRESHOLD = 1024
-_REPLY_SLACK = 1024  # for the fixed fields, the sections' heads, or an error
+_REPLY_HEAD = 48
+_BLOCK = 256  # weights that share a scale
+REPLY_SLACK = 1024  # for the fixed fields, the sections' heads, or an error
 _OTHER_RAM = 10 * 1024  # ample for the library's small variables, the MQTT client and the stack
 
 
@@ -35,18 +39,47 @@ class Design:
     model: Model
     code: GraphCode
     validation: float  # the share of the samples that the board holds out
-    states: int = 2  # with one, there is no error feedback and no personal model
+    states: int = 2  # with one, there is no error feedback and no personal model; with none, only single steps
     keeps: bool = True  # a model that was handed over has a copy of its own, which training leaves alone
     clips: bool = False  # gradient clipping takes a further copy, so only a job that needs it has it
+
+    most_scored: ClassVar[int] = 1024  # samples, to set a threshold
 
     @property
     def program(self) -> Program:
         return self.model.program
 
     @property
-    def given_values(self) -> int:
+    def name(self) -> str:
+        """For the board's hello."""
+        return self.model.name if self.job.models else ""
+
+    @property
+    def sent_values(self) -> int:
         """The constants that come from the fleet, and so lie in RAM. The rest are frozen in flash."""
         return sum(slot.size for slot in self.program.given_constants)
+
+    @property
+    def given_values(self) -> int:
+        """With those that the board adds."""
+        return self.sent_values
+
+    @property
+    def frozen(self) -> Floats:
+        return self.model.values.constants[self.sent_values :]
+
+    @property
+    def flash_bytes(self) -> int:
+        """The flash that grows with the model."""
+        return self.frozen.nbytes
+
+    @property
+    def weight_count(self) -> int:
+        return self.program.weight_count
+
+    def example_values(self) -> bytes:
+        """The given constants and the weights of an untrained model."""
+        return to_bytes(self.model.values.constants[: self.sent_values]) + to_bytes(self.model.weights)
 
     @property
     def labels(self) -> int:
@@ -67,6 +100,8 @@ class Design:
 
     @property
     def capabilities(self) -> Capabilities:
+        if not self.states:
+            return named("DESCRIBE TRAIN EVALUATE")
         had = {
             Capability.PERSONAL_MODEL: self.states > 1,
             Capability.PROTOTYPES: self.program.prototypes,
@@ -78,31 +113,48 @@ class Design:
     @property
     def scratch_values(self) -> int:
         """Enough for any blob, for the velocity, for the errors that set a threshold, and for any reply."""
-        program = self.program
-        names = len(pack_names(self.schema.classes + self.schema.columns)) // 4
-        errors = _SCORED_FOR_THRESHOLD * (program.loss == ANOMALY)
-        scores = 2 * self.labels + 3 * self.confusion * self.labels**2
-        figures = self._survey_values + 2 * self.labels
-        largest = max(program.weight_count + program.outputs, self.given_values, names, errors, scores, figures)
-        return largest + _REPLY_SLACK // 4
+        errors = self.most_scored * (self.program.loss == ANOMALY)
+        slack = REPLY_SLACK // 4
+        # A single step's change is encoded where it lies, behind the reply's head and the scales.
+        beside = self.program.outputs + slack if self.states else _REPLY_HEAD // 4 + self.weight_count // _BLOCK + 1
+        return 2 * (max(self.weight_count + beside, errors + slack, self._small_values + slack) // 2 + 1)
 
     @property
     def buffer_bytes(self) -> int:
         """The RAM that grows with the model."""
         program = self.program
-        vectors = (self.copies - 1) * program.weight_count + self.scratch_values
+        vectors = (self.copies - 1) * self.weight_count + self.scratch_values
         beside = (1 + self.keeps) * (self.given_values + program.outputs * program.feature_width * program.prototypes)
         sample = prod(program.shape) + 6 * program.outputs + program.feature_width + program.metrics
         return 4 * (vectors + beside + sample + self._survey_values) + self.code.arena_bytes
+
+    def fits(self, ram: int) -> bool:
+        return self.buffer_bytes + _OTHER_RAM <= ram
+
+    def needs(self) -> str:
+        """What takes the room, and how to take less."""
+        return (
+            f"In RAM it keeps {self.copies} copies of its {self.weight_count:,} trainable weights, at 4 bytes each, "
+            f"and {self.code.arena_bytes:,} bytes of activations; {len(self.frozen):,} frozen weights lie in flash. "
+            "Use a smaller model, train fewer layers (model.train)"
+        )
+
+    @property
+    def _small_values(self) -> int:
+        """Of any blob or reply but weights and sums."""
+        names = len(pack_names(self.schema.classes + self.schema.columns)) // 4
+        scores = 2 * self.labels + 3 * self.confusion * self.labels**2
+        return max(self.given_values, names, scores, self._survey_values + 2 * self.labels)
 
     @property
     def _survey_values(self) -> int:
         program, labels = self.program, self.labels
         sums = 4 * program.shape[0] + 6 * (program.outputs - labels + 1)
-        return max(sums, labels * program.feature_width, labels + self.confusion * labels**2, 2 * program.metrics + 2)
+        means = labels * program.feature_width * bool(self.states)
+        return max(sums, means, labels + self.confusion * labels**2, 2 * program.metrics + 2)
 
 
-def design_firmware(job: Job, model: str | None = None, ram: int = DEFAULT_RAM) -> Design:
+def design_network(job: Job, model: str | None, ram: int) -> Design:
     """Gives up the kept model's copy, and then error feedback, if that makes the firmware fit `ram`."""
     strategy = build_strategy(job)
     needed = capabilities_needed(job, strategy, validation=True)
@@ -119,14 +171,20 @@ def design_firmware(job: Job, model: str | None = None, ram: int = DEFAULT_RAM) 
     design = Design(
         job, schema, compiled, graph_code(compiled.program), validation, clips=Capability.GRADIENT_CLIPPING in needed
     )
-    if design.buffer_bytes + _OTHER_RAM > ram:
+    if isinstance(strategy, Soap) and Capability.PERSONAL_MODEL not in needed:
+        design = replace(design, states=0)
+    if not design.fits(ram):
         design = replace(design, keeps=False)
-    if Capability.PERSONAL_MODEL not in needed and design.buffer_bytes + _OTHER_RAM > ram:
+    if design.states and Capability.PERSONAL_MODEL not in needed and not design.fits(ram):
         return replace(design, states=1)
     return design
 
 
-def _stateful_layer(program: Program, module: nn.Module) -> str:
+def _stateful_layer(program: Program, module: "nn.Module") -> str:
+    from torch import nn
+
+    from edgefl.compiler.layers import Layer
+
     for name, layer in module.named_modules():
         if isinstance(layer, nn.modules.batchnorm._BatchNorm) and (layer.training or not layer.track_running_stats):
             return (

@@ -1,31 +1,31 @@
-"""Running a Cortex-M4F program on qemu's mps2-an386."""
+"""Running a program on qemu."""
 
 import subprocess
 from pathlib import Path
 
-from edgefl.platforms.firmware.toolchain import tool
+from edgefl.platforms.firmware.targets import STORE_SIZE
+from edgefl.platforms.firmware.toolchain import Binary, tool
 from edgefl_broker.errors import EdgeflError
 
-BOARD_MEMORY = 4 << 20  # of flash, and of RAM
-STORE_SIZE = 16 << 20
 
-_INSTRUCTIONS_PER_TICK = 40  # an instruction is a nanosecond under -icount shift=0, and the timer runs at 25 MHz
-
-
-def count_instructions(elf: Path, store: Path) -> list[int]:
-    """Run a program that logs spans of board_ticks, and give each in instructions."""
-    command = [*board_command(elf, store), "-icount", "shift=0", "-serial", "null", "-serial", "stdio"]
+def count_instructions(binary: Binary, store: Path) -> list[int]:
+    """Run a program that logs spans of board_ticks, and give each in instructions, which last a nanosecond each."""
+    command = [*board_command(binary, store, "null"), "-icount", "shift=0"]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
     if done.returncode:
         raise EdgeflError(f"The emulated board stopped with status {done.returncode}: {done.stdout}{done.stderr}")
-    return [int(ticks) * _INSTRUCTIONS_PER_TICK for ticks in done.stdout.split()]
+    return [int(ticks) * 10**9 // binary.target.clock for ticks in done.stdout.split()]
 
 
-def board_command(elf: Path, store: Path) -> list[str]:
+def board_command(binary: Binary, store: Path, network: str) -> list[str]:
+    """`network` is qemu's name for where the first UART leads. The board's log goes to standard output."""
     if (size := store.stat().st_size) > STORE_SIZE:
         raise EdgeflError(
             f"The samples take {size:,} bytes, and the emulated board holds {STORE_SIZE:,}. Give it fewer."
         )
-    loader = f"loader,file={str(store).replace(',', ',,')},addr=0x21000000,force-raw=on"
-    quiet = "-nic", "none", "-display", "none", "-monitor", "none", "-semihosting-config", "enable=on,target=native"
-    return [tool("qemu-system-arm"), "-M", "mps2-an386", *quiet, "-kernel", str(elf), "-device", loader]
+    target = binary.target
+    loader = f"loader,file={str(store).replace(',', ',,')},addr={target.store:#x},force-raw=on"
+    quiet = "-nic none -display none -monitor none -chardev stdio,id=log,mux=on"
+    wires = f"-semihosting-config enable=on,target=native,chardev=log -serial {network} -serial chardev:log"
+    board = "-M", *target.machine.split(), "-kernel", str(binary.elf), "-device", loader
+    return [tool(target.emulator, target), *board, *quiet.split(), *wires.split()]

@@ -1,7 +1,8 @@
 """graphs.c: a program's graphs for one sample."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
@@ -11,6 +12,7 @@ from edgefl.platforms.firmware.arena import Life, place
 from edgefl.platforms.firmware.graph import Operation, SampleGraph, for_one_sample
 from edgefl.platforms.firmware.kernels import Kernels, generate_kernels
 from edgefl.platforms.firmware.literals import C_TYPES, c_array
+from edgefl.platforms.firmware.products import window_room
 from edgefl.platforms.firmware.schedule import Step, forward_steps, gradient_steps
 from edgefl_device.program import Program
 
@@ -56,6 +58,7 @@ _GRAPHS = {"forward": {"x": "x"}, "gradient": _EXAMPLE, "metrics": _EXAMPLE | {"
 class GraphCode:
     source: str
     arena_bytes: int
+    macros: Mapping[str, int] = field(default_factory=dict)  # for the library, without their EFL_
 
 
 @lru_cache(maxsize=8)
@@ -68,9 +71,11 @@ def graph_code(program: Program) -> GraphCode:
     pairs = [(graph, step.code) for name, graph in graphs.items() for step in steps[name]]
     kernels = generate_kernels([(graph, code) for graph, code in pairs if isinstance(code, Operation)])
     memory, slots = _Memory(kernels), _slot_addresses(program)
+    room = max((window_room(one) for graph in graphs.values() for one in graph.operations), default=0)
     bodies = {name: memory.body(graph, steps[name], slots | _GRAPHS[name]) for name, graph in graphs.items()}
-    source = _SOURCE.format(kernels=kernels.source, declarations=memory.declarations(), **{"metrics": ""} | bodies)
-    return GraphCode(source, sum(dtype.itemsize * size for dtype, size in memory.arenas.items()))
+    declarations = memory.declarations() + f"\nstatic float window_room[{room}];" * bool(room)
+    source = _SOURCE.format(kernels=kernels.source, declarations=declarations, **{"metrics": ""} | bodies)
+    return GraphCode(source, 4 * room + sum(dtype.itemsize * size for dtype, size in memory.arenas.items()))
 
 
 def _slot_addresses(program: Program) -> dict[str, str]:

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from math import prod
 
 from edgefl.platforms.firmware.design import Design
+from edgefl.platforms.firmware.features_c import NO_FEATURES
 from edgefl.platforms.firmware.literals import c_array, c_list, c_string
+from edgefl.platforms.firmware.solved import SENDING_BYTES
 from edgefl.support.plaintext import listed
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.wire import digest_of, pack_names
@@ -16,32 +18,42 @@ _MOST_WORDS = 300  # bytes of names in an error
 
 def model_header(design: Design) -> str:
     job, program = design.job, design.program
-    threshold = program.constant("<threshold>")
+    places = {slot.name: slot.offset for slot in program.given_constants}
+    features, scratch = NO_FEATURES | dict(design.code.macros), str(design.scratch_values)
+    if program.frozen:
+        scratch = f"({design.scratch_values - SENDING_BYTES // 4} + 2 * (EDGEFL_CHUNK > 512 ? EDGEFL_CHUNK : 512))"
     public = {
         "JOB": c_string(job.name),
-        "MODEL": c_string(design.model.name if job.models else ""),
+        "MODEL": c_string(design.name),
         "OBJECTIVE": f"EDGEFL_{job.objective.kind.upper()}",
         "OUTPUTS": program.outputs,
         "CLASSES": program.outputs,
         "CHANNELS": f"{program.shape[0]} /* a sample's first axis */",
         "SAMPLE_VALUES": f"{prod(program.shape)} /* {' x '.join(map(str, program.shape))}, the last axis fastest */",
-        "WEIGHTS": program.weight_count,
+        "WEIGHTS": design.weight_count,
         "FEATURES": program.feature_width,
         "PROTOTYPE_VALUES": program.outputs * program.feature_width * program.prototypes,
+        "REACH": features.pop("REACH"),
     }
     private = {
         "CAPABILITIES": ", ".join(str(int(one)) for one in sorted(design.capabilities)),
         "AXES": len(program.shape),
-        "FROZEN_VALUES": program.constant_count - design.given_values,
+        "FROZEN": int(program.frozen),
+        "FROZEN_VALUES": len(design.frozen),
+        "SENT_VALUES": design.sent_values,
         "GIVEN_VALUES": design.given_values,
-        "THRESHOLD_AT": threshold.offset if threshold else 0,
+        "THRESHOLD_AT": places.get("<threshold>", 0),
+        "TARGET_MEAN_AT": places.get("<target mean>", 0),
+        "TARGET_DEVIATION_AT": places.get("<target deviation>", 0),
+        "MOST_SCORED": design.most_scored,
+        **features,
         "OWN_SCALING": int(program.own_scaling),
         "METRICS": program.metrics,
         "CONFUSION": int(design.confusion),
         "HEAD_BIAS_AT": design.head_bias.offset if design.head_bias else "(-1)",
         "CLIPS": int(design.clips),
         "KEEPS": int(design.keeps),
-        "SCRATCH_VALUES": design.scratch_values,
+        "SCRATCH_VALUES": scratch,
         "STATES": design.states,
         "BUFFER_BYTES": design.buffer_bytes,
         "HOLDS_OUT": int(design.validation > 0),
@@ -72,7 +84,7 @@ def job_source(design: Design) -> str:
         "char *const edgefl_class_names[EDGEFL_CLASSES]": _one_a_line([*map(c_string, schema.classes)]),
         "char *const edgefl_column_names[]": _one_a_line([*map(c_string, schema.columns), "NULL"]),
         "uint32_t efl_last_values[]": c_list(_last_values(design)),
-        "float efl_frozen[]": c_array(design.model.values.constants[design.given_values :]),
+        "float efl_frozen[]": c_array(design.frozen),
     }
     body = "".join(f"\nconst {declaration} = {value};\n" for declaration, value in definitions.items())
     return f'{_NOTICE}\n#include <math.h>\n\n#include "program.h"\n{body}'

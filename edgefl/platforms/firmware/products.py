@@ -15,6 +15,14 @@ def own_call(operation: Operation) -> str | None:
     return _dense(operation) if _is_product(operation) and operation.outputs[0].shape[0] == 1 else None
 
 
+def window_room(operation: Operation) -> int:
+    """The values that its call needs in `window_room`."""
+    if operation.node.op_type not in ("Conv", "ConvTranspose") or not _convolution(operation):
+        return 0
+    weights = operation.inputs[1]
+    return weights.size // weights.shape[0] + weights.shape[0]
+
+
 def is_outer_product(operation: Operation) -> bool:
     return _is_product(operation) and tuple(tensor.size for tensor in operation.inputs) == operation.outputs[0].shape
 
@@ -51,7 +59,7 @@ def _convolution(operation: Operation) -> str | None:
     ]
     shape = "static const efl_convolution shape = {{" + ", ".join(map(str, fields)) + "}};"
     if transposed:
-        call = "efl_convolve_back(&shape, {2}, {0}, {1});"
+        call = "efl_convolve_back(&shape, {2}, {0}, {1}"
     else:
-        call = "efl_convolve(&shape, {3}, {0}, {1}, {2});" if bias else "efl_convolve(&shape, {2}, {0}, {1}, NULL);"
-    return "{{ " + f"{shape} {call}" + " }}"
+        call = "efl_convolve(&shape, {3}, {0}, {1}, {2}" if bias else "efl_convolve(&shape, {2}, {0}, {1}, NULL"
+    return "{{ " + f"{shape} {call}, window_room);" + " }}"

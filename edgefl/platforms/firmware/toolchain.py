@@ -1,4 +1,4 @@
-"""Cross-compiling a written library for the Cortex-M4F."""
+"""Cross-compiling a written library."""
 
 import shutil
 import subprocess
@@ -7,57 +7,59 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgefl.platforms.firmware.stack import stack_bound
+from edgefl.platforms.firmware.targets import CORTEX_M4, Target
 from edgefl_broker.errors import EdgeflError
 
-_GCC = "arm-none-eabi-gcc"
-_CORE = ("-mcpu=cortex-m4", "-mthumb", "-mfpu=fpv4-sp-d16", "-mfloat-abi=hard", "--specs=nano.specs")
 _COMPILE = ("-std=gnu99", "-O2", "-ffunction-sections", "-fdata-sections", "-fcallgraph-info=su")
-_PORT = "ports/cortex-m4"
-_PACKAGES = "gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm"
 
 
-def tool(name: str) -> str:
+def tool(name: str, target: Target) -> str:
     if (path := shutil.which(name)) is None:
-        raise EdgeflError(f"This needs {name}, which is not installed. On Debian or Ubuntu: apt install {_PACKAGES}")
+        raise EdgeflError(
+            f"This needs {name}, which is not installed. On Debian or Ubuntu: apt install {target.packages}"
+        )
     return path
 
 
 @dataclass(frozen=True)
 class Binary:
     elf: Path
+    target: Target
     flash: int
     ram: int  # with the stack
     stack: int
 
 
 class CrossBuild:
-    """Compiles the library and the board's support once, into library/build, for any number of programs."""
+    """Compiles the library and the board's support once, under library/build, for any number of programs."""
 
-    def __init__(self, library: Path) -> None:
-        self.library = library.absolute()
-        self._folder = self.library / "build"
-        self._folder.mkdir(exist_ok=True)
-        support = [self.library / _PORT / name for name in ("startup.c", "board.c", "mqtt.c")]
+    def __init__(self, library: Path, target: Target = CORTEX_M4) -> None:
+        self.library, self._target = library.absolute(), target
+        self._folder = self.library / "build" / target.name
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._port, self._bare = self.library / "ports" / target.name, self.library / "ports/bare"
+        support = [self._port / "board.c", *(self._bare / name for name in ("startup.c", "serial.c", "mqtt.c"))]
         self._objects = self._compile([*sorted(self.library.glob("src/*.c")), *support])
 
     def program(self, main: str | Path = "main.c", flags: Sequence[str] = ()) -> Binary:
-        """Link a main function: one of the port's files, or a path."""
-        objects = self._objects + self._compile([self.library / _PORT / main], flags)
-        stack = stack_bound([path.with_suffix(".ci") for path in objects], "on_reset", ["on_uart"])
+        """Link a main function: one of ports/bare, or a path."""
+        objects = self._objects + self._compile([self._bare / main], flags)
+        stack = stack_bound([path.with_suffix(".ci") for path in objects], self._target.entry, ["on_uart"])
         elf = objects[-1].with_suffix(".elf")
-        layout = f"-Wl,--gc-sections,--defsym=stack_size={stack}", "-T", self.library / _PORT / "link.ld"
-        self._run(_GCC, *_CORE, "-nostartfiles", *layout, *objects, "-lm", "-o", elf)
-        code, data, zeroed = map(int, self._run("arm-none-eabi-size", elf).splitlines()[1].split()[:3])
-        return Binary(elf, flash=code + data, ram=data + zeroed, stack=stack)
+        layout = f"-Wl,--gc-sections,--defsym=stack_size={stack}", "-L", self._bare, "-T", self._port / "link.ld"
+        self._run("gcc", *self._target.flags.split(), "-nostartfiles", *layout, *objects, "-lm", "-o", elf)
+        code, data, zeroed = map(int, self._run("size", elf).splitlines()[1].split()[:3])
+        return Binary(elf, self._target, flash=code + data, ram=data + zeroed, stack=stack)
 
     def _compile(self, sources: list[Path], flags: Sequence[str] = ()) -> list[Path]:
-        includes = "-I", self.library / "include", "-I", self.library / _PORT
-        self._run(_GCC, *_CORE, *_COMPILE, *flags, *includes, "-c", *sources)
+        includes = "-I", self.library / "include", "-I", self._bare
+        self._run("gcc", *self._target.flags.split(), *_COMPILE, *flags, *includes, "-c", *sources)
         return [self._folder / source.with_suffix(".o").name for source in sources]
 
-    def _run(self, program: str, *arguments: str | Path) -> str:
+    def _run(self, name: str, *arguments: str | Path) -> str:
+        program = f"{self._target.tools}-{name}"
         done = subprocess.run(
-            [tool(program), *arguments], cwd=self._folder, capture_output=True, text=True, check=False
+            [tool(program, self._target), *arguments], cwd=self._folder, capture_output=True, text=True, check=False
         )
         if done.returncode:
             raise EdgeflError(f"{program} failed:\n{done.stderr[-2000:].strip()}")

@@ -1,5 +1,6 @@
 """What the page is told about its job. Anyone who loads the page can read it, so it is only what a phone shows."""
 
+import math
 import os
 import secrets
 from collections.abc import Callable
@@ -10,8 +11,9 @@ from edgefl.job import Job
 from edgefl.platforms.web.build import Web
 from edgefl.platforms.web.page import Page
 from edgefl.runs.records import Record, read_record
+from edgefl_device.storage.batches import FLOOR
 
-_MOST_AWAITED = 3
+_MOST_NAMED = 3  # devices
 _MOST_CLASSES = 200
 
 
@@ -20,11 +22,14 @@ def job_news(job: Job, run: Path, page: Page) -> Callable[[], Record]:
     Web.require(job)
     data, labelled = job.data, job.objective.traits.has_classes
     fixed = {
+        "job": job.name,
+        "run": str(_record(run / "job.json").get("run", "")),
         "served": secrets.token_hex(8),
         "objective": job.objective.kind,
         "label": data.label if labelled else "",
         "others": [name for name in (data.time, data.group) if name],
         "window": data.window,
+        "least": math.ceil(least_rows(job) / page.rate),
         "rate": page.rate,
     }
 
@@ -39,12 +44,27 @@ def job_news(job: Job, run: Path, page: Page) -> Callable[[], Record]:
             "state": status.get("state", "starting"),
             "round": status.get("round", 0),
             "rounds": status.get("rounds"),
-            "awaiting": awaiting[:_MOST_AWAITED],
+            "awaiting": awaiting[:_MOST_NAMED],
             "awaited": len(awaiting),
             "score": status.get("score", ""),
+            "unrelated": fleet.get("unrelated", [])[:_MOST_NAMED],
         }
 
     return news
+
+
+def least_rows(job: Job) -> int:
+    """The length of a recording that leaves, under the floor, samples both to learn from and to score on.
+
+    That holds of each alone, since a label may come later. Windows that overlap the validation part are not trained on.
+    """
+    data, traits = job.data, job.objective.traits
+    span, stride = (data.window or 1) + job.reader().steps_ahead, data.stride or data.window or 1
+    share, overlap = data.validation or 0.2, math.ceil(span / stride)
+    windows = max(2 * FLOOR, (FLOOR + overlap) / (1 - share))
+    if not traits.has_classes:  # errors in numbers need a validation part that is a batch by itself
+        windows = max((2 * FLOOR + overlap) / (1 - share), 2 * FLOOR / share if traits.has_targets else 0)
+    return span + math.ceil(windows) * stride
 
 
 def _record(path: Path) -> Record:

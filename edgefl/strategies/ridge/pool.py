@@ -30,6 +30,7 @@ class Cohort:
     apart: bool  # its devices may judge a model of the others
     files: tuple[str, ...] = ()  # of its two sums
     doubled: bool = False  # one of them has begun afresh, and its earlier sums are still in
+    alone: bool = False  # its device sends all of its sums each time, so it must never share a cohort
 
 
 @stored("ridge.Pool")
@@ -58,8 +59,11 @@ class Pool:
 
     def added(self, increments: Iterable[Increment], shelf: Shelf | None) -> Self:
         """Without a shelf, taking one device out means asking all again."""
-        pool = self
+        pool, replaced = self, False
         for one in increments:
+            if one.senders[0].replaces:  # many may come, so the totals are put right once, at the end
+                others = tuple(cohort for cohort in pool.cohorts if cohort.devices != (one.senders[0].device,))
+                pool, replaced = replace(pool, cohorts=others), replaced or others != pool.cohorts
             for sender in one.senders:
                 if sender.whole and any(cohort.devices == (sender.device,) for cohort in pool.cohorts):
                     pool = pool.without(sender.device, shelf)
@@ -69,15 +73,18 @@ class Pool:
             else:  # a cohort has just gone, so these must send all
                 for sender in one.senders:
                     pool = pool.without(sender.device, shelf)
-        return pool
+        return pool._of(pool.cohorts, shelf) if replaced else pool
 
     def without(self, device: str, shelf: Shelf | None) -> Self:
-        """The others' sums are added up afresh: a subtraction would leave a wild device's rounding behind."""
         if device not in self.devices:
             return self
+        return self._of([cohort for cohort in self.cohorts if device not in cohort.devices], shelf)
+
+    def _of(self, cohorts: Iterable[Cohort], shelf: Shelf | None) -> Self:
+        """Added up afresh: a subtraction would leave a wild device's rounding behind."""
         pool = self.empty(*self.total.cross.shape, by_device=self.apart is not None)
-        for cohort in self.cohorts:
-            if device not in cohort.devices and (sums := self._read(cohort, shelf)):
+        for cohort in cohorts:
+            if sums := self._read(cohort, shelf):
                 pool = replace(pool._plus(sums, cohort), cohorts=(*pool.cohorts, cohort))
         return pool
 
@@ -86,14 +93,15 @@ class Pool:
         joined = [cohort for cohort in self.cohorts if not devices.isdisjoint(cohort.devices)]
         if joined and not doubled and not any(own.count or own.cross.any() for own in sums):
             return self
-        alike = [cohort for cohort in self.cohorts if cohort.apart == one.apart]
-        if not joined and alike and len(self.cohorts) >= _MOST_COHORTS:
+        alone, shared = one.senders[0].replaces, [cohort for cohort in self.cohorts if not cohort.alone]
+        alike = [cohort for cohort in shared if cohort.apart == one.apart]
+        if not joined and not alone and alike and len(shared) >= _MOST_COHORTS:
             joined = [min(alike, key=lambda cohort: len(cohort.devices))]
         files: tuple[str, ...] = ()
         if shelf and all(held := [self._read(cohort, shelf) for cohort in joined]):
             files = tuple(shelf.put(reduce(add, each).to_bytes()) for each in zip(sums, *held, strict=True))
         members = sorted(devices.union(*(cohort.devices for cohort in joined)))
-        cohort = Cohort(tuple(members), one.apart, files, doubled or any(cohort.doubled for cohort in joined))
+        cohort = Cohort(tuple(members), one.apart, files, doubled or any(own.doubled for own in joined), alone)
         others = (other for other in self.cohorts if other not in joined)
         return replace(self._plus(sums, cohort), cohorts=(*others, cohort))
 

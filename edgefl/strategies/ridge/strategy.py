@@ -121,15 +121,17 @@ class Ridge(Strategy):
     def _owing(self, state: Summed, fleet: Fleet, *, growing: bool) -> list[str]:
         """The devices that may have more to give. A job with an end does not chase a log that grows."""
         owing, counted, waited = [], state.pool.devices, time.time() - state.solved
-        for device, hello in fleet.present.items():
+        able, resting = set(fleet.devices), fleet.health.backing_off(fleet.round + 1, present := fleet.present)
+        for device, hello in present.items():
             if (visit := state.visits.get(device)) is None or visit.boot != hello.boot:
                 more = True
+                able |= {device} - resting.keys()  # its restart may have cost it a task of the round that is over
             else:
                 more = 0 < visit.failures < ATTEMPTS or (not visit.failures and device not in counted)
                 more = more or (growing and not 0 <= waited < _wait(visit, hello.arrived))
             owing += [device] * more
         owing += [cohort.devices[0] for cohort in _to_count_again(state.pool, fleet)]
-        return sorted(set(owing) & set(fleet.devices))
+        return sorted(set(owing) & able)
 
     def _following(self, state: Summed, fleet: Fleet) -> Summed:
         """With the fleet's classes and scaling as they are now."""

@@ -2,8 +2,8 @@
 
 import pytest
 
-from edgefl_broker.protocol.messages import Hello, IdClaim, Offer, Presence, Status, Welcome, decode
-from edgefl_broker.protocol.wire import VERSION
+from edgefl_broker.protocol.messages import Chunk, Hello, IdClaim, Offer, Presence, Status, Welcome, decode
+from edgefl_broker.protocol.wire import VERSION, digest_of
 from tests.support.network import SESSION, Network, noise
 
 
@@ -138,3 +138,19 @@ def test_a_device_of_another_version_is_refused_in_its_own_and_named_once(versio
     assert (caplog.text.count(welcome.text), hub.other_versions) == (1, {"old": welcome.text})
     hub.receive("old", "hello", Hello().encode(), 3)
     assert not hub.other_versions
+
+
+@pytest.mark.parametrize(("streamed", "arrives"), [(True, True), (False, False)])
+def test_a_reply_that_is_made_while_it_is_pulled_has_the_tasks_time_for_each_piece(streamed, arrives):
+    network, body = Network(), noise(3000)
+    reply = body + digest_of(body)
+    name = bytes(8) + b"anything" if streamed else digest_of(reply)
+    network.answer, given = lambda blobs: None, network.give(noise(100), seconds=10)
+    network.run(lambda: network.worked)
+    tasks = network.hub.tasks
+    tasks.receive("d0", Offer(network.sessions["d0"].task_id, len(reply), name), 0, network.now)
+    for offset in range(0, len(reply), 1000):
+        network.wait(6)
+        tasks.receive("d0", Chunk(name, offset, reply[offset : offset + 1000]), 0, network.now)
+    network.wait(1)
+    assert (given.arrivals != [("d0", None)]) == arrives

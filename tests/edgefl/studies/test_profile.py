@@ -210,7 +210,7 @@ def test_a_script_comes_back_as_it_was_written(program, tmp_path):
         ("--samples 5 --data .", "not both"),
         ("--data nowhere.npz", "nowhere.npz does not exist"),
         ("--model big", "holds one model"),
-        ("--flash 1MB", "goes with --target"),
+        ("--flash 1MB", "goes with a microcontroller"),
         ("--target cortex-m4", "needs the job file"),
     ],
 )

@@ -60,7 +60,9 @@ static edgefl_status take_part(void) {
     for (uint32_t round = 0;;) {
         const bool busy = edgefl_poll();
         const edgefl_status status = edgefl_get_status();
-        if (status.round != round) printf("Round %u: loss %.4f\n", (unsigned)(round = status.round), status.loss);
+        if (status.round != round && EFL_FROZEN) printf("Round %u: sending its sums\n", (unsigned)status.round);
+        if (status.round != round && !EFL_FROZEN) printf("Round %u: loss %.4f\n", (unsigned)status.round, status.loss);
+        round = status.round;
         if (status.state == EDGEFL_FINISHED || status.state == EDGEFL_FAILED || status.state == EDGEFL_REFUSED)
             return status;
         if (mosquitto_loop(client, busy ? 0 : 100, 1) != MOSQ_ERR_SUCCESS) {

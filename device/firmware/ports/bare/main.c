@@ -3,6 +3,8 @@
 #include "board.h"
 #include "mqtt.h"
 
+static uint64_t busy_ticks;
+
 static uint32_t milliseconds(void *context) {
     (void)context;
     return board_milliseconds();
@@ -21,7 +23,8 @@ static void log_figure(const char *before, uint32_t number, const char *after) {
 
 static void log_round(edgefl_status status) {
     const uint32_t thousandths = status.loss < 1e6f ? (uint32_t)(1000 * status.loss + 0.5f) : UINT32_MAX;
-    log_figure("Board, round ", status.round, ": loss ");
+    log_figure("Board, round ", status.round, EFL_FROZEN ? ": sending its sums\n" : ": loss ");
+    if (EFL_FROZEN) return;
     log_figure("", thousandths / 1000, ".");
     for (uint32_t unit = 100; unit; unit /= 10) board_log_number(thousandths / unit % 10);
     board_log("\n");
@@ -31,11 +34,13 @@ static edgefl_status take_part(void) {
     for (uint32_t round = 0;;) {
         mqtt_message message;
         const mqtt_event event = mqtt_poll(&message);
+        const uint32_t start = board_ticks();
         if (event == MQTT_SUBSCRIBED) edgefl_connected();
         if (event == MQTT_MESSAGE) edgefl_receive(message.topic, message.topic_length, message.payload, message.length);
         if (event == MQTT_REFUSED) board_log("The broker refused the connection or the subscription\n");
 
         const bool busy = edgefl_poll();
+        if (busy || event == MQTT_MESSAGE) busy_ticks += board_ticks() - start;
         const edgefl_status status = edgefl_get_status();
         if (status.round != round) log_round(status);
         round = status.round;
@@ -47,20 +52,17 @@ static edgefl_status take_part(void) {
 
 /* A second image, in the store's upper half, stands for what the sensor reads after the run. */
 static void watch(void) {
-    static float x[EDGEFL_SAMPLE_VALUES];
     edgefl_config later;
     if (!image_attach(&later, BOARD_LATER, BOARD_STORE_SIZE / 2)) return;
-    for (uint32_t index = 0; index < later.sample_count(later.context); index++) {
-        later.sample_values(later.context, index, x);
-        if (edgefl_predict(x, NULL) == EDGEFL_ALARM) log_figure("Alarm at sample ", index, "\n");
-    }
+    for (uint32_t index = 0; index < image_count(BOARD_LATER); index++)
+        if (image_predict(BOARD_LATER, index) == EDGEFL_ALARM) log_figure("Alarm at sample ", index, "\n");
 }
 
 int main(void) {
-    static char client_id[EDGEFL_MAX_TOPIC];
+    static char client_id[64 + sizeof "@" EDGEFL_JOB];
     edgefl_config config = {.boot = board_random(), .milliseconds = milliseconds, .publish = publish};
     if (!image_attach(&config, BOARD_STORE, BOARD_STORE_SIZE) || edgefl_start(&config)) {
-        board_log("There is no sample image for this model at 0x21000000\n");
+        board_log("There is no sample image for this model in the store\n");
         return 2;
     }
     strcat(strcpy(client_id, config.device), "@" EDGEFL_JOB);
@@ -85,6 +87,7 @@ int main(void) {
     }
     board_log("\n");
     if (EDGEFL_OBJECTIVE == EDGEFL_ANOMALY) watch();
+    log_figure("In the library: ", (uint32_t)(busy_ticks >> 10), " Ki ticks\n");
     log_figure("Stack used: ", board_stack_used(), " bytes\n");
     return 0;
 }

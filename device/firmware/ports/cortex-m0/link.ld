@@ -1,0 +1,7 @@
+MEMORY {
+    FLASH (rx) : ORIGIN = 0x00000000, LENGTH = 4M
+    RAM (rw) : ORIGIN = 0x20000000, LENGTH = 4M
+}
+
+store_start = 0x20400000;
+INCLUDE sections.ld
