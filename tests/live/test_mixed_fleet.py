@@ -1,16 +1,20 @@
+import logging
 import re
 
 import numpy as np
 import onnxruntime
 
 import edgefl
-from edgefl.platforms.firmware.design import design_firmware
+from edgefl.platforms.firmware.library import design_firmware
 from edgefl.simulation.datasets import load_source
 from edgefl_device.data import read_samples, write_npz
+from edgefl_device.engines import OnnxEngine
 from tests.support.brokers import Mosquitto, free_ports
 from tests.support.browser import built_page, finished, phone, write_csv
 from tests.support.firmware import cross_built, emulated_board, started_board
 from tests.support.fleets import in_thread, join_all, metrics, small_job
+from tests.support.four_kinds import dealt, serve_four_kinds
+from tests.support.frozen import state_of
 from tests.support.logs import machine_log
 
 
@@ -96,3 +100,27 @@ def test_a_cortex_m4_a_browser_and_a_python_device_train_an_anomaly_detector_and
         assert raised[faulty].all()
         assert raised[unseen].mean() <= 0.05
     print(f"{binary.ram:,} bytes of RAM, {binary.flash:,} of flash, {design.program.weight_count:,} weights")
+
+
+def test_a_cortex_m0_a_risc_v_a_browser_and_a_python_device_finish_one_default_job(tmp_path, caplog):
+    """Only the Cortex-M0 has the third class and only the RISC-V the fourth, and the first is reset as it uploads."""
+    built_page()
+    caplog.set_level(logging.INFO, "edgefl")
+    random, owner = np.random.default_rng(0), np.arange(320) % 4
+
+    def windows(labels):
+        phases = np.arange(24) * (0.3 + 0.4 * labels[:, None, None]) + random.uniform(0, 7, (len(labels), 2, 1))
+        return np.sin(phases) + random.normal(0, 0.3, phases.shape), labels
+
+    labels = np.where(np.arange(320) < 160, 0, np.choose(owner, [2, 3, 1, 1]))
+    job, logs = dealt(*windows(labels), *windows(np.arange(400) % 4), tmp_path)
+    result, boards = serve_four_kinds(job, logs, tmp_path)
+
+    assert "takes at most 256 features" in caplog.text
+    assert boards["cortex-m0"].count("sending its sums") >= 2 and "Finished: 80 of its 80" in boards["rv32imc"]
+    pooled = [read_samples(log, job.reader()).batch(slice(None)) for log in logs.values()]
+    model, total = (state := state_of(result.folder)).model, state.pool.total
+    features = OnnxEngine(model.program).forward(model.values, np.concatenate(pooled))[1]
+    assert total.count == 320 and result.accuracy > 0.97
+    np.testing.assert_allclose(total.mean, features.mean(axis=0), atol=2e-3)
+    np.testing.assert_allclose(total.square() / 320, np.cov(features.T, bias=True), atol=2e-3)

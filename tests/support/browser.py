@@ -4,6 +4,10 @@ built_page()                                        # before `edgefl serve ... -
 with phone(f"http://127.0.0.1:{PORT}/", "phone-1", csv) as tab:
     ...                                             # it trains meanwhile
     finished(tab)
+
+Or, for a job that is served with `page=Page(PORT, ...)`:
+
+model = phone_joins(PORT, "phone-1", csv)           # the bytes of the model.onnx that it ends with
 """
 
 import os
@@ -34,6 +38,9 @@ FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
     "--no-proxy-server",
+    # This replaces Playwright's list, hence its first line. The rest are the browser's own pages: a second a window.
+    "--disable-features=HttpsUpgrades,MediaRouter,OptimizationHints,PaintHolding,Translate,"
+    "InitialWebUI,PreloadTopChromeWebUI,WebUIOmniboxAimPopup,WebUIOmniboxPopup,WebUIReloadButton",
     f"--host-resolver-rules=MAP {HOST} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
 
@@ -62,6 +69,26 @@ def phone(url, device, csv, *, password="", ca=None):
         visit(tab, url)
         join(tab, device, csv, password)
         yield tab
+
+
+def phone_joins(port, device, csv):
+    """A browser joins the job with that file, and stays to its end. Returns the model that its page then offers."""
+    with phone(f"http://127.0.0.1:{port}/", device, csv) as tab:
+        finished(tab)
+        return downloaded(tab)
+
+
+def downloaded(tab):
+    with tab.expect_download() as download:
+        tab.get_by_role("link", name="Download model.onnx").click()
+    return download.value.path().read_bytes()
+
+
+def another_phone(tab):
+    """A tab in the same browser that shares no storage with that one."""
+    other = tab.context.browser.new_page(viewport=tab.viewport_size, is_mobile=True)
+    other.set_default_timeout(200_000)
+    return other
 
 
 @contextmanager
@@ -138,18 +165,23 @@ class Hand:
             time.sleep(0.03)
 
     def record(self, label, motion, seconds):
-        tab = self._tab
+        tab, enough = self._tab, "|".join(map(str, range(seconds, seconds + 200)))
         tab.get_by_label("Label").fill(label)
         tab.get_by_role("button", name="Record", exact=True).click()
-        self.move(motion, tab.get_by_text(re.compile(rf"Recording “.*”: ([{seconds}-9]|\d\d+) s")))
+        self.move(motion, tab.get_by_text(re.compile(rf"Recording “.*”: ({enough}) s")))
         tab.get_by_role("button", name="Stop").click()
+
+
+def page_without_a_job(job, folder, port=0):
+    """Serves the job's page, with no coordinator or broker behind it."""
+    page, broker = Page(port), Address.parse(f"ws://127.0.0.1:{free_ports(1)[0]}")
+    return page_served(page, job.name, broker, job_news(job, folder, page))
 
 
 @contextmanager
 def page_alone(job, folder, script="", **options):
-    """A tab on the job's page, with no coordinator or broker behind it."""
-    page, broker = Page(0), Address.parse(f"ws://127.0.0.1:{free_ports(1)[0]}")
-    with browser_tab(**options) as tab, page_served(page, job.name, broker, job_news(job, folder, page)) as url:
+    """A tab on such a page."""
+    with browser_tab(**options) as tab, page_without_a_job(job, folder) as url:
         tab.add_init_script(script)
         tab.goto(url)
         yield tab

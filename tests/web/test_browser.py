@@ -7,13 +7,28 @@ from sklearn.datasets import load_digits
 
 import edgefl
 from edgefl.cli import app
+from edgefl.job import load_job
 from edgefl.platforms.web import Page
-from edgefl_broker.admin.embedded import embedded_broker
 from edgefl_broker.admin.mosquitto import add_devices, init_broker
 from tests.support.brokers import Mosquitto, MosquittoProcess, free_ports
-from tests.support.browser import HOST, browser_tab, built_page, finished, free_port_pair, join, phone, visit, write_csv
+from tests.support.browser import (
+    HOST,
+    another_phone,
+    browser_tab,
+    built_page,
+    downloaded,
+    finished,
+    join,
+    phone_joins,
+    visit,
+    write_csv,
+)
 from tests.support.fleets import in_thread, join_all, metrics, serve_with_threads, small_job, weights
+from tests.support.frozen import assert_pooled, state_of
+from tests.support.logs import machine_log
 from tests.support.proxy import Proxy
+from tests.support.toy import summary
+from tests.web.test_work import assert_same_sums
 
 X, Y = load_digits(return_X_y=True)
 
@@ -51,9 +66,7 @@ def test_insecure_origin_teaches_a_class_that_only_the_phone_has(tmp_path):
         assert link.connections > 1
         assert {url.split("/")[2] for url in requests} == {f"{HOST}:{port}"}
         assert tab.evaluate("document.documentElement.scrollWidth") == 360
-        with tab.expect_download() as download:
-            tab.get_by_role("link", name="Download model.onnx").click()
-        assert download.value.path().read_bytes() == (tmp_path / "run/model.onnx").read_bytes()
+        assert downloaded(tab) == (tmp_path / "run/model.onnx").read_bytes()
 
     rounds = metrics(tmp_path / "run")
     assert [line["devices"] for line in rounds] == [2] * 12
@@ -85,6 +98,8 @@ def test_https_and_wss_with_a_login_after_a_wrong_password_and_a_bad_file(tmp_pa
         expect(tab.get_by_role("alert")).to_contain_text("The broker refused this name and password")
         join(tab, "phone-1", bad, password)
         expect(tab.get_by_role("alert")).to_contain_text('<b>bad.csv, row 3: "a" is "<img src=x>", not a number')
+        expect(tab.get_by_role("alert")).to_be_in_viewport(ratio=1)
+        expect(tab.get_by_role("alert")).to_be_focused()
         assert tab.locator("b, img").count() == 0
         join(tab, "phone-1", good, password)
         assert finished(tab)["Round"] == "2 of 2"
@@ -92,14 +107,37 @@ def test_https_and_wss_with_a_login_after_a_wrong_password_and_a_bad_file(tmp_pa
     assert [line["devices"] for line in metrics(tmp_path / "run")] == [1, 1]
 
 
-def test_embedded_broker_run_ends_with_the_python_devices_weights(tmp_path):
-    data = write_csv(tmp_path / "own.csv", X[:300], Y[:300])
-    job = digits_job(1, "fleet.codec=float32", "training.epochs=2", "training.momentum=0.5")
-    with embedded_broker() as url:
-        serve_with_threads(job, url, {"one": data}, tmp_path / "python")
-    port = free_port_pair()
-    run = in_thread(edgefl.serve, job, out=tmp_path / "browser", port=0, page=Page(port))
-    with phone(f"http://127.0.0.1:{port}/", "one", data) as tab:
-        finished(tab)
-    run.result(60)
-    np.testing.assert_allclose(weights(tmp_path / "browser"), weights(tmp_path / "python/run"), rtol=0, atol=1e-4)
+def test_three_phones_alone_mask_their_sums_on_an_insecure_origin(tmp_path):
+    (port,), run, y = free_ports(1), tmp_path / "run", np.arange(360) % 2
+    x = (np.random.default_rng(0).normal(size=(360, 3)) + y[:, None]).astype(np.float32)
+    with Mosquitto(tmp_path, websockets=True) as broker, browser_tab() as first:
+        page = Page(port, broker=f"ws://{HOST}:{broker.ws_port}")
+        serving = in_thread(edgefl.serve, {"fleet": {"min_devices": 3}}, out=run, broker=broker.url, page=page)
+        tabs = {"a": first, "b": another_phone(first), "c": another_phone(first)}
+        for k, (name, tab) in enumerate(tabs.items()):
+            visit(tab, f"http://{HOST}:{port}/")
+            join(tab, name, write_csv(tmp_path / f"{name}.csv", x[k::3], y[k::3]))
+        for tab in tabs.values():
+            finished(tab)
+        assert downloaded(first) == (run / "model.onnx").read_bytes()
+    serving.result(60)
+    assert [cohort.devices for cohort in state_of(run).pool.cohorts] == [("a", "b", "c")]
+    assert summary(run)["privacy"]["smallest_sum"] == 3
+    assert_pooled(run, x, np.eye(2)[y])
+
+
+def test_a_browser_adds_to_a_default_job_what_a_python_device_would(tmp_path):
+    job = load_job({"data": {"features": ["c"], "window": 9, "stride": 6}, "fleet": {"min_devices": 3}})
+    names, (port,) = ["pi-1", "pi-2", "phone"], free_ports(1)
+    logs = {name: machine_log(tmp_path / f"{name}.csv", 600, k, slice(300, 600)) for k, name in enumerate(names)}
+    with Mosquitto(tmp_path, websockets=True) as broker:
+        serve_with_threads(job, broker.url, logs, tmp_path / "python")
+        page = Page(port, broker=broker.ws_url)
+        serving = in_thread(edgefl.serve, job, out=tmp_path / "run", broker=broker.url, page=page)
+        others = join_all(job, broker.url, {name: logs[name] for name in names[:2]}, tmp_path)
+        assert phone_joins(port, "phone", logs["phone"]) == (tmp_path / "run/model.onnx").read_bytes()
+        serving.result(60), [device.result(60) for device in others.values()]
+    mixed, python = state_of(tmp_path / "run").pool, state_of(tmp_path / "python/run").pool
+    assert [cohort.devices for cohort in mixed.cohorts] == [("phone", "pi-1", "pi-2")] and mixed.total.count > 280
+    assert_same_sums(mixed.total, python.total)
+    assert_same_sums(mixed.trained, python.trained)

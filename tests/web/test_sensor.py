@@ -2,16 +2,31 @@
 
 import csv
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
 import edgefl
+from edgefl.job import load_job
 from edgefl.platforms.web import Page
 from tests.support.brokers import free_ports
-from tests.support.browser import HOST, Hand, browser_tab, built_page, finished, free_port_pair, join, page_alone, visit
+from tests.support.browser import (
+    HOST,
+    Hand,
+    browser_tab,
+    built_page,
+    downloaded,
+    finished,
+    free_port_pair,
+    join,
+    page_alone,
+    page_without_a_job,
+    visit,
+)
 from tests.support.fleets import in_thread, join_all, metrics, small_job
+from tests.support.toy import summary
 
 COLUMNS = ["acc_x", "acc_y", "acc_z", "gyro_x", "gyro_y", "gyro_z"]
 WINDOW = 16
@@ -53,6 +68,12 @@ STORED = """async () => {
   const database = await result(indexedDB.open(name));
   return result(database.transaction("recordings").objectStore("recordings").count());
 }"""
+STORE = """async ([name, recording]) => {
+  const result = (request) => new Promise((done) => (request.onsuccess = () => done(request.result)));
+  const database = await result(indexedDB.open(name));
+  const store = database.transaction("recordings", "readwrite").objectStore("recordings");
+  await result(store.put(recording, recording.began));
+}"""
 
 
 @pytest.fixture(autouse=True)
@@ -76,6 +97,13 @@ def reload_once_stored(tab, recordings):
     """A test can reload sooner after a tap than the browser writes. A count waits for the writes before it."""
     assert tab.evaluate(STORED) == recordings
     tab.reload()
+
+
+def add_recording(tab, label, stored):
+    """Five seconds, as every page has stored them, which is quicker than to wait for them."""
+    readings = [[seconds, *map(float, MOTIONS[label](seconds))] for seconds in np.arange(0, 5, 1 / 60).tolist()]
+    tab.evaluate(STORE, ["edgefl/1/motion/recordings", {"began": 1e4 * stored, "label": label, "readings": readings}])
+    reload_once_stored(tab, stored)
 
 
 def windows_of(motions, seed):
@@ -131,12 +159,52 @@ def test_phone_without_a_file_records_trains_survives_a_reload_and_names_a_motio
         for name, motion in MOTIONS.items():
             hand.move(motion, tab.locator("#answer", has_text=name))
         assert tab.evaluate("document.documentElement.scrollWidth") == 360
-        with tab.expect_download() as download:
-            tab.get_by_role("link", name="Download model.onnx").click()
-        assert download.value.path().read_bytes() == (tmp_path / "run/model.onnx").read_bytes()
+        assert downloaded(tab) == (tmp_path / "run/model.onnx").read_bytes()
 
     assert [line["devices"] for line in metrics(tmp_path / "run")] == [3] * 20
     assert result.accuracy >= 0.9
+
+
+def test_the_example_waits_for_a_second_label_and_names_both_motions_live(tmp_path):
+    """Afterwards the page meets the job's end, another run of it, and another job."""
+    example, port = Path(__file__).parents[2] / "examples/motion.toml", free_port_pair()
+    serving = in_thread(edgefl.serve, example, out=tmp_path / "run", port=0, page=Page(port))
+    with browser_tab() as tab:
+        hand, activity, kept = Hand(tab), tab.locator("#activity"), tab.locator("#kept")
+        visit(tab, f"http://127.0.0.1:{port}/")
+        expect(tab.locator("#record-hint")).to_have_text("Record each motion for at least 5 s.")
+        assert tab.locator("h2:visible").all_inner_texts() == ["Record motion", "Take part"]
+        add_recording(tab, "lift", 1)
+        expect(tab.locator("#record-hint")).to_contain_text("Now record a second label")
+        assert min(one.bounding_box()["height"] for one in tab.locator("button:visible, a:visible").all()) >= 48
+        join(tab, "phone")
+        expect(activity).to_contain_text("Add data with a second label")
+        add_recording(tab, "wave", 2)
+        finished(tab)
+        expect(tab.locator("#score")).to_contain_text("Final score")
+        tab.get_by_role("button", name="Try it live").click()
+        for name in ("lift", "wave"):
+            hand.move(MOTIONS[name], tab.locator("#answer", has_text=name))
+        tab.get_by_role("button", name="Stop").click()
+        serving.result(60)
+        assert summary(tmp_path / "run")["strategy"] == "ridge"
+        tab.get_by_role("button", name="Join again").click()
+        join(tab, "phone")
+        expect(activity).to_have_text("The job has ended, and this phone has its final model.")
+        expect(kept).to_contain_text("The final model")
+
+        (tmp_path / "job.json").write_text('{"format": 1, "run": 7}')
+        (tmp_path / "fleet.json").write_text('{"format": 1, "unrelated": ["phone"]}')
+        with page_without_a_job(load_job(example), tmp_path, port):
+            expect(tab.locator("#unrelated")).to_contain_text("This phone shares no label with the other devices")
+            expect(kept).to_contain_text("from round 1 of an earlier run")
+        tab.wait_for_function("() => navigator.serviceWorker.controller")
+        tab.reload()
+        expect(kept).to_contain_text("from round 1 of an earlier run")
+
+        with page_without_a_job(load_job({"name": "other"}), tmp_path, port):
+            expect(tab.get_by_role("heading", level=1)).to_contain_text("“other”")
+            expect(tab.locator("h2:visible")).to_have_text(["Take part", "Record motion"])
 
 
 def test_recordings_are_steady_rows_in_the_jobs_columns_and_last_until_deleted(tmp_path):

@@ -15,7 +15,17 @@ from playwright.sync_api import expect
 import edgefl
 from edgefl.platforms.web import Page
 from tests.support.brokers import free_ports
-from tests.support.browser import browser_tab, built_page, finished, free_port_pair, join, page_alone, visit, write_csv
+from tests.support.browser import (
+    browser_tab,
+    built_page,
+    downloaded,
+    finished,
+    free_port_pair,
+    join,
+    page_alone,
+    visit,
+    write_csv,
+)
 from tests.support.fleets import command, in_thread, join_all, metrics, small_job, write_job
 
 X = np.random.default_rng(0).normal(size=(60, 3)).astype(np.float32)
@@ -68,6 +78,11 @@ def test_form_names_each_fault_and_its_cure(tmp_path):
         join(tab, "phone", good)
         expect(tab.locator("#activity")).to_contain_text("The job goes on, but its broker at ws://127.0.0.1")
 
+        tab.add_init_script("sessionStorage.clear()")
+        tab.reload()  # as a tab that is opened anew
+        join(tab, "phone")
+        expect(tab.locator("#progress-title")).to_have_text("phone: good.csv")
+
 
 def test_page_follows_a_stop_a_suspension_and_an_end_that_it_missed(tmp_path):
     job, port, (broker,) = plain_job("rounds=4"), free_port_pair(), free_ports(1)
@@ -114,6 +129,4 @@ def test_page_follows_a_stop_a_suspension_and_an_end_that_it_missed(tmp_path):
         again = serve()
         assert finished(tab)["Round"] == "5 of 5"
         again.result(200)
-        with tab.expect_download() as download:
-            tab.get_by_role("link", name="Download model.onnx").click()
-        assert download.value.path().read_bytes() == (run / "model.onnx").read_bytes()
+        assert downloaded(tab) == (run / "model.onnx").read_bytes()

@@ -15,7 +15,7 @@ def test_types_and_formatting_are_clean(workshop):
     npm(workshop, "run", "check")
 
 
-@pytest.mark.parametrize("suite", ["vectors", "session", "runtime"])
+@pytest.mark.parametrize("suite", ["vectors", "session", "runtime", "diary"])
 def test_suite_passes_under_node(workshop, suite):
     command = [require("node"), "--test-reporter=tap", f"built/{suite}.js"]
     done = subprocess.run(command, cwd=workshop, env=os.environ | {"VECTORS": VECTORS}, capture_output=True, text=True)

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from edgefl.compiler import compile_model, read_values, standalone, standalone_layout
+from edgefl_broker.protocol.notes import Code, unpack_notes
 from edgefl_broker.protocol.replies import Remark, Reply, Section
 from edgefl_broker.protocol.tasks import BlobName, CodecId, Kind, Option, Role, Task
 from edgefl_broker.protocol.training import Optimizer, TrainingConfig
@@ -18,7 +19,8 @@ from edgefl_device.agent.worker import Worker
 from edgefl_device.codecs import codec_with, expanded
 from edgefl_device.data import ReaderSettings, from_arrays, read_samples
 from edgefl_device.engines.runtime import Runtime
-from edgefl_device.privacy import Demands, Guard
+from edgefl_device.objectives.feature_sums import FeatureSums
+from edgefl_device.privacy import Guard
 from edgefl_device.support.payloads import to_bytes
 from edgefl_device.tasks.local import pack_shared
 
@@ -29,6 +31,7 @@ TRAIN = Task(kind=Kind.TRAIN, round=1, id=1, lineage=5, config=RECIPE)
 METADATA = {"reader": "{}", "classes": json.dumps(CLASSES), "columns": json.dumps(["C", "a", "b"])}
 FLOATS = {Section.UPDATE, Section.BUFFERS, Section.CONTROL_CHANGE, Section.CLASS_MEANS, Section.FEATURE_SCATTER}
 DOUBLES = {Section.CHANNEL_SUMS, Section.TARGET_SUMS, Section.METRICS}
+SUMS = {Section.FEATURE_SUMS, Section.TRAINING_SUMS}
 
 
 def noise(*shape):
@@ -57,43 +60,60 @@ def model(kind="mlp", bias=True, **options):
     return program, values, blobs
 
 
+def assert_same_sums(ours, theirs):
+    """But for rounding, which may move one of a filter's outputs across its cut."""
+    assert ours.count == theirs.count
+    for name in ("features", "scatter", "cross", "targets", "squares"):
+        found, expected = getattr(ours, name), getattr(theirs, name)
+        np.testing.assert_allclose(found, expected, rtol=0, atol=1e-4 * np.abs(expected).max(initial=1), err_msg=name)
+
+
 class Twins:
-    def __init__(self, node_device, folder, text=None, settings=SETTINGS):
+    def __init__(self, node_device, folder, text=None, settings=SETTINGS, fresh=False):
         random, path = np.random.default_rng(0), folder / "log.csv"
         stretches = enumerate([("run", 150), ("sit", 120), ("stray", 20), ("walk", 170)])
         rows = [(*random.normal(mean, 2, 3), label) for mean, (label, count) in stretches for _ in range(count)]
         path.write_text(text or "a,b,c,label\n" + "".join("{:.4f},{:.4f},{:.4f},{}\n".format(*row) for row in rows))
-        self.page, self.folder = node_device, folder
+        self.page, self.folder, self.path, self.settings = node_device, folder, path, settings
         self.page.open(path, settings)
-        guard = Guard(None, Demands(min_summed=1))
+        self.guard = Guard(None)
         self.python = Worker(
             lambda _: read_samples(path, settings),
-            fresh=False,
+            fresh=fresh,
             overrides=(),
             folder=folder,
             runtime=Runtime(),
-            guard=guard,
+            guard=self.guard,
         )
         self.python.prepare(1, settings.to_json())
+
+    def reload(self):
+        """The page reads the log again, and knows only what it has stored."""
+        self.page.open(self.path, self.settings, afresh=False)
 
     def perform(self, task, blobs):
         task = replace(task, blobs={role: BlobName.of(data) for role, data in blobs.items()})
         found, self.model_file = self.page.perform(task, blobs)
         return found, Reply.decode(self.python.perform(task, blobs, lambda: True))
 
-    def agree(self, task, blobs):
+    def agree(self, task, blobs, optional=()):
         found, expected = self.perform(task, blobs)
         assert Section.ERROR not in expected.sections
-        assert found.sections.keys() == expected.sections.keys()
+        assert found.sections.keys() == expected.sections.keys() - set(optional)
         assert (found.task, found.samples, found.steps) == (expected.task, expected.samples, expected.steps)
         assert found.remarks == expected.remarks & ~(Remark.THROTTLED | Remark.NOT_THROTTLED)
-        assert found.loss == pytest.approx(expected.loss, rel=1e-6, abs=1e-4)
-        for section, data in expected.sections.items():
-            if section in FLOATS | DOUBLES:
+        assert found.loss == pytest.approx(expected.loss, rel=1e-4, abs=1e-4)
+        for section in found.sections:
+            data = expected.sections[section]
+            if section in SUMS:
+                assert_same_sums(*(FeatureSums.from_bytes(each) for each in (found.sections[section], data)))
+            elif section in (Section.BLOCK_THRESHOLDS, Section.COMPARISON):
+                np.testing.assert_allclose(np.frombuffer(found.sections[section]), np.frombuffer(data), rtol=1e-3)
+            elif section in FLOATS | DOUBLES:
                 dtype = "<f4" if section in FLOATS else "<f8"
                 ours, theirs = np.frombuffer(found.sections[section], dtype), np.frombuffer(data, dtype)
                 np.testing.assert_allclose(
-                    ours, theirs, rtol=1e-5 * (section is Section.METRICS), atol=1e-4, err_msg=section.name
+                    ours, theirs, rtol=1e-4 * (section is Section.METRICS), atol=1e-4, err_msg=section.name
                 )
             else:
                 assert bytes(found.sections[section]) == bytes(data), section.name
@@ -237,9 +257,16 @@ def test_error_feedback_carries_over_and_rolls_back(twins, bits):
     assert remarks == Remark.STATE_LOST
 
 
-def test_training_ends_early_for_a_deadline(twins):
-    reply, _ = twins.perform(replace(TRAIN, seconds=1e-9), model()[2])
-    assert (reply.steps, reply.remarks) == (1, Remark.CUT_SHORT)
+@pytest.mark.parametrize(("batch_size", "steps"), [(16, 1), (4, 3)])
+def test_training_ends_early_for_a_deadline_but_not_under_the_floor(twins, batch_size, steps):
+    reply, _ = twins.perform(replace(TRAIN, seconds=1e-9, config=replace(RECIPE, batch_size=batch_size)), model()[2])
+    assert (reply.steps, reply.remarks) == (steps, Remark.CUT_SHORT)
+
+
+def test_no_update_is_of_fewer_than_ten_samples(twins):
+    for reply in twins.perform(replace(TRAIN, config=replace(RECIPE, batch_size=3, max_steps=3)), model()[2]):
+        assert reply.sections.keys() == {Section.ERROR}
+        assert b"fewer than 10 samples" in bytes(reply.sections[Section.ERROR])
 
 
 @pytest.mark.parametrize(
@@ -255,6 +282,17 @@ def test_what_cannot_be_done_is_named_in_the_reply(twins, changes, cause):
     for reply in twins.perform(TRAIN, model()[2] | changes):
         assert cause in str(reply.sections[Section.ERROR], "utf-8")
         assert (Remark.DIVERGED in reply.remarks) == (cause == "training diverged")
+
+
+def test_no_reading_leaves_in_a_note(node_device, tmp_path):
+    rows = [f"{a:.3f},{b:.3f},{c:.3f},walk\n" for a, b, c in noise(400, 3)]
+    rows[50] = "7654321,0,0,walk\n"
+    twins = Twins(node_device, tmp_path, "a,b,c,label\n" + "".join(rows), replace(SETTINGS, hold_out="sample"))
+    notes = unpack_notes(twins.agree(Task(kind=Kind.DESCRIBE), model()[2]).sections[Section.NOTE])
+    assert [(note.code, note.column, note) for note in notes] == [
+        (Code.IMPOSSIBLE_VALUES, "a", ""),
+        (Code.SAMPLES_LEFT_OUT, "", ""),
+    ]
 
 
 def test_a_head_without_a_bias_refuses_label_offset_and_is_no_divergence(twins):

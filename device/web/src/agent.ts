@@ -6,7 +6,7 @@ import type { Helper, Report, Source } from "./orders.ts";
 import type { Contact, Phase } from "./page/status.ts";
 import { Capability, decode, encode, Status, type Welcome } from "./protocol/messages.ts";
 import { Session, type Host } from "./protocol/session.ts";
-import { Kind, reply, type Task } from "./protocol/tasks.ts";
+import { contributes, reply, type Task } from "./protocol/tasks.ts";
 import { CHUNK } from "./protocol/transfer.ts";
 import type { KeptModel } from "./training/predictor.ts";
 
@@ -18,6 +18,7 @@ const CAPABILITIES = Object.values(Capability).filter((id) => typeof id === "num
 export interface Progress {
   bytesSent: number;
   samples?: number;
+  labels?: number;
   round?: number;
   loss?: number;
   concluded?: boolean; // it has the final model, so only the word that the job is finished is still to come
@@ -29,6 +30,8 @@ export interface View {
   heardFrom(run: bigint, session: number): void;
   keep(model: KeptModel): Promise<void>;
   hasFinalModel(): boolean;
+  /** Whether it has the model that the run ended with, even if that came before this device joined again. */
+  hasLastModel(): boolean;
   /** The device has left: because of a problem, or else because the job is finished. */
   ended(problem?: string): void;
 }
@@ -107,6 +110,8 @@ export class Agent {
       downFor: online ? undefined : now() - this.downSince,
       flapping,
       slept: this.slept,
+      labels: this.progress.labels,
+      hasModel: this.view.hasLastModel(),
       silentFor: now() - this.session.lastHeard,
       heartbeat: this.session.heartbeat,
     });
@@ -159,20 +164,18 @@ export class Agent {
     }
   }
 
-  private onTask({ kind, round }: Task): void {
-    if (round) this.progress.round = round;
+  private onTask(task: Task): void {
+    if (task.round) this.progress.round = task.round;
     this.progress.concluded = false;
-    this.phase = kind === Kind.Train ? "training" : "busy";
+    this.phase = contributes(task) ? "training" : "busy";
   }
 
   private async onReport(report: Report): Promise<void> {
     switch (report.type) {
       case "loading":
-        this.progress.samples = report.samples;
-        this.advance(["reading"], "loading");
-        break;
       case "read":
-        this.progress.samples = report.samples;
+        [this.progress.samples, this.progress.labels] = [report.samples, report.labels];
+        if (report.type === "loading") this.advance(["reading"], "loading");
         break;
       case "ready":
         this.advance(["loading"], "idle");

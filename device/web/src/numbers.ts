@@ -22,3 +22,20 @@ export function tally(values: readonly number[], size: number): Uint32Array {
   for (const value of values) counts[value]++;
   return counts;
 }
+
+/** Those with the same name together, each in the order given. */
+export function grouped<T>(items: readonly T[], nameOf: (item: T) => unknown): T[][] {
+  const groups = new Map<unknown, T[]>();
+  for (const item of items) {
+    const name = nameOf(item);
+    if (!groups.get(name)?.push(item)) groups.set(name, [item]);
+  }
+  return [...groups.values()];
+}
+
+/** Between the two nearest values, as NumPy takes it. */
+export function quantile(values: readonly number[], share: number): number {
+  const [sorted, place] = [Float64Array.from(values).sort(), share * (values.length - 1)];
+  const [below, above] = [sorted[Math.floor(place)], sorted[Math.ceil(place)]];
+  return below + (place % 1) * (above - below);
+}

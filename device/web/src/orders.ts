@@ -6,6 +6,11 @@ import type { KeptModel, ModelCard, ModelFile } from "./training/predictor.ts";
 
 export type Source = File | Recorded;
 
+export interface Holdings {
+  samples: number;
+  labels: number; // or outputs, where the job has no classes
+}
+
 export type Order =
   | { type: "prepare"; job: string; device: string; source: Source; session: number; run: bigint; settings: string }
   | { type: "renew"; source: Source } // more recordings, for the tasks to come
@@ -15,8 +20,8 @@ export type Order =
   | { type: "predict"; by: "kept" | "round"; x: Float32Array };
 
 export type Report =
-  | { type: "loading"; samples: number }
-  | { type: "read"; samples: number }
+  | ({ type: "loading" } & Holdings)
+  | ({ type: "read" } & Holdings)
   | { type: "ready"; session: number }
   | { type: "done"; reply: Reply; model?: ModelFile }
   | { type: "learning"; card: ModelCard } // the weights of this round can be tried

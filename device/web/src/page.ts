@@ -4,7 +4,7 @@ import { Agent, type View } from "./agent.ts";
 import { messageOf } from "./errors.ts";
 import { Helper, type Source } from "./orders.ts";
 import { element, note, write } from "./page/dom.ts";
-import { chosenSource, showNeeds, showSources, typedName } from "./page/form.ts";
+import { chosenSource, offerFile, showNeeds, showProblem, showSources, typedName } from "./page/form.ts";
 import { recall, remember, type Membership } from "./page/membership.ts";
 import { Models } from "./page/models.ts";
 import { fetchNews, followNews, roundInWords, type Heard } from "./page/news.ts";
@@ -16,7 +16,7 @@ import { Storage } from "./storage.ts";
 const form = element<HTMLFormElement>("form");
 const { job, broker } = form.dataset as Record<"job" | "broker", string>;
 const [storage, helper] = [new Storage(job, note), new Helper()];
-const served = await fetchNews();
+const served = await fetchNews(job);
 const heard: Heard = { news: served ?? (await storage.get("news")), fresh: served !== undefined };
 const models = new Models(await storage.get("model"), await storage.get("previousModel"), storage, helper, heard);
 const recorder = new Recorder(await storage.recordings(), storage, heard, () => {
@@ -36,11 +36,12 @@ const view: View = {
   heardFrom: (run, session) => models.heardFrom(run, session),
   keep: (model) => models.keep(model),
   hasFinalModel: () => models.hasFinal,
+  hasLastModel: () => models.hasLast,
   ended(problem) {
     agent = undefined;
     member = problem ? undefined : { ...member!, password: "", finished: true, served: heard.news?.served };
-    write("problem", problem ?? "");
     showMembership();
+    showProblem(problem ?? "");
   },
 };
 
@@ -62,6 +63,8 @@ function showFigures(): void {
   if (member.finished) {
     write("activity", outdated ? "The job has been served again since this phone took part" : "The job is finished");
   }
+  const slip = "This phone shares no label with the other devices. If that is a slip, join again with the right data.";
+  write("unrelated", news?.unrelated?.includes(member.device) ? slip : "");
   const { round, loss, bytesSent, samples } = member.progress;
   const shown = Math.max(round ?? 0, fresh && agent ? news!.round : 0);
   write("round", shown ? roundInWords(shown, news?.rounds) : "–");
@@ -93,6 +96,7 @@ function size(bytes: number): string {
 
 function start(membership: Membership, source: Source): void {
   const { device, password, progress } = (member = membership);
+  write("activity", "");
   agent = new Agent({ broker, job, device, password }, source, progress, helper, view);
 }
 
@@ -119,7 +123,7 @@ form.addEventListener("submit", async (event) => {
   write("problem", "");
   element("notes").replaceChildren();
   element<HTMLButtonElement>("join").disabled = true;
-  await join().catch((error) => write("problem", messageOf(error)));
+  await join().catch((error) => showProblem(messageOf(error)));
   element<HTMLButtonElement>("join").disabled = false;
 });
 
@@ -133,9 +137,10 @@ element("leave").addEventListener("click", () => {
 
 const lastName = await storage.get("device");
 element<HTMLInputElement>("device").value ||= lastName ?? "";
+offerFile(await storage.get("file"));
 if (member && !member.finished) await carryOn(member);
 showMembership();
 showNews();
 element<HTMLButtonElement>("join").disabled = false;
 navigator.serviceWorker?.register("offline.js").catch(() => undefined); // refused under an untrusted certificate
-void followNews(heard, showNews);
+void followNews(job, heard, showNews);

@@ -1,4 +1,4 @@
-/** What the phone keeps for one job, in IndexedDB. It is format 1; a later format takes new keys. */
+/** What the phone keeps for one job, in IndexedDB. It is format 1; a later format takes new keys, or names itself. */
 
 import { createStore, del, entries, get, set, type UseStore } from "idb-keyval";
 import type { Recording } from "./motion/recordings.ts";
@@ -16,6 +16,8 @@ interface Items {
   states: Memory["states"];
   trained: Memory["trained"];
   passed: Memory["passed"];
+  batches: { format: 1; run: bigint; batches: Memory["batches"] }; // whatever name the phone joins under
+  secrets: { format: 1; owner: string; secrets: Memory["secrets"] }; // from an upload on, so that its sum can be opened
 }
 
 export class Storage {

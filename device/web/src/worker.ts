@@ -1,15 +1,17 @@
 /** The worker, which reads the data, trains and predicts, so that the page and the link never wait for any of it. */
 
 import { parseSettings } from "./data/settings.ts";
-import { messageOf } from "./errors.ts";
+import { Diary } from "./diary.ts";
+import { EdgeflError, messageOf } from "./errors.ts";
 import { logOf, logSettings } from "./motion/recordings.ts";
-import type { Order, Report, Source } from "./orders.ts";
+import type { Holdings, Order, Report, Source } from "./orders.ts";
+import { FLOOR } from "./privacy/batches.ts";
 import { backoff } from "./protocol/transfer.ts";
 import { Storage } from "./storage.ts";
 import { Device } from "./training/device.ts";
 import { filePredictor, inWords, type Predictor } from "./training/predictor.ts";
 import { useRuntime } from "./training/runtime.ts";
-import { emptyMemory, type Memory } from "./training/states.ts";
+import type { Memory } from "./training/states.ts";
 
 const LISTEN_EVERY = 100; // milliseconds of training between looks at the inbox
 
@@ -18,7 +20,7 @@ type Of<Type> = Extract<Order, { type: Type }>;
 const runtime = fetchRuntime();
 const predictors: { kept?: ReturnType<typeof filePredictor>; round?: Predictor } = {};
 let opened: { device: Device; order: Of<"prepare">; storage: Storage } | undefined;
-let remembered: { owner: string; memory: Memory } | undefined;
+let diary: Diary | undefined;
 let queue = Promise.resolve();
 let newest: Order | undefined;
 let listenedAt = 0;
@@ -38,31 +40,27 @@ async function obey(order: Order): Promise<void> {
 
 async function prepare(order: Of<"prepare">): Promise<void> {
   const storage = new Storage(order.job, warn);
-  const memory = await memoryFor(`${order.run} ${order.device}`, storage);
-  opened = { device: await open(order.source, order.settings, memory, storage), order, storage };
-  report({ type: "loading", samples: opened.device.samples.count });
+  if (!diary?.isOf(order.run, order.device)) diary = await Diary.open(storage, order.run, order.device);
+  opened = { device: await open(order.source, order.settings, diary.memory, storage), order, storage };
+  const { count } = opened.device.samples;
+  if (count < FLOOR) {
+    throw new EdgeflError(
+      `The data gives ${count} of the ${FLOOR} samples that a phone needs to send anything. Add more.`,
+    );
+  }
+  report({ type: "loading", ...holdings(opened.device) });
   await runtime;
   report({ type: "ready", session: order.session });
-}
-
-async function memoryFor(owner: string, storage: Storage): Promise<Memory> {
-  if (remembered?.owner === owner) return remembered.memory;
-  const memory = emptyMemory();
-  memory.passed = (await storage.get("passed")) ?? memory.passed;
-  if ((await storage.get("owner")) === owner) {
-    memory.states = (await storage.get("states")) ?? memory.states;
-    memory.trained = (await storage.get("trained")) ?? memory.trained;
-  } else {
-    await Promise.all([storage.set("states", undefined), storage.set("trained", undefined)]);
-    await storage.set("owner", owner);
-  }
-  return (remembered = { owner, memory }).memory;
 }
 
 async function renew(source: Source): Promise<void> {
   if (!opened) return;
   opened.device = await open(source, opened.order.settings, opened.device.memory, opened.storage);
-  report({ type: "read", samples: opened.device.samples.count });
+  report({ type: "read", ...holdings(opened.device) });
+}
+
+function holdings({ samples }: Device): Holdings {
+  return { samples: samples.count, labels: samples.classes.length };
 }
 
 async function open(source: Source, json: string, memory: Memory, storage: Storage): Promise<Device> {
@@ -81,11 +79,10 @@ async function open(source: Source, json: string, memory: Memory, storage: Stora
 
 async function perform(order: Of<"perform">): Promise<void> {
   if (!opened) return;
-  const { device, storage } = opened;
-  const [{ states, trained }, known] = [device.memory, device.memory.trained.size];
-  const { reply, model, predictor, state } = await device.perform(order.task, order.blobs, () => isWanted(order));
-  if (state) await storage.set("states", states);
-  if (trained.size > known) await storage.set("trained", trained);
+  const { reply, model, predictor, state } = await opened.device.perform(order.task, order.blobs, () =>
+    isWanted(order),
+  );
+  await diary!.save(state !== undefined);
   if (predictor) report({ type: "learning", card: (predictors.round = predictor).card });
   report({ type: "done", reply, model });
 }

@@ -11,8 +11,10 @@ import type { Settings } from "./settings.ts";
 import { holdOut, type Trained } from "./validation.ts";
 
 export interface Parts {
+  all: Samples; // in the fleet's classes and columns, whether or not they are in a part
   train: Samples;
   validation: Samples;
+  between: Samples; // sound samples in neither part, as windows across the cut are; none of a detector
   unknownClasses: [name: string, count: number][]; // samples left out because the fleet does not know their class
   notes: Note[]; // what the operator should hear of the data
 }
@@ -28,7 +30,7 @@ export function partsOf(
   const table = withColumns(own.table, columns, warn);
   if (table.objective !== "classification") {
     const fitted = new Samples(withAnswers(table, own.classes, classes), own.rows, own.labels, classes);
-    return { ...soundParts(fitted, settings, trained), unknownClasses: [] };
+    return { ...soundParts(fitted, settings, trained), all: fitted, unknownClasses: [] };
   }
   const fleetLabels = new Map(classes.map((name, label) => [classKey(name), label]));
   const recoded = own.classes.map((name) => fleetLabels.get(classKey(name)) ?? -1);
@@ -37,7 +39,7 @@ export function partsOf(
   if (!known.length) throw new TellableError("none of its classes is one of the fleet's. Check its labels");
   const unknownClasses = unknownClassesOf(own, classes);
   const fitted = new Samples(table, own.rows, labels, classes).subset(known);
-  return { ...soundParts(fitted, settings, trained), unknownClasses };
+  return { ...soundParts(fitted, settings, trained), all: fitted, unknownClasses };
 }
 
 export function unknownClassesOf(own: Samples, classes: string[]): Parts["unknownClasses"] {
@@ -53,7 +55,7 @@ export function withoutFaults(part: Samples): Samples {
 }
 
 /** The two parts, without the samples that hold an impossible value. */
-function soundParts(samples: Samples, settings: Settings, trained: Trained): Omit<Parts, "unknownClasses"> {
+function soundParts(samples: Samples, settings: Settings, trained: Trained): Omit<Parts, "all" | "unknownClasses"> {
   const [early, validation] = holdOut(samples, settings, trained);
   const train = withoutFaults(early);
   if (early.count && !train.count)
@@ -62,16 +64,20 @@ function soundParts(samples: Samples, settings: Settings, trained: Trained): Omi
   const { rows, notes } = findGlitches(anomalies ? train : samples);
   const cure =
     'If that is a code for no reading, name it in data.missing_values, and set data.missing to "drop" or "fill"';
-  if (!notes.length) return { train, validation, notes };
-  if (settings.hold_out === "position")
-    return { train, validation, notes: [...notes.slice(0, 3), { code: Code.Other, amount: 0, text: cure }] };
   const spared = (part: Samples) => part.subset(range(part.count).filter((at) => !touches(part, at, rows)));
+  const used = new Set([...early.rows, ...validation.rows]);
+  const between = spared(
+    samples.subset(range(anomalies ? 0 : samples.count).filter((at) => !used.has(samples.rows[at]))),
+  );
+  if (!notes.length) return { train, validation, between, notes };
+  if (settings.hold_out === "position")
+    return { train, validation, between, notes: [...notes.slice(0, 3), { code: Code.Other, amount: 0, text: cure }] };
   const sound = { train: spared(train), validation: anomalies ? validation : spared(validation) };
   if (!sound.train.count) throw new EdgeflError(`every sample holds an impossible value. ${notes[0].text}. ${cure}`);
   const count = train.count + validation.count;
   const amount = count - sound.train.count - sound.validation.count;
   const lost = { code: Code.SamplesLeftOut, amount, text: `left out ${amount} of ${count} samples for that. ${cure}` };
-  return { ...sound, notes: [...notes.slice(0, 3), lost] };
+  return { ...sound, between, notes: [...notes.slice(0, 3), lost] };
 }
 
 export function withColumns(table: Table, columns: string[], warn: Warn): Table {

@@ -1,4 +1,5 @@
 import { range } from "../numbers.ts";
+import { nameKey } from "./names.ts";
 
 export type Warn = (message: string) => void;
 
@@ -31,6 +32,8 @@ export interface Table {
 
 /** A selection of a table's rows or windows. */
 export class Samples implements Dataset {
+  private origins?: number[]; // the position in a row of the feature that each output of a forecast goes on from
+
   constructor(
     readonly table: Table,
     readonly rows: readonly number[], // where each sample starts
@@ -45,6 +48,11 @@ export class Samples implements Dataset {
   /** The rows that a sample covers, with those that it forecasts. */
   get span(): number {
     return (this.table.window || 1) + this.table.horizon;
+  }
+
+  /** Whether the outputs are numbers, in the data's own units. */
+  get hasTargets(): boolean {
+    return this.table.objective === "regression" || this.table.objective === "forecast";
   }
 
   get shape(): number[] {
@@ -68,6 +76,14 @@ export class Samples implements Dataset {
     if (objective === "anomaly") return Float32Array.of(label === UNLABELLED ? NaN : label);
     const rows = horizon ? range(horizon).map((step) => last + step + 1) : [last];
     return Float32Array.from(rows.flatMap((row) => answers.map((column) => values[row * width + column])));
+  }
+
+  /** For each output of a forecast, the sample's last reading of it. */
+  lastValues(position: number): number[] {
+    const { values, width, window, channels, columns } = this.table;
+    const channelOf = (output: string) => columns.map(nameKey).indexOf(nameKey(output.replace(/\+\d+$/, "")));
+    this.origins ??= this.classes.map((output) => channels[channelOf(output)]);
+    return this.origins.map((column) => values[(this.rows[position] + (window || 1) - 1) * width + column]);
   }
 
   subset(positions: readonly number[]): Samples {

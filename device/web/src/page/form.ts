@@ -30,6 +30,23 @@ export function showSources(recorded?: Recorded): void {
   if (recorded && !input("file").files?.length) input("from-recordings").checked = true;
 }
 
+/** Offer the copy that an earlier tab kept, as if it had just been picked. */
+export function offerFile(file?: File): void {
+  if (!file || input("file").files?.length) return;
+  const picked = new DataTransfer();
+  picked.items.add(file);
+  input("file").files = picked.files;
+  input("from-file").checked = true;
+}
+
+/** On a small screen the reason would otherwise lie below the fields, out of sight. */
+export function showProblem(problem: string): void {
+  write("problem", problem);
+  if (!problem) return;
+  element("problem").focus({ preventScroll: true });
+  element("problem").scrollIntoView({ block: "center" });
+}
+
 export function typedName(): string {
   const name = input("device").value.trim();
   const [stray] = /[^A-Za-z0-9_.-]/u.exec(name) ?? [];

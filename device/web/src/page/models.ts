@@ -14,6 +14,7 @@ const KEPT_SECONDS = 6; // of readings beyond a sample's, for the plot
 
 export class Models {
   private current?: { run: bigint; session: number }; // the coordinator that was last heard
+  private run?: bigint; // the newest that a coordinator or the news has named, even before a reload
   private learning?: ModelCard;
   private loaded?: KeptModel; // in the worker
   private asking = false;
@@ -41,9 +42,15 @@ export class Models {
     return this.kept?.final === true && this.kept.session === this.current?.session;
   }
 
+  /** Whether it has the model that the run in the news ended with, from whichever coordinator. */
+  get hasLast(): boolean {
+    const [{ kept }, { news }] = [this, this.heard];
+    return this.hasFinal || (kept?.final === true && kept.run === this.run && kept.round >= (news?.round ?? 0));
+  }
+
   heardFrom(run: bigint, session: number): void {
     if (run !== this.current?.run) this.learning = undefined;
-    this.current = { run, session };
+    [this.current, this.run] = [{ run, session }, run];
     this.show();
   }
 
@@ -55,7 +62,8 @@ export class Models {
   }
 
   show(): void {
-    const card = this.tried;
+    const [card, { news, fresh }] = [this.tried, this.heard];
+    if (news?.run && (fresh || !this.run)) this.run = BigInt(news.run);
     element("model").hidden = !card;
     element("trying").hidden = !card?.columns.length || !!unrecordable(card.columns).length || !!motionObstacle();
     write(
@@ -72,7 +80,7 @@ export class Models {
 
   private keptInWords({ run, round, final, received }: KeptModel): string {
     const when = `received ${new Date(received).toLocaleString([], { dateStyle: "medium", timeStyle: "short" })}`;
-    if (this.current && run !== this.current.run) return `The model on this phone is from an earlier run, ${when}.`;
+    if (run !== (this.run ?? run)) return `The model on this phone is from round ${round} of an earlier run, ${when}.`;
     const { news } = this.heard;
     const last = final && !(news && news.round > round) && (this.hasFinal || !this.current);
     return last ? `The final model, after round ${round}, ${when}.` : `The model of round ${round}, ${when}.`;

@@ -4,6 +4,8 @@ const EVERY = 1000; // milliseconds
 const PATIENCE = 5000;
 
 export interface News {
+  job: string;
+  run?: string; // this and `least` are absent from news that an earlier page stored
   served: string; // differs each time the job is served
   objective: string;
   label: string; // the label column, if the job needs one
@@ -11,6 +13,7 @@ export interface News {
   others: string[]; // any further columns that a file must have
   classes: string[];
   window: number;
+  least?: number; // seconds to record of each label, for the model to get a score
   rate: number; // rows a second of a recording
   state: "starting" | "waiting" | "running" | "finished" | "failed" | "stopped";
   round: number;
@@ -18,6 +21,7 @@ export interface News {
   awaiting: string[]; // the first few
   awaited: number;
   score: string;
+  unrelated?: string[]; // the first few devices that share no class with the others
 }
 
 /** The last that was heard, and whether the server still answers. */
@@ -26,19 +30,21 @@ export interface Heard {
   fresh: boolean;
 }
 
-export async function fetchNews(): Promise<News | undefined> {
+/** Where another job is served here now, the page gives way to that job's. */
+export async function fetchNews(job: string): Promise<News | undefined> {
   try {
     const response = await fetch("job.json", { cache: "no-store", signal: AbortSignal.timeout(PATIENCE) });
     const news = response.ok ? await response.json() : {};
-    return news.state ? news : undefined;
+    if (news.state && news.job !== job) location.reload();
+    return news.job === job ? news : undefined;
   } catch {
     return undefined;
   }
 }
 
-export async function followNews(heard: Heard, changed: () => void): Promise<never> {
+export async function followNews(job: string, heard: Heard, changed: () => void): Promise<never> {
   for (;;) {
-    const news = await fetchNews();
+    const news = await fetchNews(job);
     const before = JSON.stringify(heard);
     Object.assign(heard, { news: news ?? heard.news, fresh: news !== undefined });
     if (JSON.stringify(heard) !== before) changed();

@@ -44,12 +44,25 @@ export class Recorder {
   show(): void {
     const { news } = this.heard;
     element("recorder").hidden = !suits(news);
+    // Until its columns are known, the job is more likely one on files.
+    const place = news?.columns.length ? "before" : "after";
+    const neighbour = element("form")[place === "before" ? "previousElementSibling" : "nextElementSibling"];
+    if (neighbour !== element("recorder")) element("form")[place](element("recorder"));
+    write("record-hint", suits(news) ? this.advice(news) : "");
     element("recordable").hidden = motionObstacle() !== undefined;
     write("unrecordable", motionObstacle() ?? "");
     element("labelling").hidden = !this.labelled;
     const known = new Set([...(news?.classes ?? []), ...this.recordings.map(({ label }) => label)]);
     const choices = [...known].filter(Boolean).slice(0, 12);
     if (element("labels").textContent !== choices.join("")) element("labels").replaceChildren(...choices.map(choice));
+  }
+
+  private advice(news: News): string {
+    const labels = new Set([...news.classes, ...this.recordings.map(({ label }) => label)].map(classKey));
+    const length = `for at least ${leastSeconds(news)} s`;
+    if (!this.labelled) return `Record ${length}.`;
+    if (labels.size === 1 && this.recordings.length) return `Now record a second label, ${length}. A model needs two.`;
+    return `Record each motion ${length}.`;
   }
 
   private get labelled(): boolean {
@@ -81,7 +94,7 @@ export class Recorder {
       },
       ended: (readings) => {
         const recording = taken(readings);
-        const least = Math.ceil(window / rate) || 1;
+        const least = leastSeconds(this.heard.news!);
         if (!recording) return write("record-problem", `That was too short to keep. Record for at least ${least} s.`);
         void this.storage.keepRecording(recording);
         void navigator.storage?.persist?.();
@@ -117,6 +130,10 @@ export class Recorder {
 /** A regression needs numbers that no sensor of a phone gives. */
 function suits(news?: News): news is News {
   return news !== undefined && news.objective !== "regression" && !unrecordable(news.columns).length;
+}
+
+function leastSeconds({ least, window, rate }: News): number {
+  return least ?? (Math.ceil(window / rate) || 1);
 }
 
 function choice(label: string): HTMLElement {

@@ -16,11 +16,14 @@ export interface Contact {
   flapping: boolean; // the broker keeps taking the connection and ending it
   silentFor: number;
   heartbeat: number;
+  labels?: number; // that its own data has
+  hasModel: boolean; // the one that the job ended with
   slept: boolean; // the page was suspended, and has not heard the coordinator since
 }
 
 const MISSED =
   "The job ended before its final model reached this phone. Keep this page open: serving the job again sends it.";
+const ENDED = "The job has ended, and this phone has its final model.";
 const STOPPED = "The coordinator was stopped. This page carries on when the job is served again.";
 const DOING: Partial<Record<Phase, string>> = {
   seeking: "Looking for the coordinator",
@@ -37,7 +40,7 @@ export function status(contact: Contact, { news, fresh }: Heard): string {
   const unheard = (downFor ?? 0) >= CONNECTING || silentFor >= Math.max(PATIENCE, 2 * heartbeat);
   const apart = unheard || downFor !== undefined || phase === "seeking";
   if (!(goesOn && unheard)) {
-    if (phase === "missed" || (apart && news?.state === "finished")) return MISSED;
+    if (phase === "missed" || (apart && news?.state === "finished")) return contact.hasModel ? ENDED : MISSED;
     const stopped = phase === "stopped" || (apart && news?.state === "stopped");
     if (stopped && (fresh || !contact.slept)) return STOPPED;
     if (apart && news?.state === "failed") return "The job failed. The coordinator's terminal says why.";
@@ -45,7 +48,7 @@ export function status(contact: Contact, { news, fresh }: Heard): string {
   if (contact.flapping) return `The broker keeps ending the connection. Is another device or tab "${contact.device}"?`;
   if (unheard) return goesOn ? obstacle(contact) : outOfTouch(contact, news);
   if (downFor !== undefined) return "Connecting to the broker";
-  return DOING[phase] ?? waiting(contact.device, fresh ? news : undefined);
+  return DOING[phase] ?? waiting(contact, fresh ? news : undefined);
 }
 
 /** The job as someone who has not joined sees it. */
@@ -58,7 +61,10 @@ export function jobInWords({ news, fresh }: Heard): string {
   return news.round ? `The job is in round ${roundInWords(news.round, news.rounds)}.` : "The job is starting.";
 }
 
-function waiting(device: string, news?: News): string {
+function waiting({ device, labels }: Contact, news?: News): string {
+  if (news?.state === "waiting" && news.label && !news.classes.length && labels === 1) {
+    return "Joined, with only one label. Add data with a second label, or wait for a device that has one";
+  }
   if (news?.state === "waiting") return "Joined. The job is waiting for other devices";
   const others = news?.awaiting.filter((name) => name !== device) ?? [];
   if (!news || !others.length) return "Waiting for the next task";

@@ -43,6 +43,8 @@ export enum Capability {
   CachedFeatures,
   GradientClipping = 24,
   LabelOffset,
+  SecureAggregation = 27,
+  FeatureSums = 30,
 }
 
 const layouts = {

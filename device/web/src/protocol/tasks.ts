@@ -12,6 +12,8 @@ export enum Kind {
   Evaluate,
   ClassStatistics,
   KeepModel,
+  Masking,
+  FeatureSums,
 }
 
 export enum Option {
@@ -24,6 +26,11 @@ export enum Option {
   Interim = 64,
   TargetSums = 128,
   Predictions = 256,
+  AllSums = 512,
+  Summed = 2048,
+  Sketch = 4096,
+  AllParts = 8192,
+  ByClass = 16384,
   ListedClasses = 32768,
 }
 
@@ -41,6 +48,9 @@ export enum Role {
   HistogramScale,
   ModelFile,
   ModelFileLayout,
+  Masking = 16,
+  Fit = 19,
+  ClassScores = 22,
 }
 
 export enum Optimizer {
@@ -66,9 +76,18 @@ export enum Section {
   FeatureScatter,
   Metrics,
   TargetSums,
-  Predictions = 19,
+  Masking,
+  Predictions,
   LostClasses,
+  FeatureSums = 22,
+  TrainingSums,
+  Comparison,
+  BlockThresholds,
+  AllSums = 27,
+  HeldBack,
+  NothingNew,
   NumberLabels = 32,
+  Contradicted = 34,
 }
 
 export enum Remark {
@@ -84,6 +103,7 @@ export enum Code {
   SamplesLeftOut = 2,
   ImpossibleValues = 6,
   UnknownClasses = 11,
+  TargetsMissing = 16,
 }
 
 const config = struct({
@@ -156,6 +176,18 @@ export type BlobName = Value<typeof blobName>;
 export type Task = Value<typeof task>;
 export type Reply = Value<typeof reply>;
 export type Blobs = ReadonlyMap<Role, Uint8Array>;
+
+/** Whether it counts toward a round's quorum, and leaves state. */
+export function contributes({ kind }: Task): boolean {
+  return kind === Kind.Train || kind === Kind.FeatureSums;
+}
+
+/** Whether it sends anything that secure aggregation hides. A personal model itself never leaves. */
+export function isSummed(task: Task): boolean {
+  const { kind, options } = task;
+  const stays = kind === Kind.Train && options & Option.Personal && !(options & Option.ClassMeans);
+  return (contributes(task) && !stays) || kind === Kind.ClassStatistics || (options & Option.Summed) !== 0;
+}
 
 export function blobNamed(task: Task, role: Role): BlobName | undefined {
   return task.blobs.find((name) => name.role === role);

@@ -59,9 +59,14 @@ export const u32 = scalar(4, views.getUint32, views.setUint32);
 export const i32 = scalar(4, views.getInt32, views.setInt32);
 export const u64 = scalar(8, views.getBigUint64, views.setBigUint64);
 export const f32 = scalar(4, views.getFloat32, views.setFloat32);
+export const f64 = scalar(8, views.getFloat64, views.setFloat64);
 
 export const digest: Layout<string> = { write: hexToBytes, read: (cursor) => bytesToHex(cursor.take(DIGEST_SIZE)) };
 export const remainder: Layout<Uint8Array> = { write: (data) => data, read: (cursor) => cursor.take(cursor.remaining) };
+
+export function fixed(size: number): Layout<Uint8Array> {
+  return { write: (data) => data, read: (cursor) => cursor.take(size) };
+}
 
 /** A byte count, then the bytes. */
 export function sized(count: Layout<number>): Layout<Uint8Array> {

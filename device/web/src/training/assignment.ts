@@ -3,8 +3,20 @@
 import type { Parts } from "../data/parts.ts";
 import type { Dataset, Samples } from "../data/samples.ts";
 import { ProtocolError } from "../errors.ts";
-import { tally } from "../numbers.ts";
-import { notes, Option, Role, Section, type Blobs, type Reply, type Task, type Note } from "../protocol/tasks.ts";
+import { product, tally } from "../numbers.ts";
+import { Side, type Batches } from "../privacy/batches.ts";
+import { areReadings, onSides, summable, type Sided } from "../privacy/summable.ts";
+import {
+  notes,
+  Option,
+  Role,
+  Section,
+  type Blobs,
+  type Reply,
+  type Task,
+  type Note,
+  type Code,
+} from "../protocol/tasks.ts";
 import { bytesOf, floatsOf } from "../protocol/wire.ts";
 import { setOwnScaling } from "./own.ts";
 import type { ModelFile, Predictor } from "./predictor.ts";
@@ -15,6 +27,7 @@ import type { Prototypes } from "./trainer.ts";
 /** What outlives a task. */
 export interface Workshop {
   readonly samples: Samples;
+  readonly batches: Batches;
   parts(): Parts;
   program(): Program;
   /** The frozen encoder's features of the training part, computed once. */
@@ -31,6 +44,8 @@ export interface Done {
 
 export class Assignment {
   readonly sections: Reply["sections"] = [];
+  private readonly noted: Note[] = [];
+  private sided?: Sided[];
 
   constructor(
     readonly task: Task,
@@ -43,9 +58,34 @@ export class Assignment {
     this.sections.push({ tag, data: bytesOf(array) });
   }
 
+  /** Tell the operator of so many samples, if there are any. */
+  note(code: Code, amount: number): void {
+    if (!amount) return;
+    this.noted.push({ code, amount, text: "" });
+    const others = this.sections.filter(({ tag }) => tag !== Section.Note);
+    this.sections.splice(0, Infinity, ...others, noteSection(this.noted));
+  }
+
   /** The training part, once the fleet has agreed on its classes. */
   get samples(): Samples {
     return this.blobs.has(Role.Classes) ? this.shop.parts().train : this.shop.samples;
+  }
+
+  /** The parts, the training part first, and where the floor lets each sample be summed. */
+  summable(): Sided[] {
+    const { shape, table } = this.samples;
+    const program = this.blobs.has(Role.Program) ? this.shop.program() : undefined;
+    const plain = areReadings(shape) || (!program?.frozen && program?.header.feature_width === product(shape));
+    const byClass = table.objective === "classification" && plain && (!!program || this.wants(Option.ByClass));
+    const allParts = program?.frozen ?? this.wants(Option.AllParts);
+    return (this.sided ??= summable(this.shop.parts(), this.shop.batches, allParts, byClass));
+  }
+
+  /** What scores are measured on. Errors in numbers are sums of readings too; right answers are only counted. */
+  get scored(): Samples {
+    const [{ validation }, { classifies, frozen }] = [this.shop.parts(), this.shop.program()];
+    if (validation.hasTargets) return onSides(this.summable()[1], (side) => side === Side.Validation);
+    return classifies && frozen ? onSides(this.summable()[1], (side) => side !== Side.Training) : validation;
   }
 
   values(): Values {

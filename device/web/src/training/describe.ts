@@ -1,7 +1,7 @@
 /** The figures that a device gives about its data. */
 
-import { nameKey } from "../data/names.ts";
 import type { Samples } from "../data/samples.ts";
+import { roundHalfEven } from "../numbers.ts";
 
 const BINS = 32;
 const REACH = 4; // deviations either side of the mean
@@ -20,18 +20,31 @@ export function channelSums(samples: Samples): Float64Array {
 /** [3][outputs]: how many targets are known, their sum, and that of their squares. A forecast's are changes. */
 export function targetSums(samples: Samples): Float64Array {
   const outputs = samples.classes.length;
-  const { values, width, window, horizon, channels, columns, answers } = samples.table;
-  const channelOf = (output: string) => columns.map(nameKey).indexOf(nameKey(output.replace(/\+\d+$/, "")));
-  const origins = samples.classes.slice(0, answers.length).map((output) => channels[channelOf(output)]);
   const sums = new Float64Array(3 * outputs);
   for (const position of samples.labels.keys()) {
-    const last = (samples.rows[position] + window - 1) * width;
+    const last = samples.table.horizon ? samples.lastValues(position) : [];
     samples.targets(position).forEach((value, output) => {
-      const target = value - (horizon ? values[last + origins[output % origins.length]] : 0);
+      const target = value - (last[output] ?? 0);
       if (!Number.isNaN(target)) [0, 1, 2].forEach((power) => (sums[power * outputs + output] += target ** power));
     });
   }
   return sums;
+}
+
+/**
+ * Sums and then sums of squares, with each mean and deviation as the nearest power of two: enough to tell a wrong unit
+ * by. A mean within its own deviation counts as none. It changes `sums`.
+ */
+export function sketch(sums: Float64Array, countOf: (at: number) => number): void {
+  const half = sums.length / 2;
+  for (let at = 0; at < half; at++) {
+    const count = countOf(at);
+    const mean = sums[at] / count;
+    const deviation = Math.sqrt(Math.max(sums[half + at] / count - mean ** 2, 0));
+    const [size, spread] = [Math.abs(mean), deviation].map((value) => 2 ** roundHalfEven(Math.log2(value)));
+    const rough = size < spread ? 0 : Math.sign(mean) * size;
+    [sums[at], sums[half + at]] = [count * rough, count * (rough ** 2 + spread ** 2)];
+  }
 }
 
 /** [channels][bins]: counts of the values, normalised by `scale`'s means and deviations. The end bins take the rest. */

@@ -6,8 +6,20 @@ import { readSamples } from "../data/reader.ts";
 import type { Dataset, Samples, Warn } from "../data/samples.ts";
 import type { Settings } from "../data/settings.ts";
 import { DivergedError, messageOf, ProtocolError, TellableError } from "../errors.ts";
-import { blobNamed, Kind, Remark, Role, Section, type Blobs, type Reply, type Task } from "../protocol/tasks.ts";
-import { Cursor, names } from "../protocol/wire.ts";
+import { FLOOR } from "../privacy/batches.ts";
+import { guarded } from "../privacy/guard.ts";
+import {
+  blobNamed,
+  contributes,
+  Kind,
+  Remark,
+  Role,
+  Section,
+  type Blobs,
+  type Reply,
+  type Task,
+} from "../protocol/tasks.ts";
+import { Cursor, names, u32 } from "../protocol/wire.ts";
 import { blobOf, textSection, type Done, type Workshop } from "./assignment.ts";
 import type { ModelFile } from "./predictor.ts";
 import { Program } from "./program.ts";
@@ -48,14 +60,18 @@ export class Device {
     const stop = async () => seconds() > (TRAINING_SHARE * task.seconds || Infinity) || !(await wanted());
     const state = task.after ? this.memory.states.get(task.after) : {};
     const shop = this.workshop(task, blobs, stop);
-    const done = await new Work(task, blobs, state ?? {}, shop).perform().catch((error): Done => {
+    const done = await guarded(new Work(task, blobs, state ?? {}, shop), this.memory).catch((error): Done => {
       this.warn(`This device cannot do its task: ${messageOf(error)}`);
       return failure(error);
     });
     if (done.state) saveState(this.memory.states, task, done.state);
     const reply = { ...NOTHING, ...NO_SENSORS, ...done.reply, task: task.id, seconds: seconds() };
-    if (task.kind === Kind.Train) reply.sections = [...reply.sections, ...this.newClasses(blobs)];
-    if (!state && task.kind === Kind.Train) reply.remarks |= Remark.StateLost;
+    if (contributes(task)) reply.sections = [...reply.sections, ...this.newClasses(blobs)];
+    if (!state && contributes(task)) reply.remarks |= Remark.StateLost;
+    const held = reply.sections.find(({ tag }) => tag === Section.HeldBack);
+    const waiting = held && u32.read(new Cursor(held.data));
+    if (waiting)
+      this.warn(`${waiting} of this phone's samples wait for more, since it sends no sum of under ${FLOOR}.`);
     if (task.kind === Kind.Describe && reply.sections.some(({ tag }) => tag === Section.Note))
       shop.parts().notes.forEach(({ text }) => this.warn(`${text}.`));
     return { ...done, reply };
@@ -92,7 +108,7 @@ export class Device {
       return found;
     };
     const features: Workshop["features"] = (compute) => once(this.features, [Role.Program, Role.Constants], compute);
-    return { samples: this.samples, parts, program, features, stop };
+    return { samples: this.samples, batches: this.memory.batches, parts, program, features, stop };
   }
 }
 

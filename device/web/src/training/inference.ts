@@ -25,10 +25,15 @@ export async function* outputsOf(program: Program, values: Values, data: Dataset
   }
 }
 
-/** What a program with a frozen encoder trains on. */
-export async function featuresOf(program: Program, values: Values, data: Samples): Promise<Dataset> {
+export async function featureRows(program: Program, values: Values, data: Dataset): Promise<Float32Array[]> {
   const rows: Float32Array[] = [];
   for await (const { features } of outputsOf(program, values, data)) rows.push(features);
+  return rows;
+}
+
+/** What a program with a frozen encoder trains on. */
+export async function featuresOf(program: Program, values: Values, data: Samples): Promise<Dataset> {
+  const rows = await featureRows(program, values, data);
   return { labels: data.labels, sample: (position) => rows[position], targets: (position) => data.targets(position) };
 }
 

@@ -27,7 +27,8 @@ export function setOwnScaling(program: Program, { constants }: Values, train: Sa
 
 /** It changes `values`, and returns the threshold if the program has one: a margin times a quantile of the errors. */
 export async function setOwnThreshold(program: Program, values: Values, train: Samples): Promise<number[]> {
-  if (program.header.loss !== "anomaly") return [];
+  if (!program.detects) return [];
+  if (program.frozen) return [...program.constant(values, "<threshold>")]; // its weights hold the device's own
   if (!train.count) throw new TellableError("it has no training samples to set its threshold from");
   const [threshold, [quantile], [margin]] = ["<threshold>", "<quantile>", "<margin>"].map((name) =>
     program.constant(values, name),

@@ -4,9 +4,10 @@ import { Tensor, type InferenceSession } from "onnxruntime-web/wasm";
 import { ProtocolError } from "../errors.ts";
 import { product, range, sum } from "../numbers.ts";
 import { Cursor, sized, u32 } from "../protocol/wire.ts";
+import { drawFilters, type Bank } from "../ridge/filters.ts";
 import { sessionOf } from "./runtime.ts";
 
-const FORMAT = 1;
+const FORMATS = [1, 2]; // of a program that trains, and of a frozen one
 const LOSSES = ["cross_entropy", "regression", "forecast", "anomaly"];
 const PIECE_BYTES = 8 << 20;
 
@@ -29,6 +30,8 @@ interface Header {
   batch_statistics: boolean;
   sample_bytes: number;
   graphs: [name: string, length: number][];
+  blocks?: [name: string, size: number][];
+  banks?: Bank[];
 }
 
 export type Values = Record<"weights" | "buffers" | "constants", Float32Array>;
@@ -37,16 +40,20 @@ export type Feeds = Record<string, Tensor>;
 export class Program {
   readonly header: Header;
   private readonly graphs: Map<string, Uint8Array>;
+  private readonly filters: Feeds = {};
   private readonly sessions = new Map<string, InferenceSession>();
 
   constructor(data: Uint8Array) {
     const [cursor, decoder] = [new Cursor(data), new TextDecoder()];
-    if (decoder.decode(cursor.take(4)) !== "EFLP" || u32.read(cursor) !== FORMAT) {
+    if (decoder.decode(cursor.take(4)) !== "EFLP" || !FORMATS.includes(u32.read(cursor))) {
       throw new ProtocolError("the program has a format that this page does not know. Load the page again");
     }
     this.header = JSON.parse(decoder.decode(sized(u32).read(cursor)));
     if (!LOSSES.includes(this.header.loss)) throw new ProtocolError(`the loss ${this.header.loss} is not known`);
     this.graphs = new Map(this.header.graphs.map(([name, length]) => [name, cursor.take(length)]));
+    this.header.banks?.map(drawFilters).forEach(({ taps, cuts }, bank) => {
+      Object.assign(this.filters, { [`taps${bank}`]: taps, [`cuts${bank}`]: cuts });
+    });
   }
 
   /** How many samples go through a graph at once, where the choice is free. */
@@ -56,6 +63,15 @@ export class Program {
 
   get classifies(): boolean {
     return this.header.loss === "cross_entropy";
+  }
+
+  get detects(): boolean {
+    return this.header.loss === "anomaly";
+  }
+
+  /** Its weights are solved for, from sums of its features. */
+  get frozen(): boolean {
+    return this.header.blocks !== undefined;
   }
 
   /** The constant of that name, as a view of `values`. */
@@ -85,7 +101,7 @@ export class Program {
 
   /** An input for every slot. They are views, which follow changes to `values`. */
   feeds(values: Values): Feeds {
-    const feeds: Feeds = {};
+    const feeds = { ...this.filters };
     for (const kind of ["weight", "buffer", "constant"] as const) {
       let offset = 0;
       this.header[`${kind}s`].forEach(([, shape], index) => {

@@ -22,7 +22,7 @@ export interface Training {
   correction?: Float32Array; // added to every gradient, after clipping
   prototypes?: Prototypes;
   /** Asked after each step whether to end early. */
-  stop(): Promise<boolean>;
+  stop(steps: number): Promise<boolean>;
 }
 
 export interface Trained {
@@ -63,7 +63,7 @@ export async function train(training: Training): Promise<Trained> {
     }
     seen += batch.length;
     move(weights, gradient, ++steps);
-    if (steps === planned || (await training.stop())) break;
+    if (steps === planned || (await training.stop(steps))) break;
   }
   return { values, loss: loss / seen, steps, cutShort: steps < planned };
 }

@@ -3,12 +3,16 @@
 import { withoutFaults } from "../data/parts.ts";
 import type { Dataset, Samples } from "../data/samples.ts";
 import { withShared } from "../data/shared.ts";
-import { DivergedError } from "../errors.ts";
-import { sum } from "../numbers.ts";
+import { DivergedError, ProtocolError, TellableError } from "../errors.ts";
+import { sum, tally } from "../numbers.ts";
+import { FLOOR, Side } from "../privacy/batches.ts";
+import { onSides } from "../privacy/summable.ts";
 import { pack, unpack } from "../protocol/codecs.ts";
 import { Code, COMPACT, Kind, Option, Remark, Role, Section } from "../protocol/tasks.ts";
 import { Cursor } from "../protocol/wire.ts";
-import { Assignment, joined, noteSection, type Done } from "./assignment.ts";
+import { sumFeatures } from "../ridge/increment.ts";
+import { toJudge } from "../ridge/judging.ts";
+import { Assignment, joined, type Done } from "./assignment.ts";
 import { classStatistics, featuresOf, metricSums, outputsOf, score, scoresOf } from "./inference.ts";
 import { describe } from "./introduction.ts";
 import { keepModel } from "./keeping.ts";
@@ -20,6 +24,7 @@ import type { State } from "./states.ts";
 import { train, type Trained } from "./trainer.ts";
 
 const MOST_CONFUSED = 256; // classes
+const [LEAST_GAP, BY_CHANCE] = [0.3, 1.5]; // in a class's share right; and over the root of its samples
 
 export class Work extends Assignment {
   async perform(): Promise<Done> {
@@ -36,10 +41,13 @@ export class Work extends Assignment {
       case Kind.Evaluate:
         return this.evaluate();
       case Kind.ClassStatistics:
-        await this.addStatistics(this.values());
-        return { reply: { samples: this.shop.parts().train.labels.length } };
+        return { reply: { samples: await this.addStatistics(this.values()) } };
       case Kind.KeepModel:
         return keepModel(this);
+      case Kind.FeatureSums:
+        return sumFeatures(this);
+      case Kind.Masking:
+        throw new ProtocolError("the steps of masking are the guard's");
     }
   }
 
@@ -49,13 +57,19 @@ export class Work extends Assignment {
     const data = await this.trainingData(start);
     const control = this.blobs.has(Role.Control) ? this.floats(Role.Control, start.weights.length) : undefined;
     const correction = control?.map((value, i) => value - (this.state.control?.[i] ?? 0));
-    const [prototypes, stop] = [this.prototypes(), this.shop.stop];
+    const batch = Math.min(config.batchSize, data.labels.length);
+    const [prototypes, stop] = [this.prototypes(), async (steps: number) => steps * batch >= FLOOR && this.shop.stop()];
     const trained = await train({ program, start, data, config, correction, prototypes, stop });
     const { values: end, steps, loss, cutShort } = trained;
+    if (!this.wants(Option.Personal) && Math.min(steps * batch, this.samples.count) < FLOOR) {
+      throw new TellableError(
+        `its update would be of fewer than ${FLOOR} samples. It needs more data, or a larger batch_size`,
+      );
+    }
     if (!end.weights.every(Number.isFinite) || !end.buffers.every(Number.isFinite)) {
       throw new DivergedError("training diverged: the weights are no longer finite. Lower training.learning_rate");
     }
-    this.noteUnknownClasses();
+    this.note(Code.UnknownClasses, sum(this.shop.parts().unknownClasses.map(([, count]) => count)));
     const state = {
       ...this.state,
       ...(this.wants(Option.Personal) ? { personal: joined(end) } : this.addUpdate(start, end)),
@@ -65,7 +79,7 @@ export class Work extends Assignment {
     return {
       reply: { remarks: cutShort ? Remark.CutShort : 0, bits, samples: data.labels.length, steps, loss },
       state,
-      predictor: program.header.loss === "anomaly" ? undefined : this.predictor(start, this.task.round - 1),
+      predictor: program.detects ? undefined : this.predictor(start, this.task.round - 1),
     };
   }
 
@@ -93,8 +107,8 @@ export class Work extends Assignment {
   }
 
   private async evaluate(): Promise<Done> {
-    const samples = this.shop.parts()[this.wants(Option.OnTrainingPart) ? "train" : "validation"];
-    const [program, values] = [this.shop.program(), this.values()];
+    const samples = this.wants(Option.OnTrainingPart) ? this.samples : this.scored;
+    const [program, values] = [this.shop.program(), this.blobs.has(Role.Fit) ? await toJudge(this) : this.values()];
     const loss = await (program.classifies ? this.addAccuracy(values, samples) : this.addMetrics(values, samples));
     const reply = { samples: samples.count, loss: loss / Math.max(samples.count, 1) };
     return { reply, predictor: this.predictor(values, this.task.round) };
@@ -104,11 +118,25 @@ export class Work extends Assignment {
   private async addAccuracy(values: Values, samples: Samples): Promise<number> {
     const [outputs, detailed] = [outputsOf(this.shop.program(), values, samples), this.wants(Option.LabelCounts)];
     const { correct, confusion, loss } = await score(outputs, samples.classes.length, this.prototypes());
+    if (this.blobs.has(Role.ClassScores)) {
+      this.add(Section.Contradicted, Uint32Array.of(this.contradicted(samples, correct)));
+      return loss;
+    }
     this.add(Section.Correct, detailed ? correct : Uint32Array.of(sum([...correct])));
     this.addLabelCounts(samples);
     if (detailed && this.wants(Option.Predictions) && correct.length <= MOST_CONFUSED)
       this.add(Section.Predictions, confusion);
     return loss;
+  }
+
+  /** How many samples the model gets wrong here, in classes that it gets right elsewhere. Not which classes. */
+  private contradicted({ labels }: Samples, correct: Uint32Array): number {
+    const elsewhere = this.floats(Role.ClassScores, correct.length);
+    const wrong = [...tally(labels, correct.length)].map((seen, label) => {
+      const gap = elsewhere[label] - correct[label] / seen;
+      return gap >= Math.max(LEAST_GAP, BY_CHANCE / Math.sqrt(seen)) ? seen - correct[label] : 0;
+    });
+    return sum(wrong);
   }
 
   private async addMetrics(values: Values, samples: Samples): Promise<number> {
@@ -120,17 +148,17 @@ export class Work extends Assignment {
     return ((await metricSums(this.shop.program(), values, normal))[0] * samples.count) / normal.count;
   }
 
-  private async addStatistics(values: Values): Promise<void> {
-    const [program, samples, scatter] = [
-      this.shop.program(),
-      this.shop.parts().train,
-      this.wants(Option.FeatureScatter),
-    ];
+  /** Returns the number of samples that they are of. */
+  private async addStatistics(values: Values): Promise<number> {
+    const [program, scatter] = [this.shop.program(), this.wants(Option.FeatureScatter)];
+    const samples = onSides(this.summable()[0], (side) => side === Side.Training);
+    if (!samples.count) throw new TellableError(`it has no class with the ${FLOOR} samples that a sum takes`);
     const found = await classStatistics(outputsOf(program, values, samples), program.header.feature_width, scatter);
     this.add(Section.HeldClasses, found.held);
     this.add(Section.ClassMeans, found.means);
     this.addLabelCounts(samples);
     if (scatter) this.add(Section.FeatureScatter, found.scatter);
+    return samples.count;
   }
 
   /** Of values that have been trained for that many rounds. */
@@ -144,14 +172,6 @@ export class Work extends Assignment {
     const { shape, classes, table } = this.samples;
     const card = { round, shape, columns: table.columns, objective: table.objective, outputs: [...classes] };
     return { card, predict };
-  }
-
-  private noteUnknownClasses(): void {
-    const unknown = this.shop.parts().unknownClasses;
-    const listed = unknown.slice(0, 10).map(([name, count]) => `"${name}" (${count})`);
-    const text = `left out samples of classes that are new since the start: ${listed.join(", ")}. Start a new run to learn them`;
-    const amount = sum(unknown.map(([, count]) => count));
-    if (amount) this.sections.push(noteSection([{ code: Code.UnknownClasses, amount, text }]));
   }
 
   /** Add the values in the task's codec, and return what the coordinator will make of them. */
