@@ -3,6 +3,6 @@
 import subprocess
 import sys
 
-for name in ("epoch", "device", "kernels", "simulation", "traffic"):
+for name in ("epoch", "predict", "fine_tuning", "device", "kernels", "simulation", "traffic"):
     print(f"## python -m benchmarks.{name}\n", flush=True)
     subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)

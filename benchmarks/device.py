@@ -82,7 +82,7 @@ class Case:
 LENET = Case("`lenet`", {"source": "lenet"}, (1, 28, 28), 1500)
 CASES = [
     LENET,
-    Case("`lenet`, herding", {"source": "lenet"}, (1, 28, 28), 1500, "95MB", {"strategy": {"name": "bherd"}}),
+    Case("`lenet`, herding", {"source": "lenet"}, (1, 28, 28), 1500, "100MB", {"strategy": {"name": "bherd"}}),
     Case(
         "MLP 64-32-10, int4 both ways",
         {"source": "mlp", "args": {"hidden": [32]}},

@@ -10,11 +10,13 @@ DataLoader, and gets the fastest of its optimiser implementations and memory for
 
 import copy
 import itertools
+import math
 import os
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -50,6 +52,7 @@ class Case:
     shape: tuple[int, ...]
     samples: int  # a multiple of both batch sizes
     args: dict[str, Any] = field(default_factory=dict)
+    in_jax: bool = True  # the peer has its layers
 
     def made(self) -> tuple[nn.Module, Samples]:
         random, count = np.random.default_rng(0), self.samples
@@ -68,6 +71,7 @@ CASES = {
     "resnet": Case("ResNet-8 with BatchNorm, 3×32×32", models.resnet, (3, 32, 32), 320),
     "mobilenet": Case("Four MobileNetV2 blocks, 3×32×32", models.mobilenet, (3, 32, 32), 320),
     "lstm": Case("LSTM of 32, 6×64", models.Lstm, (6, 64), 640),
+    "transformer": Case("Transformer encoder, 6×128", models.Transformer, (6, 128), 640, in_jax=False),
 }
 
 
@@ -103,7 +107,7 @@ def tuned_torch(module: nn.Module, data: Samples, config: TrainingConfig) -> Epo
 
 
 def operations(program: Program) -> int:
-    """Those of one sample's products by their definition, forward and back. Kernels that skip zeros do fewer."""
+    """Those of a sample's products with weights by their definition, forward and back. Some kernels do fewer."""
     network, sizes, counts = read_layers(program).training, {slot.name: slot.size for slot in program.weights}, []
     for layer, (rows, columns, _) in zip(network.layers, network.shapes(program, program.shape)[1:], strict=True):
         names = [layer.weight] if isinstance(layer, Convolution) else getattr(layer, "weights", [])
@@ -126,8 +130,10 @@ def rows(case: Case, most: float) -> Iterator[list[str]]:
     with tempfile.TemporaryDirectory() as empty, mock.patch.dict(os.environ, EDGEFL_CACHE=empty):
         engines = [choose_engine(program, engine="native").engine, OnnxEngine(program)]
     compiling, work = time.perf_counter() - start, operations(program)
-    with jax_epochs(program, values, normalised(data).numpy(), data.labels) as (jax_loss, jax_seconds):
-        first_loss = engines[0].train(values, data.subset(np.arange(10)), TrainingConfig(batch_size=10)).loss
+    first_loss = engines[0].train(values, data.subset(np.arange(10)), TrainingConfig(batch_size=10)).loss
+    absent = nullcontext((first_loss, lambda size: math.inf))
+    with jax_epochs(program, values, normalised(data).numpy(), data.labels) if case.in_jax else absent as peer:
+        jax_loss, jax_seconds = peer
         np.testing.assert_allclose(jax_loss, first_loss, rtol=1e-4)
         for size in (10, 64):
             config = TrainingConfig(batch_size=size, momentum=0.9)
@@ -141,6 +147,7 @@ def rows(case: Case, most: float) -> Iterator[list[str]]:
                 timers[3] = partial(float, jax)
             seconds = [each / len(data) for each in median_seconds(timers, REPEATS)]
             figures = [f"{1e6 * each:.3g}" if each < 1e-4 else f"{1e6 * each:,.0f}" for each in seconds]
+            figures[3] *= case.in_jax
             share, ratio = work / seconds[0] / most, min(seconds[2:]) / seconds[0]
             yield [case.title, str(size), *figures, f"{ratio:.1f}×", f"{share:.0%}", f"{compiling:.1f} s"]
 

@@ -1,5 +1,5 @@
 /* The yardstick: SGD for the MLP 64-32-10 as one would write it by hand, on samples that are already normalised.
- * It reads the same trial as ports/cortex-m4/measure.c, and logs the same two spans. */
+ * It reads the same trial as ports/bare/measure.c, and logs the same two spans. */
 #include <math.h>
 
 #include "../sample_image.h"

@@ -28,7 +28,7 @@ from benchmarks.flower import Flower, flower_holding
 from benchmarks.timing import Timer, median_seconds, print_table, timer
 from edgefl.strategies.aggregation import Mean
 from edgefl_device.codecs import CODECS
-from edgefl_kernels import Quantized, _aggregation, _alignment, _divergence, _emd, _gram, _robust
+from edgefl_kernels import Quantized, _aggregation, _alignment, _divergence, _gram, _pairwise_emd, _robust
 
 WEIGHTS = 1_000_000
 HELD = 8  # updates that wait to be added together
@@ -227,7 +227,7 @@ def instruction_rows() -> Iterator[list[str]]:
         "Norm": _aggregation.sum_squares,
         "Median, trimmed mean": _robust.average_strips,
         "Herding": _gram.add_products,
-        "EMD": _emd.l1_rows,
+        "EMD": _pairwise_emd.l1_rows,
         "Weight divergence": _divergence.relative_distance,
         "Prototype alignment": _alignment.repel,
     }.items():

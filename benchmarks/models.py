@@ -1,4 +1,4 @@
-"""Three models as their users would write them."""
+"""Four models as their users would write them."""
 
 import torch
 from torch import nn
@@ -59,3 +59,16 @@ class Lstm(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         steps, _ = self.lstm(x.transpose(1, 2))
         return self.head(steps[:, -1])  # type: ignore[no-any-return]
+
+
+class Transformer(nn.Module):
+    """Patches of four steps, a learnt position for each, and two of torch's encoder layers with their usual dropout."""
+
+    def __init__(self, shape: tuple[int, ...], classes: int, dropout: float = 0.1) -> None:
+        super().__init__()
+        self.patches, self.head = nn.Conv1d(shape[0], 32, 4, 4), nn.Linear(32, classes)
+        self.positions = nn.Parameter(0.02 * torch.randn(1, shape[1] // 4, 32))
+        self.encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(32, 4, 64, dropout, batch_first=True), 2)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.head(self.encoder(self.patches(x).transpose(1, 2) + self.positions).mean(1))  # type: ignore[no-any-return]
