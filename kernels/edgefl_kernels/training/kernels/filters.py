@@ -1,4 +1,7 @@
-"""Groups of four dilated filters of nine taps, pooled over time as they go."""
+"""Groups of four dilated filters of nine taps, pooled over time.
+
+A block of outputs is filtered and then pooled in two sweeps, since the sums of all three would not fit 16 registers.
+"""
 
 from edgefl_kernels.training.kernels.functions import larger, smaller
 from edgefl_kernels.training.kernels.intrinsics import (
@@ -13,55 +16,89 @@ from edgefl_kernels.training.kernels.intrinsics import (
 )
 from edgefl_kernels.training.kernels.language import LANES, Floats, Integers, Vectors, native
 
-_TAPS, _RIVALS, _POOLINGS, _COLUMNS = 9, 4, 5, 6
+_RIVALS, _POOLINGS = 4, 5
+_TILE, _BLOCK = 2, 16  # vectors of outputs
+_SUMS, _ROOM = _BLOCK * _RIVALS, (_BLOCK + _POOLINGS) * _RIVALS  # the sums follow the block, in memory
 _NEVER = -3e38
 
 
 @native
 def pool(
-    out: Floats, x: Floats, table: Integers, taps: Floats, cuts: Floats, groups: int, inputs: int, tie: float
+    out: Floats, x: Floats, table: Integers, taps: Floats, cuts: Floats, groups: int, terms: int, tie: float
 ) -> None:
     """For each group and filter: the outputs above its cut, their squares, their peak, what it gave where it won, and
     how often it lost. `out` needs a vector to spare, and so does `x`.
 
-    A group's row of `table` has its dilation, its outputs, its inputs, and where each of those starts in the sample.
+    A group's row of `table` has its outputs, how many of the `terms` it uses, and where each of those starts in the
+    sample. `taps` are [group, term, filter].
     """
-    sums, z = registers(), registers()
+    z = registers(_ROOM)
     for group in range(groups):
-        length = table[group * _COLUMNS + 1]
+        length = table[group * (terms + 2)]
         for n in range(_POOLINGS * _RIVALS):
-            sums[n] = filled(_NEVER if n // _RIVALS == 2 else 0.0)
-        for start in range(0, length - LANES + 1, LANES):
-            _filter(z, x, table, taps, group, inputs, start)
-            _add(sums, z, cuts, group, tie, LANES)
-        if length % LANES:
-            _filter(z, x, table, taps, group, inputs, length - length % LANES)
-            _add(sums, z, cuts, group, tie, length % LANES)
+            z[_SUMS + n] = filled(_NEVER if n // _RIVALS == 2 else 0.0)
+        for first in range(0, length, _BLOCK * LANES):
+            count = min(length - first, _BLOCK * LANES)
+            for step in range(0, (count + LANES - 1) // LANES, _TILE):
+                _filter(z, step, x, table, taps, group, terms, first)
+            _add_each(z, 0, count // LANES, cuts, group, LANES)
+            _add_rivals(z, 0, count // LANES, tie, LANES)
+            if count % LANES:
+                _add_each(z, count // LANES, count // LANES + 1, cuts, group, count % LANES)
+                _add_rivals(z, count // LANES, count // LANES + 1, tie, count % LANES)
         for n in range(_POOLINGS * _RIVALS):
-            whole = lane_max(sums[n]) if n // _RIVALS == 2 else filled(lane_sum(sums[n]))
+            whole = lane_max(z[_SUMS + n]) if n // _RIVALS == 2 else filled(lane_sum(z[_SUMS + n]))
             store(out, group * _POOLINGS * _RIVALS + n, whole)
 
 
 @native
-def _filter(z: Vectors, x: Floats, table: Integers, taps: Floats, group: int, inputs: int, start: int) -> None:
-    for k in range(_RIVALS):
-        z[k] = filled(0)
-    for i in range(table[group * _COLUMNS + 2]):
-        for j in range(_TAPS):
-            values = load(x, table[group * _COLUMNS + 3 + i] + start + j * table[group * _COLUMNS])
-            for k in range(_RIVALS):
-                z[k] += values * taps[((group * _RIVALS + k) * inputs + i) * _TAPS + j]
+def _filter(
+    z: Vectors, step: int, x: Floats, table: Integers, taps: Floats, group: int, terms: int, first: int
+) -> None:
+    own, values, row = registers(), registers(), group * (terms + 2)
+    for n in range(_TILE * _RIVALS):
+        own[n] = filled(0)
+    for term in range(table[row + 1]):
+        for t in range(_TILE):
+            values[t] = load(
+                x, table[row + 2 + term] + min(first + (step + t) * LANES, (table[row] - 1) // LANES * LANES)
+            )
+        for k in range(_RIVALS):
+            for t in range(_TILE):
+                own[t * _RIVALS + k] += values[t] * taps[(group * terms + term) * _RIVALS + k]
+    for n in range(_TILE * _RIVALS):
+        z[step * _RIVALS + n] = own[n]
 
 
 @native
-def _add(sums: Vectors, z: Vectors, cuts: Floats, group: int, tie: float, count: int) -> None:
-    """The first `count` lanes."""
-    top = larger(larger(z[0], z[1]), larger(z[2], z[3])) - tie
-    bottom = if_less(counting(), count, smaller(smaller(z[0], z[1]), smaller(z[2], z[3])) + tie, _NEVER)
-    for k in range(_RIVALS):
-        kept, low = if_less(counting(), count, z[k], 0), if_less(counting(), count, z[k], _NEVER)
-        sums[k] = if_less(cuts[group * _RIVALS + k], low, sums[k] + 1, sums[k])
-        sums[_RIVALS + k] += kept * kept
-        sums[2 * _RIVALS + k] = larger(sums[2 * _RIVALS + k], low)
-        sums[3 * _RIVALS + k] = if_less(larger(top, 0), kept, sums[3 * _RIVALS + k] + kept, sums[3 * _RIVALS + k])
-        sums[4 * _RIVALS + k] = if_less(z[k], bottom, sums[4 * _RIVALS + k] + 1, sums[4 * _RIVALS + k])
+def _add_each(z: Vectors, first: int, last: int, cuts: Floats, group: int, count: int) -> None:
+    """Of the first `count` lanes of those steps."""
+    sums = registers()
+    for pair in range(0, _RIVALS, 2):
+        for n in range(6):
+            sums[n] = z[_SUMS + n // 2 * _RIVALS + pair + n % 2]
+        for step in range(first, last):
+            for k in range(2):
+                value = z[step * _RIVALS + pair + k]
+                kept, low = if_less(counting(), count, value, 0), if_less(counting(), count, value, _NEVER)
+                sums[k] += if_less(cuts[group * _RIVALS + pair + k], low, 1, 0)
+                sums[2 + k] += kept * kept
+                sums[4 + k] = larger(sums[4 + k], low)
+        for n in range(6):
+            z[_SUMS + n // 2 * _RIVALS + pair + n % 2] = sums[n]
+
+
+@native
+def _add_rivals(z: Vectors, first: int, last: int, tie: float, count: int) -> None:
+    sums = registers()
+    for n in range(2 * _RIVALS):
+        sums[n] = z[_SUMS + 3 * _RIVALS + n]
+    for at in range(first * _RIVALS, last * _RIVALS, _RIVALS):
+        top = larger(larger(larger(z[at], z[at + 1]), larger(z[at + 2], z[at + 3])) - tie, 0)
+        bottom = smaller(smaller(z[at], z[at + 1]), smaller(z[at + 2], z[at + 3])) + tie
+        top, bottom = if_less(counting(), count, top, -_NEVER), if_less(counting(), count, bottom, _NEVER)
+        for k in range(_RIVALS):
+            sums[k] += if_less(top, z[at + k], z[at + k], 0)
+            sums[_RIVALS + k] += if_less(z[at + k], bottom, 1, 0)
+    for n in range(2 * _RIVALS):
+        z[_SUMS + 3 * _RIVALS + n] = sums[n]

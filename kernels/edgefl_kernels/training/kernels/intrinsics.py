@@ -36,9 +36,9 @@ def store(builder: Builder, floats: Pointer, index: Any, vector: Any) -> None:
 
 
 @Intrinsic
-def registers(builder: Builder) -> Pointer:
+def registers(builder: Builder, count: Any = None) -> Pointer:
     """Room for a tile of vectors. It stays in registers if the loops that index it have constant lengths."""
-    return Pointer(builder.room(ir.ArrayType(builder.floats, _MOST_REGISTERS)), VECTOR)
+    return Pointer(builder.room(ir.ArrayType(builder.floats, count.constant if count else _MOST_REGISTERS)), VECTOR)
 
 
 @Intrinsic

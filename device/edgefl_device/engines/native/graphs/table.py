@@ -15,7 +15,6 @@ from edgefl_kernels.training import frame
 from edgefl_kernels.training.cpu import Cpu
 
 _MOST_VALUES = 1 << 25
-_FILTER_COLUMNS = 6
 
 
 def panel_width(target: Cpu) -> int:
@@ -103,10 +102,10 @@ class Table:
         x = self.new(self.piece, 2 * bank.channels * stride + margin)
         self.copy(x[:, :-margin].reshape(self.piece, -1, stride)[..., margin:], signals)
         starts = filters.rows * stride + (margin - np.where(filters.padded, reach, 0))[:, None]
-        groups = np.column_stack([filters.dilations, lengths, filters.used, starts])
-        groups = np.pad(groups, [(0, 0), (0, _FILTER_COLUMNS - groups.shape[1])])
-        y, given = self.new(self.piece, bank.width), (self._kept(groups), self.constant(filters.taps).ctypes.data)
-        steps = [0, self.constant(filters.cuts).ctypes.data, starts.shape[1]]
+        terms = (starts[..., None] + filters.dilations[:, None, None] * np.arange(TAPS)).reshape(bank.groups, -1)
+        groups, taps = np.column_stack([lengths, TAPS * filters.used, terms]), np.moveaxis(filters.taps, 1, -1)
+        y, given = self.new(self.piece, bank.width), (self._kept(groups), self.constant(taps).ctypes.data)
+        steps = [0, self.constant(filters.cuts).ctypes.data, terms.shape[1]]
         self._add(frame.FILTERS, bank.groups, [_places(y[:, 0]), _places(x[:, 0])], steps, given)
 
         def each(*poolings: ArrayLike) -> Floats:
