@@ -14,7 +14,7 @@ Out = Annotated[Path, typer.Option(metavar="RUN", help="The run folder.", show_d
 Broker = Annotated[str | None, typer.Option(metavar="URL", help="mqtt://, mqtts://, ws:// or wss://.")]
 Credentials = Annotated[Path | None, typer.Option(metavar="DIR", help="A folder from `edgefl broker`.")]
 MaxRate = Annotated[float | None, typer.Option(metavar="N", help="Publish at most N messages a second.")]
-Workers = Annotated[int | None, typer.Option(metavar="N", help="Worker processes; by default one a core.")]
+Workers = Annotated[int | None, typer.Option(metavar="N", help="Devices that work at once; by default one a core.")]
 Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to run on.")]
 Model = Annotated[str | None, typer.Option(metavar="NAME", help="Which of the job's models.")]
 Threads = Annotated[int, typer.Option(min=1, help="Threads to train with.")]

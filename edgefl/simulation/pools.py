@@ -1,17 +1,21 @@
-"""Where simulated devices run: in this process, in local processes, or on a Dask cluster."""
+"""Where simulated devices run: in this process or its threads, in local processes, or on a Dask cluster."""
 
 import signal
 import tempfile
+import threading
 import uuid
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 import loky
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from edgefl.simulation.site import SITES, Site, TaskBatch, TaskResult, perform
 from edgefl_broker.errors import EdgeflError
@@ -50,6 +54,27 @@ def local_pool(
             ) from error
         finally:
             executor.shutdown(kill_workers=True)
+
+
+@contextmanager
+def thread_pool(
+    samples: Samples, devices: Devices, settings: ReaderSettings, workers: int, engine: str | None = None
+) -> Iterator[WorkerPool]:
+    """For work that is over before processes would pay for their start. A device's features stay with its thread."""
+    closed, threads = threading.Event(), [ThreadPoolExecutor(1, "edgefl-devices") for _ in range(workers)]
+    site, homes = Site(samples, devices, settings, engine, closed.is_set), dict(zip(devices, cycle(threads)))
+
+    def submit(batch: TaskBatch) -> Callable[[], list[TaskResult]]:
+        futures = [homes[task[0]].submit(site.perform, replace(batch, tasks=[task])) for task in batch.tasks]
+        return lambda: [future.result()[0] for future in futures]
+
+    with threadpool_limits(1, "blas"):
+        try:
+            yield WorkerPool(workers, submit)
+        finally:
+            closed.set()
+            for thread in threads:
+                thread.shutdown(cancel_futures=True)
 
 
 def _open_site(samples: Samples, values: Path, devices: Devices, settings: ReaderSettings, engine: str | None) -> None:

@@ -12,10 +12,11 @@ from edgefl.coordinator.store.folder import open_run
 from edgefl.coordinator.store.status import StatusWriter
 from edgefl.fleet.factory import Factory
 from edgefl.job import Job
+from edgefl.job.table import AUTO
 from edgefl.runs.records import Record
 from edgefl.simulation.clock import Clock
 from edgefl.simulation.partition import Partition
-from edgefl.simulation.pools import cluster_pool, local_pool
+from edgefl.simulation.pools import cluster_pool, local_pool, thread_pool
 from edgefl.simulation.transport import SimulatedTransport
 from edgefl.strategies import Strategy
 from edgefl_broker.errors import EdgeflError
@@ -43,9 +44,11 @@ def simulate_partition(
     plan = Plan(job, strategy, dealt.test, dealt.shared, model, vars(dealt.split), hold_out, dealt.notes, on_round)
     devices = dealt.split.devices
     count = min(workers or loky.cpu_count(), len(devices))
+    # One pass of the default learner is brief, unless pictures call for a backbone.
+    local = thread_pool if job.model.source == AUTO and len(dealt.train.shape) < 3 else local_pool
     with open_run(out, plan, mode="simulate", data=_fingerprint(dealt)) as folder:
         site = (dealt.train, devices, folder.plan.reader)
-        with cluster_pool(*site, cluster, engine) if cluster else local_pool(*site, count, engine) as pool:
+        with cluster_pool(*site, cluster, engine) if cluster else local(*site, count, engine) as pool:
             sizes = {device: len(own) for device, own in devices.items()}
             clock = Clock(job.clock, sizes, folder.plan.validation, job.seed)
             transport = SimulatedTransport(

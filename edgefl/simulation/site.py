@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -47,9 +47,10 @@ class Site:
         devices: Mapping[str, NDArray[np.intp]],
         settings: ReaderSettings,
         engine: str | None = None,
+        stop: Callable[[], bool] | None = None,
     ) -> None:
-        self._engine = engine
-        self._local = threading.local()  # a Dask worker may run several threads, and a Runtime serves one
+        self._engine, self._stop = engine, stop
+        self._local = threading.local()  # a Runtime serves one thread
         self._data = functools.lru_cache(_DEVICES_KEPT_READY)(
             lambda device, floor, private: LocalData(
                 samples.subset(devices[device]), settings, device, batches=Batches(floor), unfiltered=private
@@ -66,7 +67,7 @@ class Site:
             blobs = {role: batch.blobs[name.digest] for role, name in task.blobs.items() if name.digest in batch.blobs}
             private = Role.PRIVACY in blobs
             data = self._data(device, 1 if private else batch.floor, private)
-            work = Work(task, blobs, state, data, self._local.runtime)
+            work = Work(task, blobs, state, data, self._local.runtime, self._stop)
             done, secrets = perform_simulated(work, batch.secrets.get(device, b""), rehearsed=batch.skips_masks)
             unsent = sum(5 + len(data) for tag, data in done.reply.sections.items() if tag >= Section.CAUSE)
             own_model = done.model_file if Role.MODEL_FILE_LAYOUT in task.blobs else None

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from edgefl_broker.errors import EdgeflError
 
 _COORDINATOR = (
-    "amqtt jinja2 loky matplotlib onnx pooch prometheus_client dp_accounting pydantic sklearn starlette torch uvicorn"
+    "amqtt jinja2 loky matplotlib onnx pooch prometheus_client dp_accounting pydantic sklearn starlette threadpoolctl "
+    "torch uvicorn"
 )
 _EXTRAS = dict.fromkeys(_COORDINATOR.split(), "coordinator") | {"distributed": "cluster", "emx_onnx_cgen": "firmware"}
 

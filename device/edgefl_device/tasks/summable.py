@@ -1,6 +1,7 @@
 """Which of a device's samples its sums may cover (docs/privacy.md, "The floor")."""
 
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ from edgefl_device.tasks.local import Parts
 _COPY = np.uint64(0x9E3779B97F4A7C15)
 _SHORT_WINDOW = 4  # rows, each of which is a feature as it is
 _AT_ONCE = 1 << 12
+_KEYS: "WeakKeyDictionary[Samples, NDArray[np.uint64]]" = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +42,7 @@ def are_readings(shape: tuple[int, ...]) -> bool:
 
 def distinct_keys(parts: list[Samples]) -> NDArray[np.uint64]:
     """Equal samples count one by one."""
-    return _numbered(np.concatenate([sample_keys(part) for part in parts]))
+    return _numbered(np.concatenate([_keys_of(part) for part in parts]))
 
 
 def summable(
@@ -56,7 +58,7 @@ def summable(
         [complete(one) if all_parts and targets else np.ones(len(one), bool) for one in parts.values()]
     )
     if batches.floor > 1:
-        keys = np.concatenate([sample_keys(part) for part in parts.values()])
+        keys = np.concatenate([_keys_of(part) for part in parts.values()])
         groups = np.concatenate([part.labels for part in parts.values()]) * by_class
         if not all_parts:  # so a corrected sample is another
             keys += np.concatenate([_answer_keys(part) for part in parts.values()]) if targets else groups.astype("u8")
@@ -65,6 +67,13 @@ def summable(
     sides[~fit] = HELD
     ends = np.cumsum([len(part) for part in parts.values()])[:-1]
     return Summable(parts, dict(zip(parts, np.split(sides, ends), strict=True)), waiting)
+
+
+def _keys_of(part: Samples) -> NDArray[np.uint64]:
+    """Each task of a round asks for them."""
+    if part not in _KEYS:
+        _KEYS[part] = sample_keys(part)
+    return _KEYS[part]
 
 
 def _numbered(keys: NDArray[np.uint64]) -> NDArray[np.uint64]:

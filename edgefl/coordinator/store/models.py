@@ -127,7 +127,8 @@ def _checked(file: bytes, model: Model, fleet: Fleet) -> bytes:
     """The file, if it gives numbers for the fleet's average sample."""
     shape = model.program.shape
     average = np.broadcast_to(fleet.schema.mean.reshape(-1, *[1] * (len(shape) - 1)), (1, *shape))
-    outputs = ModelFile(file, engine="onnx").forward(average + np.float32(1e-3) * fleet.schema.deviation.min())[0]
+    runner = ModelFile(file, engine=None if model.program.frozen else "onnx")  # either runs the file's own graph
+    outputs = runner.forward(average + np.float32(1e-3) * fleet.schema.deviation.min())[0]
     if not (np.isfinite(outputs).all() and np.isfinite(model.weights).all()):
         raise EdgeflError(
             f"After round {fleet.round} the model gives NaN or infinity, so it was not saved or handed over. "
