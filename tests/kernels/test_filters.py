@@ -28,7 +28,7 @@ def by_definition(bank, rows):
 
 
 @pytest.mark.parametrize("cpu", runnable_cpus()[:2], ids=lambda cpu: cpu.name)
-@pytest.mark.parametrize(("channels", "length"), [(1, 9), (1, 100), (2, 17), (6, 128), (40, 33)])
+@pytest.mark.parametrize(("channels", "length"), [(1, 9), (1, 100), (2, 17), (6, 128), (1, 531), (40, 33)])
 def test_the_kernel_pools_as_defined(cpu, channels, length):
     bank = Bank(7, channels, length, 11)
     rows = np.random.default_rng(0).normal(size=(3, 2 * channels, length)).astype(np.float32)

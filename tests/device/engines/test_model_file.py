@@ -58,6 +58,10 @@ def test_the_default_learners_files_run_natively(shape, objective, outputs):
     assert assert_like_onnx_runtime(solved(shape, objective, outputs, features=200), compiles=True, threads=2).is_native
 
 
+def test_grey_pictures_run_natively_with_all_of_their_filters():
+    assert assert_like_onnx_runtime(solved((1, 28, 28), None, 3), compiles=True).is_native
+
+
 def test_a_reading_whose_square_overflows_is_an_anomaly():
     x = np.zeros((1, 2, 30), np.float32)
     x[0, 1, 4] = 1e30

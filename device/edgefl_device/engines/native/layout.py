@@ -13,7 +13,7 @@ from edgefl_device.program import Program
 from edgefl_kernels.training import frame
 from edgefl_kernels.training.code import Address
 
-LINE = 16  # floats; everything starts on a cache line
+LINE = frame.LINE  # everything starts on one
 HOLE = -1  # in an index: a zero that stands for none of the program's values
 
 Margins = tuple[int, int, int, int]

@@ -1,7 +1,7 @@
 """A convolution of each channel with its own kernel. `x` steps from window to window, and `taps` within one."""
 
 from edgefl_kernels.training.kernels.functions import clamp
-from edgefl_kernels.training.kernels.intrinsics import filled, load, registers
+from edgefl_kernels.training.kernels.intrinsics import filled, load, prefetch, registers
 from edgefl_kernels.training.kernels.language import LANES, Floats, Pair, Plane, Vectors, native
 
 
@@ -31,6 +31,7 @@ def depthwise(
                     for column in range(1, window[1]):
                         own += kernel[row * window[1] + column] * load(x, corner + row * taps[0] + column * taps[1])
                     total += own
+                prefetch(y, (i + 1, j, v))
                 y[i, j, v] = clamp(total, low, high)
 
 
@@ -83,5 +84,6 @@ def input_slopes(
                 for down in range(stride[0]):
                     for across in range(stride[1]):
                         at, total = (i * stride[0] + down, j * stride[1] + across, v), sums[down * stride[1] + across]
+                        prefetch(totals, (at[0] + stride[0], at[1], v))
                         if at[0] < size[0] and at[1] < size[1]:
                             totals[at] = totals[at] + total if adds else total

@@ -5,6 +5,7 @@ from typing import Any
 from llvmlite import ir
 
 from edgefl_kernels.training.kernels.language import (
+    ADDRESS,
     BYTE,
     DOUBLE,
     FLOAT,
@@ -14,6 +15,7 @@ from edgefl_kernels.training.kernels.language import (
     Builder,
     Intrinsic,
     Pointer,
+    Rows,
 )
 
 _MOST_REGISTERS = 64
@@ -33,6 +35,18 @@ def load_bytes(builder: Builder, pixels: Pointer, index: Any) -> Any:
 @Intrinsic
 def store(builder: Builder, floats: Pointer, index: Any, vector: Any) -> None:
     builder.store(builder.cast(vector, VECTOR), builder.past(floats, index), align=4)
+
+
+@Intrinsic
+def prefetch(builder: Builder, floats: Pointer | Rows, index: Any) -> None:
+    """Ask for floats[index] to be brought into the cache. Any address is harmless."""
+    if isinstance(floats, Rows):
+        i, j, v = map(builder.mul, index, (floats.row, floats.column, INTEGER(builder.lanes)))
+        floats, index = floats.data, builder.add(builder.add(i, j), v)
+    name, arguments = "llvm.prefetch.p0", [builder.past(floats, index), WORD(0), WORD(3), WORD(1)]
+    if name not in builder.module.globals:
+        ir.Function(builder.module, ir.FunctionType(ir.VoidType(), [ADDRESS, WORD, WORD, WORD]), name)
+    builder.call(builder.module.globals[name], arguments)
 
 
 @Intrinsic

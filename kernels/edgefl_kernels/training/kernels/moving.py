@@ -1,7 +1,9 @@
 """Copying values from one layout to another. With `adds`, they are added to what is there."""
 
-from edgefl_kernels.training.kernels.intrinsics import filled, load, load_bytes, registers, store, transpose
+from edgefl_kernels.training.kernels.intrinsics import filled, load, load_bytes, prefetch, registers, store, transpose
 from edgefl_kernels.training.kernels.language import LANES, Bytes, Floats, Pair, Plane, Vectors, native
+
+_AHEAD = 512  # floats
 
 
 @native
@@ -16,6 +18,7 @@ def move(y: Floats, y_strides: Pair, x: Floats, x_strides: Pair, grid: Pair, add
     for i in range(grid[0]):
         to, source = i * y_strides[0], i * x_strides[0]
         for j in range(0, whole, LANES):
+            prefetch(y, to + j + _AHEAD)
             values = load(x, source + j) if x_strides[1] else filled(x[source])
             store(y, to + j, load(y, to + j) + values if adds else values)
         for j in range(whole, grid[1]):

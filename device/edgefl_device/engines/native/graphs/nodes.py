@@ -14,11 +14,12 @@ from edgefl_device.support.payloads import Floats
 from edgefl_kernels.training import frame
 
 _BY_VALUE = {
-    **{"Add": frame.ADD, "Sub": frame.SUBTRACT, "Mul": frame.MULTIPLY, "Div": frame.DIVIDE, "Abs": frame.SIZE},
+    **{"Add": frame.ADD, "Sub": frame.SUBTRACT, "Mul": frame.MULTIPLY, "Div": frame.DIVIDE},
     **{"Max": frame.LARGER, "Min": frame.SMALLER, "Greater": frame.ABOVE, "Where": frame.CHOOSE, "Sqrt": frame.ROOT},
     **{"IsNaN": frame.MISSING, "Log": frame.LOGARITHM, "Tanh": frame.SQUASH},
 }
 _REDUCTIONS = {"Sum": frame.TOTAL_OF, "Mean": frame.MEAN_OF, "Max": frame.MOST_OF, "Min": frame.LEAST_OF}
+_OF_SQUARES = {"ReduceSum": frame.SQUARES_OF, "ReduceMean": frame.POWER_OF}
 
 
 class Nodes:
@@ -56,6 +57,8 @@ class Nodes:
         raise ValueError("its nodes form a ring")
 
     def _made(self, node: Any) -> Floats:
+        if (fused := self._fused(node)) is not None:
+            return fused
         table, op, options, x = self._table, node.op_type, attributes_of(node), self.value(node.input[0])
         if op in _BY_VALUE:
             return table.apply(_BY_VALUE[op], *map(self.value, node.input))
@@ -66,6 +69,8 @@ class Nodes:
         match op, [*map(self._fixed, node.input[1:])]:
             case "Identity" | "Cast", []:
                 return x
+            case "Abs", []:
+                return table.apply(frame.LARGER, x, table.apply(frame.SUBTRACT, table.constant(0), x))
             case "Relu", []:
                 return table.apply(frame.LARGER, x, table.constant(0))
             case "Reshape", [shape]:
@@ -78,12 +83,23 @@ class Nodes:
                 return table.picked(x, positions, options["axis"])
             case "MatMul", [matrix]:
                 return table.product(x, matrix)
-            case "Conv", [weight] if options.keys() <= {"pads", "strides"}:
-                return self._convolved(x, weight, options)
-            case _, [axes] if op.removeprefix("Reduce") in _REDUCTIONS:
-                y = table.reduce(_REDUCTIONS[op.removeprefix("Reduce")], x, axes.item())
-                return np.expand_dims(y, axes.item()) if options["keepdims"] else y
+            case "Conv", _:
+                return self._convolved(node)
+            case _, [_] if op.removeprefix("Reduce") in _REDUCTIONS:
+                return self._reduced(_REDUCTIONS[op.removeprefix("Reduce")], x, node)
         raise ValueError(f"it uses {op:.40}")
+
+    def _fused(self, node: Any) -> Floats | None:
+        """With the node before it, whose own result is then never written."""
+        if (source := self._makers.get(node.input[0])) is None:
+            return None
+        if node.op_type in _OF_SQUARES and source.op_type == "Mul" and len(set(source.input)) == 1:
+            return self._reduced(_OF_SQUARES[node.op_type], self.value(source.input[0]), node)
+        return self._convolved(source, relu=True) if (source.op_type, node.op_type) == ("Conv", "Relu") else None
+
+    def _reduced(self, operation: int, x: Floats, node: Any) -> Floats:
+        y = self._table.reduce(operation, x, axis := self._fixed(node.input[1]).item())
+        return np.expand_dims(y, axis) if attributes_of(node)["keepdims"] else y
 
     def _joined(self, parts: list[Floats], axis: int) -> Floats:
         ends, shape = np.cumsum([part.shape[axis] for part in parts]), list(parts[0].shape)
@@ -93,7 +109,10 @@ class Nodes:
             self._table.copy(place, part)
         return y
 
-    def _convolved(self, x: Floats, weight: Floats, options: dict[str, Any]) -> Floats:
+    def _convolved(self, node: Any, *, relu: bool = False) -> Floats:
+        x, (weight,), options = self.value(node.input[0]), map(self._fixed, node.input[1:]), attributes_of(node)
+        if options.keys() - {"pads", "strides"}:
+            raise ValueError("it uses another kind of Conv")
         axes = x.ndim - 2
         if pads := options.get("pads"):
             whole = self._table.new(*x.shape[:2], *np.add(x.shape[2:], np.reshape(pads, (2, axes)).sum(axis=0)))
@@ -101,5 +120,7 @@ class Nodes:
             x = whole
         windows = sliding_window_view(x, weight.shape[2:], tuple(range(2, x.ndim)))
         windows = windows[(*(slice(None, None, stride) for stride in (1, 1, *options.get("strides", ()))),)]
-        y = self._table.product(np.moveaxis(windows, 1, 1 + axes), weight.reshape(len(weight), -1).T, 1 + axes)
+        y = self._table.product(
+            np.moveaxis(windows, 1, 1 + axes), weight.reshape(len(weight), -1).T, 1 + axes, relu=relu
+        )
         return np.moveaxis(y, -1, 1)

@@ -77,19 +77,32 @@ class Table:
         self._add(operation, x.shape[-1], [_places(y := self.new(*x.shape[:-1])), _places(x[..., 0])], [1, 1])
         return y
 
-    def product(self, x: Floats, matrix: Floats, axes: int = 1) -> Floats:
+    def product(self, x: Floats, matrix: Floats, axes: int = 1, *, relu: bool = False) -> Floats:
         """Over the last `axes` of x."""
         (count, size), lanes, wide = matrix.shape, self._target.lanes, panel_width(self._target)
         order = _order(x.strides[:-axes])
         firsts, terms = _places(x.T[(0,) * axes].T).transpose(order), _places(x[(0,) * (x.ndim - axes)]).ravel()
         if len(terms) != count:
             raise ValueError("the shapes differ")
+        if size <= frame.TILE and axes == 1 and not relu and x.ndim > 2:
+            along = x.transpose(*order, -1)
+            if along.strides[-2] == x.itemsize and along.shape[-2] % (wide * lanes) == 0:
+                return self._mixed(along, matrix).transpose(*np.argsort(order), -1)
         width = wide if padded(size, wide * lanes) <= 1.4 * padded(size, lanes) else 1
         y = self.new(*firsts.shape, padded(size, width * lanes))
         panels = np.pad(matrix, [(0, 0), (0, y.shape[-1] - size)]).reshape(count, -1, width * lanes).swapaxes(0, 1)
         given = self.constant(panels).ctypes.data, self._kept((terms - terms[0]) // x.itemsize)
-        self._add(frame.PRODUCT, size, [_places(y[..., 0]), firsts], [0, count, width], given)
+        self._add(frame.PRODUCT, size, [_places(y[..., 0]), firsts], [0, count, width, relu], given)
         return y[..., :size].transpose(*np.argsort(order), -1)
+
+    def _mixed(self, x: Floats, matrix: Floats) -> Floats:
+        """So few outputs would leave most of a vector empty, so the vectors run along x's last axis but one."""
+        (count, size), y = matrix.shape, self.new(*x.shape[:-2], frame.TILE, x.shape[-2])
+        columns = self.constant(np.pad(matrix, [(0, 0), (0, frame.TILE - size)]))
+        given = self._kept(_places(columns[0])), self._kept(frame.TILE * np.arange(count))
+        starts = [_places(y[..., 0]), _places(x[..., 0, 0])]
+        self._add(frame.MIX, x.shape[-2], starts, [0, count, x.strides[-1] // x.itemsize], given)
+        return y[..., :size, :].swapaxes(-1, -2)
 
     def filters(self, signals: Floats, bank: Bank) -> Floats:
         """From [samples, rows, length] to [samples, width]."""

@@ -118,6 +118,7 @@ def _affine_slopes(writer: Writer, gamma: Parameter, beta: Parameter, table: Ten
 def _sweep(
     writer: Writer, kernel: str, tensors: Sequence[Tensor], tables: Sequence[Tensor], *numbers: Argument
 ) -> None:
-    with writer.panels(tensors[0], 4) as (loop, floats, _):
+    # Sums must stay in registers. The other sweeps wait on memory, which is fastest when it is read in order.
+    with writer.panels(tensors[0], 4 if kernel in ("moments", "slope_sums") else 12) as (loop, floats, _):
         parts = [replace(each.at(loop, floats), width=floats) for each in tensors]
         writer.sweep(f"norms.{kernel}", parts, numbers, given=[table.at(loop, floats).plane for table in tables])

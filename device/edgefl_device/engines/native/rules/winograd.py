@@ -9,11 +9,13 @@ from edgefl_device.engines.native.writer import Backward, Step, Writer
 
 _TILE, _TERMS = 4, 6
 _LEAST_POSITIONS, _LEAST_DEPTH = 128, 48  # below these, the transforms take what the products save
+_FEW_WEIGHTS = 64 * 64  # in a tap. Their terms stay in the cache, so half the positions will do
 
 
 def gains(layer: Convolution, x: Tensor, lanes: int) -> bool:
     plain = layer.groups == 1 and layer.stride == layer.dilation == (1, 1) and layer.kernel[1] == 3
-    large = layer.size[0] * layer.size[1] >= _LEAST_POSITIONS and layer.kernel[0] * x.channels >= _LEAST_DEPTH
+    least = _LEAST_POSITIONS // (2 if x.channels * layer.outputs <= _FEW_WEIGHTS else 1)
+    large = layer.size[0] * layer.size[1] >= least and layer.kernel[0] * x.channels >= _LEAST_DEPTH
     covers = all(layer.size[n] + layer.kernel[n] - 1 >= x.size[n] + layer.padding[n] for n in (0, 1))
     return plain and large and covers and layer.size[1] % _TILE == x.width % lanes == 0
 
