@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 
 from edgefl_kernels._jit import INT, helper, kernel, reads, writes
 from edgefl_kernels._lanes import if_less, load, repeat, store, widen
+from edgefl_kernels._quantization import BLOCK
 from edgefl_kernels._selection import around, select
 from edgefl_kernels._threads import in_parallel
-from edgefl_kernels._updates import RUN, TABLE, Table, Update, Updates, code_at, codes_at, scale_at
+from edgefl_kernels._updates import RUN, TABLE, Table, Update, Updates, code_at, codes_at, fetch_at, scale_at
 
-_STRIP = 4 * RUN  # two cache lines of int8 codes
+_STRIP = BLOCK  # so it has one scale
 _MOST_SORTED, _SAMPLE = 200, 32  # updates
 
 
@@ -110,6 +111,8 @@ def average_strips(
     sample = _aligned(_SAMPLE * RUN).reshape(_SAMPLE, RUN)
     for strip in range(first * _STRIP, last * _STRIP, _STRIP):
         for row in range(count):
+            if count > _MOST_SORTED:  # what is fetched strips ahead does not stay in the cache
+                fetch_at(table, min(row + _SAMPLE, count - 1), strip)
             scale = scale_at(table, row, strip)
             for half in range(_STRIP // RUN):
                 start = strip + half * RUN

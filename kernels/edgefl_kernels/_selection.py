@@ -60,6 +60,8 @@ def select(rows: NDArray[np.float32], k: int, sample: NDArray[np.float32]) -> tu
         up, down = wanted - under, up_to - wanted
         step, most = (high - low) / (up + down), spacing * _each(1 + turn * turn / 2)
         step = if_less(step, most, step, most)
-        pivot = if_less(up, down, low + up * step, high - down * step)
+        rising, falling = low + up * step, high - down * step
+        pivot = if_less(_each(-np.inf), low, if_less(up, down, rising, falling), falling)
+        pivot = if_less(high, _each(np.inf), pivot, rising)  # a step starts from an end that has been found
         pivot = if_less(pivot, high, max(pivot, low), low)
     return low, False

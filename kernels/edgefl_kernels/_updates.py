@@ -97,6 +97,13 @@ def scale_at(table: Table, row: int, index: int) -> Any:
 
 
 @helper
+def fetch_at(table: Table, row: int, index: int) -> None:
+    """Ask for the codes from `index` on, and their scale."""
+    prefetch(_view(table, row, _CODES, np.int8), index * np.intp(table[row, _BITS]) >> 3)
+    prefetch(_view(table, row, _SCALES, np.float32), index // BLOCK)
+
+
+@helper
 def code_at(table: Table, row: int, index: int) -> Any:
     if table[row, _BITS] == 32:
         return _view(table, row, _CODES, np.float32)[index]

@@ -2,6 +2,7 @@ import ctypes
 import mmap
 import tracemalloc
 
+import numba
 import numpy as np
 import pytest
 from scipy.stats import trim_mean
@@ -17,6 +18,8 @@ from edgefl_kernels import (
     trimmed_mean,
     update_norm,
 )
+from edgefl_kernels._lanes import store
+from edgefl_kernels._selection import select
 
 SIZES = [0, 1, 31, 32, 65, 256, 1001]
 CODECS = [(8,), (4,), (32,), (8, 4, 32)]
@@ -194,3 +197,16 @@ def test_the_middle_of_many_updates_is_that_of_sorting_them(count, kind):
     for trim in (0, 0.1, 0.45):
         kept = ordered[int(trim * count) : count - int(trim * count)]
         assert (np.abs(trimmed_mean(list(values), trim) - kept.mean(axis=0)) <= 1e-6 * np.abs(kept).mean(axis=0)).all()
+
+
+def test_selection_ends_at_any_rank_without_falling_back_to_sorting():
+    @numba.njit
+    def selected(out, rows, rank, sample):
+        values, found = select(rows, rank, sample)
+        store(out, 0, values)
+        return found
+
+    rows, out = np.random.default_rng(0).standard_normal((1000, 32), np.float32), np.empty(32, np.float32)
+    for rank in (0, 50, 100, 200, 499, 799, 899, 949, 999):
+        assert selected(out, rows, rank, np.sort(rows[:32], axis=0))
+        np.testing.assert_array_equal(out, np.sort(rows, axis=0)[rank])
