@@ -213,6 +213,8 @@ class Coordinator(Run):
         self.plan.strategy.commit(done.state, fleet)
         for stage in self._stages:
             stage.commit(done)
+        if done.published:  # a rollback counts back from the model that the status names
+            self.status.refresh()
         self.folder.write("summary.json", summary, durable=False)
         self._rounds = fleet.round + (0 if done.last else self._rounds_left(saved))
         total = self._total

@@ -49,11 +49,11 @@ class StatusWriter:
         self._state, self._message = "running", ""
         self._devices: dict[str, Record] = {}
         self._device_status: dict[str, Record] = {}
-        self._over = threading.Event()
+        self._over, self._writing = threading.Event(), threading.Lock()
         self._thread = threading.Thread(target=self._keep_fresh, name="edgefl status", daemon=True)
 
     def __enter__(self) -> Self:
-        self._write()
+        self.refresh()
         self._thread.start()
         return self
 
@@ -62,7 +62,7 @@ class StatusWriter:
         self._thread.join()
         self._state = "finished" if error is None else "failed" if isinstance(error, Exception) else "stopped"
         self._message = str(error) if isinstance(error, Exception) else ""
-        self._write()
+        self.refresh()
 
     def waiting(self, message: str) -> None:
         self._state, self._message = "waiting" if message else "running", message
@@ -73,6 +73,10 @@ class StatusWriter:
 
     def _keep_fresh(self) -> None:
         while not self._over.wait(1 + len(self._devices) / 4000):
+            self.refresh()
+
+    def refresh(self) -> None:
+        with self._writing:
             self._write()
 
     def _write(self) -> None:
