@@ -21,12 +21,14 @@ class Forward:
     def __init__(self, program: Program, plan: Schedule, machine: Machine, threads: int) -> None:
         self.program, self.plan, self.owner = program, plan, object()
         self._space, self._machine = Workspace(program, plan, machine, threads, plan.piece), machine
-        # Setting a frame up takes longer than a small model does for one sample, so that has its own.
+        # Setting a frame up takes longer than a small model does, so one sample has its own, and so has one thread.
         self._x, self._extras = np.empty((1, *program.shape), np.float32), np.empty((1, plan.extra_size), np.float32)
         own = self._frame = self._space.frames[0].copy()
         own[frame.ALL_X], own[frame.ALL_EXTRAS] = self._x.ctypes.data, self._extras.ctypes.data
         own[frame.X_BYTES], own[frame.ROWS], own[frame.THREADS] = self._x.nbytes, 1, 1
         self._singly = partial(machine.function(plan.entry), own.ctypes.data)
+        self._several, self._threads = own.copy(), threads
+        self._together = partial(machine.function(plan.entry), self._several.ctypes.data)
 
     def load(self, values: Values, owner: object = None) -> None:
         self._space.load(values, scaled=True)
@@ -41,8 +43,15 @@ class Forward:
             self._x[...] = x
             self._singly()
             return self._extras
-        extras, plan = np.empty((len(x), self.plan.extra_size), np.float32), self.plan
-        self._space.run(plan.entry, x, extras, max(1, min(len(x), len(x) * plan.work // _THREAD_WORK)))
+        extras, own = np.empty((len(x), self.plan.extra_size), np.float32), self._several
+        if (
+            threads := min(len(x), len(x) * self.plan.work // _THREAD_WORK, self._threads)
+        ) > 1 or x.dtype != np.float32:
+            self._space.run(self.plan.entry, x, extras, max(threads, 1))
+            return extras
+        x = np.ascontiguousarray(x)
+        own[frame.ALL_X], own[frame.ALL_EXTRAS], own[frame.ROWS] = x.ctypes.data, extras.ctypes.data, len(x)
+        self._together()
         return extras
 
 

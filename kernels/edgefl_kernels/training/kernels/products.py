@@ -53,7 +53,7 @@ def product(
     for first in range(0, rows[0] * rows[1] * rows[2], height):
         for r in range(height):
             at = _place(first, r, height, rows, c_rows)
-            for v in range(0, 0 if start == ITSELF else width * LANES, LINE):
+            for v in range(0, width * LANES, LINE):
                 prefetch(c, at + v + _TILES_AHEAD * height * c_rows[2])
             for v in range(width):
                 if start == ITSELF:
