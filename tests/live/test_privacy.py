@@ -48,7 +48,7 @@ def test_uploads_at_the_broker_are_uniform_and_their_sum_is_the_simulations(brok
         nonlocal pairs
         plain = integers[0].astype("<i2")
         masked, own = upload(own, step, integers)
-        pairs |= {masked: plain} if len(integers) == 3 else {}
+        pairs |= {b"".join(masked): plain} if len(integers) == 3 else {}
         return masked, own
 
     job = small_job(MASKED, "rounds=2", "model.args.hidden=[128]")

@@ -187,7 +187,7 @@ class Worker:
         """The old state is let go on return, before the new one is written."""
         assert self._data is not None
         trains = task.kind.contributes
-        state = self._states.load(task) if trains or Option.PERSONAL in task.options else State()
+        state = self._states.open(task) if trains or Option.PERSONAL in task.options else State()
         recent = self._recent() if Role.HISTOGRAM_SCALE in blobs else 0
         work = Work(task, blobs, state or State(), self._data, self._runtime, stop, self.budget, recent)
         done = self._guard.perform(work)

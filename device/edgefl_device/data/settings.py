@@ -8,7 +8,6 @@ from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
-import tomli
 from msgspec import DecodeError, Meta, ValidationError, convert
 from msgspec.json import decode
 from typing_extensions import Self
@@ -186,6 +185,8 @@ class ReaderSettings(ReaderKeys):
 
 def _parse(key: str, text: str) -> Any:
     """A TOML value, whose quotes a shell may have removed."""
+    import tomli  # only a device with --set pays its memory
+
     like = getattr(ReaderSettings, key)
     try:
         value = tomli.loads(f"value = {text}")["value"]

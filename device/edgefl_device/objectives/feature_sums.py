@@ -80,15 +80,15 @@ class FeatureSums:
         return replace(self, cross=cross, targets=targets, squares=squares)
 
     def __add__(self, other: Self) -> Self:
-        return self._with(other, 1)
+        return self.plus(other)
 
     def __sub__(self, other: Self) -> Self:
-        return self._with(other, -1)
+        return self.plus(other, sign=-1)
 
-    def _with(self, other: Self, sign: int) -> Self:
-        """Chan, Golub and LeVeque's rule, 1979."""
+    def plus(self, other: Self, out: NDArray[Any] | None = None, sign: int = 1) -> Self:
+        """By Chan, Golub and LeVeque's rule, 1979. The scatter may go `out` to an array, also to one of the two."""
         count = self.count + sign * other.count
-        scatter = self.scatter + other.scatter if sign > 0 else self.scatter - other.scatter
+        scatter = (np.add if sign > 0 else np.subtract)(self.scatter, other.scatter, out=out)
         if self.count and other.count and count:
             gap = (self.mean - other.mean).astype(scatter.dtype)
             weighted = gap * (sign * self.count * other.count / count)
@@ -113,11 +113,15 @@ class FeatureSums:
 
     def to_bytes(self) -> bytes:
         """Sums of no samples have no triangle."""
-        if data := _SOURCES.get(self):
-            return data
+        return b"".join([self._head(), np.asarray(self.scatter if self.count else (), "<f4").data])
+
+    def _head(self) -> bytes:
         plain = (to_bytes(getattr(self, key), "<f8") for key in _PLAIN)
-        triangle = np.asarray(self.scatter if self.count else (), "<f4")
-        return b"".join([struct.pack("<QII", self.count, *self.cross.shape), *plain, triangle.data])
+        return b"".join([struct.pack("<QII", self.count, *self.cross.shape), *plain])
+
+    def buffer(self) -> bytes | memoryview:
+        """Its bytes, without a copy if it is `packed`."""
+        return _SOURCES.get(self) or self.to_bytes()
 
     @classmethod
     def from_bytes(cls, data: bytes | memoryview) -> Self:
@@ -131,10 +135,15 @@ class FeatureSums:
         scatter = bounded(to_array(cursor.take(cursor.remaining), (size,))) if count else np.zeros(size, np.float32)
         return cls(count=count, scatter=scatter, **dict(zip(_PLAIN, arrays, strict=True)))
 
-    def packed(self) -> Self:
-        """The same in float32, lying within its own bytes, which then take no more memory."""
-        sums = self.from_bytes(data := self.to_bytes())
-        _SOURCES[sums] = data
+    def packed(self, more: Self | None = None) -> Self:
+        """With `more` added, in float32, and lying within its own bytes, which then take no more memory."""
+        data = np.empty(self.most_bytes(*self.cross.shape), np.uint8)
+        triangle = data[len(data) - 4 * len(self.scatter) :].view("<f4")
+        triangle[:] = self.scatter
+        sums = replace(self, scatter=triangle).plus(more, triangle) if more else replace(self, scatter=triangle)
+        data[: len(data) - triangle.nbytes] = np.frombuffer(sums._head(), np.uint8)
+        source = data.data.toreadonly()[: None if sums.count else len(data) - triangle.nbytes]
+        _SOURCES[(sums := self.from_bytes(source))] = source
         return sums
 
     @staticmethod
@@ -143,8 +152,8 @@ class FeatureSums:
 
 
 MOST_FEATURES = 4096  # their triangle has 34 MB
-_BAND = 64
-_SOURCES: "WeakKeyDictionary[FeatureSums, bytes]" = WeakKeyDictionary()
+_BAND = 32
+_SOURCES: "WeakKeyDictionary[FeatureSums, memoryview]" = WeakKeyDictionary()
 _PLAIN = ("features", "cross", "targets", "squares")
 
 

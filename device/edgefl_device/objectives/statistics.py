@@ -10,7 +10,7 @@ from edgefl_device.data import Samples
 from edgefl_device.data.targets import forecast_channels
 from edgefl_device.support.payloads import Floats
 
-_VALUES_AT_ONCE = 1 << 17
+_VALUES_AT_ONCE = 1 << 15
 
 
 def label_counts(samples: Samples) -> NDArray[np.intp]:

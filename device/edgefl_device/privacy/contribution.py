@@ -108,7 +108,7 @@ def _in_units(vectors: Vectors, index: int, step: Upload) -> Iterable[NDArray[An
 def _about_zero(scatter: NDArray[Any], total: Doubles, count: float, units: Doubles) -> Iterator[Doubles]:
     for rows, span, lower in bands(len(units)):
         products = np.outer(total[rows] / count, total[: rows.stop])[lower] + scatter[span]
-        yield products / np.outer(units[rows], units[: rows.stop])[lower]
+        yield np.divide(products, np.outer(units[rows], units[: rows.stop])[lower], out=products)
 
 
 def _exponent_of(size: float) -> int:

@@ -82,8 +82,8 @@ def share(own: Secrets, step: Share) -> tuple[bytes, Secrets]:
     return b"".join(sealed), replace(own, channel_key=b"", roster=step.encode(), channels=b"".join(channels), held=held)
 
 
-def upload(own: Secrets, step: Upload, integers: Sequence[NDArray[Any]]) -> tuple[bytes, Secrets]:
-    """The integers may be overwritten."""
+def upload(own: Secrets, step: Upload, integers: Sequence[NDArray[Any]]) -> tuple[list[bytes | memoryview], Secrets]:
+    """The answer is in parts, which may lie where the integers did."""
     roster = own.place(step.session)
     group, position, holders = roster.group, roster.position, roster.group.holders(roster.position)
     if not own.seed:
@@ -102,7 +102,7 @@ def upload(own: Secrets, step: Upload, integers: Sequence[NDArray[Any]]) -> tupl
     keys = agree(own.mask_key, (roster.keys[k][KEY:] for k in heard), group.context(b"masks", own.terms))
     for holder, key in zip(heard.values(), keys, strict=True):
         ring.apply_mask(vectors, parts, key, add=position < holder)
-    masked = b"".join(ring.packed(vector, part.width) for vector, part in zip(vectors, parts, strict=True))
+    masked = [ring.packed(vector, part.width) for vector, part in zip(vectors, parts, strict=True)]
     return masked, Secrets(roster=own.roster, held=b"".join(held))
 
 

@@ -34,7 +34,8 @@ class Summand:
             answer, self.secrets = masking.share(self.secrets, step)
             return answer
         if isinstance(step, Upload):
-            answer, self.secrets = masking.upload(self.secrets, step, self._integers(step, seed))
+            parts, self.secrets = masking.upload(self.secrets, step, self._integers(step, seed))
+            answer = b"".join(parts)  # now that its vectors have been let go
         elif isinstance(step, Unmask):
             answer, self.secrets = masking.unmask(self.secrets, step)
         else:

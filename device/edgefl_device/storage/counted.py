@@ -1,5 +1,6 @@
 """Which samples a device has added to the fleet's sums, known by their values."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +18,7 @@ class Counted:
     keys: NDArray[np.uint64]  # in order
     trained: NDArray[np.bool_]  # it is in the training part's sums too
     answers: Floats  # what it was counted with
-    sums: tuple[FeatureSums, ...] = ()  # as far as they are kept: of all ever counted, and of the training part
+    sums: Sequence[FeatureSums] = ()  # as far as they are kept: of all ever counted, and of the training part
 
     def find(self, keys: NDArray[np.uint64]) -> NDArray[np.intp]:
         """Where each lies here, or −1."""
@@ -27,7 +28,7 @@ class Counted:
         return np.where(self.keys[places] == keys, places, -1)
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        packed = {"digest": self.digest} | {f"sums{index}": sums.to_bytes() for index, sums in enumerate(self.sums)}
+        packed = {"digest": self.digest} | {f"sums{index}": sums.buffer() for index, sums in enumerate(self.sums)}
         plain = {"keys": self.keys, "trained": self.trained, "answers": self.answers}
         return plain | {name: np.frombuffer(data, np.uint8) for name, data in packed.items()}
 

@@ -1,7 +1,8 @@
 """What a device remembers between rounds, kept under the id of the task that left it."""
 
 import zlib
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import safetensors.numpy
 
 from edgefl_broker.errors import TellableError
 from edgefl_broker.protocol.tasks import Task
+from edgefl_device.objectives.feature_sums import FeatureSums
 from edgefl_device.storage.counted import Counted
 from edgefl_device.support.files import replacing
 from edgefl_device.support.payloads import Floats
@@ -64,6 +66,20 @@ def _checksum(lineage: int, arrays: dict[str, Any]) -> int:
     return checksum
 
 
+class _SumsOnDisk(Sequence[FeatureSums]):
+    """A task needs its old sums only at its end, and one at a time."""
+
+    def __init__(self, path: Path, count: int) -> None:
+        self._path, self._count = path, count
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: Any) -> Any:
+        with safetensors.safe_open(self._path, "numpy") as file:
+            return FeatureSums.from_bytes(file.get_tensor(f"{_COUNTED}sums{range(self._count)[index]}").data)
+
+
 class StateFolder:
     """Holds up to three states: the checkpoint's, the last counted one, and the one that may yet be counted."""
 
@@ -78,6 +94,13 @@ class StateFolder:
             return State.from_bytes(self._path(task.after).read_bytes())
         except OSError:
             return None
+
+    def open(self, task: Task) -> State | None:
+        """`load`, but the sums stay on disk until they are used. It serves only until the task's own state is saved."""
+        if (state := self.load(task)) is None or state.counted is None:
+            return state
+        sums = _SumsOnDisk(self._path(task.after), len(state.counted.sums))
+        return replace(state, counted=replace(state.counted, sums=sums))
 
     def save(self, task: Task, state: State) -> None:
         if self._folder.is_file():

@@ -23,6 +23,7 @@ from edgefl_device.program import ANOMALY, CLASSIFIER
 from edgefl_device.storage.batches import HELD, TRAINING, Sides, grouped
 from edgefl_device.storage.counted import Counted
 from edgefl_device.support.payloads import Floats, to_bytes
+from edgefl_device.support.process import trim_memory
 from edgefl_device.tasks.assignment import Assignment, Done
 from edgefl_device.tasks.summable import are_readings, distinct_keys
 
@@ -57,9 +58,9 @@ def perform(work: Assignment) -> Done:
         before = 0 if whole or not earlier else earlier.sums[0].scatter
         scatter = new.counted.sums[0].scatter - before
         trained = replace(everything, features=np.zeros_like(everything.features), scatter=scatter)
-    sections = {Section.FEATURE_SUMS: everything.to_bytes()} | ({Section.ALL_SUMS: b""} if whole else {})
+    sections = {Section.FEATURE_SUMS: everything.buffer()} | ({Section.ALL_SUMS: b""} if whole else {})
     if trained is not everything:
-        sections[Section.TRAINING_SUMS] = trained.to_bytes()
+        sections[Section.TRAINING_SUMS] = trained.buffer()
     few = sum(count for count in work.parts.unknown_classes.values() if count < work.floor)
     sections[Section.HELD_BACK] = to_bytes([new.held_back + few], "<u4")
     if new.empty and not (whole and everything.count):
@@ -110,6 +111,8 @@ def increment(work: Assignment, earlier: Counted | None, *, keep: bool, to_send:
     trains, pieces = sides == TRAINING, _pieces(record, answers, sides, by_class, work.floor if to_send else 1)
     ends, sums, cut_short = np.cumsum([len(part) for part in parts.values()]), _Adder(statistic), False
     sources = [features_of(work, name, part) for name, part in parts.items()] if pieces else []
+    if keep:
+        trim_memory()
     for piece in pieces:
         if cut_short := bool(sums.started and work.stop and work.stop()):
             break
@@ -121,8 +124,8 @@ def increment(work: Assignment, earlier: Counted | None, *, keep: bool, to_send:
     new = sums.result()
     counted = merged(known, places, keys, record.counted, record.trained, record.answers)
     if keep and (known.sums or not earlier):
-        before = [own.widened(statistic.outputs) for own in known.sums]
-        totals = [(own + more).packed() for own, more in zip(before, new, strict=False)] or list(new)
+        trim_memory()
+        totals = [known.sums[at].widened(statistic.outputs).packed(new[at]) for at in range(len(known.sums))] or [*new]
         counted = replace(counted, sums=tuple(totals[: 1 if work.program.loss == ANOMALY else 2]))
     waiting = countable & (~record.counted | (record.answers != answers).any(axis=1))
     held_back = 0 if cut_short else int(waiting.sum())
@@ -179,8 +182,8 @@ class _Adder:
         added = {(True, True): ~counted & trains, (True, False): ~counted & ~trains}
         for sides, some in (added | {(False, True): counted & ~trained & trains}).items():
             if some.any():
-                more = FeatureSums.of(features[some], new[some])
-                self._sums[sides] = self._sums[sides] + more if sides in self._sums else more
+                more = FeatureSums.of(features if some.all() else features[some], new[some])
+                self._sums[sides] = self._sums[sides].plus(more, more.scatter) if sides in self._sums else more
         record.counted[at], record.trained[at], record.answers[at] = True, trained | trains, answers
 
     def result(self) -> tuple[FeatureSums, FeatureSums]:
@@ -189,9 +192,7 @@ class _Adder:
         self._sums.pop((True, True), None)
         if not self._sums:
             return (both := both.packed()), both
-        everything, trained = (
-            (both + self._sums.pop(own) if own in self._sums else both).packed() for own in _ONE_SIDE
-        )
+        everything, trained = (both.packed(self._sums.pop(own, None)) for own in _ONE_SIDE)
         return everything, trained
 
     def _held(self, sides: tuple[bool, bool]) -> FeatureSums:

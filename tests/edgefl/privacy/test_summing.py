@@ -40,7 +40,7 @@ class Devices:
         rest = [self.integers[position]] if isinstance(step, Upload) else []
         act = {Share: masking.share, Upload: masking.upload, Unmask: masking.unmask}[type(step)]
         answer, self.secrets[position] = act(own, step, *rest)
-        return answer
+        return b"".join(answer) if rest else answer
 
     def __call__(self, steps):
         for position, (step, size) in steps.items():
