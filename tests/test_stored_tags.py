@@ -34,6 +34,8 @@ FIXED = json.loads((STORED / "tags-2.json").read_text())
 def fixed_things():
     ours = {tag: list(field_tags(kind).values()) for kind, tag in TAGS.items() if kind.__module__.startswith("edgefl")}
     journal = [[field.name for field in fields(kind)] for kind in (Book, Sum, Entry, MaskedSum, steps.Group)]
+    for table in (FrontEndTable, Group):
+        table.model_rebuild()  # which gives it its signature
     defaults = {
         name: {
             key: one.default for key, one in inspect.signature(kind).parameters.items() if one.default is not one.empty

@@ -14,7 +14,7 @@ AUTO = "auto"
 
 
 class Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
     def implying(self, **values: object) -> Self:
         """With values that follow from other keys. They count as not given, so that they follow an override too."""

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
-import safetensors.numpy
 
 from edgefl.fleet import results
 from edgefl.fleet.descriptions import Introduction
@@ -22,6 +22,8 @@ from edgefl_device.privacy.steps import KEY, Start, Step
 from edgefl_device.support.payloads import section, section_array, to_array
 
 _FLAGS = (Section.ALL_SUMS, Section.HELD_BACK, Section.NOTHING_NEW, Section.WHOLE_NOISE)
+
+_UNMASKED = msgspec.msgpack.Decoder(list[tuple[str, memoryview]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,8 +145,8 @@ class HeldBack(Request[Held]):
             keys, exponents = bytes(data[: 2 * KEY]), to_array(data[2 * KEY :], (self.exponents,), "i1").tolist()
             if not self.rehearsed:
                 agree(shamir.new_secret(), (keys[:KEY], keys[KEY:]), b"")  # a bad key would fail all its neighbours
-        arrays = safetensors.numpy.load(bytes(reply.sections[Section.UNMASKED])) if self.rehearsed else {}
-        vectors = [arrays[str(index)] for index in range(len(arrays))]
+        arrays = _UNMASKED.decode(reply.sections[Section.UNMASKED]) if self.rehearsed else []
+        vectors = [np.frombuffer(data, dtype) for dtype, data in arrays]
         return Held(Entry.of(device, task, reply, keys, exponents), vectors, task.config.seed)
 
     @property

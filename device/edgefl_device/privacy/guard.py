@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 import numpy as np
-import safetensors.numpy
 from numpy.typing import NDArray
 
 from edgefl_broker import log
@@ -167,8 +167,8 @@ class _Rehearsal(Guard):
     """A simulated device that skips the masks. It sends its vectors, and as many bytes as its keys would take."""
 
     def _kept(self, vectors: Vectors, terms: Terms | None = None) -> dict[Section, bytes]:
-        arrays = {str(index): vector for index, vector in enumerate(vectors)}
-        return {Section.MASKING: bytes(2 * steps.KEY), Section.UNMASKED: safetensors.numpy.save(arrays)}
+        arrays = [(vector.dtype.str, np.ascontiguousarray(vector).data) for vector in vectors]
+        return {Section.MASKING: bytes(2 * steps.KEY), Section.UNMASKED: msgspec.msgpack.encode(arrays)}
 
 
 def perform_simulated(work: Work, secrets: bytes, *, rehearsed: bool = False) -> tuple[Done, bytes | None]:

@@ -26,8 +26,9 @@ def device_section(run: Run) -> Section:
     log = run.log
     if not log.ids:
         return Section("Devices")
-    charts = [_gauge(log, figure) for figure in _GAUGES if log.peaks(figure)]
-    notes = []
+    figures = [figure for figure in _GAUGES if log.peaks(figure)]
+    charts = [_gauge(log, figure) for figure in figures if len(run.rounds) != 1]
+    notes = [f"{_GAUGES[figure][0]}. {_highest(log, figure)}" for figure in figures if not charts]
     sensors = {"temperature": "temperature", "power": "power", "throttled": "throttling"}
     if absent := [name for figure, name in sensors.items() if not log.peaks(figure)]:
         notes.append(f"No sensor reported: {', '.join(absent)}. Nothing is estimated in its place.")
@@ -60,7 +61,7 @@ def rejection_section(run: Run) -> Section:
 
 
 def _gauge(log: DeviceLog, figure: str) -> Chart:
-    title, label, unit, write = _GAUGES[figure]
+    title, label, unit, _ = _GAUGES[figure]
     reported, peaks = log.by_round(figure), log.peaks(figure)
     if figure == "seconds" and max(peaks.values()) < 1:
         label, unit = "Time per round (ms)", 1e-3
@@ -72,10 +73,14 @@ def _gauge(log: DeviceLog, figure: str) -> Chart:
     axes.plot(rounds, median, color=BLUE, marker=drawing.marker_for(len(rounds)), label="Median")
     axes.set_ylim(min(0, least.min()), max(0, 1.1 * most.max()) or 1)
     drawing.legend_above(axes)
-    caption = drawing.extreme(peaks, write, "devices", lowest=False)
+    return drawing.finish(axes, title, _highest(log, figure))
+
+
+def _highest(log: DeviceLog, figure: str) -> str:
+    caption = drawing.extreme(peaks := log.peaks(figure), _GAUGES[figure][3], "devices", lowest=False)
     if len(peaks) < len(log.ids):
         caption += f" No reading from {len(log.ids) - len(peaks):,} of {len(log.ids):,} devices."
-    return drawing.finish(axes, title, caption)
+    return caption
 
 
 def _counts(counts: Mapping[int, int], run: Run, title: str) -> Chart:

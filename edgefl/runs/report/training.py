@@ -22,7 +22,8 @@ def training_section(run: Run) -> Section:
     charts = []
     metric = run.headline
     for name in dict.fromkeys(metric_name(metric, line) for line in rounds):  # personal and global never share a chart
-        if scored := [line for line in rounds if metric_name(metric, line) == name and metric in metrics_of(line)]:
+        scored = [line for line in rounds if metric_name(metric, line) == name and metric in metrics_of(line)]
+        if scored and len(rounds) > 1:  # the top of the page has the score of a single round
             second = _against_time if run.job.get("rounds") == "forever" and "time" in scored[0] else _against_bytes
             charts += [_against_rounds(scored, name, run), second(scored, name, run)]
     if trained := [line for line in rounds if line["loss"] is not None and math.isfinite(line["loss"])]:

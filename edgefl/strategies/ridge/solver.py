@@ -16,6 +16,7 @@ _NEAR_TIE = 1.01  # fewer features win within this ratio of errors
 _ENOUGH = 30  # held-out samples, at which their verdict counts as much as cross-validation's
 _NEVER = -1e4  # the score of a class without samples
 _HOTTEST = 15.0
+_AT_ONCE = 256  # columns of weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,13 +102,15 @@ class _Path:
         return np.asarray(np.maximum(_spread(self._sums) - explained, 1e-12) * count / freedom**2)
 
     def errors_on(self, other: FeatureSums, penalties: Doubles) -> Doubles:
-        used, own, errors = self._used, self._sums, []
+        used, own = self._used, self._sums
         square, cross = other.square()[np.ix_(used, used)], other.centred_cross()[used]
         moved, gap = (other.mean - own.mean)[used], other.targets / other.count - own.targets / own.count
-        for penalty in penalties:
-            weight = self._vectors @ (self._cross / (self._values + penalty)[:, None])
-            about_means = _spread(other) + np.vdot(weight, square @ weight - 2 * cross)
-            errors.append(about_means / other.count + np.square(gap - moved @ weight).sum())
+        errors: list[float] = []
+        for some in np.array_split(penalties, min(len(penalties), -(-len(penalties) * len(gap) // _AT_ONCE))):
+            weights = np.tensordot(self._vectors, self._cross[:, None] / (self._values[:, None] + some)[..., None], 1)
+            about_means = (weights * (np.tensordot(square, weights, 1) - 2 * cross[:, None])).sum(axis=(0, 2))
+            between = np.square(gap - np.tensordot(moved, weights, 1)).sum(axis=1)
+            errors += [*(_spread(other) + about_means) / other.count + between]
         return np.maximum(errors, 1e-12)
 
 

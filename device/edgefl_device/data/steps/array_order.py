@@ -37,6 +37,11 @@ def order_of(values: NDArray[Any]) -> Order | None:
     return order
 
 
+def overlapping(values: NDArray[Any]) -> bool:
+    """Whether `order_of` would find an order, in a fraction of its time."""
+    return any(map(_overlap, _layouts(values)))
+
+
 def _layouts(values: NDArray[Any]) -> list[NDArray[Any]]:
     """As [windows, channels, time]."""
     views = [values[:, None]] if values.ndim == 2 else [values, values.swapaxes(1, 2)] if values.ndim == 3 else []

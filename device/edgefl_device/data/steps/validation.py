@@ -10,7 +10,7 @@ from edgefl_broker.errors import EdgeflError
 from edgefl_device.data.checks.fingerprints import COMMON, GOLDEN, copy_numbers, fingerprints, mixed
 from edgefl_device.data.checks.repeats import covered, marks_of, touching
 from edgefl_device.data.samples import Samples
-from edgefl_device.data.steps.array_order import order_of
+from edgefl_device.data.steps.array_order import order_of, overlapping
 from edgefl_device.data.steps.cutting import divide, looks_back
 from edgefl_device.data.steps.trained import TrainedSet
 from edgefl_device.support.shuffle import mix, shuffled
@@ -58,12 +58,12 @@ def as_one_log(samples: Samples, *, by_group: bool = False) -> Samples:
     if (spans := spans_of(samples)) is None:
         return samples
     order = np.argsort(spans[0])
-    overlapping = np.diff(spans[0][order]) < spans[1]
+    overlaps = np.diff(spans[0][order]) < spans[1]
     if by_group and samples.groups is not None:
-        changes = np.count_nonzero(np.diff(samples.groups[order])[overlapping])
-        if changes < max(len(samples.group_names), _DEALT_SHARE * np.count_nonzero(overlapping)):
+        changes = np.count_nonzero(np.diff(samples.groups[order])[overlaps])
+        if changes < max(len(samples.group_names), _DEALT_SHARE * np.count_nonzero(overlaps)):
             return samples
-    return replace(samples, dealt=(samples.rows, samples.labels)) if overlapping.any() else samples
+    return replace(samples, dealt=(samples.rows, samples.labels)) if overlaps.any() else samples
 
 
 def spans_of(samples: Samples) -> tuple[Positions, int] | None:
@@ -92,7 +92,7 @@ def time_ranks(samples: Samples) -> NDArray[np.float64] | None:
 def clear_of(train: Samples, test: Samples) -> Positions:
     """The training samples that share no readings with a test sample, where both are ready-cut windows."""
     cut = not (train.window or test.window or (train.timed and train.values.ndim == 2))
-    if not cut or not (order_of(test.values) or order_of(train.values)):
+    if not cut or not (overlapping(test.values) or overlapping(train.values)):
         return np.arange(len(train))
     if (order := order_of(np.concatenate([train.values, test.values]))) is None:
         return np.arange(len(train))

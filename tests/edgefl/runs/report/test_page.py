@@ -173,10 +173,10 @@ def test_damaged_line_is_named(tmp_path):
         write_report(tmp_path)
 
 
-def finished(tmp_path, metrics, predictions=None, **summary):
-    summary = {"format": 1, "rounds": 1, "strategy": "fedavg", "metrics": metrics} | summary
+def finished(tmp_path, metrics, predictions=None, rounds=2, **summary):
+    summary = {"format": 1, "rounds": rounds, "strategy": "fedavg", "metrics": metrics} | summary
     files = {"predictions": predictions} if predictions else {}
-    lines = [round_record(1, accuracy=metrics.get("accuracy"), metrics=metrics)]
+    lines = [round_record(n + 1, accuracy=metrics.get("accuracy"), metrics=metrics) for n in range(rounds)]
     devices = [device_record(round=1, device=device) for device in "abc"]
     return Page(write_report(write_run(tmp_path, metrics=lines, summary=summary, devices=devices, **files)))
 
@@ -186,6 +186,12 @@ def finished(tmp_path, metrics, predictions=None, **summary):
 )
 def test_a_tie_names_no_single_loser(tmp_path, scores, caption):
     assert caption in finished(tmp_path, {"accuracy": 1}, device_accuracy=dict(zip("abc", scores, strict=True))).text
+
+
+def test_a_single_round_has_its_figures_and_no_curves_of_one_point(tmp_path):
+    page = finished(tmp_path, {"rmse": 2.5, "trivial_rmse": 9}, rounds=1, objective="regression")
+    assert not [title for title in page.within("h3") if "against" in title or "round" in title]
+    assert "2.5 (trivial 9)" in page.text and "All devices are at" in page.text
 
 
 def test_numbers_are_drawn_against_the_truth_and_the_worst_device_comes_first(tmp_path):
