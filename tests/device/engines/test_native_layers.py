@@ -80,6 +80,17 @@ def test_a_front_end_steps_like_torch():
     assert_native_like_torch(with_head((2, 80), front_end, nn.Conv1d(8, 4, 3), nn.Tanh()), (2, 80))
 
 
+def test_wide_depthwise_kernels_on_uneven_widths_step_like_torch():
+    def forward(net, x):
+        x = net.first(x)
+        return net.strided(x + net.wide(x).tanh() + net.dilated(x))
+
+    torch.manual_seed(0)
+    shapes = {"wide": (5, 1, 2, 1), "dilated": (3, 1, 2, 2), "strided": (5, 2, 3, 1)}
+    layers = {name: nn.Conv2d(5, 5, *own, groups=5) for name, own in shapes.items()}
+    assert_native_like_torch(with_head((2, 7, 13), Net(forward, first=nn.Conv2d(2, 5, 1), **layers)), (2, 7, 13))
+
+
 def test_convolutions_in_winograds_form_step_like_torch():
     def forward(net, x):
         x = net.norm(net.first(x))

@@ -14,6 +14,7 @@ from edgefl_device.engines.native.writer import NEAR, UNBOUNDED, Bounds, Writer
 from edgefl_kernels.training import frame
 from edgefl_kernels.training.code import Address, Argument
 
+_FEW_TERMS = 32  # with fewer, a product mostly loads and stores its sums
 _FEW_POSITIONS = 40  # with no more than these, a product takes all samples at once
 
 
@@ -67,9 +68,9 @@ class Matrix:
         if self.weights.slopes is None:
             return
         writer, rows = self._writer, [(extent, strides[::-1]) for extent, strides in self._window(taps)]
-        height = largest_divisor(
-            slopes.size[0], max(NEAR // (slopes.strides[1] + x.strides[1]), -(-32 // slopes.size[1]))
-        )
+        height = largest_divisor(slopes.size[0], NEAR // (slopes.strides[1] + x.strides[1]))
+        while slopes.size[0] % height or height < min(slopes.size[0], _FEW_TERMS // slopes.size[1]):
+            height += 1
         with (
             writer.each_sample(slopes, x, unless=slopes.positions < _FEW_POSITIONS // 2) as (slopes, x),
             writer.code.loop(slopes.size[0] // height) as band,

@@ -4,6 +4,8 @@ from edgefl_kernels.training.kernels.functions import clamp
 from edgefl_kernels.training.kernels.intrinsics import filled, load, prefetch, registers
 from edgefl_kernels.training.kernels.language import LANES, Floats, Pair, Plane, Vectors, native
 
+_COLUMNS, _SUMS = 8, 14
+
 
 @native
 def depthwise(
@@ -19,38 +21,45 @@ def depthwise(
     low: float,
     high: float,
 ) -> None:
-    kernel, size = registers(), window[0] * window[1]
+    """Several columns at a time, so that a kernel need not fit the registers. The last may overlap those before."""
+    sums, tiles = registers(), (grid[1] + _COLUMNS - 1) // _COLUMNS
+    tile = (grid[1] + tiles - 1) // tiles
     for v in range(width):
-        for n in range(size):
-            kernel[n] = kernels[v * size + n]
         for i in range(grid[0]):
-            for j in range(grid[1]):
-                total, corner = bias[v], i * strides[0] + j * strides[1] + v * LANES
-                for row in range(window[0]):  # a sum for each, so that none waits long for the last
-                    own = kernel[row * window[1]] * load(x, corner + row * taps[0])
-                    for column in range(1, window[1]):
-                        own += kernel[row * window[1] + column] * load(x, corner + row * taps[0] + column * taps[1])
-                    total += own
-                prefetch(y, (i + 1, j, v))
-                y[i, j, v] = clamp(total, low, high)
+            for n in range(tiles):
+                j = min(n * tile, grid[1] - tile)
+                for t in range(tile):
+                    sums[t] = bias[v]
+                for row in range(window[0]):
+                    for column in range(window[1]):
+                        weight = kernels[(v * window[0] + row) * window[1] + column]
+                        at = i * strides[0] + j * strides[1] + v * LANES + row * taps[0] + column * taps[1]
+                        for t in range(tile):
+                            sums[t] += weight * load(x, at + t * strides[1])
+                for t in range(tile):
+                    prefetch(y, (i + 1, j + t, v))
+                    y[i, j + t, v] = clamp(sums[t], low, high)
 
 
 @native
 def kernel_slopes(
     slopes: Plane, x: Floats, strides: Pair, totals: Vectors, grid: Pair, width: int, window: Pair, taps: Pair
 ) -> None:
-    sums, size = registers(), window[0] * window[1]
+    """As many of a kernel's rows at a time as fit the registers."""
+    sums, rows = registers(), window[0] if window[0] * window[1] <= _SUMS else 1
     for v in range(width):
-        for n in range(size):
-            sums[n] = totals[v * size + n]
-        for i in range(grid[0]):
-            for j in range(grid[1]):
-                slope, corner = slopes[i, j, v], i * strides[0] + j * strides[1] + v * LANES
-                for row in range(window[0]):
-                    for column in range(window[1]):
-                        sums[row * window[1] + column] += slope * load(x, corner + row * taps[0] + column * taps[1])
-        for n in range(size):
-            totals[v * size + n] = sums[n]
+        for top in range(0, window[0], rows):
+            first = (v * window[0] + top) * window[1]
+            for n in range(rows * window[1]):
+                sums[n] = totals[first + n]
+            for i in range(grid[0]):
+                for j in range(grid[1]):
+                    slope, corner = slopes[i, j, v], i * strides[0] + j * strides[1] + v * LANES + top * taps[0]
+                    for row in range(rows):
+                        for column in range(window[1]):
+                            sums[row * window[1] + column] += slope * load(x, corner + row * taps[0] + column * taps[1])
+            for n in range(rows * window[1]):
+                totals[first + n] = sums[n]
 
 
 @native
@@ -58,6 +67,7 @@ def input_slopes(
     totals: Plane,
     slopes: Plane,
     kernels: Vectors,
+    first: Pair,
     size: Pair,
     grid: Pair,
     width: int,
@@ -66,13 +76,13 @@ def input_slopes(
     dilation: Pair,
     adds: int,
 ) -> None:
-    """For an x of this size, margins included, a block of one stride at a time: each tap reaches one place in it."""
+    """From `first` to `size`, counting margins, a block of one stride at a time: each tap reaches one place in it."""
     kernel, sums, count = registers(), registers(), window[0] * window[1]
-    for i in range((size[0] + stride[0] - 1) // stride[0]):
+    for i in range(first[0] // stride[0], (size[0] + stride[0] - 1) // stride[0]):
         for v in range(width):
             for n in range(count):
                 kernel[n] = kernels[v * count + n]
-            for j in range((size[1] + stride[1] - 1) // stride[1]):
+            for j in range(first[1] // stride[1], (size[1] + stride[1] - 1) // stride[1]):
                 for n in range(stride[0] * stride[1]):
                     sums[n] = filled(0)
                 for ky in range(window[0]):

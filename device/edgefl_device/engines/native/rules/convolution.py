@@ -109,11 +109,11 @@ def _depthwise(writer: Writer, layer: Convolution, step: Step) -> Backward:
         if kernels.slopes:
             call("depthwise.kernel_slopes", slopes, step.x, (kernels.slopes,))
         if step.x in writer.learnt:
-            (totals, adds), (top, left, below, right) = writer.slopes(step.x), layer.margins((*step.x.size, 0))
-            whole = totals.windows((top + totals.size[0] + below, left + totals.size[1] + right), (1, 1), layer.padding)
+            (totals, adds), (top, left) = writer.slopes(step.x), layer.padding
+            whole = totals.windows((top + totals.size[0], left + totals.size[1]), (1, 1), layer.padding)
             with writer.each_sample(whole, slopes) as (x, y):
                 sizes = x.size, y.size, y.width // writer.lanes, layer.kernel, layer.stride, layer.dilation
-                writer.code.call("depthwise.input_slopes", x.plane, y.plane, kernels.values, sizes, adds)
+                writer.code.call("depthwise.input_slopes", x.plane, y.plane, kernels.values, layer.padding, sizes, adds)
 
     call("depthwise.depthwise", step.y, step.x, (kernels.values, bias.values), step.bounds)
     return backward
