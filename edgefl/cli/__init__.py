@@ -38,7 +38,7 @@ def _edgefl(
     if context.invoked_subcommand in ("join", "predict", "profile"):
         require_onnx_runtime()
     else:
-        gc.set_threshold(50_000)  # importing torch would otherwise go through all objects again and again
+        gc.set_threshold(200_000)  # importing torch would otherwise go through all objects again and again
 
 
 def main() -> None:

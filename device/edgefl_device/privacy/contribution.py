@@ -106,9 +106,12 @@ def _in_units(vectors: Vectors, index: int, step: Upload) -> Iterable[NDArray[An
 
 
 def _about_zero(scatter: NDArray[Any], total: Doubles, count: float, units: Doubles) -> Iterator[Doubles]:
+    inverses = 1 / units
     for rows, span, lower in bands(len(units)):
-        products = np.outer(total[rows] / count, total[: rows.stop])[lower] + scatter[span]
-        yield np.divide(products, np.outer(units[rows], units[: rows.stop])[lower], out=products)
+        products = np.einsum("i,j", total[rows] / count, total[: rows.stop])[lower]  # faster than np.outer
+        products += scatter[span]
+        products *= np.einsum("i,j", inverses[rows], inverses[: rows.stop])[lower]
+        yield products
 
 
 def _exponent_of(size: float) -> int:
@@ -125,7 +128,7 @@ def _rounded(pieces: Iterable[NDArray[Any]], size: int, width: int, factor: floa
         if _largest_of(scaled := np.multiply(piece, factor, dtype=np.float64)) >= ring.largest(width):
             raise ProtocolError("its update would overflow the masked sum")
         scaled += random.random(len(scaled))
-        words[end : (end := end + len(piece))] = np.floor(scaled, out=scaled).astype(np.int64)
+        words.view(f"<i{words.itemsize}")[end : (end := end + len(piece))] = np.floor(scaled, out=scaled)
     return words
 
 

@@ -107,7 +107,7 @@ def time_axes(y: str, first: float, last: float) -> Axes:
 def name_rows(axes: Axes, names: Sequence[str]) -> None:
     box, left = axes.get_position(), _room(short := _short(names)) / _WIDTH
     axes.set_position((left, box.y0, box.x1 - left, box.height))
-    axes.set_yticks(range(len(names)), short, size=_NAME_SIZE)
+    _write_rows(axes, short)
     axes.set_ylim(max(len(names), 4) - 0.4, -0.6)
 
 
@@ -167,11 +167,19 @@ def heat_map(
         right=62,
     )
     image = axes.imshow(values, cmap=colours, vmin=span[0], vmax=span[1], aspect="auto", interpolation="none")
-    axes.set_yticks(range(len(row_names)), row_names, size=_NAME_SIZE)
+    _write_rows(axes, row_names)
     axes.set_xticks(range(len(column_names)), column_names, size=_NAME_SIZE, rotation=90 * upright)
     axes.spines[:].set_visible(True)
     axes.figure.colorbar(image, cax=axes.inset_axes((1.03, 0, 0.04, 1)), ticks=MaxNLocator(4), label=titles[2])
     return axes
+
+
+def _write_rows(axes: Axes, names: Sequence[str]) -> None:
+    """As plain text, which is drawn much faster than ticks are."""
+    axes.set_yticks([])
+    axes.yaxis.labelpad += _room(names) - 8 if names else 0
+    for row, name in enumerate(names):
+        axes.text(-0.015, row, name, transform=axes.get_yaxis_transform(), ha="right", va="center", size=_NAME_SIZE)
 
 
 def _short(names: Sequence[str]) -> list[str]:
