@@ -22,7 +22,8 @@ while True:
 
 
 def main() -> None:
-    fleet = ("fleet.min_devices=3", "fleet.heartbeat=1", "fleet.round_timeout=120", "fleet.keep_rounds=1000000")
+    fleet = ["fleet.min_devices=3", "fleet.heartbeat=1", "fleet.round_timeout=120", "fleet.keep_rounds=1000000"]
+    fleet += ["fleet.every=0"]  # or it would wait for new data, once the model has stopped improving
     rows = []
     with bench() as live:
         job, files = deployed(
