@@ -23,6 +23,8 @@ from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.wire import digest_of
 from edgefl_device.engines.runtime import Runtime
 
+_MOST_ON_THREADS = 100  # devices. With more, their turns at the interpreter take longer than starting processes
+
 
 def simulate_partition(
     job: Job,
@@ -45,7 +47,8 @@ def simulate_partition(
     devices = dealt.split.devices
     count = min(workers or loky.cpu_count(), len(devices))
     # One pass of the default learner is brief, unless pictures call for a backbone.
-    local = thread_pool if job.model.source == AUTO and len(dealt.train.shape) < 3 else local_pool
+    brief = job.model.source == AUTO and len(dealt.train.shape) < 3 and len(devices) <= _MOST_ON_THREADS
+    local = thread_pool if brief else local_pool
     with open_run(out, plan, mode="simulate", data=_fingerprint(dealt)) as folder:
         site = (dealt.train, devices, folder.plan.reader)
         with cluster_pool(*site, cluster, engine) if cluster else local(*site, count, engine) as pool:
