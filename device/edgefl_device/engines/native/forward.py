@@ -44,9 +44,8 @@ class Forward:
             self._singly()
             return self._extras
         extras, own = np.empty((len(x), self.plan.extra_size), np.float32), self._several
-        if (
-            threads := min(len(x), len(x) * self.plan.work // _THREAD_WORK, self._threads)
-        ) > 1 or x.dtype != np.float32:
+        threads = min(len(x), len(x) * self.plan.work // _THREAD_WORK, self._threads)
+        if threads > 1 or x.dtype != np.float32:
             self._space.run(self.plan.entry, x, extras, max(threads, 1))
             return extras
         x = np.ascontiguousarray(x)
