@@ -45,7 +45,8 @@ def test_an_offset_and_a_stuck_sensor_are_named_and_so_is_the_weakest_class(plan
         and 'its "a" is stuck' in page.text
         and "No sensor" not in page.text[: page.text.index("Each device")]
     )
-    assert not any(notes[device] or f"Device {device}" in page.text for device in "acd")
+    prose = " ".join(page.within("p") + page.within("li"))  # a chart's axis also reads "Device a"
+    assert "Device b" in prose and not any(notes[device] or f"Device {device}" in prose for device in "acd")
     by_class = summary(plant.run)["by_output"]
     assert f"Weakest class: {min(by_class, key=lambda name: by_class[name]['recall'])}" in page.within("dt")
 
