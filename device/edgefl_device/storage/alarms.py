@@ -22,7 +22,7 @@ _KEPT, _WITH_READINGS = 2000, 200  # alarms without a label
 
 class Evidence(NamedTuple):
     examples: NDArray[np.float32]  # a spread of its samples, in order, without those that are partly outside it
-    keys: NDArray[np.uint64]  # of all its stretches of rows
+    keys: NDArray[np.uint64]  # of all its stretches of rows, and of each window's place
 
 
 class AlarmBook:

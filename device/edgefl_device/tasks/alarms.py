@@ -18,7 +18,7 @@ from edgefl_device.storage.alarms import AlarmBook, Evidence
 
 _CALM = 8  # windows' lengths without an alarm, after which it is over
 _OTHER_CAUSE = 3  # so many in a row, and it is another alarm
-_MOST_EXAMPLES, _MOST_VALUES, _MOST_KEYS, _MOST_CAUSES = 64, 1 << 17, 50_000, 3
+_MOST_EXAMPLES, _MOST_VALUES, _MOST_KEYS, _MOST_CAUSES = 64, 1 << 17, 100_000, 3
 _TELL_SECONDS = 5.0  # at first. A lasting alarm is told ever less often, up to a twelfth of an hour
 
 
@@ -57,7 +57,7 @@ class Alarms:
                 continue
             sample = samples.subset(np.array([place]))
             self._calm = 0
-            if again and self._keys.issuperset(stretch_keys(sample)[0].tolist()):
+            if again and _place_key(sample) in self._keys:
                 continue
             changed = True
             if self._record and self._is_other(window, sample):
@@ -84,7 +84,7 @@ class Alarms:
             yield self._close(overlap)
 
     def _latest_among(self, samples: Samples, windows: Sequence[Window]) -> int:
-        """Where the latest alarm begins, if it does among these. All before it were seen too."""
+        """The first of these that the latest alarm holds, if any. All before it were seen too."""
         places = (place for place, one in enumerate(windows) if one.alarm)
         return next((place for place in places if _place_key(samples.subset(np.array([place]))) in self._keys), 0)
 
@@ -94,7 +94,7 @@ class Alarms:
         return bool(total and window.cause and common < 0.3) or sample.shape != self._examples[0].shape
 
     def _open(self, window: Window, sample: Samples, model: int, overlap: int) -> AlarmRecord:
-        self._examples, self._keys, self._shares, self._step, start = [], {_place_key(sample)}, {}, 1, _time(window)
+        self._examples, self._keys, self._shares, self._step, start = [], set(), {}, 1, _time(window)
         self._record = AlarmRecord(
             id=secrets.token_hex(6),
             device=self._device,
@@ -118,7 +118,7 @@ class Alarms:
             if len(self._examples) > min(_MOST_EXAMPLES, max(_MOST_VALUES // math.prod(sample.shape), 4)):
                 self._examples, self._step = self._examples[::2], 2 * self._step
         if len(self._keys) < _MOST_KEYS:
-            self._keys.update(stretch_keys(sample)[0].tolist())
+            self._keys.update(stretch_keys(sample)[0].tolist(), [_place_key(sample)])
         for name, share in window.cause.items():
             self._shares[name] = self._shares.get(name, 0) + share
         total, ranked = sum(self._shares.values()), sorted(self._shares.items(), key=lambda pair: -pair[1])

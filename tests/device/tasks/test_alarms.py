@@ -28,4 +28,16 @@ def test_an_alarm_during_an_outage_is_raised_though_the_last_one_comes_again_wit
     windows = [Window(str(place), 9, {}, mark == "!") for place, mark in enumerate(STORY)]
     list(Alarms(book, "a").see(samples.subset(np.arange(24)), windows[:24], 1, 1))
     told = Alarms(book, "a").see(samples.subset(np.arange(24, len(STORY))), windows[24:], 1, 1, again=True)
-    assert "26" in {alarm.start for alarm in told}
+    assert [(alarm.start, alarm.windows) for alarm in told if not alarm.open] == [("26", 6), ("47", 2)]
+
+
+@pytest.mark.parametrize(("saved", "killed"), [(0, 12), (11, 13), (12, 24), (24, 24), (26, 26), (27, 36), (12, 55)])
+def test_a_sensor_that_sticks_again_during_an_outage_raises_another_alarm(tmp_path, saved, killed):
+    book, values, ended = AlarmBook(tmp_path / "alarms.sqlite"), SAMPLES.values.copy(), []
+    values[[mark == "!" for mark in STORY]] = 0
+    samples = replace(SAMPLES, values=values, lines=np.arange(1, len(STORY) + 1, dtype=np.uint32))
+    windows = [Window(str(place), 9, {}, mark == "!") for place, mark in enumerate(STORY)]
+    for first, last in ((0, killed), (saved, len(STORY))):
+        told = Alarms(book, "a").see(samples.subset(np.arange(first, last)), windows[first:last], 1, 1, again=True)
+        ended += [(alarm.start, alarm.windows) for alarm in told if not alarm.open]
+    assert ended == [("10", 4), ("26", 6), ("47", 2)]
