@@ -29,6 +29,7 @@ class Outbox:
         with self._explained():
             self._db = sqlite3.connect(path or ":memory:", timeout=0.2)
             self._db.executescript("PRAGMA locking_mode=EXCLUSIVE; PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL")
+            self._db.execute("PRAGMA wal_autocheckpoint=64")  # pages, or the log of an empty outbox grows to 4 MB
             if (found := self._db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
                 raise EdgeflError(f"{path} has format {found}, and this edgefl reads {FORMAT}. Upgrade edgefl.")
             self._db.executescript(
