@@ -7,6 +7,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 OFFSET = re.compile(r" \(offset (-?\d+(?:\.\d+)?(?:e[-+]?\d\d?)?)\)")  # see offsets.py
+RATE = r"sampl(e|ing)_?(rate|freq(uency)?)(_?hz)?|rate_?hz|fs(_?hz)?|odr"  # plainly of sampling, in any format
 _UNIT = r"([ _]?[(\[]?(s|secs?|seconds|ms|millis|us|μs|ns|utc|iso)[)\]]?)"
 _TIME = re.compile(rf"((unix|epoch|date|up)[ _]?)?time([ _]?stamp)?{_UNIT}?|t{_UNIT}|date|millis|micros")
 _GATEWAY_TIME = re.compile(r"ts|_time|@timestamp|date[/-]time|last_(seen|changed|updated)|(received|created)_at")

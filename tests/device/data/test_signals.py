@@ -45,6 +45,12 @@ def test_signals_match_whatever_the_number_of_their_run(tmp_path):
         read(tmp_path, **keys, features=("X*",))
 
 
+@pytest.mark.parametrize("name", ["Fs", "sr", "sampleRate", "sample_rate_hz", "SamplingFrequency", "fs_Hz", "ODR"])
+def test_rate_is_known_by_its_usual_names(tmp_path, name):
+    savemat(tmp_path / "1.mat", {"acc": RAMP, name: 8, "rpm": 1797, "label": "ok"})
+    assert read(tmp_path, window=4)[0].rate == 8
+
+
 def test_struct_gives_its_matrix_rate_and_label(tmp_path):
     axes = np.stack([RAMP, RAMP + 10])
     savemat(tmp_path / "1.mat", {"run": {"acc": axes, "Fs": 8, "label": "ok", "t": RAMP / 8, "note": "text"}})

@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from edgefl_device.data.formats.base import Batch, MalformedError, Record
-from edgefl_device.data.names import is_time_name, listed, name_key
+from edgefl_device.data.names import RATE, is_time_name, listed, name_key
 
 LONGEST_VECTOR = 12  # a lone array of no more values is taken for channels, such as an IMU's nine
 _MOST_CELLS = 3_000_000
 _SAMPLES = {"samples", "batch", "buffer", "waveform"}
 _AXIS = re.compile(r"(^|[._]|^[agm]|acc|accel|gyro?|mag)[xyz]$")
-_RATE = re.compile(r"(sampl(e|ing)_?)(rate|freq(uency)?)(_?hz)?|rate_?hz|fs|hz|odr")
+_RATE = re.compile(f"{RATE}|hz")
 _INTERVAL = re.compile(r"(sampl(e|ing)_?)?(interval|period|dt|step)(_?(?P<unit>s|ms|us))?")
 _COUNTS = re.compile(r"seq(uence)?(_?n[or])?|n|count(er)?|len(gth)?|size|offsets?")
 

@@ -13,12 +13,12 @@ from edgefl_broker.errors import EdgeflError
 from edgefl_device.data.faults import DamagedError, NoSamplesError
 from edgefl_device.data.formats.variables import LONE, Variables, read_variables
 from edgefl_device.data.logs import Log
-from edgefl_device.data.names import listed, name_key, quoted
+from edgefl_device.data.names import RATE, listed, name_key, quoted
 from edgefl_device.data.offsets import float_type
 from edgefl_device.data.settings import ReaderSettings
 from edgefl_device.data.steps.arrays import encode
 
-_RATE = re.compile(r"fs|sr|rate|sampl(e|ing)_?(rate|freq(uency)?)")
+_RATE = re.compile(f"{RATE}|sr|rate")
 _TIMES = ("t", "time", "times", "timestamp", "timestamps")
 
 
