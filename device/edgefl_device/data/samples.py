@@ -106,6 +106,11 @@ class Samples:
             return self.rows, (self.window or 1) + self.target.horizon
         return self.starts[self.rows], (self.shape[1] if len(self.shape) == 2 else 1) + self.target.horizon
 
+    def overlap(self) -> float:
+        """How many neighbouring windows share each row, and so count as about one."""
+        starts, length = self.spans()
+        return max(1.0, length / max(float(np.median(np.abs(np.diff(starts)))), 1)) if len(starts) > 1 else 1.0
+
     def last_rows(self, positions: NDArray[np.intp] | slice = slice(None)) -> NDArray[np.intp]:
         """The last entry of each of those samples, which indexes `lines`, `times` and `answers`."""
         return self.rows[positions] + max(self.window - 1, 0)

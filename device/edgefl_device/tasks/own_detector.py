@@ -14,7 +14,6 @@ from edgefl_device.program import Values
 from edgefl_device.support.payloads import Floats
 from edgefl_device.tasks.assignment import Assignment
 from edgefl_device.tasks.feature_sums import counted_so_far, features_of, increment, learnable
-from edgefl_device.tasks.own_model import overlap
 from edgefl_device.tasks.taught import taught
 
 _SHRINKAGES = (0.001, 0.02, 0.1, 0.3, 0.7, 1.0)
@@ -52,7 +51,7 @@ class OwnDetector:
                     self._sums -= _sums_of(source.batch(np.arange(start, min(start + most, len(part)))))
             else:
                 rows.append(source.batch(np.arange(len(part))[-most:]))
-        self._rows, self._gap = np.concatenate(rows)[-most:], int(overlap(work.parts.train)) - 1
+        self._rows, self._gap = np.concatenate(rows)[-most:], int(work.parts.train.overlap()) - 1
         if self._sums.count < 2:
             raise TellableError("it has too few normal samples to say what normal is")
         self._choices = self._held_out()

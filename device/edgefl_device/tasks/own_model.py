@@ -45,7 +45,7 @@ class OwnModel:
         best = len(corrected) - 1 - int(corrected.mean(axis=1)[::-1].argmin())
         gains = joint - corrected[best]
         tested = work.data.samples.late is not None  # a test must choose nothing
-        if tested or gains.mean() <= gains.std() / math.sqrt(len(gains) / overlap(work.scored)):
+        if tested or gains.mean() <= gains.std() / math.sqrt(len(gains) / work.scored.overlap()):
             return Comparison(alone, joint.mean(), joint.mean(), 0.0)
         return Comparison(alone, joint.mean(), corrected[best].mean(), _MULTIPLES[best])
 
@@ -98,12 +98,6 @@ class OwnModel:
             wrong = scores.argmax(axis=2) != targets.argmax(axis=1)
             errors.append(wrong if self._classifies else np.square(scores - targets, dtype=np.float64).mean(axis=2))
         return np.concatenate(errors, axis=1, dtype=np.float64) if errors else np.zeros(0)
-
-
-def overlap(samples: Samples) -> float:
-    """How many neighbouring windows share each row, and so count as about one."""
-    starts, length = samples.spans()
-    return max(1.0, length / max(float(np.median(np.abs(np.diff(starts)))), 1)) if len(starts) > 1 else 1.0
 
 
 def _ridge(features: Floats, targets: Floats, penalties: Floats, multiples: tuple[float, ...]) -> list[Doubles]:

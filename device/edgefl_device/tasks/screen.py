@@ -65,7 +65,7 @@ class Screen:
         elif new.any():
             verdicts[new] = self._judged(samples.subset(np.flatnonzero(new)), alarmed=_ALARM in verdicts)
         self.reserve.serve(self._run)
-        episodes = _episodes((verdicts == _ALARM) & ~marked & ~pardoned, overlap := _overlap(samples))
+        episodes = _episodes((verdicts == _ALARM) & ~marked & ~pardoned, overlap := round(samples.overlap()))
         if new.any():
             verdicts[new & episodes & (verdicts == _NORMAL)] = _AMONG_ALARMS
             self._verdicts.add((keys | verdicts)[verdicts != _NEW], present=len(keys))
@@ -98,7 +98,7 @@ class Screen:
         """All of this data counts as normal. A model that finds its end unusual is of other data, and judges none."""
         self.reserve.ignored_model = ""
         newest = self._judged(
-            samples.subset(np.arange(len(samples))[-_EPISODE_GAP * _overlap(samples) :]), alarmed=False
+            samples.subset(np.arange(len(samples))[-_EPISODE_GAP * round(samples.overlap()) :]), alarmed=False
         )
         self.reserve.begin(digest_of(self._model_file()).hex() if np.mean(newest == _ALARM) > 0.25 else "")
 
@@ -117,12 +117,6 @@ class Screen:
 
     def _model_file(self) -> bytes:
         return self._model.read_bytes() if self._model.is_file() else b""
-
-
-def _overlap(samples: Samples) -> int:
-    """How many windows hold the same row."""
-    strides = np.diff(samples.rows[-1000:])
-    return max(1, round(samples.window / max(float(np.median(strides)), 1))) if len(strides) else 1
 
 
 def _episodes(alarms: NDArray[np.bool_], overlap: int) -> NDArray[np.bool_]:
