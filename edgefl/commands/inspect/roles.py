@@ -16,7 +16,7 @@ from edgefl_device.data.formats.base import CHANNEL, TIME, Row, Text
 from edgefl_device.data.formats.delimited import ROW_NAMES
 from edgefl_device.data.names import is_time_name, name_key
 from edgefl_device.data.steps.normality import is_plain_verdict
-from edgefl_device.data.tables.layout import LABEL_NAME, holds_words, is_rare, likely_time, trend
+from edgefl_device.data.tables.guesses import LABEL_NAME, holds_words, is_rare, likely_time, trend
 from edgefl_device.data.tables.times import calendar_columns
 
 _MOST_FILES, _MOST_CELLS, _FIRST_ROWS = 100, 5_000_000, 1000
