@@ -92,7 +92,7 @@ def status(
     everyone: Annotated[bool, typer.Option("--all", help="Take one look at every device.")] = False,
 ) -> None:
     """Show a run's round, whom it awaits, and how each device is doing."""
-    from edgefl.runs.status import show_status
+    from edgefl.commands.status import show_status
 
     show_status(run, once=once, everyone=everyone)
 

@@ -6,8 +6,8 @@ import time
 import pytest
 from rich.console import Console
 
-from edgefl.runs import status
-from edgefl.runs.status import read_status, show_status
+from edgefl.commands.status import show_status
+from edgefl.runs.status import read_status
 from edgefl_broker.errors import EdgeflError
 from tests.support.runs import device_record, status_record, write_run
 
@@ -62,7 +62,7 @@ def test_large_fleet_shows_those_in_trouble_unless_all_are_asked_for(tmp_path):
 
 def test_refreshes_on_a_terminal_until_the_run_ends(tmp_path, monkeypatch):
     later = iter([status_record(round=4), status_record(round=20, state="finished")])
-    monkeypatch.setattr(status.time, "sleep", lambda _: write_run(tmp_path, status=next(later)))
+    monkeypatch.setattr(time, "sleep", lambda _: write_run(tmp_path, status=next(later)))
     write_run(tmp_path, status=status_record())
     assert "round 4" not in shown(tmp_path, terminal=True, once=True)
     text = shown(tmp_path, terminal=True)
@@ -81,5 +81,5 @@ def test_unreadable_status_is_explained(tmp_path, content, reason):
 
 def test_needs_only_the_base_install():
     heavy = {"torch", "pydantic", "matplotlib", "jinja2", "numba"}
-    code = f"import sys, edgefl.runs.status; print({heavy} & set(sys.modules))"
+    code = f"import sys, edgefl.commands.status; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
