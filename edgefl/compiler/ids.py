@@ -10,7 +10,7 @@ from torch import nn
 
 from edgefl.compiler.graph import Shape
 from edgefl.compiler.isolation import plain_torch, private_copy
-from edgefl.compiler.models.pretrained import SCALES_ITSELF
+from edgefl.compiler.models.marks import SCALES_ITSELF
 from edgefl.compiler.recorder import EagerMode
 from edgefl.compiler.tape import leaves
 

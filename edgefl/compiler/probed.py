@@ -8,7 +8,7 @@ from edgefl.compiler.graph import Shape
 from edgefl.compiler.ids import id_channels, usable_ids
 from edgefl.compiler.isolation import private_copy
 from edgefl.compiler.layers import named_tensors, owner, running_layers
-from edgefl.compiler.models.pretrained import FROZEN, SCALES_ITSELF
+from edgefl.compiler.models.marks import FROZEN, SCALES_ITSELF
 from edgefl.compiler.outputs import Chooser
 from edgefl.compiler.side_effects import check_batch_independence, check_loss, check_side_effects
 from edgefl.objectives import Known, Objective

@@ -123,7 +123,7 @@ class ModelFactory:
         import torch
 
         from edgefl.compiler import state_dict
-        from edgefl.compiler.models.pretrained import FROZEN
+        from edgefl.compiler.models.marks import FROZEN
 
         module = self.module()
         state = state_dict(model.program, module, model.values)

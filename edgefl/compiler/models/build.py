@@ -10,9 +10,10 @@ import torch
 from torch import nn
 
 from edgefl.compiler.models.built_in import BUILT_IN
+from edgefl.compiler.models.freezing import freeze_others
 from edgefl.compiler.models.front_ends import Spectrogram, behind
 from edgefl.compiler.models.given import Context, read_onnx
-from edgefl.compiler.models.pretrained import freeze_others, load_weights
+from edgefl.compiler.models.pretrained import load_weights
 from edgefl.job.model import FrontEndTable
 from edgefl.support.usercode import load_object
 from edgefl_broker.errors import EdgeflError

@@ -1,8 +1,7 @@
-"""Starting from trained weights, and training only some layers."""
+"""Starting from trained weights."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,14 +10,11 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
+from edgefl.compiler.models.marks import FORMER_NAMES
 from edgefl.support.plaintext import listed
 from edgefl.support.weights import read_context, weights_path
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data import class_key
-
-FROZEN = "edgefl_frozen"  # marks layers that have running statistics but no parameter to show that they are frozen
-SCALES_ITSELF = "edgefl_scales_itself"  # marks a model that takes readings in their own units
-FORMER_NAMES = "edgefl_former_names"  # a module's tensors by the names under which earlier runs hold them, transposed
 
 Array = TypeVar("Array", torch.Tensor, NDArray[Any])
 
@@ -94,23 +90,3 @@ def _by_name(saved: torch.Tensor, theirs: Sequence[str], ours: Sequence[str], fr
     if not (kept := [rows[key] for key in map(class_key, ours) if key in rows]):
         return fresh.detach().clone()
     return torch.stack([rows.get(class_key(name), torch.stack(kept).mean(0)) for name in ours])
-
-
-def freeze_others(module: nn.Module, patterns: Sequence[str]) -> None:
-    """Train the layers and parameters that a pattern names, with all that is inside them, and freeze the rest."""
-    parameters = dict(module.named_parameters(remove_duplicate=False))
-    names = [*parameters, *dict(module.named_buffers())]
-    for pattern in patterns:
-        if not any(_matches(name, [pattern]) for name in names):
-            layers = dict.fromkeys(name.rpartition(".")[0] or name for name in names)
-            raise EdgeflError(f'model.train: "{pattern}" names no layer with weights. There are: {", ".join(layers)}.')
-    chosen = {id(parameter) for name, parameter in parameters.items() if _matches(name, patterns)}
-    for parameter in parameters.values():
-        parameter.requires_grad_(id(parameter) in chosen)
-    for name, layer in module.named_modules():
-        if getattr(layer, "track_running_stats", False) and not layer.affine and not _matches(name, patterns):
-            setattr(layer, FROZEN, True)
-
-
-def _matches(name: str, patterns: Sequence[str]) -> bool:
-    return any(fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*") for pattern in patterns)

@@ -14,7 +14,7 @@ from edgefl.compiler.models.given.layout import Intake, find_intake
 from edgefl.compiler.models.given.module import OnnxModule
 from edgefl.compiler.models.given.rewriting import drop_last_softmax, join_dense_layers, unroll_loops
 from edgefl.compiler.models.given.weights import ARRANGING, leading_scale, learnt_tensors, separate_copies
-from edgefl.compiler.models.pretrained import FORMER_NAMES, SCALES_ITSELF
+from edgefl.compiler.models.marks import FORMER_NAMES, SCALES_ITSELF
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.engines.onnx.session import CPU, open_session
 from edgefl_device.support.payloads import Floats
