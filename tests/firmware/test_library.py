@@ -143,6 +143,10 @@ def test_a_target_is_profiled_with_the_same_fields(target, tmp_path):
     assert 40 * 32 + 32 * 32 < cost.instructions_per_prediction < cost.instructions_per_step / cost.batch_size
 
 
+def test_a_footprint_says_if_error_feedback_was_given_up():
+    assert ["no error feedback" in str(Footprint(9, 8, 7, 6, 5, 4, kept)) for kept in (True, False)] == [False, True]
+
+
 def test_each_targets_cmake_file_has_the_flags_that_it_is_profiled_with():
     for name, target in TARGETS.items():
         text = (asset_folder("firmware") / "ports" / name / "toolchain.cmake").read_text()

@@ -45,7 +45,8 @@ class Footprint:
             f"RAM           {self.ram:>13,} bytes, {self.stack:,} of them stack; samples aside\n"
             f"Training step {self.instructions_per_step:>13,} instructions for {self.batch_size} samples\n"
             f"Prediction    {self.instructions_per_prediction:>13,} instructions\n"
-            "Instructions are counted under emulation, and are not cycles."
+            + "It has no error feedback.\n" * (not self.error_feedback)
+            + "Instructions are counted under emulation, and are not cycles."
         )
 
 
