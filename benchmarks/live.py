@@ -164,6 +164,12 @@ def stream(seconds: float = 20) -> None:
     print_table(["Figure", "Measured"], map(list, rows.items()))
 
 
+def own_memory(process: psutil.Process) -> int:
+    """Resident, without mapped files: the kernel takes those back at will, which would hide a leak."""
+    memory = process.memory_info()
+    return int(memory.rss - memory.shared)
+
+
 def folder_size(folder: Path) -> int:
     size = 0
     for path in folder.rglob("*"):
@@ -181,7 +187,7 @@ def endless(rounds: int) -> None:
                 time.sleep(0.05)
             io, sizes = device.io_counters(), [folder_size(live.run), folder_size(live.folder / "state")]
             now = np.array([done, io.write_chars, io.write_bytes, sensor.sent])
-            sizes = [coordinator.memory_info().rss, sizes[0], device.memory_info().rss, sizes[1]]
+            sizes = [own_memory(coordinator), sizes[0], own_memory(device), sizes[1]]
             each = ["", "", ""] if before is None else [f"{n:,.0f}" for n in (now - before)[1:] / (done - before[0])]
             before = now
             yield [f"{done:,}", *(f"{size / 1e6:.2f}" for size in sizes), *each]
