@@ -120,7 +120,7 @@ def main() -> None:
     spent = f"{(time.monotonic() - began) / 60:.1f} minutes, {sum(os.times()[:4]) / 60:.1f} of the processor"
     print(f"Seed {given.seed}, {spent}. {mishaps.tally.total()} mishaps: {tally}.\n")
     print_table(["What", "Count", "Amiss", ""], (one.row() for one in findings))
-    print_table(["What", "Rounds", "Second quarter", "Last quarter", "Limit", ""], (one.row() for one in growths))
+    print_table(["What", "Rounds", "Early", "Late", "Limit", ""], (one.row() for one in growths))
     sys.exit(not all(one.sound for one in (*findings, *growths)))
 
 

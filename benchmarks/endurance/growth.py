@@ -10,27 +10,30 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import psutil
+
+from benchmarks.live import own_memory
 
 # These hold a record for each alarm or action. The product keeps 2,000 unlabelled alarms of a device.
 RECORDS = ("alarms.jsonl", "actions.jsonl", "alarms.sqlite*")
-# These fill up over more rounds than a run has, and are then cut back. The bytes are worked out for this job.
-BOUNDS = {
-    "topics/*/samples.bin": 1.5e6,  # a journal: three times the samples that are held, and 1 MB
-    "watch/samples.bin": 1.5e6,
-    "trained.bin": 0.7e6,  # keys: twice those that are held, and 65,536 more
-    "screen/verdicts.bin": 0.6e6,
-    "batches.safetensors": 0.9e6,
-    "state/*": 1.8e6,
-    "outbox/*-wal": 4.2e6,  # SQLite's 1,000 pages
-}
+# These fill for up to 700 rounds of this job, and are then cut back. In a much shorter run they fail, as still growing.
+JOURNALS = (
+    "topics/*/samples.bin",
+    "watch/samples.bin",
+    "trained.bin",
+    "screen/verdicts.bin",
+    "batches.safetensors",
+    "state/*",
+    "outbox/*-wal",
+)
 MEMORY_SLACK, HANDLE_SLACK, DISK_SLACK = 3e6, 3, 0.15  # bytes; open files and threads; a share
 
 
 class Look(NamedTuple):
     round: int
     pid: int
-    memory: int  # resident, without mapped files: the kernel takes those back at will, which would hide a leak
+    memory: int
     handles: int  # open files and threads
     disk: Mapping[str, int]  # by path, with # for any number
     seconds: float  # of the processor
@@ -61,8 +64,8 @@ def look(round_: int, pid: int, folder: Path | None) -> Look:
         with suppress(OSError):
             disk[re.sub(r"[0-9a-f]{8,}|\d+", "#", str(path.relative_to(folder)))] += path.stat().st_size
     process = psutil.Process(pid)
-    handles, memory = process.num_fds() + process.num_threads(), process.memory_info()
-    return Look(round_, pid, memory.rss - memory.shared, handles, disk, sum(process.cpu_times()[:2]))
+    handles = process.num_fds() + process.num_threads()
+    return Look(round_, pid, own_memory(process), handles, disk, sum(process.cpu_times()[:2]))
 
 
 def of_process(name: str, looks: Sequence[Look]) -> Iterator[Growth]:
@@ -75,21 +78,27 @@ def of_process(name: str, looks: Sequence[Look]) -> Iterator[Growth]:
 
 
 def of_folder(name: str, looks: Sequence[Look]) -> Iterator[Growth]:
-    """All but the RECORDS and BOUNDS. Means, since logs and stores fill and are cut back in turn."""
+    """All but the RECORDS and JOURNALS. Means, since logs and stores fill and are cut back in turn."""
     rounds, early, late = _stretches(looks)
     before, after = (
-        statistics.mean(_size(one, "*") - _size(one, *RECORDS, *BOUNDS) for one in some) for some in (early, late)
+        statistics.mean(_size(one, "*") - _size(one, *RECORDS, *JOURNALS) for one in some) for some in (early, late)
     )
     yield Growth(f"{name}: disk, MB", rounds, before, after, before * (1 + DISK_SLACK))
 
 
 def of_growing_files(looks: Sequence[Look]) -> Iterator[Growth]:
-    """The largest in any party's folder."""
-    rounds, early, late = _stretches(sorted(looks, key=lambda one: one.round))
-    kinds = [(pattern, [pattern], bound) for pattern, bound in BOUNDS.items()] + [("alarms and actions", RECORDS, None)]
-    for what, patterns, bound in kinds:
-        before, after = (max(_size(one, *patterns) for one in some) for some in (early, late))
-        yield Growth(f"Grows by design: {what}, MB", rounds, before, after, bound)
+    """Their peak in each half of the run: the 95th percentile, since a file is doubled while it is saved."""
+    rounds = min(one.round for one in looks), max(one.round for one in looks)
+    halves = [[one for one in looks if (2 * one.round > sum(rounds)) == late] for late in (False, True)]
+
+    def peaks(*patterns: str) -> list[float]:
+        return [float(np.percentile([_size(one, *patterns) for one in some], 95)) for some in halves]
+
+    for pattern in JOURNALS:
+        before, after = peaks(pattern)
+        yield Growth(f"{pattern}: peak, MB", rounds, before, after, before * (1 + DISK_SLACK))
+    before, after = peaks(*RECORDS)
+    yield Growth("The record of alarms and actions, which grows with them, MB", rounds, before, after, None)
 
 
 def _size(look: Look, *patterns: str) -> int:

@@ -27,11 +27,12 @@ COORDINATOR, DASHBOARD = "coordinator", "dashboard"
 DEVICES = ("pump-1", "pump-2", "pump-3", "pump-4")
 PATIENCE = 120.0
 # The guide's job. Beyond it, rounds have no pause, and bounds are lowered so that a short run meets them many times.
+# Each reading starts a window, so that the files with a key for each sample also fill, and are cut back.
 JOB = {
     "name": "pumps",
     "rounds": "forever",
     "objective": {"kind": "anomaly"},
-    "data": {"time": "n", "window": WINDOW, "min_samples": HISTORY // WINDOW, "keep": 4000},
+    "data": {"time": "n", "window": WINDOW, "stride": 1, "min_samples": HISTORY - WINDOW, "keep": 4000},
     "fleet": {"min_devices": len(DEVICES), "every": 0, "heartbeat": 1, "keep_rounds": 50},
 }
 

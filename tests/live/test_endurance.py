@@ -102,13 +102,14 @@ def test_rounds_and_masks_that_are_missing_are_found():
         ({"memory": 4000}, "a: memory, MB"),
         ({"handles": 0.01}, "a: open files and threads"),
         ({"blobs/#": 200}, "a: disk, MB"),
-        ({"trained.bin": 500}, "Grows by design: trained.bin, MB"),
+        ({"trained.bin": 200}, "trained.bin: peak, MB"),
     ],
 )
 def test_a_leak_of_so_much_a_round_is_named(leak, named):
     def look(round_):
         grown = Counter({what: int(each * round_) for what, each in leak.items()})
         disk = grown + Counter({"metrics.jsonl": 1000 * (100 + round_ % 100), "alarms.jsonl": 900 * round_})
+        disk["trained.bin"] += 1000 * (round_ % 600)
         memory, handles = disk.pop("memory", 0), disk.pop("handles", 0)
         return growth.Look(round_, 1, 10**8 + memory, 20 + handles, disk, 0)
 
