@@ -6,12 +6,14 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timezone
 from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
 from edgefl_broker.protocol.alarms import AlarmRecord
+from edgefl_broker.protocol.wire import digest_of
 from edgefl_device.data import Samples
 from edgefl_device.data.keys import stretch_keys
 from edgefl_device.storage.alarms import AlarmBook, Evidence
@@ -57,7 +59,7 @@ class Alarms:
                 continue
             sample = samples.subset(np.array([place]))
             self._calm = 0
-            if again and _place_key(sample) in self._keys:
+            if again and _place_key(window, sample) in self._keys:
                 continue
             changed = True
             if self._record and self._is_other(window, sample):
@@ -85,8 +87,10 @@ class Alarms:
 
     def _latest_among(self, samples: Samples, windows: Sequence[Window]) -> int:
         """The first of these that the latest alarm holds, if any. All before it were seen too."""
-        places = (place for place, one in enumerate(windows) if one.alarm)
-        return next((place for place in places if _place_key(samples.subset(np.array([place]))) in self._keys), 0)
+        for place, window in enumerate(windows):
+            if window.alarm and _place_key(window, samples.subset(np.array([place]))) in self._keys:
+                return place
+        return 0
 
     def _is_other(self, window: Window, sample: Samples) -> bool:
         total = sum(self._shares.values())
@@ -118,7 +122,7 @@ class Alarms:
             if len(self._examples) > min(_MOST_EXAMPLES, max(_MOST_VALUES // math.prod(sample.shape), 4)):
                 self._examples, self._step = self._examples[::2], 2 * self._step
         if len(self._keys) < _MOST_KEYS:
-            self._keys.update(stretch_keys(sample)[0].tolist(), [_place_key(sample)])
+            self._keys.update(stretch_keys(sample)[0].tolist(), [_place_key(window, sample)])
         for name, share in window.cause.items():
             self._shares[name] = self._shares.get(name, 0) + share
         total, ranked = sum(self._shares.values()), sorted(self._shares.items(), key=lambda pair: -pair[1])
@@ -146,9 +150,11 @@ class Alarms:
         return self._record
 
 
-def _place_key(sample: Samples) -> int:
-    """Of its values and its line, since a stuck sensor gives the same values again."""
-    return int(stretch_keys(sample)[0, 0]) ^ (1 if sample.lines is None else int(sample.lines[sample.rows[0]]))
+def _place_key(window: Window, sample: Samples) -> int:
+    """Of its values, its line, and its time or else its file, since a stuck sensor gives the same values again."""
+    row = int(sample.rows[0])
+    place = 0 if sample.lines is None else int(sample.lines[row]), window.time or Path(sample.file_of(row)[1]).name
+    return int(stretch_keys(sample)[0, 0]) ^ int.from_bytes(digest_of(ascii(place).encode())[:8], "little")
 
 
 def _time(window: Window) -> str:

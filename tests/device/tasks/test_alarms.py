@@ -41,3 +41,16 @@ def test_a_sensor_that_sticks_again_during_an_outage_raises_another_alarm(tmp_pa
         told = Alarms(book, "a").see(samples.subset(np.arange(first, last)), windows[first:last], 1, 1, again=True)
         ended += [(alarm.start, alarm.windows) for alarm in told if not alarm.open]
     assert ended == [("10", 4), ("26", 6), ("47", 2)]
+
+
+@pytest.mark.parametrize("timed", [True, False], ids=["a rotated log with times", "a folder of logs without"])
+def test_a_sensor_that_sticks_at_the_same_line_of_a_later_file_hides_no_alarm(tmp_path, timed):
+    book, values, ended = AlarmBook(tmp_path / "alarms.sqlite"), SAMPLES.values.copy(), []
+    values[47:49] = 0
+    for day in (1, 2):
+        files = ((0, "log.csv" if timed else f"day-{day}.csv"),)
+        samples = replace(SAMPLES, values=values, lines=np.arange(1, len(STORY) + 1, dtype=np.uint32), files=files)
+        windows = [Window(f"{day} {place}" * timed, 9, {}, mark == "!") for place, mark in enumerate(STORY)]
+        told = Alarms(book, "a").see(samples, windows, 1, 1, again=True)
+        ended += [alarm.windows for alarm in told if not alarm.open]
+    assert ended == [4, 6, 2, 4, 6, 2]
