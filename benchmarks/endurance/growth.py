@@ -18,15 +18,15 @@ from benchmarks.live import own_memory
 # These hold a record for each alarm or action. The product keeps 2,000 unlabelled alarms of a device.
 RECORDS = ("alarms.jsonl", "actions.jsonl", "alarms.sqlite*")
 # These fill for up to 700 rounds of this job, and are then cut back. In a much shorter run they fail, as still growing.
-JOURNALS = (
-    "topics/*/samples.bin",
-    "watch/samples.bin",
-    "trained.bin",
-    "screen/verdicts.bin",
-    "batches.safetensors",
-    "state/*",
-    "outbox/*-wal",
-)
+JOURNALS = {  # with the most bytes, worked out for this job
+    "topics/*/samples.bin": 1.5e6,  # three times the samples that are held, and 1 MB
+    "watch/samples.bin": 1.5e6,
+    "trained.bin": 0.7e6,  # keys: twice those that are held, and 65,536 more
+    "screen/verdicts.bin": 0.6e6,
+    "batches.safetensors": 0.96e6,  # 13 bytes for each of those keys
+    "state/*": 1.8e6,
+    "outbox/*-wal": 0.3e6,  # 64 of SQLite's pages
+}
 MEMORY_SLACK, HANDLE_SLACK, DISK_SLACK = 3e6, 3, 0.15  # bytes; open files and threads; a share
 
 
@@ -94,9 +94,9 @@ def of_growing_files(looks: Sequence[Look]) -> Iterator[Growth]:
     def peaks(*patterns: str) -> list[float]:
         return [float(np.percentile([_size(one, *patterns) for one in some], 95)) for some in halves]
 
-    for pattern in JOURNALS:
+    for pattern, bound in JOURNALS.items():
         before, after = peaks(pattern)
-        yield Growth(f"{pattern}: peak, MB", rounds, before, after, before * (1 + DISK_SLACK))
+        yield Growth(f"{pattern}: peak, MB", rounds, before, after, min(bound, before * (1 + DISK_SLACK)))
     before, after = peaks(*RECORDS)
     yield Growth("The record of alarms and actions, which grows with them, MB", rounds, before, after, None)
 

@@ -118,6 +118,11 @@ def test_a_leak_of_so_much_a_round_is_named(leak, named):
     assert [one.what for one in found if not one.sound] == [named] * bool(named)
 
 
+def test_a_journal_that_is_flat_but_past_its_bound_is_named():
+    looks = [growth.Look(round_, 1, 0, 0, {"trained.bin": 800_000}, 0) for round_ in range(5, 2001, 5)]
+    assert [one.what for one in growth.of_growing_files(looks) if not one.sound] == ["trained.bin: peak, MB"]
+
+
 def test_the_plan_is_seeded_and_spares_those_whose_memory_is_judged():
     plan = planned(2000, 200, seed=0)
     assert plan == planned(2000, 200, seed=0) != planned(2000, 200, seed=1) and len(plan) == 200
