@@ -1,5 +1,6 @@
 """NumPy archives. Pickled arrays are never loaded."""
 
+import threading
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -28,6 +29,8 @@ from edgefl_device.data.targets import ANOMALY
 
 # NumPy parses an array's header before zipfile has compared the checksum.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError, SyntaxError, TokenError)
+# It does so with `ast`, which in Python 3.11.7, among others, can fail if two threads use it (CPython issue 106905).
+ONE_HEADER_AT_A_TIME = threading.Lock()
 
 
 def has_test_arrays(path: Path) -> bool:
@@ -114,7 +117,8 @@ def _opened(path: Path) -> Iterator[NpzFile]:
 
 def _load(archive: NpzFile, key: str, path: Path) -> NDArray[Any]:
     try:
-        return np.asarray(archive[key])
+        with ONE_HEADER_AT_A_TIME:
+            return np.asarray(archive[key])
     except (ValueError, TypeError, MemoryError) as error:
         raise EdgeflError(
             f"{path}: cannot load {key} ({error}). Save it as a plain array of numbers, or of text with astype(str)."

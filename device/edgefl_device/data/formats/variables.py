@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.data.faults import DamagedError
-from edgefl_device.data.formats.npz import read_arrays
+from edgefl_device.data.formats.npz import ONE_HEADER_AT_A_TIME, read_arrays
 from edgefl_device.data.settings import ReaderSettings
 
 LONE = "signal"  # the name of one that is alone in its file
@@ -28,7 +28,8 @@ def read_variables(path: Path, settings: ReaderSettings) -> Variables:
 
 def _read_npy(path: Path, _: ReaderSettings) -> Variables:
     try:
-        array = np.array(np.lib.format.open_memmap(path, mode="r"))  # its header cannot ask for more than is there
+        with ONE_HEADER_AT_A_TIME:
+            array = np.array(np.lib.format.open_memmap(path, mode="r"))  # its header cannot ask for more than is there
     except (ValueError, TypeError, SyntaxError, TokenError, OverflowError) as error:
         raise DamagedError(f"{path} is cut short, or holds no plain array of numbers") from error
     return {name: array[name] for name in array.dtype.names} if array.dtype.names else {LONE: array}
