@@ -2,16 +2,15 @@
 
 import atexit
 import gc
-import signal
 import sys
 from typing import Annotated
 
 import typer
 
 from edgefl.cli import broker, data, device, platforms, predict, runs, studies
-from edgefl.cli.interrupts import handle_interrupts
 from edgefl.cli.terminal import progress_shown
 from edgefl.support.extras import explained_imports
+from edgefl.support.interrupts import interrupts_kept
 from edgefl_broker.errors import EdgeflError
 from edgefl_device.support.preflight import require_onnx_runtime
 
@@ -43,9 +42,8 @@ def _edgefl(
 
 def main() -> None:
     atexit.register(gc.freeze)  # collecting torch's objects would hold up the exit by a second
-    handle_interrupts()
     try:
-        with progress_shown(), explained_imports():
+        with interrupts_kept(), progress_shown(), explained_imports():
             app(prog_name="edgefl")
     except EdgeflError as error:
         sys.exit(f"Error: {error}")

@@ -1,6 +1,5 @@
 """`edgefl status`: a run's status on a terminal. Needs only the base install."""
 
-import contextlib
 import time
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from edgefl.runs.actions import ActionLog
 from edgefl.runs.alarms import cause_in_words, going_on, read_alarms, short_time, with_labels
 from edgefl.runs.records import Record
 from edgefl.runs.status import ACTIVE, published_in_words, read_status
+from edgefl.support.interrupts import until_interrupted
 from edgefl.support.plaintext import counted, duration, listed, output_console, printable, text_table
 
 _REFRESH = 0.5
@@ -27,7 +27,7 @@ def show_status(run: Path, *, once: bool = False, everyone: bool = False, consol
     if once or everyone or not console.is_interactive or status["state"] not in ACTIVE:
         console.print(_render(run, status, len(status["devices"]) if everyone else _ROWS))
         return
-    with contextlib.suppress(KeyboardInterrupt), Live(console=console, auto_refresh=False) as live:
+    with until_interrupted(), Live(console=console, auto_refresh=False) as live:
         while True:
             live.update(_render(run, status, max(3, console.height - 10 - _ALARMS)), refresh=True)
             if status["state"] not in ACTIVE:

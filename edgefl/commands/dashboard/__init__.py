@@ -13,6 +13,7 @@ import uvicorn
 
 from edgefl.commands.dashboard.app import application
 from edgefl.runs.status import read_status
+from edgefl.support.interrupts import until_interrupted
 from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 
@@ -21,7 +22,7 @@ _STARTING_SECONDS = 30.0
 
 def dashboard(run: Path | str, *, port: int = 8650, bind: str = "127.0.0.1") -> None:
     """Serve the page until Ctrl-C. Its address, which is logged, holds the token that its buttons need."""
-    with suppress(KeyboardInterrupt):
+    with until_interrupted():
         _await_start(Path(run))
         with dashboard_served(Path(run), port, bind) as address:
             log.info("The dashboard is at %s", address)

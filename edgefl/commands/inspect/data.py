@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from edgefl.support.interrupts import until_interrupted
 from edgefl_broker import log
 from edgefl_broker.errors import EdgeflError
 from edgefl_broker.protocol.notes import Note
@@ -111,7 +112,7 @@ class Messages(Data):
         self.name, self.path, self._topic, self._messages = str(topic), None, topic, list[Message]()
         log.info("Listening to %s for up to %g s. Ctrl-C goes on with what has come.", topic, seconds)
         listener, start = Listener(topic), time.monotonic()
-        with closing(listener.link), suppress(KeyboardInterrupt):
+        with closing(listener.link), until_interrupted():
             while (waited := time.monotonic() - start) < seconds and len(self._messages) < _ENOUGH_MESSAGES:
                 listener.wait()
                 self._messages += listener.poll()
