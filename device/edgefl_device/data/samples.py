@@ -1,6 +1,7 @@
 """Samples, held as they were stored and turned into float32 a batch at a time, and what each should give."""
 
 from bisect import bisect_right
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import itemgetter
@@ -83,6 +84,7 @@ class Samples:
     times: NDArray[Any] | None = None  # [m]: its time as the file has it, for data read without labels
     rate: float = 0.0  # rows a second, where the file states it
     files: tuple[tuple[int, str], ...] = ()  # each file's first entry, and its path
+    origins: Mapping[str, str] | None = None  # for data that is followed: by a file's path, its `Watch.origin`
     dealt: tuple[NDArray[np.intp], NDArray[np.intp]] | None = None  # rows and labels of all that a split dealt out
     notes: tuple[Note, ...] = ()  # what the operator should hear of this data
     lost_classes: tuple[str, ...] = ()  # in the data, but never for a whole window
@@ -118,6 +120,11 @@ class Samples:
     def file_of(self, entry: int) -> tuple[int, str]:
         """The first entry and the path of the file that an entry came from; no path for a caller's arrays."""
         return self.files[bisect_right(self.files, entry, key=itemgetter(0)) - 1] if self.files else (0, "")
+
+    def origin_of(self, entry: int) -> str:
+        """What tells an entry's file from others with the same lines and times."""
+        path = self.file_of(entry)[1]
+        return (self.origins or {}).get(path, path)
 
     def place(self, entry: int) -> str:
         """Where the user finds an entry."""

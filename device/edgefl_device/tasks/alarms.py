@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timezone
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -151,9 +150,9 @@ class Alarms:
 
 
 def _place_key(window: Window, sample: Samples) -> int:
-    """Of its values, its line, and its time or else its file, since a stuck sensor gives the same values again."""
+    """Of its values, its line, its time and its file, since a stuck sensor gives the same values again."""
     row = int(sample.rows[0])
-    place = 0 if sample.lines is None else int(sample.lines[row]), window.time or Path(sample.file_of(row)[1]).name
+    place = 0 if sample.lines is None else int(sample.lines[row]), window.time, sample.origin_of(row)
     return int(stretch_keys(sample)[0, 0]) ^ int.from_bytes(digest_of(ascii(place).encode())[:8], "little")
 
 

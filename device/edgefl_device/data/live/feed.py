@@ -110,7 +110,7 @@ class Feed:
     def take(self, settings: ReaderSettings) -> list[Samples]:
         """After a moment's wait, the samples that were not given before. Only the first reading's fault is raised.
 
-        After a restart, those of the last second or so may come again, with the same `lines`.
+        After a restart, those of the last second or so may come again, with the same `lines` and `origins`.
         """
         self._taken, first = (taken := list[Samples]()), self._sound is None
         if time.monotonic() >= self._save_at:
@@ -198,7 +198,7 @@ class Feed:
                 if self._taken is None or self._state:
                     holdings.add(piece, self._watch.bookmark())
                 if self._taken is not None:
-                    self._taken.append(piece)
+                    self._taken.append(_with_origins(piece, self._watch))
             holdings.add(None, self._watch.bookmark())
         except RewrittenError:
             return False
@@ -224,7 +224,7 @@ class Feed:
             for piece in pieces:
                 unseen = watch.unseen(piece, self._sound) if self._taken is not None and self._sound else piece
                 if self._taken is not None and unseen:
-                    self._taken.append(unseen)
+                    self._taken.append(_with_origins(unseen, watch))
                 if self._taken is None or self._state:
                     yield piece
         except NoSamplesError as error:
@@ -237,6 +237,10 @@ class Feed:
             saved = holdings and not self._closed and holdings.save(now=now or taking)
             if saved and holdings and holdings.bookmark and self._watch:
                 self._watch.saved(holdings.bookmark)
+
+
+def _with_origins(piece: Samples, watch: Watch) -> Samples:
+    return replace(piece, origins={path: watch.origin(Path(path)) for _, path in piece.files})
 
 
 def _passed_over(count: int, held: int) -> str:

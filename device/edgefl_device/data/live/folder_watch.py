@@ -1,5 +1,6 @@
 """A folder, whose files come, grow, are renamed and go."""
 
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -17,6 +18,13 @@ from edgefl_device.data.live.path_watch import PathWatch, drained
 from edgefl_device.data.live.watch import PIECE_BYTES
 from edgefl_device.data.samples import Samples
 from edgefl_device.data.sources.files import Change, Stamp
+
+_BEGINS = "\0"  # in a table's origin, between its inode and its first row; no path has one
+
+
+def may_be_one_file(origin: str, other: str) -> bool:
+    """Once renamed or copied. Only tables that begin differently cannot."""
+    return len({one.partition(_BEGINS)[2] for one in (origin, other)} - {""}) < 2
 
 
 class FolderWatch(PathWatch):
@@ -42,6 +50,11 @@ class FolderWatch(PathWatch):
                 raise RewrittenError
         except (EdgeflError, OSError) as error:
             raise RewrittenError from error  # a fresh reading words it, or settles it
+
+    def origin(self, path: Path) -> str:
+        """A table keeps its inode as it is renamed. A later one may be given that inode, but begins otherwise."""
+        file = self.tables.get(path)
+        return f"{file.source.stamp.identity[1]}{_BEGINS}{zlib.crc32(file.first_row)}" if file else str(path)
 
     def _age(self, path: Path) -> tuple[int, Path]:
         return self.stamps[path].modified, path

@@ -1,5 +1,6 @@
 """One file, which may grow, be edited, and be rotated any number of times between two looks."""
 
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime, timezone
@@ -76,6 +77,10 @@ class LogWatch(PathWatch):
         times = file.recent.times if file.recent else None
         last_time = None if times is None else float(times[-1])
         return InLog(self._generation, file.source.prefix, file.header, file.first_row, last_time, file.took_unfinished)
+
+    def origin(self, path: Path) -> str:
+        """A log that is overwritten, with a clock that starts again, is read as if edited: its generation stays."""
+        return f"{self._generation} {zlib.crc32(self._file.first_row)}" if self._file else str(path)
 
     def added(self, held: Samples | None) -> Iterator[Samples]:
         before, self.stamps, file = self.stamps, self.look(), self._file

@@ -1,6 +1,7 @@
 """What a feed asks of each kind of source."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Protocol
 
 from typing_extensions import Self
@@ -37,6 +38,10 @@ class Watch(Protocol):
     def bookmark(self) -> Bookmark | None:
         """Just after the last piece that was given, if a later watch can go on from there."""
         return None
+
+    def origin(self, path: Path) -> str:
+        """Tells that file of the last piece from those before and after it, also in a later watch."""
+        return str(path)
 
     def saved(self, bookmark: Bookmark) -> None:
         """What lies before it will not be needed after a restart."""
