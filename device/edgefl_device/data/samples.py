@@ -121,9 +121,8 @@ class Samples:
         """The first entry and the path of the file that an entry came from; no path for a caller's arrays."""
         return self.files[bisect_right(self.files, entry, key=itemgetter(0)) - 1] if self.files else (0, "")
 
-    def origin_of(self, entry: int) -> str:
-        """What tells an entry's file from others with the same lines and times."""
-        path = self.file_of(entry)[1]
+    def origin_of(self, path: str) -> str:
+        """What tells one of its files from others with the same lines and times."""
         return (self.origins or {}).get(path, path)
 
     def place(self, entry: int) -> str:

@@ -152,7 +152,8 @@ class Alarms:
 def _place_key(window: Window, sample: Samples) -> int:
     """Of its values, its line, its time and its file, since a stuck sensor gives the same values again."""
     row = int(sample.rows[0])
-    place = 0 if sample.lines is None else int(sample.lines[row]), window.time, sample.origin_of(row)
+    origin = sample.origin_of(sample.file_of(row)[1])
+    place = 0 if sample.lines is None else int(sample.lines[row]), window.time, origin
     return int(stretch_keys(sample)[0, 0]) ^ int.from_bytes(digest_of(ascii(place).encode())[:8], "little")
 
 

@@ -39,9 +39,8 @@ class FolderMarks:
         rows, keys = results.rows(), sample_keys(results.samples).tolist()
         marks = [(row.row, row.time, key) for row, key in zip(rows, keys, strict=True)]
         wanted = np.ones(len(rows), bool)
-        ends = results.samples.last_rows().tolist()
-        places = [list(own) for _, own in groupby(range(len(rows)), key=lambda at: rows[at].file)]
-        files = [(results.samples.origin_of(ends[own[0]]), own) for own in places]
+        by_path = groupby(range(len(rows)), key=lambda at: rows[at].file)
+        files = [(results.samples.origin_of(path), list(own)) for path, own in by_path]
         unmatched = [file for file in files if results.backlog and not self._skip(*file, marks, wanted, moved=False)]
         for file in unmatched:
             self._skip(*file, marks, wanted, moved=True)
@@ -61,7 +60,8 @@ class FolderMarks:
     def _skip(self, origin: str, own: list[int], marks: list[_Mark], wanted: NDArray[np.bool_], *, moved: bool) -> bool:
         """Whether the file holds an earlier mark, each of which serves one file. Nothing up to that is wanted."""
         for at in reversed(own):
-            origins = self._earlier.get(marks[at], set())
+            if not (origins := self._earlier.get(marks[at])):
+                continue
             if same := origins & {origin} or {one for one in origins if moved and may_be_one_file(one, origin)}:
                 origins.discard(min(same))
                 wanted[own] = [marks[other][0] > marks[at][0] for other in own]

@@ -29,7 +29,8 @@ def read_variables(path: Path, settings: ReaderSettings) -> Variables:
 def _read_npy(path: Path, _: ReaderSettings) -> Variables:
     try:
         with ONE_HEADER_AT_A_TIME:
-            array = np.array(np.lib.format.open_memmap(path, mode="r"))  # its header cannot ask for more than is there
+            mapped = np.lib.format.open_memmap(path, mode="r")  # its header cannot ask for more than is there
+        array = np.array(mapped)
     except (ValueError, TypeError, SyntaxError, TokenError, OverflowError) as error:
         raise DamagedError(f"{path} is cut short, or holds no plain array of numbers") from error
     return {name: array[name] for name in array.dtype.names} if array.dtype.names else {LONE: array}
